@@ -1,0 +1,1 @@
+"""An inference compiler that you can see through."""

@@ -1,0 +1,1 @@
+"""Model formats: each reads into the IR."""

@@ -1,0 +1,128 @@
+"""One ONNX node, as an operator's function sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+
+from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.onnx.tensors import dtype_of
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.signature import NeedsInputValuesError
+
+if TYPE_CHECKING:
+    from tensorglass.formats.onnx.reader import Reader, Scope
+
+_Kind = onnx.AttributeProto
+
+
+class OnnxNode:
+    """`node[i]` is a required tensor input. An attribute without a default is required."""
+
+    def __init__(self, proto: onnx.NodeProto, inputs: Sequence[Any], reader: Reader, scope: Scope) -> None:
+        self.proto, self.reader, self.scope = proto, reader, scope
+        self.op_type = proto.op_type
+        self.opset = scope.opset(proto.domain)
+        self.operands = list(inputs)
+        """Tensors, sequences, or None for those left out."""
+        self.attributes = scope.resolve_attributes(proto)
+
+    def __getitem__(self, position: int) -> Value:
+        value = self.optional(position)
+        if value is None:
+            raise ModelError(f"input {position} is required")
+        return value
+
+    def optional(self, position: int) -> Value | None:
+        value = self.operands[position] if position < len(self.operands) else None
+        if value is not None and not isinstance(value, Value):
+            raise ModelError(f"input {position} must be a tensor")
+        return value
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self[position] for position in range(max(1, len(self.operands)))]
+
+    def wants(self, position: int) -> bool:
+        """Whether the model uses this output."""
+        return position < len(self.proto.output) and self.proto.output[position] != ""
+
+    def has(self, name: str) -> bool:
+        return name in self.attributes
+
+    def _attribute(self, name: str, kind: int, default: Any) -> Any:
+        attribute = self.attributes.get(name)
+        if attribute is None:
+            if default is None:
+                raise ModelError(f"the attribute {name!r} is required")
+            return default
+        if attribute.type != kind:
+            raise ModelError(f"the attribute {name!r} must be of type {_Kind.AttributeType.Name(kind)}")
+        return onnx.helper.get_attribute_value(attribute)
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return int(self._attribute(name, _Kind.INT, default))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.integer(name, default))
+
+    def real(self, name: str, default: float | None = None) -> float:
+        return float(self._attribute(name, _Kind.FLOAT, default))
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> tuple[int, ...]:
+        return tuple(self._attribute(name, _Kind.INTS, default))
+
+    def reals(self, name: str, default: Sequence[float] | None = None) -> tuple[float, ...]:
+        return tuple(self._attribute(name, _Kind.FLOATS, default))
+
+    def text(self, name: str, default: str | None = None) -> str:
+        return _text(self._attribute(name, _Kind.STRING, default))
+
+    def texts(self, name: str, default: Sequence[str] | None = None) -> tuple[str, ...]:
+        return tuple(map(_text, self._attribute(name, _Kind.STRINGS, default)))
+
+    def choice(self, name: str, *choices: str) -> str:
+        """A text attribute. The first choice is the default."""
+        chosen = self.text(name, choices[0])
+        if chosen not in choices:
+            raise UnsupportedError(f"{name}={chosen!r} is not one of {', '.join(choices)}")
+        return chosen
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        return default if default and not self.has(name) else dtype_of(self.integer(name))
+
+    def tensor(self, name: str) -> Array:
+        return self.reader.tensors.load(self._attribute(name, _Kind.TENSOR, None))
+
+    def graph(self, name: str) -> onnx.GraphProto:
+        graph: onnx.GraphProto = self._attribute(name, _Kind.GRAPH, None)
+        return graph
+
+    def constant(self, value: Value, what: str) -> Array:
+        """Contents that decide the graph's structure, such as axes. Use it only where a dimension can't serve.
+
+        If they come from the model's inputs, the model is compiled again for each value of those.
+        """
+        data = tb.try_evaluate(value)
+        if data is not None:
+            return data
+        names = self.reader.inputs_behind(value)
+        if not names:
+            raise UnsupportedError(f"{what} must be known before the model runs")
+        raise NeedsInputValuesError(names, what)
+
+    def constant_integers(self, position: int, name: str) -> tuple[int, ...] | None:
+        """An optional list that is an input in newer opsets, and an attribute of this name in older ones."""
+        value = self.optional(position)
+        if value is None:
+            return self.integers(name) if self.has(name) else None
+        return () if value.size == 0 else tuple(self.constant(value, name).astype(np.int64).ravel().tolist())
+
+
+def _text(raw: bytes | str) -> str:
+    return raw if isinstance(raw, str) else raw.decode(errors="replace")

@@ -1,0 +1,26 @@
+"""One module for each family of operators. Importing this package registers them all."""
+
+from tensorglass.formats.onnx.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    casts,
+    constants,
+    control_flow,
+    convolution,
+    detection,
+    indexing,
+    losses,
+    norms,
+    pooling,
+    products,
+    quantization,
+    randomness,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    sequences,
+    shapes,
+    signal,
+)

@@ -1,0 +1,35 @@
+"""The table of ONNX operators. Each is one function that builds IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from tensorglass.formats.onnx.node import OnnxNode
+
+Convert = Callable[["OnnxNode"], Any]
+"""Returns one result, or a tuple or list of them. Results that the node does not ask for may be None or left off."""
+ConvertT = TypeVar("ConvertT", bound=Convert)
+
+
+class Operator(NamedTuple):
+    convert: Convert
+    numpy_step: bool
+    note: str
+
+
+OPERATORS: dict[tuple[str, str], Operator] = {}
+"""By domain and name. The default domain is the empty string."""
+
+
+def operator(*names: str, domain: str = "", numpy_step: bool = False, note: str = "") -> Callable[[ConvertT], ConvertT]:
+    """`note` states a limit, for the page of operators."""
+
+    def register(convert: ConvertT) -> ConvertT:
+        for name in names:
+            assert (domain, name) not in OPERATORS, name
+            OPERATORS[domain, name] = Operator(convert, numpy_step, note)
+        return convert
+
+    return register

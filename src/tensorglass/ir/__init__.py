@@ -1,0 +1,1 @@
+"""The intermediate representation: dimensions, types, ops, graphs, and their meaning in NumPy."""

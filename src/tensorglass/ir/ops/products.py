@@ -1,0 +1,193 @@
+"""Sums of products, and the other ops over sliding windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.dtypes import Array, DType, Index
+from tensorglass.ir.ops.base import Op, op
+from tensorglass.ir.ops.reductions import Softmax
+from tensorglass.ir.scalar import Region
+from tensorglass.ir.types import TensorType, common_shape, expect
+
+
+@op
+class MatMul(Op):
+    """[..., M, K] times [..., K, N]. Leading axes broadcast."""
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        fits = min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2] and a.dtype is b.dtype is not DType.BOOL
+        expect(fits, f"can't multiply {a} by {b}")
+        return a.with_shape((*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return 2 * output.size * inputs[0].shape[-1]
+
+
+@op
+class Attention(Op):
+    """`softmax(score(q @ keys, *extras)) @ v`. Scaling, masks and soft caps are all just the `score` region."""
+
+    score: Region
+    zero_nan_rows: bool = False
+    """A row whose softmax is NaN, as when every key is masked, gets weights of zero."""
+
+    def infer(self, q: TensorType, keys: TensorType, v: TensorType, *extras: TensorType) -> TensorType:
+        scores = MatMul().infer(q, keys)
+        expect(self.score.inputs == (q.dtype, *(x.dtype for x in extras)), "the score's operands are mistyped")
+        expect(common_shape(scores.shape, *(x.shape for x in extras)) == scores.shape, "a mask is too large")
+        return MatMul().infer(scores, v)
+
+    def evaluate(self, q: Array, keys: Array, v: Array, *extras: Array) -> Array:
+        scores = self.score.evaluate(q @ keys, *extras)
+        weights = Softmax(scores.ndim - 1).evaluate(scores)
+        result: Array = (np.where(np.isnan(weights), 0, weights) if self.zero_nan_rows else weights) @ v
+        return result
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        q, keys, v = inputs[:3]
+        return 2 * dims.product(output.shape[:-1]) * keys.shape[-1] * (q.shape[-1] + v.shape[-1])
+
+
+class Window(NamedTuple):
+    """How a window slides over the axes that follow batch and channel."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: tuple[Dim, ...]
+    after: tuple[Dim, ...]
+
+    @staticmethod
+    def dense(rank: int) -> Window:
+        return Window((1,) * rank, (1,) * rank, (0,) * rank, (0,) * rank)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(amount != 0 for amount in self.before + self.after)
+
+    def unpadded(self) -> Window:
+        return self._replace(before=(0,) * len(self.strides), after=(0,) * len(self.strides))
+
+    def spans(self, kernel: Sequence[Dim]) -> Shape:
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, self.dilations, strict=True))
+
+    def padded(self, spatial: Sequence[Dim]) -> Shape:
+        return tuple(a + size + b for a, size, b in zip(self.before, spatial, self.after, strict=True))
+
+    def positions(self, spatial: Sequence[Dim], kernel: Sequence[Dim]) -> Shape:
+        expect(all(len(part) == len(spatial) for part in (kernel, *self)), "the window's rank is not the input's")
+        expect(min(self.strides + self.dilations, default=1) > 0, "strides and dilations must be positive")
+        steps = zip(self.padded(spatial), self.spans(kernel), self.strides, strict=True)
+        return tuple((size - span) // stride + 1 for size, span, stride in steps)
+
+    def taps(self, kernel: Sequence[int], positions: Sequence[int]) -> Iterator[tuple[Index, Index]]:
+        """For each place in the kernel, its index in the weights and that of all that it meets in a padded input."""
+        for tap in np.ndindex(*kernel):
+            steps = zip(tap, self.dilations, self.strides, positions, strict=True)
+            yield (..., *tap), (slice(None), slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
+
+    def pad(self, x: Array, fill: float) -> Array:
+        amounts = [(0, 0), (0, 0), *zip(dims.static(self.before), dims.static(self.after), strict=True)]
+        return np.pad(x, amounts, constant_values=np.array(fill, x.dtype))
+
+    def __repr__(self) -> str:
+        plain = Window.dense(len(self.strides))
+        parts = zip(self._fields, self, plain, strict=True)
+        return "(" + ", ".join(f"{name}={dims.format_shape(got)}" for name, got, usual in parts if got != usual) + ")"
+
+
+@op
+class Conv(Op):
+    """[N, C, *spatial] with weights [M, C / groups, *kernel]."""
+
+    window: Window
+    groups: int = 1
+
+    def infer(self, x: TensorType, w: TensorType) -> TensorType:
+        fits = x.rank == w.rank > 2 and x.dtype is w.dtype and dims.is_static(w.shape) and self.groups > 0
+        fits = fits and x.shape[1] == w.shape[1] * self.groups and w.shape[0] % self.groups == 0
+        expect(fits and 0 not in w.shape[2:], f"can't convolve {x} with {w} in {self.groups} groups")
+        return x.with_shape((x.shape[0], w.shape[0], *self.window.positions(x.shape[2:], w.shape[2:])))
+
+    def evaluate(self, x: Array, w: Array) -> Array:
+        positions = dims.static(self.window.positions(x.shape[2:], w.shape[2:]))
+        padded = self.window.pad(x, 0)
+        grouped = w.reshape(self.groups, len(w) // self.groups, *w.shape[1:])
+        total = np.zeros((len(x), *grouped.shape[:2], math.prod(positions)), x.dtype)
+        for tap, index in self.window.taps(w.shape[2:], positions):
+            columns = padded[index].reshape(len(x), self.groups, w.shape[1], total.shape[-1])
+            weights = np.ascontiguousarray(grouped[tap])
+            total += weights * columns if w.shape[1] == 1 else weights @ columns
+        return total.reshape(len(x), len(w), *positions)
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return 2 * output.size * dims.product(inputs[1].shape[1:])
+
+
+@op
+class ConvTranspose(Op):
+    """The adjoint of an unpadded `Conv`: [N, C, *spatial] with weights [C, M / groups, *kernel]."""
+
+    window: Window
+    groups: int = 1
+
+    def infer(self, x: TensorType, w: TensorType) -> TensorType:
+        fits = x.rank == w.rank > 2 and x.dtype is w.dtype and dims.is_static(w.shape) and self.groups > 0
+        fits = fits and x.shape[1] == w.shape[0] and w.shape[0] % self.groups == 0 and not self.window.is_padded
+        expect(fits and 0 not in w.shape[2:], f"can't deconvolve {x} with {w} in {self.groups} groups")
+        return x.with_shape((x.shape[0], w.shape[1] * self.groups, *self._spatial(x.shape[2:], w.shape[2:])))
+
+    def _spatial(self, spatial: Shape, kernel: Shape) -> Shape:
+        self.window.positions(spatial, kernel)
+        steps = zip(spatial, self.window.strides, self.window.spans(kernel), strict=True)
+        return tuple((size - 1) * stride + span for size, stride, span in steps)
+
+    def evaluate(self, x: Array, w: Array) -> Array:
+        channels = w.shape[1] * self.groups
+        total = np.zeros((len(x), channels, *dims.static(self._spatial(x.shape[2:], w.shape[2:]))), x.dtype)
+        grouped = w.reshape(self.groups, len(w) // self.groups, *w.shape[1:]).swapaxes(1, 2)
+        columns = x.reshape(len(x), self.groups, len(w) // self.groups, math.prod(x.shape[2:]))
+        for tap, index in self.window.taps(w.shape[2:], x.shape[2:]):
+            total[index] += (grouped[tap] @ columns).reshape(len(x), channels, *x.shape[2:])
+        return total
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return 2 * inputs[0].size * dims.product(inputs[1].shape[1:])
+
+
+@op
+class Pool(Op):
+    """Padding never wins a max. In a mean it is zero, and it is counted."""
+
+    kind: Literal["max", "mean"]
+    kernel: tuple[int, ...]
+    window: Window
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = x.rank > 2 and min(self.kernel, default=0) > 0 and (self.kind == "max" or x.dtype.is_float)
+        expect(fits, f"can't pool {x} by {self.kernel}")
+        return x.with_shape((*x.shape[:2], *self.window.positions(x.shape[2:], self.kernel)))
+
+    def fill(self, dtype: DType) -> float:
+        return dtype.extremes[0] if self.kind == "max" else 0
+
+    def evaluate(self, x: Array) -> Array:
+        positions = dims.static(self.window.positions(x.shape[2:], self.kernel))
+        fill = self.fill(DType.of(x.dtype))
+        padded = self.window.pad(x, fill)
+        total = np.full((*x.shape[:2], *positions), fill, x.dtype)
+        for _, index in self.window.taps(self.kernel, positions):
+            (np.maximum if self.kind == "max" else np.add)(total, padded[index], out=total)
+        return total if self.kind == "max" else total / math.prod(self.kernel)
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return output.size * math.prod(self.kernel)

@@ -1,0 +1,44 @@
+"""What a model takes and gives, in plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorglass.errors import ModelError
+from tensorglass.ir.dims import format_shape
+from tensorglass.ir.dtypes import DType
+
+
+class TensorSpec(NamedTuple):
+    """An input or an output of a model."""
+
+    name: str
+    element: DType
+    shape: tuple[int | str, ...] | None
+    """A number for each fixed size, and text for each symbolic one. None if even the rank is unknown."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.element.numpy
+
+    def describe(self) -> str:
+        return f"{self.element}{'[...]' if self.shape is None else format_shape(self.shape)}"
+
+
+class Signature(NamedTuple):
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    optional_inputs: tuple[TensorSpec, ...]
+    """Those that have a stored default."""
+    metadata: dict[str, Any]
+
+
+class NeedsInputValuesError(ModelError):
+    """The graph's structure depends on the values of these inputs, so it can be built only once they are known."""
+
+    def __init__(self, names: Iterable[str], reason: str) -> None:
+        self.names = sorted(names)
+        super().__init__(f"{reason} depends on the value of {', '.join(map(repr, self.names))}; pin it with --value")
