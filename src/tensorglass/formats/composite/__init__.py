@@ -1,0 +1,1 @@
+"""Operations that several formats share, built from the IR's few ops."""
