@@ -1,0 +1,138 @@
+"""Finds the file that a model's source names, on disk or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensorglass.errors import ModelError
+from tensorglass.files import atomic_write
+
+_HUB_SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)/(.+)", re.ASCII)
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The readable file for a path or for `hf:owner/repo/path/in/repo`, which is downloaded if need be.
+
+    Symbolic links are not resolved: in the hub's cache, only the link has the model's weight files beside it.
+    """
+    if isinstance(source, str) and source.startswith("hf:"):
+        return _readable(_locate_on_hub(source))
+    return _readable(Path(source))
+
+
+def _readable(path: Path) -> Path:
+    try:
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode):
+            raise ModelError(f"{path} is a folder; name the model file inside it")
+        if not stat.S_ISREG(mode):
+            raise ModelError(f"{path} is not a regular file; save the model to one first")
+        path.open("rb").close()
+    except (FileNotFoundError, NotADirectoryError):
+        raise ModelError(f"{path} does not exist; give a model's path, or hf:owner/repo/path/in/repo") from None
+    except OSError as error:
+        raise ModelError(f"{path} can't be read: {error.strerror}") from None
+    except ValueError:
+        raise ModelError(f"{str(path)[:100]!r} is not a valid path") from None
+    return path
+
+
+def _locate_on_hub(source: str) -> Path:
+    match = _HUB_SOURCE.fullmatch(source)
+    if not match or not _stays_inside(match[2]):
+        raise ModelError(f"{source} is not of the form hf:owner/repo/path/in/repo")
+    repo, name = match[1], posixpath.normpath(match[2])
+    if cached := _find_complete(repo, name):
+        return cached
+
+    path = _fetch(repo, name, "main")
+    commit = path.parents[name.count("/")].name
+    weights = sorted(_weight_files(path)) if path.suffix == ".onnx" else []
+    for weight in weights:
+        _fetch(repo, posixpath.normpath(posixpath.join(posixpath.dirname(name), weight)), commit)
+    with suppress(OSError):  # without the list, the next start is only slower
+        listing = _weight_listing(repo, commit, name)
+        listing.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(listing) as file:
+            file.write(json.dumps(weights).encode())
+    return path
+
+
+def _find_complete(repo: str, name: str) -> Path | None:
+    """The cached model, if its weight files are known and cached too.
+
+    This reads the cache's documented layout itself, as importing huggingface_hub takes longer than a warm start.
+    """
+    folder = _hub_folder("HF_HUB_CACHE", "hub") / f"models--{repo.replace('/', '--')}"
+    try:
+        commit = (folder / "refs" / "main").read_text().strip()
+        path = folder / "snapshots" / commit / name
+        weights = json.loads(_weight_listing(repo, commit, name).read_bytes())
+        return path if path.is_file() and all((path.parent / weight).is_file() for weight in weights) else None
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _weight_listing(repo: str, commit: str, name: str) -> Path:
+    """Where the names of a model's weight files are remembered, so that the model is parsed for them only once."""
+    return _hub_folder("HF_ASSETS_CACHE", "assets") / "tensorglass" / repo.replace("/", "--") / commit / f"{name}.json"
+
+
+def _hub_folder(variable: str, default: str) -> Path:
+    home = os.environ.get("HF_HOME") or os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    return Path(os.path.expandvars(os.path.expanduser(os.environ.get(variable) or os.path.join(home, default))))
+
+
+def _fetch(repo: str, name: str, revision: str) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        cached = hub.try_to_load_from_cache(repo, name, revision=revision)
+        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, name, revision=revision))
+    except errors.GatedRepoError:
+        problem = "the repository is gated; accept its terms on the hub, and set HF_TOKEN"
+    except errors.RepositoryNotFoundError:
+        problem = f"there is no repository {repo}; check the name, or set HF_TOKEN if it is private"
+    except errors.LocalEntryNotFoundError:
+        problem = "it is not in the cache, and the hub is out of reach or refused it; check the name and the network"
+    except errors.EntryNotFoundError:
+        problem = "the repository has no such file"
+    except Exception as error:  # the classes of transport errors differ between the hub client's versions
+        first_line = str(error).strip().partition("\n")[0]
+        problem = f"the download failed: {first_line or type(error).__name__}"
+    raise ModelError(f"hf:{repo}/{name}: {problem}")
+
+
+def _weight_files(path: Path) -> set[str]:
+    """The external files that an ONNX model names. What is wrong with the model is left for its reader to report."""
+    import onnx
+    from google.protobuf.message import DecodeError, Message
+
+    def locations(message: Any) -> Iterator[str]:
+        if isinstance(message, onnx.TensorProto):
+            if message.data_location == onnx.TensorProto.EXTERNAL:
+                yield from (entry.value for entry in message.external_data if entry.key == "location")
+            return
+        for field, value in message.ListFields():
+            if field.message_type:
+                for child in [value] if isinstance(value, Message) else value:
+                    yield from locations(child)
+
+    try:
+        model = onnx.ModelProto.FromString(_readable(path).read_bytes())
+    except DecodeError:
+        return set()
+    return {location for location in locations(model) if _stays_inside(location)}
+
+
+def _stays_inside(name: str) -> bool:
+    return bool(name) and name.isprintable() and not name.startswith("/") and ".." not in re.split(r"[/\\]", name)
