@@ -1,0 +1,103 @@
+"""Operators that pick or replace elements by their position."""
+
+from __future__ import annotations
+
+from tensorglass.formats.composite import indexing
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.registry import operator
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import TensorType, expect, replace_at
+
+_REDUCTIONS: dict[str, indexing.Combine] = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
+
+
+@operator("Gather")
+def gather(node: OnnxNode) -> Value:
+    x, indices = node[0], node[1]
+    axis = tb.axis_of(node.integer("axis", 0), x.rank)
+    if indices.size == 1 and indices.known is not None:
+        picked = tb.index_axis(x, axis, tb.dims_of(indices)[0])
+        return tb.reshape(picked, replace_at(x.shape, axis, *indices.shape))
+    return tb.gather(x, indices, axis)
+
+
+@operator("GatherElements")
+def gather_elements(node: OnnxNode) -> Value:
+    return indexing.gather_elements(node[0], node[1], node.integer("axis", 0))
+
+
+@operator("GatherND")
+def gather_nd(node: OnnxNode) -> Value:
+    return indexing.gather_nd(node[0], node[1], node.integer("batch_dims", 0))
+
+
+@operator("Scatter", "ScatterElements")
+def scatter_elements(node: OnnxNode) -> Value:
+    combine = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
+    return indexing.scatter_elements(node[0], node[1], node[2], node.integer("axis", 0), combine)
+
+
+@operator("ScatterND")
+def scatter_nd(node: OnnxNode) -> Value:
+    return indexing.scatter_nd(node[0], node[1], node[2], _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)])
+
+
+@operator("TensorScatter")
+def tensor_scatter(node: OnnxNode) -> Value:
+    cache, update, starts = node[0], node[1], node.optional(2)
+    axis = tb.axis_of(node.integer("axis", -2), cache.rank)
+    expect(axis > 0 and update.rank == cache.rank, f"can't write {update.type} along axis {axis} of {cache.type}")
+    capacity, count = cache.shape[axis], update.shape[axis]
+    tb.require(dims.at_most(count, capacity), "can't write {} into {}", update.shape, cache.shape)
+    *outer, slots = (tb.iota(size, other, axis + 1) for other, size in enumerate((*cache.shape[:axis], count)))
+    if starts is not None:
+        slots += tb.along(tb.assume_shape(starts, cache.shape[:1]), 0, axis + 1)
+        is_circular = node.choice("mode", "linear", "circular") == "circular"
+        slots = slots % capacity if is_circular else indexing.checked(slots, capacity)
+    return indexing.scatter_at(cache, [*outer, slots], update)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(node: OnnxNode) -> Value:
+    x, batch_axis, time_axis = node[0], node.integer("batch_axis", 1), node.integer("time_axis", 0)
+    expect(x.rank >= 2 and {batch_axis, time_axis} == {0, 1}, "batch and time must be the first two axes")
+    batch, duration = x.shape[batch_axis], x.shape[time_axis]
+    lengths, times = tb.along(tb.assume_shape(node[1], (batch,)), batch_axis, 2), tb.iota(duration, time_axis, 2)
+    sources = indexing.checked(tb.where(times < lengths, lengths - 1 - times, times), duration)
+    rows = tb.iota(batch, batch_axis, 2)
+    return indexing.gather_at(x, [rows, sources] if time_axis else [sources, rows])
+
+
+@operator("Trilu")
+def trilu(node: OnnxNode) -> Value:
+    x, k = node[0], node.optional(1)
+    expect(x.rank >= 2, f"the input must hold matrices, but it is {x.type}")
+    diagonals = tb.iota(x.shape[-1]) - tb.iota(x.shape[-2], 0, 2)
+    limit = 0 if k is None else tb.reshape(k, ())
+    return tb.where(diagonals >= limit if node.flag("upper", True) else diagonals <= limit, x, 0)
+
+
+@operator("NonZero")
+def non_zero(node: OnnxNode) -> Value:
+    x, positions = node[0], indexing.true_positions(node[0])
+    if x.rank == 0:
+        return tb.full((0, positions.size), 0, DType.I64)
+    return tb.stack(indexing.coordinates_of(positions, x.shape), 0)
+
+
+@operator("Compress")
+def compress(node: OnnxNode) -> Value:
+    x = node[0] if node.has("axis") else tb.reshape(node[0], (node[0].size,))
+    return tb.gather(x, indexing.true_positions(node[1]), node.integer("axis", 0))
+
+
+@operator("Unique", numpy_step=True)
+def unique(node: OnnxNode) -> list[Value]:
+    x = node[0] if node.has("axis") else tb.reshape(node[0], (node[0].size,))
+    axis, count = tb.axis_of(node.integer("axis", 0), x.rank), tb.fresh_symbol()
+    results = [TensorType(DType.I64, (size,)) for size in (count, x.shape[axis], count)]
+    firsts, inverse, counts = tb.host("unique", [x], results, [count], axis=axis, ascending=node.flag("sorted", True))
+    return [tb.gather(x, firsts, axis), firsts, inverse, counts]

@@ -1,0 +1,77 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tensorglass.formats.composite import indexing, windows
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.operators.convolution import conv_window, has_auto_pad
+from tensorglass.formats.onnx.registry import operator
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims, ops
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect
+
+
+@operator("MaxPool")
+def max_pool(node: OnnxNode) -> list[Value]:
+    x, (kernel, _, window) = node[0], _pool_windows(node)
+    pooled = tb.pool("max", x, kernel, window)
+    if not node.wants(1):
+        return [pooled]
+    spatial, positions = x.shape[2:], windows.max_pool_positions(x, pooled, kernel, window)
+    if node.flag("storage_order"):
+        positions = indexing.flat_positions(indexing.coordinates_of(positions, spatial)[::-1], spatial[::-1])
+    planes = [tb.iota(x.shape[axis], axis, x.rank) for axis in (0, 1)]
+    return [pooled, indexing.flat_positions([*planes, positions], (*x.shape[:2], dims.product(spatial)))]
+
+
+@operator("AveragePool")
+def average_pool(node: OnnxNode) -> Value:
+    kernel, stated, window = _pool_windows(node)
+    return windows.average_pool(
+        node[0], kernel, window, stated if node.flag("count_include_pad") else stated.unpadded()
+    )
+
+
+@operator("LpPool")
+def lp_pool(node: OnnxNode) -> Value:
+    kernel, _, window = _pool_windows(node)
+    return _p_norm(node, lambda powers: tb.pool("mean", powers, kernel, window) * math.prod(kernel))
+
+
+@operator("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: OnnxNode) -> Value:
+    return tb.reduce("max" if node.op_type == "GlobalMaxPool" else "mean", node[0], range(2, node[0].rank))
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(node: OnnxNode) -> Value:
+    return _p_norm(node, lambda powers: tb.reduce("sum", powers, range(2, powers.rank)))
+
+
+@operator("MaxUnpool")
+def max_unpool(node: OnnxNode) -> Value:
+    x, stated_shape, kernel = node[0], node.optional(2), node.integers("kernel_shape")
+    window = conv_window(node, x.shape[2:], kernel)
+    axes = zip(x.shape[2:], window.strides, kernel, window.before, window.after, strict=True)
+    shape = (*x.shape[:2], *((size - 1) * stride + taps - a - b for size, stride, taps, a, b in axes))
+    shape = tb.require_sizes(shape) if stated_shape is None else tb.sizes_of(stated_shape)
+    return tb.reshape(tb.scatter(tb.full((dims.product(shape),), 0, x.dtype), node[1], x), shape)
+
+
+def _pool_windows(node: OnnxNode) -> tuple[tuple[int, ...], ops.Window, ops.Window]:
+    """The kernel, the window as the node pads it, and the window with what `ceil_mode` adds."""
+    spatial, kernel = node[0].shape[2:], node.integers("kernel_shape")
+    window = conv_window(node, spatial, kernel)
+    overhangs = node.flag("ceil_mode") and not has_auto_pad(node)
+    return kernel, window, windows.with_overhang(window, spatial, kernel) if overhangs else window
+
+
+def _p_norm(node: OnnxNode, total: Callable[[Value], Value]) -> Value:
+    x, p = tb.cast(node[0], node[0].dtype.wide), node.integer("p", 2)
+    expect(p > 0, f"p must be positive, not {p}")
+    norm = tb.sqrt(total(x * x)) if p == 2 else tb.power(total(tb.power(tb.absolute(x), p)), 1 / p)
+    return tb.cast(norm, node[0].dtype)

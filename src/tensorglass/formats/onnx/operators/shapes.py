@@ -1,0 +1,197 @@
+"""Operators that rearrange, cut, join and pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorglass.errors import ModelError
+from tensorglass.formats.composite.padding import pad_from_self
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.registry import operator
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect, replace_at
+
+_INT32_MAX = 2**31 - 1
+
+
+@operator("Reshape")
+def reshape(node: OnnxNode) -> Value:
+    x, given = node[0], tuple(tb.dims_of(node[1]))
+    message = "can't reshape {} to {}"
+    target: list[Dim] = []
+    open_axes: dict[int, Dim] = {}
+    """The condition on which each is -1."""
+    for axis, size in enumerate(given):
+        if dims.symbols(size) and all(symbol.low >= 0 for symbol in dims.symbols(size)):
+            # Made of other sizes, so meant as one: the rule for 0 would only hide which sizes are equal.
+            tb.require(dims.at_most(0, size), message, x.shape, given)
+            target.append(size)
+            continue
+        tb.require(dims.both(dims.at_most(-1, size), dims.at_most(size, dims.MAX_SIZE)), message, x.shape, given)
+        if (is_open := dims.equal(size, -1)) != 0:
+            open_axes[axis] = is_open
+        if not node.flag("allowzero"):
+            tb.require(dims.either(int(axis < x.rank), 1 - dims.equal(size, 0)), message, x.shape, given)
+            size = dims.select(dims.equal(size, 0), x.shape[axis], size) if axis < x.rank else size
+        target.append(tb.as_size(dims.select(is_open, 1, size)))
+    tb.require(dims.at_most(sum(open_axes.values()), 1), "the shape {} has more than one -1", given)
+    if -1 in given:
+        return tb.reshape(x, replace_at(target, given.index(-1), -1))
+    rest = x.size // dims.product(target) if 0 not in target else 0
+    for axis, is_open in open_axes.items():
+        target[axis] = tb.as_size(dims.select(is_open, rest, target[axis]))
+    return tb.reshape(x, target)
+
+
+@operator("Flatten")
+def flatten(node: OnnxNode) -> Value:
+    x, axis = node[0], node.integer("axis", 1)
+    expect(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
+    return tb.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@operator("Squeeze", note="Without `axes`, a size that is not known until run time must not be 1.")
+def squeeze(node: OnnxNode) -> Value:
+    x, axes = node[0], node.constant_integers(1, "axes")
+    if axes is None:
+        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
+        for size in x.shape:
+            if size != 1:
+                message = "the rank of the result depends on which sizes of {} are 1; pin the input's shape"
+                tb.require(1 - dims.equal(size, 1), message, x.shape)
+    return tb.squeeze(x, *axes)
+
+
+@operator("Unsqueeze")
+def unsqueeze(node: OnnxNode) -> Value:
+    axes = node.constant_integers(1, "axes")
+    if axes is None:
+        raise ModelError("the axes are required")
+    return tb.unsqueeze(node[0], *axes)
+
+
+@operator("Transpose")
+def transpose(node: OnnxNode) -> Value:
+    return tb.transpose(node[0], node.integers("perm", range(node[0].rank)[::-1]))
+
+
+@operator("Expand")
+def expand(node: OnnxNode) -> Value:
+    return tb.broadcast_to(node[0], tb.broadcast_shape(node[0].shape, tb.sizes_of(node[1])))
+
+
+@operator("Tile")
+def tile(node: OnnxNode) -> Value:
+    return tb.tile(node[0], tb.sizes_of(node[1]))
+
+
+@operator("Concat")
+def concat(node: OnnxNode) -> Value:
+    return tb.concat(node.inputs, node.integer("axis"))
+
+
+@operator("Split")
+def split(node: OnnxNode) -> list[Value]:
+    x, given, count = node[0], node.optional(1), len(node.proto.output)
+    axis = tb.axis_of(node.integer("axis", 0), x.rank)
+    lengths: Shape = node.integers("split", ()) if given is None else tb.sizes_of(given)
+    expect(count > 0 and (len(lengths) or node.integer("num_outputs", count)) == count, f"it has {count} outputs")
+    if not lengths and node.opset < 18:
+        lengths = (x.shape[axis] // count,) * count
+    elif not lengths:
+        chunk = dims.ceildiv(x.shape[axis], count)
+        lengths = (*[chunk] * (count - 1), x.shape[axis] - chunk * (count - 1))
+    return tb.split(x, axis, lengths)
+
+
+@operator("Slice")
+def slice_(node: OnnxNode) -> Value:
+    x = node[0]
+    starts, stops = _dims_or_attribute(node, 1, "starts"), _dims_or_attribute(node, 2, "ends")
+    axes = listed_axes(node.constant_integers(3, "axes") or range(len(starts)), x.rank)
+    steps = node.constant_integers(4, "steps") or (1,) * len(starts)
+    expect(len(starts) == len(stops) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
+    for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
+        length = x.shape[axis]
+        if step < 0 and dims.bounds(start)[0] < -1:
+            start = dims.maximum(start, -length)  # unlike Python, ONNX still takes the first element
+        if isinstance(stop, int) and _INT32_MAX <= abs(stop) <= _INT32_MAX + 1 and not isinstance(length, int):
+            # Exporters with 32-bit indices mean "to the end", and the size should say so.
+            tb.require(dims.at_most(length + 1, _INT32_MAX), "axis {} of {} is too long for this slice", axis, x.shape)
+            stop = dims.INT64_MAX if stop > 0 else dims.INT64_MIN
+        x = tb.slice_axis(x, axis, start, stop, step)
+    return x
+
+
+@operator("Pad")
+def pad(node: OnnxNode) -> Value:
+    x, amounts = node[0], _dims_or_attribute(node, 1, "pads")
+    axes = listed_axes(node.constant_integers(3, "axes"), x.rank)
+    expect(len(amounts) == 2 * len(axes), f"{len(amounts)} pads don't fit {len(axes)} axes")
+    for amount in amounts:
+        if any(symbol.low < 0 for symbol in dims.symbols(amount)) or isinstance(amount, int):
+            tb.require(dims.at_most(dims.maximum(amount, -amount), dims.MAX_SIZE), "the pads {} are too large", amounts)
+    before, after = (
+        [side[axes.index(axis)] if axis in axes else 0 for axis in range(x.rank)]
+        for side in (amounts[: len(axes)], amounts[len(axes) :])
+    )
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
+    if mode == "constant":
+        fill = node.optional(2)
+        padded = tb.pad(x, before, after, node.real("value", 0) if fill is None or fill.size == 0 else fill)
+    else:
+        padded = pad_from_self(x, before, after, mode)
+    return tb.assume_shape(padded, [tb.as_size(size) for size in padded.shape])
+
+
+@operator("CenterCropPad")
+def center_crop_pad(node: OnnxNode) -> Value:
+    x, sizes = node[0], tb.sizes_of(node[1])
+    axes = listed_axes(node.integers("axes") if node.has("axes") else None, x.rank)
+    expect(len(sizes) == len(axes), f"{len(sizes)} sizes don't fit {len(axes)} axes")
+    for axis, size in zip(axes, sizes, strict=True):
+        missing, spare = dims.maximum(size - x.shape[axis], 0), dims.maximum(x.shape[axis] - size, 0)
+        x = tb.narrow(tb.pad_axis(x, axis, missing // 2, missing - missing // 2), axis, spare // 2, size)
+    return x
+
+
+@operator("DepthToSpace")
+def depth_to_space(node: OnnxNode) -> Value:
+    (batch, channels, height, width), block = _image_and_block(node)
+    depth = channels // (block * block)
+    x = tb.assume_shape(node[0], (batch, depth * block * block, height, width))
+    if node.choice("mode", "DCR", "CRD") == "DCR":
+        blocks = tb.transpose(tb.reshape(x, (batch, block, block, depth, height, width)), (0, 3, 4, 1, 5, 2))
+    else:
+        blocks = tb.transpose(tb.reshape(x, (batch, depth, block, block, height, width)), (0, 1, 4, 2, 5, 3))
+    return tb.reshape(blocks, (batch, depth, height * block, width * block))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(node: OnnxNode) -> Value:
+    (batch, channels, height, width), block = _image_and_block(node)
+    rows, columns = height // block, width // block
+    x = tb.assume_shape(node[0], (batch, channels, rows * block, columns * block))
+    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = tb.transpose(tb.reshape(x, (batch, channels, rows, block, columns, block)), order)
+    return tb.reshape(blocks, (batch, channels * block * block, rows, columns))
+
+
+def listed_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
+    """In the order given, to be paired with other lists. None stands for every axis."""
+    result = [tb.axis_of(axis, rank) for axis in (range(rank) if axes is None else axes)]
+    expect(len(set(result)) == len(result), f"the axes {result} repeat")
+    return result
+
+
+def _image_and_block(node: OnnxNode) -> tuple[Shape, int]:
+    block = node.integer("blocksize")
+    expect(node[0].rank == 4 and block > 0, f"can't move blocks of size {block} in {node[0].type}")
+    return node[0].shape, block
+
+
+def _dims_or_attribute(node: OnnxNode, position: int, name: str) -> Shape:
+    return node.integers(name) if node.has(name) else tuple(tb.dims_of(node[position]))

@@ -1,0 +1,30 @@
+"""Padding that repeats a tensor's own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.graph import Value
+
+
+def pad_from_self(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str) -> Value:
+    """`mode` is "edge", "reflect" or "wrap", as in NumPy. A negative amount crops, before anything is repeated."""
+    x = tb.pad(x, [dims.minimum(amount, 0) for amount in before], [dims.minimum(amount, 0) for amount in after])
+    for axis, (size, *amounts) in enumerate(zip(x.shape, before, after, strict=True)):
+        left, right = (dims.maximum(amount, 0) for amount in amounts)
+        if (left, right) != (0, 0):
+            x = tb.gather(x, _source_positions(tb.iota(left + size + right) - left, size, mode), axis)
+    return x
+
+
+def _source_positions(positions: Value, size: Dim, mode: str) -> Value:
+    if mode == "edge":
+        return tb.clip(positions, 0, size - 1)
+    if mode == "wrap":
+        return positions % size
+    period = 2 * (size - 1)
+    phase = positions % period
+    return tb.minimum(phase, period - phase)

@@ -1,0 +1,96 @@
+"""What is built on sliding windows: the ways to pad them, pooling, and folding columns into an image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensorglass.formats.composite.indexing import flat_positions, scatter_at
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.graph import Value
+
+
+def same_padding(window: ops.Window, spatial: Sequence[Dim], kernel: Sequence[Dim], extra_first: bool) -> ops.Window:
+    """Padded so that an axis of size n has ceil(n / stride) positions. `extra_first` places an odd element."""
+    smaller, larger = [], []
+    for size, span, stride in zip(spatial, window.spans(kernel), window.strides, strict=True):
+        total = span - 1 - (size - 1) % stride
+        # Without the maximum, which only a short window needs, the result's size simplifies.
+        total = total if dims.provably_at_most(stride, span) else dims.maximum(total, 0)
+        smaller.append(total // 2)
+        larger.append(total - total // 2)
+    before, after = (larger, smaller) if extra_first else (smaller, larger)
+    return window._replace(before=tuple(before), after=tuple(after))
+
+
+def with_overhang(window: ops.Window, spatial: Sequence[Dim], kernel: Sequence[int]) -> ops.Window:
+    """Ceil mode: padded further, for a last position that starts inside the input and ends past its padding."""
+    spans = window.spans(kernel)
+    steps = zip(window.after, window.strides, spans, strict=True)
+    widest = window._replace(after=tuple(dims.minimum(after + stride - 1, span - 1) for after, stride, span in steps))
+    after = []
+    for amount, size, span, stride in zip(widest.after, widest.padded(spatial), spans, window.strides, strict=True):
+        unread = (size - span) % stride
+        after.append(dims.maximum(amount - unread, 0) if isinstance(unread, int) else amount)
+    return window._replace(after=tuple(after))
+
+
+def tap_coordinates(window: ops.Window, axis: int, count: Dim, taps: Dim) -> Value:
+    """[count, taps]: where each tap of each position falls along one spatial axis of the unpadded input."""
+    starts = tb.iota(count, 0, 2) * window.strides[axis] - window.before[axis]
+    return starts + tb.iota(taps) * window.dilations[axis]
+
+
+def average_pool(x: Value, kernel: Sequence[int], window: ops.Window, counted: ops.Window) -> Value:
+    """Only the padding of `counted` adds to a divisor."""
+    mean = tb.pool("mean", x, kernel, window)
+    shares = []
+    for axis, (size, count, taps) in enumerate(zip(x.shape[2:], mean.shape[2:], kernel, strict=True)):
+        before, after = counted.before[axis], counted.after[axis]
+        if before != window.before[axis] or not dims.provably_at_most(window.after[axis], after):
+            coordinates = tap_coordinates(window, axis, count, taps)
+            inside = tb.cast((coordinates >= -before) & (coordinates < size + after), x.dtype.wide)
+            shares.append(tb.along(taps / tb.maximum(tb.reduce("sum", inside, [1]), 1), axis + 2, x.rank))
+    if not shares:
+        return mean
+    return tb.cast(tb.cast(mean, x.dtype.wide) * math.prod(shares[1:], start=shares[0]), x.dtype)
+
+
+def max_pool_positions(x: Value, pooled: Value, kernel: Sequence[int], window: ops.Window) -> Value:
+    """For each element of `pooled`, the row-major offset within its channel of the first element that gave it."""
+    spatial = x.shape[2:]
+    tap_axes = range(3, 2 + 2 * len(spatial), 2)
+    patches, coordinates, conditions = x, [], []
+    for axis, (size, count, taps) in enumerate(zip(spatial, pooled.shape[2:], kernel, strict=True)):
+        wanted = tap_coordinates(window, axis, count, taps)
+        patches = tb.gather(patches, tb.clip(wanted, 0, size - 1), 2 + 2 * axis)
+        coordinates.append(tb.reshape(wanted, (count, taps, *(1, 1) * (len(spatial) - 1 - axis))))
+        conditions.append((coordinates[-1] >= 0) & (coordinates[-1] < size))
+    wins = tb.equal(patches, tb.unsqueeze(pooled, *tap_axes))
+    if x.dtype.is_float:
+        wins |= tb.isnan(patches)
+    for inside in conditions:
+        wins &= inside
+    candidates = tb.where(wins, flat_positions(coordinates, spatial), dims.product(spatial) - 1)
+    return tb.reduce("min", candidates, tap_axes, keep=False)
+
+
+def fold_columns(columns: Value, image: Sequence[Dim], kernel: Sequence[Dim], window: ops.Window) -> Value:
+    """Sums [N, C * taps, positions] into [N, C, *image]."""
+    rank, padded, counts = len(image), window.padded(image), tb.require_sizes(window.positions(image, kernel))
+    taps = dims.product(kernel)
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    columns = tb.assume_shape(columns, (batch, channels * taps, dims.product(counts)))
+    rows = tb.move_axis(tb.reshape(columns, (batch * channels, *kernel, *counts)), 0, -1)
+    coordinates = [
+        tb.iota(kernel[axis], axis, 2 * rank) * window.dilations[axis]
+        + tb.iota(counts[axis], rank + axis, 2 * rank) * window.strides[axis]
+        for axis in range(rank)
+    ]
+    total = scatter_at(tb.full((*padded, batch * channels), 0, columns.dtype), coordinates, rows, "add")
+    result = tb.reshape(tb.move_axis(total, -1, 0), (batch, channels, *padded))
+    for axis, size in enumerate(image):
+        result = tb.narrow(result, axis + 2, window.before[axis], size)
+    return result
