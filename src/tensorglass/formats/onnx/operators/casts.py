@@ -1,0 +1,52 @@
+"""Conversions between element types."""
+
+from __future__ import annotations
+
+import math
+
+from tensorglass.formats.composite.operands import is_infinite, widen
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.registry import operator
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect
+
+_UNSIGNED_ZERO = (DType.F8E4M3UZ, DType.F8E5M2UZ)
+SATURATING = (DType.F8E4M3, DType.F8E5M2, *_UNSIGNED_ZERO)
+"""The types for which the attribute `saturate` chooses between the largest value and NaN or infinity."""
+
+_FRACTION_BITS = 52
+_ROUNDING_CARRY = {"up": 2**_FRACTION_BITS - 1, "down": 0, "nearest": 2 ** (_FRACTION_BITS - 1)}
+_EXPONENT_BIAS_GAP = 1023 - 127
+_E8M0_NAN = 255
+
+
+@operator("Cast", "CastLike", note="Not from or to strings.")
+def cast(node: OnnxNode) -> Value:
+    x, to = node[0], node.dtype("to") if node.op_type == "Cast" else node[1].dtype
+    saturate = node.flag("saturate", True)
+    if to is DType.F8E8M0:
+        return _power_of_two(x, node.choice("round_mode", *_ROUNDING_CARRY), saturate)
+    if to in SATURATING and saturate:
+        clipped = tb.clip(widen(x), *to.finite_range)
+        x = tb.where(is_infinite(x), math.nan, clipped) if to in _UNSIGNED_ZERO and node.opset < 24 else clipped
+    return tb.cast(x, to)
+
+
+def _power_of_two(x: Value, round_mode: str, saturate: bool) -> Value:
+    """Rounds by a carry into the exponent of a float64, in which the least float8e8m0 is not subnormal."""
+    magnitude = tb.absolute(tb.cast(x, DType.F64))
+    clipped = tb.clip(magnitude, *DType.F8E8M0.finite_range)
+    exponent = (tb.apply("bitcast", clipped, to=DType.I64) + _ROUNDING_CARRY[round_mode]) >> _FRACTION_BITS
+    valid = ~tb.isnan(magnitude) if saturate else tb.equal(clipped, magnitude)
+    code = tb.where(valid, exponent - _EXPONENT_BIAS_GAP, _E8M0_NAN)
+    return tb.apply("bitcast", tb.cast(code, DType.U8), to=DType.F8E8M0)
+
+
+@operator("BitCast")
+def bit_cast(node: OnnxNode) -> Value:
+    x, to = node[0], node.dtype("to")
+    widths = {8 if dtype is DType.BOOL else dtype.bits for dtype in (x.dtype, to)}
+    expect(len(widths) == 1, f"can't read the bits of {x.dtype} as {to}")
+    return x if x.dtype is to else tb.apply("bitcast", x, to=to)

@@ -1,0 +1,113 @@
+"""Normalisations. Each is a bare norm, then a multiply and an add that can fuse or fold."""
+
+from __future__ import annotations
+
+from tensorglass.errors import ModelError
+from tensorglass.formats.composite.operands import fitting, fitting_along, merge_axes, split_axis, widen
+from tensorglass.formats.composite.reductions import l2_norm, moments
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.registry import operator
+from tensorglass.ir import build as tb
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect
+
+
+def _epsilon(node: OnnxNode) -> float:
+    return node.real("epsilon", 1e-5)
+
+
+def _trailing_axes(node: OnnxNode) -> range:
+    return range(tb.axis_of(node.integer("axis", -1), node[0].rank), node[0].rank)
+
+
+def _with_channels(x: Value, least_rank: int) -> Value:
+    expect(x.rank >= least_rank, f"the input needs at least {least_rank} axes, but it is {x.type}")
+    return x
+
+
+def _scale_channels(y: Value, scale: Value, bias: Value) -> Value:
+    return y * fitting_along(scale, y, 1) + fitting_along(bias, y, 1)
+
+
+@operator("BatchNormalization")
+def batch_normalization(node: OnnxNode) -> list[Value]:
+    x = widen(tb.unsqueeze(node[0], 1) if node[0].rank == 1 else _with_channels(node[0], 2))
+    per_channel = node.flag("spatial", True)
+    stored = (tb.cast(node[position], x.dtype) for position in range(1, 5))
+    scale, bias, mean, variance = (fitting_along(p, x, 1) if per_channel else fitting(p, x) for p in stored)
+    statistics = []
+    if node.flag("training_mode") or (node.opset < 14 and node.wants(1)):
+        axes = [0, *range(2, x.rank)] if per_channel else [0]
+        y = tb.norm(x, axes, _epsilon(node), centered=True) * scale + bias
+        momentum, current = node.real("momentum", 0.9), moments(x, axes)
+        running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), current, strict=True)]
+        statistics = [*running, *current]
+    else:
+        factor = scale / tb.sqrt(variance + _epsilon(node))
+        y = x * factor + (bias - mean * factor)
+    y = tb.squeeze(y, 1) if node[0].rank == 1 else y
+    return [tb.cast(y, node[0].dtype), *(tb.cast(tb.reshape(s, node[3].shape), node[3].dtype) for s in statistics)]
+
+
+@operator("LayerNormalization")
+def layer_normalization(node: OnnxNode) -> list[Value]:
+    x, axes = node[0], _trailing_axes(node)
+    y = tb.norm(x, axes, _epsilon(node), centered=True) * fitting(node[1], x)
+    if bias := node.optional(2):
+        y += fitting(bias, x)
+    if not (node.wants(1) or node.wants(2)):
+        return [y]
+    mean, variance = moments(widen(x), axes)
+    stash = node.dtype("stash_type", DType.F32)
+    return [y, tb.cast(mean, stash), tb.cast(1 / tb.sqrt(variance + _epsilon(node)), stash)]
+
+
+@operator("RMSNormalization")
+def rms_normalization(node: OnnxNode) -> Value:
+    x, scale = node[0], node[1]
+    return tb.cast(tb.norm(x, _trailing_axes(node), _epsilon(node), centered=False), scale.dtype) * fitting(scale, x)
+
+
+@operator("InstanceNormalization")
+def instance_normalization(node: OnnxNode) -> Value:
+    x = _with_channels(node[0], 3)
+    return _scale_channels(tb.norm(x, range(2, x.rank), _epsilon(node), centered=True), node[1], node[2])
+
+
+@operator("GroupNormalization")
+def group_normalization(node: OnnxNode) -> Value:
+    x = node[0]
+    groups = split_axis(x, 1, node.integer("num_groups"))
+    y = tb.norm(groups, range(2, groups.rank), _epsilon(node), centered=True)
+    if node.opset < 21:  # scale and bias were per group, not per channel
+        return tb.reshape(_scale_channels(y, node[1], node[2]), x.shape)
+    return _scale_channels(tb.reshape(y, x.shape), node[1], node[2])
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(node: OnnxNode) -> Value:
+    x = widen(node[0])
+    mean, variance = moments(x, node.integers("axes", (0, 2, 3)) or range(x.rank))
+    return tb.cast((x - mean) / (tb.sqrt(variance) + node.real("epsilon", 1e-9)), node[0].dtype)
+
+
+@operator("LpNormalization")
+def lp_normalization(node: OnnxNode) -> Value:
+    x, axes, order = widen(node[0]), [node.integer("axis", -1)], node.integer("p", 2)
+    if order not in (1, 2):
+        raise ModelError(f"p must be 1 or 2, not {order}")
+    length = l2_norm(x, axes) if order == 2 else tb.reduce("sum", tb.absolute(x), axes)
+    return tb.cast(tb.where(tb.equal(length, 0), 0, x / length), node[0].dtype)
+
+
+@operator("LRN")
+def local_response_normalization(node: OnnxNode) -> Value:
+    x, size = widen(_with_channels(node[0], 3)), node.integer("size")
+    # The channels become the rows of an image, down which a pooling window slides.
+    image = tb.unsqueeze(merge_axes(x, 2, x.rank - 2), 1)
+    window = ops.Window.dense(2)._replace(before=((size - 1) // 2, 0), after=(size // 2, 0))
+    energy = tb.reshape(tb.pool("mean", image * image, (size, 1), window), x.shape)
+    divisor = tb.power(energy * node.real("alpha", 1e-4) + node.real("bias", 1), node.real("beta", 0.75))
+    return tb.cast(x / divisor, node[0].dtype)
