@@ -4,6 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tensorglass.ir.dtypes import Array
 
-FUNCTIONS: dict[str, Callable[..., list[Array]]] = {}
+
+def determinant(x: Array) -> list[Array]:
+    return [np.asarray(np.linalg.det(x))]
+
+
+FUNCTIONS: dict[str, Callable[..., list[Array]]] = {
+    "determinant": determinant,
+}

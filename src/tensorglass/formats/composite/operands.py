@@ -6,7 +6,7 @@ import math
 
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
-from tensorglass.ir.dims import Dim
+from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import replace_at, with_rank
@@ -22,18 +22,18 @@ def is_infinite(x: Value) -> Value:
     return tb.equal(tb.absolute(widen(x)), math.inf)
 
 
-def fitting(part: Value, whole: Value) -> Value:
-    """`part`, checked to broadcast against `whole` without stretching it."""
+def fitting(part: Value, shape: Shape) -> Value:
+    """`part`, checked to broadcast against that shape without stretching it."""
     message = "can't broadcast {} to {}"
-    tb.require(int(part.rank <= whole.rank), message, part.shape, whole.shape)
-    for have, want in zip(with_rank(part.shape, whole.rank), whole.shape, strict=True):
-        tb.require(dims.either(dims.equal(have, 1), dims.equal(have, want)), message, part.shape, whole.shape)
+    tb.require(int(part.rank <= len(shape)), message, part.shape, shape)
+    for have, want in zip(with_rank(part.shape, len(shape)), shape, strict=True):
+        tb.require(dims.either(dims.equal(have, 1), dims.equal(have, want)), message, part.shape, shape)
     return part
 
 
 def fitting_along(vector: Value, whole: Value, axis: int) -> Value:
     """A vector with an element for each position along one axis of `whole`, shaped to broadcast against it."""
-    return fitting(tb.along(vector, axis, whole.rank), whole)
+    return fitting(tb.along(vector, axis, whole.rank), whole.shape)
 
 
 def split_axis(x: Value, axis: int, count: Dim) -> Value:

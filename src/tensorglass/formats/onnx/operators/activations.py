@@ -1,4 +1,4 @@
-"""Activations, softmax, and the operators that do nothing at inference."""
+"""Activations, softmax, and the identity."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def relu(node: OnnxNode) -> Value:
 
 @operator("PRelu")
 def parametric_relu(node: OnnxNode) -> Value:
-    return activations.leaky_relu(node[0], fitting(node[1], node[0]))
+    return activations.leaky_relu(node[0], fitting(node[1], node[0].shape))
 
 
 @operator("Gelu")

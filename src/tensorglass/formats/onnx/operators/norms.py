@@ -36,7 +36,7 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
     x = widen(tb.unsqueeze(node[0], 1) if node[0].rank == 1 else _with_channels(node[0], 2))
     per_channel = node.flag("spatial", True)
     stored = (tb.cast(node[position], x.dtype) for position in range(1, 5))
-    scale, bias, mean, variance = (fitting_along(p, x, 1) if per_channel else fitting(p, x) for p in stored)
+    scale, bias, mean, variance = (fitting_along(p, x, 1) if per_channel else fitting(p, x.shape) for p in stored)
     statistics = []
     if node.flag("training_mode") or (node.opset < 14 and node.wants(1)):
         axes = [0, *range(2, x.rank)] if per_channel else [0]
@@ -54,9 +54,9 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
 @operator("LayerNormalization")
 def layer_normalization(node: OnnxNode) -> list[Value]:
     x, axes = node[0], _trailing_axes(node)
-    y = tb.norm(x, axes, _epsilon(node), centered=True) * fitting(node[1], x)
+    y = tb.norm(x, axes, _epsilon(node), centered=True) * fitting(node[1], x.shape)
     if bias := node.optional(2):
-        y += fitting(bias, x)
+        y += fitting(bias, x.shape)
     if not (node.wants(1) or node.wants(2)):
         return [y]
     mean, variance = moments(widen(x), axes)
@@ -67,7 +67,9 @@ def layer_normalization(node: OnnxNode) -> list[Value]:
 @operator("RMSNormalization")
 def rms_normalization(node: OnnxNode) -> Value:
     x, scale = node[0], node[1]
-    return tb.cast(tb.norm(x, _trailing_axes(node), _epsilon(node), centered=False), scale.dtype) * fitting(scale, x)
+    return tb.cast(tb.norm(x, _trailing_axes(node), _epsilon(node), centered=False), scale.dtype) * fitting(
+        scale, x.shape
+    )
 
 
 @operator("InstanceNormalization")

@@ -24,9 +24,9 @@ def gemm(node: OnnxNode) -> Value:
     y = tb.matmul(a, tb.swap_last_axes(b) if node.flag("transB") else b)
     bias = node.optional(2) if beta != 0 else None
     if alpha == 1 and (bias is None or beta == 1):
-        return y + fitting(bias, y) if bias else y
+        return y + fitting(bias, y.shape) if bias else y
     scaled = widen(y) * alpha
-    return tb.cast(scaled + widen(fitting(bias, y)) * beta if bias else scaled, y.dtype)
+    return tb.cast(scaled + widen(fitting(bias, y.shape)) * beta if bias else scaled, y.dtype)
 
 
 @operator("Einsum")
