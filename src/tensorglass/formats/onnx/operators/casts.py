@@ -31,6 +31,10 @@ def cast(node: OnnxNode) -> Value:
     if to in SATURATING and saturate:
         clipped = tb.clip(widen(x), *to.finite_range)
         x = tb.where(is_infinite(x), math.nan, clipped) if to in _UNSIGNED_ZERO and node.opset < 24 else clipped
+    if to.is_integer and to.bits < 8 and x.dtype.is_float:
+        # The specification leaves a number out of range undefined. Its tests and ml_dtypes make it 0.
+        x, (low, high) = widen(x), to.finite_range
+        x = tb.where((x > low - 1) & (x < high + 1), x, 0)
     return tb.cast(x, to)
 
 
