@@ -13,7 +13,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
-Combine = Literal["add", "mul", "min", "max"] | None
+Combine = Literal["add", "mul", "min", "max", "mean"] | None
 
 
 def checked(indices: Value, size: Dim) -> Value:
@@ -50,7 +50,9 @@ def gather_at(x: Value, coordinates: Sequence[Value]) -> Value:
 
 
 def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value, combine: Combine = None) -> Value:
-    """A copy of `x` with `updates` where `gather_at` would read."""
+    """A copy of `x` with `updates` where `gather_at` would read. A mean counts the element of `x` too."""
+    if combine == "mean":
+        return _scatter_mean(x, coordinates, updates)
     if x.dtype is DType.BOOL and combine in ("add", "mul"):
         combine = "max" if combine == "add" else "min"
     positions = flat_positions(coordinates, x.shape[: len(coordinates)])
@@ -83,6 +85,14 @@ def true_positions(mask: Value) -> Value:
     # The false ones all land in one spare slot at the end.
     slots = tb.where(flat, tb.cumulative("add", ones, 0) - 1, count)
     return tb.narrow(tb.scatter(tb.full((count + 1,), 0, DType.I64), slots, tb.iota(flat.size)), 0, 0, count)
+
+
+def _scatter_mean(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
+    expect(x.dtype is not DType.BOOL, f"can't take the mean of {x.type}")
+    dtype = DType.F64 if x.dtype.is_float else DType.U64 if x.dtype.kind == "unsigned" else DType.I64
+    total = scatter_at(tb.cast(x, dtype), coordinates, tb.cast(updates, dtype), "add")
+    count = scatter_at(tb.full(x.shape, 1, dtype), coordinates, tb.full(updates.shape, 1, dtype), "add")
+    return tb.cast((total if dtype.is_float else total - total % count) / count, x.dtype)
 
 
 def _rows(x: Value, axes: int) -> Value:

@@ -43,6 +43,16 @@ def tap_coordinates(window: ops.Window, axis: int, count: Dim, taps: Dim) -> Val
     return starts + tb.iota(taps) * window.dilations[axis]
 
 
+def tap_grid(window: ops.Window, kernel: Sequence[Dim], counts: Sequence[Dim]) -> list[Value]:
+    """For each spatial axis, where the taps fall in the padded input, shaped to broadcast to [*kernel, *counts]."""
+    rank = len(kernel)
+    return [
+        tb.iota(kernel[axis], axis, 2 * rank) * window.dilations[axis]
+        + tb.iota(counts[axis], rank + axis, 2 * rank) * window.strides[axis]
+        for axis in range(rank)
+    ]
+
+
 def average_pool(x: Value, kernel: Sequence[int], window: ops.Window, counted: ops.Window) -> Value:
     """Only the padding of `counted` adds to a divisor."""
     mean = tb.pool("mean", x, kernel, window)
@@ -79,16 +89,12 @@ def max_pool_positions(x: Value, pooled: Value, kernel: Sequence[int], window: o
 
 def fold_columns(columns: Value, image: Sequence[Dim], kernel: Sequence[Dim], window: ops.Window) -> Value:
     """Sums [N, C * taps, positions] into [N, C, *image]."""
-    rank, padded, counts = len(image), window.padded(image), tb.require_sizes(window.positions(image, kernel))
+    padded, counts = window.padded(image), tb.require_sizes(window.positions(image, kernel))
     taps = dims.product(kernel)
     batch, channels = columns.shape[0], columns.shape[1] // taps
     columns = tb.assume_shape(columns, (batch, channels * taps, dims.product(counts)))
     rows = tb.move_axis(tb.reshape(columns, (batch * channels, *kernel, *counts)), 0, -1)
-    coordinates = [
-        tb.iota(kernel[axis], axis, 2 * rank) * window.dilations[axis]
-        + tb.iota(counts[axis], rank + axis, 2 * rank) * window.strides[axis]
-        for axis in range(rank)
-    ]
+    coordinates = tap_grid(window, kernel, counts)
     total = scatter_at(tb.full((*padded, batch * channels), 0, columns.dtype), coordinates, rows, "add")
     result = tb.reshape(tb.move_axis(total, -1, 0), (batch, channels, *padded))
     for axis, size in enumerate(image):

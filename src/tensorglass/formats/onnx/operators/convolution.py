@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite import windows
+from tensorglass.formats.composite import sampling, windows
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -70,6 +70,17 @@ def conv_transpose(node: OnnxNode) -> Value:
         sizes = [size - a - b for size, a, b in zip(extended, window.before, window.after, strict=True)]
     after = [start + size - have for start, size, have in zip(starts, sizes, full.shape[2:], strict=True)]
     return _with_bias(tb.pad(full, [0, 0, *(-start for start in starts)], [0, 0, *after]), node.optional(2))
+
+
+@operator("DeformConv")
+def deform_conv(node: OnnxNode) -> Value:
+    x, w = node[0], node[1]
+    expect(x.rank > 2, f"can't convolve {x.type}")
+    window = conv_window(node, x.shape[2:], w.shape[2:])
+    groups, offset_groups = node.integer("group", 1), node.integer("offset_group", 1)
+    return _with_bias(
+        sampling.deform_conv(x, w, node[2], node.optional(4), window, groups, offset_groups), node.optional(3)
+    )
 
 
 @operator("Col2Im")

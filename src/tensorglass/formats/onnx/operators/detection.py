@@ -1,0 +1,32 @@
+"""Choosing among detected boxes."""
+
+from __future__ import annotations
+
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.registry import operator
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import TensorType, expect
+
+
+@operator("NonMaxSuppression", numpy_step=True)
+def non_max_suppression(node: OnnxNode) -> list[Value]:
+    boxes, scores = node[0], node[1]
+    expect(scores.rank == 3, f"the scores must have three axes, but they are {scores.type}")
+    boxes = tb.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))
+    limit, overlap, least_score = (_optional_scalar(node, position) for position in (2, 3, 4))
+    inputs = [boxes, scores, limit or tb.scalar(0, DType.I64), overlap or tb.scalar(0, DType.F32)]
+    count = tb.fresh_symbol()
+    return tb.host(
+        "non_max_suppression",
+        inputs if least_score is None else [*inputs, least_score],
+        [TensorType(DType.I64, (count, 3))],
+        [count],
+        centred=node.flag("center_point_box"),
+    )
+
+
+def _optional_scalar(node: OnnxNode, position: int) -> Value | None:
+    value = node.optional(position)
+    return None if value is None or value.size == 0 else tb.reshape(value, ())

@@ -11,7 +11,14 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType, expect, replace_at
 
-_REDUCTIONS: dict[str, indexing.Combine] = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
+_REDUCTIONS: dict[str, indexing.Combine] = {
+    "none": None,
+    "add": "add",
+    "mul": "mul",
+    "min": "min",
+    "max": "max",
+    "mean": "mean",
+}
 
 
 @operator("Gather")
