@@ -14,7 +14,7 @@ from tensorglass.ir.types import expect
 
 
 def dft(x: Value, axis: int, length: Dim, inverse: bool, onesided: bool) -> Value:
-    """The input is cut or filled with zeros to `length`. `onesided` omits the half of a spectrum that mirrors the other."""
+    """The input is cut or filled with zeros to `length`. `onesided` omits the mirrored half of a spectrum."""
     axis = tb.axis_of(axis, x.rank)
     expect(axis < x.rank - 1 and x.dtype.is_float, f"can't transform axis {axis} of {x.type}")
     parts, half = x.shape[-1], length // 2 + 1
@@ -25,7 +25,7 @@ def dft(x: Value, axis: int, length: Dim, inverse: bool, onesided: bool) -> Valu
     used = dims.minimum(x.shape[axis], half if to_real else length)
     result_shape = (half if onesided and not inverse else length, 1 if to_real else 2)
 
-    # Angles are counted in whole steps of a turn / (4 * length), so that a sine is a shifted cosine and a zero is exact.
+    # Angles are whole steps of a turn / (4 * length), so that a sine is a shifted cosine and a zero is exact.
     sources = tb.iota(used, 0, 4)
     turns = sources * tb.iota(result_shape[0], 2, 4) * (4 if inverse else -4)
     steps = (turns + (tb.iota(parts, 1, 4) - tb.iota(result_shape[1])) * length) % (4 * length)

@@ -20,7 +20,7 @@ def constant(node: OnnxNode) -> Value:
     if node.has("value"):
         return tb.constant(node.tensor("value"))
     if node.has("sparse_value"):
-        return tb.constant(node.reader.tensors.load_sparse(node.attributes["sparse_value"].sparse_tensor))
+        return tb.constant(node.sparse_tensor("sparse_value"))
     for name, read, dtype in (
         ("value_int", node.integer, DType.I64),
         ("value_ints", node.integers, DType.I64),

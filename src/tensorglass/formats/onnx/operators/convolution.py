@@ -83,6 +83,22 @@ def deform_conv(node: OnnxNode) -> Value:
     )
 
 
+@operator("CausalConvWithState")
+def causal_conv_with_state(node: OnnxNode) -> list[Value]:
+    x, w, past, dilation = node[0], node[1], node.optional(3), node.integer("dilation", 1)
+    expect(x.rank == w.rank == 3 and dilation > 0, f"can't convolve {x.type} with {w.type} by a dilation of {dilation}")
+    (batch, _, length), channels, kept = x.shape, w.shape[0], (w.shape[2] - 1) * dilation
+    state_shape = (batch, channels, kept)
+    past = tb.full(state_shape, 0, x.dtype) if past is None else tb.assume_shape(past, state_shape)
+    history = tb.concat([past, x], 2)
+    groups = channels if isinstance(channels, int) else 1  # `conv` refuses such weights
+    y = tb.conv(history, w, ops.Window.dense(1)._replace(dilations=(dilation,)), groups)
+    y = _with_bias(y, node.optional(2))
+    if node.choice("activation", "none", "silu", "swish") != "none":
+        y *= tb.sigmoid(y)
+    return [y, tb.narrow(history, 2, length, kept)]
+
+
 @operator("Col2Im")
 def col2im(node: OnnxNode) -> Value:
     columns, image, block = node[0], tb.sizes_of(node[1]), tb.sizes_of(node[2])

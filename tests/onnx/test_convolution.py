@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from support.one_operator import noise
+from support.onnx_models import assert_same, read, run
+from support.single_nodes import check_node, single_node
+
+from tensorglass.errors import ModelError
+
+PADDINGS = [{"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}, {"auto_pad": "VALID"}, {"pads": [2, 0, 1, 1]}]
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("strides", [(1, 2), (2, 3)])
+def test_conv(padding, strides):
+    check_node("Conv", noise(2, 4, 8, 7), noise(6, 2, 3, 2), noise(6), group=2, strides=strides, **padding)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [*PADDINGS, {"output_shape": [8, 7]}, {"pads": [1, 0, 1, 0], "output_padding": [1, 1], "dilations": [2, 1]}],
+)
+def test_conv_transpose(attributes):
+    check_node("ConvTranspose", noise(2, 4, 4, 3), noise(4, 3, 3, 4), noise(6), group=2, strides=[2, 2], **attributes)
+
+
+def test_deform_conv_with_whole_offsets_is_a_shifted_conv():
+    x, w, attributes = noise(2, 4, 6, 7), noise(6, 2, 3, 2), {"group": 2, "strides": [1, 2], "dilations": [2, 1]}
+    want = run(*single_node("Conv", x, w, pads=[0, 1, 2, 1], **attributes))
+    offsets = np.zeros((2, 2 * 6, 2, 4, 4), np.float32)
+    offsets[:, :, 0] = 1
+    model = single_node("DeformConv", x, w, offsets.reshape(2, 24, 4, 4), pads=[1] * 4, offset_group=2, **attributes)
+    assert_same(run(*model), want)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{"strides": [0, 1]}, {"pads": [1, 1]}, {"pads": [-1, 0, 0, 0]}, {"kernel_shape": [2, 2]}, {"group": 0}],
+)
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+def test_invalid_attributes(op_type, attributes):
+    with pytest.raises(ModelError):
+        read(*single_node(op_type, noise(1, 2, 5, 5), noise(2, 2, 3, 3), **attributes))
+
+
+def test_causal_conv_in_two_chunks_equals_one_padded_conv():
+    x, w = noise(2, 3, 9), noise(3, 1, 3)
+    options = {"dilation": 2, "opset": 29, "outputs": 2, "symbolic": True}
+    head, state = run(*single_node("CausalConvWithState", x[..., :2], w, **options))
+    tail, _ = run(*single_node("CausalConvWithState", x[..., 2:], w, None, state, **options))
+    want = run(*single_node("Conv", x, w, group=3, dilations=[2], pads=[4, 0]))
+    assert_same([np.concatenate([head, tail], 2)], want)
