@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from support.one_operator import noise
 from support.onnx_models import assert_same, run
-from support.single_nodes import noise, single_node
+from support.single_nodes import single_node
 
 
 def as_complex(x):
