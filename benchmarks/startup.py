@@ -1,0 +1,85 @@
+"""Measures, in fresh processes, the cold compile, and the warm start and its peak memory beside ONNX Runtime's."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import make_parser, positive, sources, write
+
+from tensorglass.bench.jobs import prepare
+from tensorglass.cli.terminal import show, to_json, warn
+from tensorglass.cli.text import markdown_table
+from tensorglass.engine.samples import save_arrays
+from tensorglass.errors import Error
+
+ENGINES = ("tensorglass", "onnxruntime")
+
+
+def start(engine, job, scratch):
+    """Times count from the start of the process, so they include Python's own and the imports."""
+    program = Path(__file__).with_name("first_result.py")
+    command = [sys.executable, program, engine, job.path, scratch / "inputs.npz", str(job.threads)]
+    environment = os.environ | {"TENSORGLASS_CACHE": str(scratch / "cache"), "ORT_DISABLE_TELEMETRY": "1"}
+    started = time.time()
+    child = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if child.returncode:
+        last_line = child.stderr.strip().rpartition("\n")[2]
+        raise Error(f"{engine} failed with status {child.returncode}: {last_line}")
+    loaded, finished, peak = map(float, child.stdout.split()[-3:])
+    return {"load_seconds": loaded - started, "first_result_seconds": finished - started, "peak_bytes": peak}
+
+
+def measure(source, threads, repeats):
+    job = prepare(source, threads).job
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        save_arrays(scratch / "inputs.npz", job.feeds)
+        result = {"cold": start("tensorglass", job, scratch)}
+        rounds = [{engine: start(engine, job, scratch) for engine in ENGINES} for _ in range(repeats)]
+    for engine in ENGINES:
+        result[engine] = {key: statistics.median(r[engine][key] for r in rounds) for key in result["cold"]}
+    return result
+
+
+def cells(result):
+    if "error" in result:
+        return ["failed"] * 5
+    return [
+        f"{result['cold']['load_seconds']:.1f}",
+        *(f"{result[engine]['first_result_seconds']:.2f}" for engine in ENGINES),
+        *(f"{result[engine]['peak_bytes'] / 1e6:.0f}" for engine in ENGINES),
+    ]
+
+
+def main():
+    parser = make_parser(__doc__)
+    parser.add_argument("--repeats", type=positive, default=5, metavar="N", help="warm starts to take the median of")
+    arguments = parser.parse_args()
+    results = {}
+    for name, source in sources(parser, arguments.models).items():
+        try:
+            results[name] = measure(source, arguments.threads, arguments.repeats)
+        except Error as error:
+            warn(f"error: {name}: {error}")
+            results[name] = {"error": str(error)}
+
+    header = [
+        "Model",
+        ">Cold compile (s)",
+        ">First result (s)",
+        ">ONNX Runtime (s)",
+        ">Peak (MB)",
+        ">ONNX Runtime (MB)",
+    ]
+    show(markdown_table(header, [[name, *cells(result)] for name, result in results.items()]))
+    if arguments.json:
+        write(arguments.json, to_json(results))
+    return int(any("error" in result for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

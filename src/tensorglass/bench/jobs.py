@@ -1,0 +1,57 @@
+"""Turns a model's source and a user's options into a job that every engine can run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorglass.compare.engines import Job
+from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs
+from tensorglass.engine.sources import locate
+from tensorglass.errors import InputError, ModelError
+from tensorglass.formats.onnx import OnnxModel
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import Signature
+
+
+class Prepared(NamedTuple):
+    job: Job
+    seeded_inputs: list[str]
+    inputs_file: Path | None
+
+
+def prepare(
+    source: str | os.PathLike[str],
+    threads: int,
+    inputs: Mapping[str, Array] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+) -> Prepared:
+    """With no inputs and no sizes given, NAME.npz beside NAME.onnx gives the inputs, if it holds nothing else."""
+    path = locate(source)
+    signature = _read_signature(path)
+    specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
+    given, shapes, dims, values = dict(inputs or {}), dict(shapes or {}), dict(dims or {}), values or {}
+    if unknown := [name for name in (*given, *shapes, *values) if name not in specs]:
+        names = ", ".join(repr(spec.name) for spec in signature.inputs)
+        raise InputError(f"{path} has no input {unknown[0]!r}; its inputs are {names}")
+
+    inputs_file = None
+    if not (given or shapes or dims) and (beside := path.with_suffix(".npz")).is_file():
+        arrays = load_inputs(beside)
+        if arrays and arrays.keys() <= specs.keys():
+            given, inputs_file = arrays, beside
+    given |= {name: fit_value(specs[name], value) for name, value in values.items()}
+    feeds = complete_inputs(signature.inputs, given, shapes, dims)
+    job = Job(path, signature.inputs, feeds, threads, shapes, dims, tuple(values))
+    return Prepared(job, [name for name in feeds if name not in given], inputs_file)
+
+
+def _read_signature(path: Path) -> Signature:
+    try:
+        return OnnxModel(path).signature()
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None

@@ -1,0 +1,195 @@
+"""The benchmark from start to end."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorglass.bench.gate import FORMAT, VERSION, Baseline, Verdict
+from tensorglass.bench.jobs import Prepared, prepare
+from tensorglass.bench.profile import Profile
+from tensorglass.bench.race import calibrate, race
+from tensorglass.bench.results import EngineResult, ModelResult, digest
+from tensorglass.compare.engines import ENGINES, Job, Progress
+from tensorglass.compare.metrics import worst_difference
+from tensorglass.compare.process import EngineProcess
+from tensorglass.errors import Error, InputError
+from tensorglass.ir.dtypes import Array
+
+Source = str | os.PathLike[str]
+
+_TURN_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Report:
+    models: Sequence[ModelResult]
+    threads: int
+    machine: str
+    verdicts: Sequence[Verdict] | None = None
+    """One for each model, if there was a baseline."""
+
+    @property
+    def passed(self) -> bool:
+        """Every model ran, and none is slower than in the baseline."""
+        return not any(model.error for model in self.models) and all(v.passed for v in self.verdicts or ())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "machine": self.machine,
+            "threads": self.threads,
+            "passed": self.passed,
+            "models": [model.to_json() for model in self.models],
+            "verdicts": None if self.verdicts is None else [asdict(verdict) for verdict in self.verdicts],
+        }
+
+
+def bench(
+    sources: Source | Iterable[Source],
+    vs: Iterable[str] = (),
+    *,
+    engine: str = "tensorglass",
+    inputs: Mapping[str, Array] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    rounds: int = 6,
+    profile: bool = False,
+    baseline: Baseline | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Time each model in `engine` and in the peers `vs`, and check their outputs against each other.
+
+    Each engine has its own process, and they take turns. `engine` first races a copy of itself, for `rounds` rounds
+    and then more until the two tie; the peers are raced for as many. A model or a peer that fails is a result with an
+    `error`, and the others still run. A model that seems slower than in `baseline` is measured a second time, and the
+    better result counts. `inputs`, `shapes`, `dims` and `values` apply to every model.
+    """
+    peers = list(dict.fromkeys([vs] if isinstance(vs, str) else vs))
+    if unknown := [name for name in (engine, *peers) if name not in ENGINES]:
+        raise InputError(f"there is no engine {unknown[0]!r}; choose from {', '.join(ENGINES)}")
+    if profile and engine != "tensorglass":
+        raise InputError("only tensorglass can be profiled")
+    if threads is None:
+        from tensorglass.runtime.host import available_cores
+
+        threads = available_cores()
+    if threads < 1 or rounds < 1:
+        raise InputError("the numbers of threads and of rounds must be at least 1")
+
+    def measure(source: Source) -> ModelResult:
+        def report(phase: str, done: int, total: int) -> None:
+            if progress:
+                progress(f"{Path(source).name}: {phase}", done, total)
+
+        try:
+            report("reading", 0, 1)
+            prepared = prepare(source, threads, inputs, shapes, dims, values)
+            return _measure(os.fspath(source), prepared, engine, peers, rounds, profile, report)
+        except Error as error:
+            return ModelResult(os.fspath(source), error=str(error))
+
+    results = []
+    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+        result = measure(source)
+        if baseline and baseline.judge(result).outcome == "slower":
+            second = measure(source)
+            result = second if second.error or second.seconds < result.seconds else result
+        results.append(result)
+    return Report(results, threads, _machine(), [baseline.judge(result) for result in results] if baseline else None)
+
+
+def _measure(
+    name: str, prepared: Prepared, engine: str, peers: Sequence[str], rounds: int, profile: bool, progress: Progress
+) -> ModelResult:
+    job = prepared.job
+    with ExitStack() as stack:
+        subject, outputs = _start(stack, engine, job, progress)
+        turn = functools.partial(subject.time, _TURN_SECONDS)
+        with ExitStack() as twin_stack:
+            twin, _ = _start(twin_stack, engine, job, progress)
+            calibration = calibrate(turn, functools.partial(twin.time, _TURN_SECONDS), rounds, progress)
+
+        rivals = [_Peer(stack, peer, job, outputs, progress) for peer in peers]
+        times, *peer_times = [calibration.times] * (1 + len(rivals))
+        if not all(rival.error for rival in rivals):
+            times, *peer_times = race([turn, *(rival.turn for rival in rivals)], len(calibration.times), progress)
+        return ModelResult(
+            name,
+            engines=[EngineResult(engine, subject.version, subject.threads, times)]
+            + [rival.result(own) for rival, own in zip(rivals, peer_times, strict=True)],
+            batch=_batch_size(list(job.feeds.values()), outputs),
+            shapes={name: array.shape for name, array in job.feeds.items()},
+            seeded_inputs=prepared.seeded_inputs,
+            inputs_file=str(prepared.inputs_file) if prepared.inputs_file else None,
+            calibration=calibration,
+            digest=digest(outputs),
+            profile=_profile(subject, progress) if profile else None,
+        )
+
+
+def _start(stack: ExitStack, engine: str, job: Job, progress: Progress) -> tuple[EngineProcess, list[Array]]:
+    """A warmed-up engine, and its outputs."""
+    progress(f"loading in {engine}", 0, 1)
+    process = stack.enter_context(EngineProcess(engine, job, progress))
+    outputs = process.run()
+    process.time(_TURN_SECONDS)
+    return process, outputs
+
+
+class _Peer:
+    """A contender whose failure, at any point, does not stop the race."""
+
+    def __init__(self, stack: ExitStack, engine: str, job: Job, expected: list[Array], progress: Progress) -> None:
+        self._engine = engine
+        self.error: str | None = None
+        try:
+            self._process, outputs = _start(stack, engine, job, progress)
+            self._difference = worst_difference(expected, outputs)
+        except Error as error:
+            self.error = str(error)
+
+    def turn(self) -> float:
+        try:
+            return math.nan if self.error else self._process.time(_TURN_SECONDS)
+        except Error as error:
+            self.error = str(error)
+            return math.nan
+
+    def result(self, times: Sequence[float]) -> EngineResult:
+        if self.error:
+            return EngineResult(self._engine, error=self.error)
+        return EngineResult(self._engine, self._process.version, self._process.threads, times, self._difference)
+
+
+def _profile(process: EngineProcess, progress: Progress) -> Profile:
+    from tensorglass.engine.limits import measure_limits
+
+    progress("profiling", 0, 1)
+    kernels = process.profile()
+    limits = measure_limits(process.threads)
+    return Profile(kernels, limits.flops_per_second, limits.bytes_per_second)
+
+
+def _batch_size(inputs: Sequence[Array], outputs: Sequence[Array]) -> int:
+    """The leading size that the first input and the first output share, or else 1."""
+    if inputs and outputs and inputs[0].ndim > 1 and inputs[0].shape[:1] == outputs[0].shape[:1]:
+        return max(len(inputs[0]), 1)
+    return 1
+
+
+def _machine() -> str:
+    processor = platform.machine()
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        processor = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), processor)
+    return f"{processor}, {platform.system()}"

@@ -1,0 +1,44 @@
+"""The command line: parse, call, print. A command imports what it needs when it runs, so that --help is quick."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from tensorglass.cli.bench import bench
+from tensorglass.cli.inspect import inspect
+from tensorglass.cli.run import run
+from tensorglass.cli.terminal import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, discard_output, warn
+from tensorglass.errors import Error
+from tensorglass.version import __version__
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            warn(f"error: {error}")
+            ctx.exit(BAD_INPUT)
+        except MemoryError:
+            warn("error: there is not enough memory; try smaller inputs")
+            ctx.exit(BAD_INPUT)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            discard_output()
+            ctx.exit(PIPE_CLOSED)
+
+
+@click.group(cls=_Commands, commands=[run, inspect, bench], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")
+def main() -> None:
+    """An inference compiler that you can see through.
+
+    MODEL is the path of an ONNX file, or hf:owner/repo/path/in/repo.
+    """

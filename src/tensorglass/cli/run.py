@@ -1,0 +1,80 @@
+"""tensorglass run"""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensorglass.cli import options
+from tensorglass.cli.terminal import progress_bar, show, show_json, warn
+from tensorglass.cli.text import milliseconds, seeded_note, table
+
+if TYPE_CHECKING:
+    from tensorglass.ir.dtypes import Array
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.option("-o", "--output", metavar="F.npz", help="Save the outputs.")
+@options.inputs
+@options.pins
+@options.threads
+@options.as_json
+def run(
+    source: str,
+    output: str | None,
+    archive: str | None,
+    files: dict[str, str],
+    shapes: options.Shapes,
+    dims: dict[str, int],
+    values: dict[str, Any],
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Compile a model and run it once."""
+    from tensorglass.engine.model import compile
+    from tensorglass.engine.samples import complete_inputs, load_inputs, save_arrays
+
+    given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
+    started = time.perf_counter()
+    with progress_bar() as progress:
+        model = compile(source, shapes, dims, values, threads, progress=progress)
+    compile_seconds = time.perf_counter() - started
+
+    feeds = complete_inputs(model.inputs, given, shapes, dims)
+    if seeded := [name for name in feeds if name not in given]:
+        warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")
+    started = time.perf_counter()
+    outputs = model.run(feeds)
+    run_seconds = time.perf_counter() - started
+    if output is not None:
+        save_arrays(output, outputs)
+
+    summaries = [_summary(name, array) for name, array in outputs.items()]
+    if as_json:
+        times = {"compile_seconds": compile_seconds, "run_seconds": run_seconds}
+        show_json({"model": source, "threads": model.threads, **times, "seeded_inputs": seeded, "outputs": summaries})
+    else:
+        rows = [
+            (s["name"], f"{s['dtype']}{s['shape']}", *(_cell(s[key]) for key in ("min", "mean", "max")))
+            for s in summaries
+        ]
+        show(
+            table(["output", "type", ">min", ">mean", ">max"], rows),
+            f"ready in {compile_seconds:.2f} s; first run in {milliseconds(run_seconds)} ms; threads: {model.threads}",
+        )
+
+
+def _summary(name: str, array: Array) -> dict[str, Any]:
+    import numpy as np
+
+    wide = array.astype(float)
+    with np.errstate(all="ignore"):
+        statistics = {key: float(getattr(wide, key)()) if wide.size else None for key in ("min", "mean", "max")}
+    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), **statistics}
+
+
+def _cell(value: float | None) -> str:
+    return "" if value is None else f"{value:.5g}"

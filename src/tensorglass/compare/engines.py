@@ -1,0 +1,146 @@
+"""How each engine loads and runs a model. Only a child process calls these: see `process`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tensorglass.engine.samples import bind_sizes
+from tensorglass.errors import Error
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import TensorSpec
+from tensorglass.version import __version__
+
+if TYPE_CHECKING:
+    from tensorglass.engine.model import Model
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Takes a phase's name, the steps done and the steps in all."""
+
+
+class EngineError(Error):
+    """An engine is not installed, refused the model, or crashed."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model with its inputs. Every engine is told of the same pinned sizes, and may specialise on them."""
+
+    path: Path
+    inputs: Sequence[TensorSpec]
+    feeds: Mapping[str, Array]
+    """A value for each input, pinned or not."""
+    threads: int
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    pinned_values: Sequence[str] = ()
+
+    @property
+    def pinned_sizes(self) -> dict[str, int]:
+        return {**self.dims, **bind_sizes(self.inputs, self.shapes)}
+
+    @property
+    def free_feeds(self) -> dict[str, Array]:
+        return {name: array for name, array in self.feeds.items() if name not in self.pinned_values}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    run: Callable[[], Sequence[Array]]
+    """One inference, from NumPy inputs to NumPy outputs that the caller owns."""
+    version: str
+    threads: int
+    model: Model | None = None
+
+
+def _tensorglass(job: Job, progress: Progress) -> Loaded:
+    from tensorglass.engine.model import compile
+
+    values, feeds = {name: job.feeds[name] for name in job.pinned_values}, job.free_feeds
+    model = compile(job.path, job.shapes, job.dims, values, job.threads, progress=progress)
+    return Loaded(lambda: list(model.run(feeds).values()), __version__, model.threads, model)
+
+
+def _onnxruntime(job: Job, progress: Progress) -> Loaded:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = job.threads
+    for symbol, size in job.pinned_sizes.items():
+        options.add_free_dimension_override_by_name(symbol, size)
+    session, feeds = ort.InferenceSession(str(job.path), options, ["CPUExecutionProvider"]), dict(job.feeds)
+    return Loaded(lambda: session.run(None, feeds), ort.__version__, job.threads)
+
+
+def _openvino(job: Job, progress: Progress) -> Loaded:
+    # Importing OpenVINO reports to its makers, unless this import fails.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino as ov
+
+    core = ov.Core()
+    model = core.read_model(str(job.path))
+    if sizes := job.pinned_sizes:
+        shapes = {
+            spec.name: [size if isinstance(size, int) else sizes.get(size, -1) for size in spec.shape]
+            for spec in job.inputs
+            if spec.shape
+        }
+        model.reshape({port: shapes[name] for port in model.inputs for name in port.get_names() & shapes.keys()})
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job.threads}
+    compiled = core.compile_model(model, "CPU", config)
+    if compiled.get_property("INFERENCE_NUM_THREADS") < job.threads:  # the latency hint stops at the physical cores
+        compiled = core.compile_model(model, "CPU", config | {"ENABLE_HYPER_THREADING": True})
+    request = compiled.create_infer_request()
+    feeds = {name: job.feeds[name] for port in compiled.inputs for name in port.get_names() & job.feeds.keys()}
+    return Loaded(
+        lambda: request.infer(feeds, share_inputs=True).to_tuple(),
+        ov.__version__.partition("-")[0],
+        compiled.get_property("INFERENCE_NUM_THREADS"),
+    )
+
+
+def _tract(job: Job, progress: Progress) -> Loaded:
+    import tract
+
+    model = tract.onnx().load(job.path)
+    feeds = [job.feeds[model.input_name(index)] for index in range(model.input_count())]
+    for index, x in enumerate(feeds):
+        element = "bool" if x.dtype.kind == "b" else f"{x.dtype.kind}{8 * x.itemsize}"
+        model.set_input_fact(index, ",".join([*map(str, x.shape), element]))
+    for index in range(model.output_count()):
+        model.set_output_fact(index, None)  # its symbols would conflict with the sizes set above
+    runnable = model.into_model().into_runnable()
+    # tract's Python package offers no thread pool.
+    return Loaded(lambda: [y.to_numpy() for y in runnable.run(feeds)], tract.version(), threads=1)
+
+
+def _torch(job: Job, progress: Progress) -> Loaded:
+    program = job.path.with_suffix(".pt2")
+    if not program.is_file():
+        raise EngineError(f"torch can't run ONNX; save the same model as {program} with torch.export.save")
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    torch.set_num_threads(job.threads)
+    module = torch.export.load(program).module()
+
+    def run() -> list[Any]:
+        with torch.inference_mode():
+            outputs = module(*(torch.from_numpy(job.feeds[spec.name]) for spec in job.inputs))
+        return [y.numpy() for y in tree_leaves(outputs)]
+
+    return Loaded(run, str(torch.__version__), torch.get_num_threads())
+
+
+ENGINES: Mapping[str, Callable[[Job, Progress], Loaded]] = {
+    "tensorglass": _tensorglass,
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "tract": _tract,
+    "torch": _torch,
+}
+"""A peer's name is also that of its package, and of the extra that installs it."""

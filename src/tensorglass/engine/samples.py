@@ -1,0 +1,194 @@
+"""Input values: those in a user's files, and seeded ones for the inputs that the user left out."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorglass.errors import InputError
+from tensorglass.files import atomic_write
+from tensorglass.ir.dims import format_shape
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.signature import TensorSpec
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_TOKENS, _PIXELS, _SAMPLES, _SAMPLE_RATE = 16, 224, 512, 16_000
+_LARGEST_SEEDED_INPUT = 2**30
+_PRESENT, _PAST, _TOTAL = "sequence_length", "past_sequence_length", "total_sequence_length"
+_SUM = re.compile(r"\w+( ?\+ ?\w+)+")
+
+
+def load_inputs(archive: FilePath | None = None, files: Mapping[str, FilePath] | None = None) -> dict[str, Array]:
+    """The arrays of an `.npz` file, and then one `.npy` file for each name in `files`."""
+    arrays: dict[str, Array] = {}
+    if archive is not None:
+        with _reading(archive) as content:
+            if isinstance(content, np.ndarray):
+                raise InputError(f"{archive} holds one array without a name; pass it as -i NAME={archive}")
+            arrays = dict(content)
+            if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+                raise ValueError
+    return arrays | {name: load_array(path) for name, path in (files or {}).items()}
+
+
+def load_array(path: FilePath) -> Array:
+    with _reading(path) as content:
+        if not isinstance(content, np.ndarray):
+            raise InputError(f"{path} is an archive, not one array; pass it as --inputs {path}")
+        return content
+
+
+@contextmanager
+def _reading(path: FilePath) -> Iterator[Any]:
+    try:
+        with open(path, "rb") as file:
+            yield np.load(file, allow_pickle=False)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror or error}") from None
+    except Exception:  # NumPy, zipfile, zlib and tokenize each have their own ways to reject a damaged file
+        raise InputError(f"{path} is damaged, holds Python objects, or is not a NumPy .npy or .npz file") from None
+
+
+def save_arrays(path: FilePath, arrays: Mapping[str, Array]) -> None:
+    """Write an `.npz` file. A type that the format lacks, such as bfloat16, is widened without loss."""
+    import zipfile
+
+    try:
+        # numpy.savez would take an array named "file" for its own parameter.
+        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array.astype(_stored_as(DType.of(array.dtype)).numpy, copy=False))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} can't be written: {error.strerror or error}") from None
+
+
+def _stored_as(element: DType) -> DType:
+    return element if hasattr(np, element.label) else element.wide
+
+
+def fit_value(spec: TensorSpec, value: Any) -> Array:
+    """Plain numbers, as `--value` gives them, in an input's type and shape."""
+    given = np.asarray(value)
+    misfit = InputError(f"the value of {spec.name!r} does not fit its type, {spec.describe()}")
+    if given.dtype.kind not in "biuf" and given.dtype != spec.dtype:
+        raise misfit
+    with np.errstate(all="ignore"):
+        array = given.astype(spec.dtype)
+    if not spec.element.is_float and not np.array_equal(array, given):
+        raise misfit
+    if spec.shape is None or array.ndim == len(spec.shape):
+        return array
+    try:
+        return array.reshape([size if isinstance(size, int) else -1 for size in spec.shape])
+    except ValueError:
+        raise misfit from None
+
+
+def bind_sizes(specs: Iterable[TensorSpec], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """The symbolic sizes that the shapes of some inputs settle. A misfit is left for the model to report."""
+    return {
+        symbol: size
+        for spec in specs
+        for symbol, size in zip(spec.shape or (), shapes.get(spec.name, ()), strict=False)
+        if isinstance(symbol, str)
+    }
+
+
+def complete_inputs(
+    specs: Sequence[TensorSpec],
+    given: Mapping[str, Array],
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    seed: int = 0,
+) -> dict[str, Array]:
+    """`given`, with seeded values for the other inputs, in sizes that agree with `given`, `shapes` and `dims`."""
+    known = {**(shapes or {}), **{name: array.shape for name, array in given.items()}}
+    sizes = {**(dims or {}), **bind_sizes(specs, known)}
+    _relate_decoder_lengths(sizes, {size for spec in specs for size in spec.shape or ()})
+    feeds = {}
+    for spec in specs:
+        if spec.name not in given:
+            shape = tuple(known[spec.name]) if spec.name in known else _choose_shape(spec, sizes)
+            feeds[spec.name] = _seeded(spec, shape, np.random.default_rng([seed, zlib.crc32(spec.name.encode())]))
+        elif spec.element != _stored_as(spec.element) and given[spec.name].dtype == spec.element.wide.numpy:
+            feeds[spec.name] = fit_value(spec, given[spec.name])
+        else:
+            feeds[spec.name] = given[spec.name]
+    return feeds | {name: array for name, array in given.items() if name not in feeds}
+
+
+def _relate_decoder_lengths(sizes: dict[str, int], symbols: set[int | str]) -> None:
+    """Exporters of decoders use three symbols of which one is the sum of the others, and don't say so."""
+    if {_PRESENT, _PAST, _TOTAL} <= symbols:
+        if _TOTAL in sizes:
+            sizes.setdefault(_PRESENT, max(sizes[_TOTAL] - sizes[_PAST], 0) if _PAST in sizes else 1)
+            sizes.setdefault(_PAST, max(sizes[_TOTAL] - sizes[_PRESENT], 0))
+        sizes.setdefault(_TOTAL, sizes.setdefault(_PRESENT, 1) + sizes.setdefault(_PAST, _TOKENS))
+
+
+def _choose_shape(spec: TensorSpec, sizes: dict[str, int]) -> tuple[int, ...]:
+    """Each choice is entered in `sizes`, so that later inputs agree with it."""
+    if spec.shape is None:
+        raise InputError(f"the model does not say what shape {spec.name!r} has; give it with --shape or -i")
+    shape = spec.shape
+    is_image = len(shape) in (3, 4) and any(size in (1, 3) for size in (shape[-3], shape[-1]))
+    is_signal = len(shape) <= 2 and spec.element.is_float
+
+    def choose(size: int | str, axis: int) -> int:
+        if isinstance(size, int) or size.isdecimal():
+            return int(size)
+        if size not in sizes:
+            name = size.lower()
+            if _SUM.fullmatch(size):
+                sizes[size] = sum(choose(term.strip(), axis) for term in size.split("+"))
+            elif "batch" in name:
+                sizes[size] = 1
+            elif "channel" in name:
+                sizes[size] = 3
+            elif "height" in name or "width" in name:
+                sizes[size] = _PIXELS
+            elif re.search("seq|len|token", name):
+                sizes[size] = _TOKENS
+            else:
+                sizes[size] = 1 if axis == 0 else _PIXELS if is_image else _SAMPLES if is_signal else _TOKENS
+        return sizes[size]
+
+    return tuple(choose(size, axis) for axis, size in enumerate(shape))
+
+
+def _seeded(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    if math.prod(max(size, 1) for size in shape) > _LARGEST_SEEDED_INPUT or min(shape, default=0) < 0:
+        raise InputError(f"can't make up values for {spec.name!r} in the shape {format_shape(shape)}; give them")
+    name, element = spec.name.lower(), spec.element
+    values: Any
+    if "mask" in name:
+        values = 1
+    elif name in ("sr", "sample_rate", "sampling_rate"):
+        values = _SAMPLE_RATE
+    elif element.is_float:
+        values = random.standard_normal(shape, np.float32)
+    elif element is DType.BOOL or "type" in name or "segment" in name:
+        values = 0
+    elif "position" in name and shape:
+        values = np.arange(shape[-1])
+    elif element.bits <= 8:  # pixels or quantized numbers, not indices
+        low, high = element.finite_range
+        values = random.integers(int(low), int(high), shape, endpoint=True)
+    elif math.prod(shape) == 1:  # often a count or a divisor
+        values = 1
+    else:  # the size of the table is unknown, and few have only one row
+        values = random.integers(0, 2, shape)
+    return np.broadcast_to(values, shape).astype(spec.dtype, order="C")
