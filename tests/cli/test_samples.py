@@ -31,6 +31,7 @@ def test_every_type_is_seeded_the_same_each_time(element):
         (("n", 3, "h", "w"), {"dims": {"h": 0}}, (1, 3, 0, 224)),
         (("batch", "past_length + 1"), {"dims": {"past_length": 4}}, (1, 5)),
         (None, {"shapes": {"x": (4,)}}, (4,)),
+        ((2, "n", 128), {}, (2, 1, 128)),
         ((), {}, ()),
     ],
 )

@@ -145,6 +145,8 @@ def _choose_shape(spec: TensorSpec, sizes: dict[str, int]) -> tuple[int, ...]:
         raise InputError(f"the model does not say what shape {spec.name!r} has; give it with --shape or -i")
     shape = spec.shape
     is_image = len(shape) in (3, 4) and any(size in (1, 3) for size in (shape[-3], shape[-1]))
+    # A recurrent state has its layers first.
+    batch_axis = 1 if len(shape) == 3 and not is_image and isinstance(shape[0], int) and shape[0] > 1 else 0
     is_signal = len(shape) <= 2 and spec.element.is_float
 
     def choose(size: int | str, axis: int) -> int:
@@ -163,7 +165,7 @@ def _choose_shape(spec: TensorSpec, sizes: dict[str, int]) -> tuple[int, ...]:
             elif re.search("seq|len|token", name):
                 sizes[size] = _TOKENS
             else:
-                sizes[size] = 1 if axis == 0 else _PIXELS if is_image else _SAMPLES if is_signal else _TOKENS
+                sizes[size] = 1 if axis == batch_axis else _PIXELS if is_image else _SAMPLES if is_signal else _TOKENS
         return sizes[size]
 
     return tuple(choose(size, axis) for axis, size in enumerate(shape))
