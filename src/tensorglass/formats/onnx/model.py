@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.onnx.reader import Reader, walk_nodes
-from tensorglass.formats.onnx.tensors import TensorLoader, dtype_of
+from tensorglass.formats.onnx.blocks import MAX_NESTING, check_nesting, text_of, walk_nodes
+from tensorglass.formats.onnx.program import Program
+from tensorglass.formats.onnx.reader import Reader
+from tensorglass.formats.onnx.tensors import TensorLoader, dtype_of, failed_download, map_file
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature, TensorSpec
@@ -35,7 +39,7 @@ class OnnxModel:
         stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         return Signature(
             inputs=tuple(_spec(value) for value in graph.input if value.name not in stored),
-            outputs=tuple(_spec(value) for value in graph.output if value.type.tensor_type.elem_type),
+            outputs=tuple(_spec(value) for value in graph.output if _is_typed(value)),
             optional_inputs=tuple(_spec(value) for value in graph.input if value.name in stored),
             metadata={
                 "producer_name": self.proto.producer_name,
@@ -49,31 +53,58 @@ class OnnxModel:
         )
 
     def op_counts(self) -> dict[str, int]:
-        return dict(Counter(node.op_type for node in walk_nodes(self.proto.graph.node)).most_common())
+        return dict(Counter(text_of(node.op_type) for node in walk_nodes(self.proto.graph.node)).most_common())
 
     def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array]) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
-        return Reader(self.proto, self._tensors).read_model(inputs, values)
+        return Reader(self._program, self._tensors).read_model(inputs, values)
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        return Program(self.proto)
 
 
 def _parse(source: Path | bytes) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(source.read_bytes() if isinstance(source, Path) else source)
-    except DecodeError:
+        content = map_file(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)
+    except OSError as error:
+        raise ModelError(f"it can't be read: {error.strerror}") from None
+    if not content.size:
+        raise ModelError("it is empty; download or export it again")
+    if impostor := failed_download(content):
+        raise ModelError(f"it is {impostor}")
+    try:
+        return onnx.ModelProto.FromString(content.data)  # type: ignore[arg-type]
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            check_nesting(MAX_NESTING + 1)
         raise ModelError("it is truncated, or is not an ONNX model; download or export it again") from None
 
 
+def _is_typed(value: onnx.ValueInfoProto) -> bool:
+    return bool(value.type.tensor_type.elem_type) or value.type.WhichOneof("value") not in (None, "tensor_type")
+
+
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    if not isinstance(value.name, str):
+        raise ModelError(f"the name {value.name!r} is not valid UTF-8")
+    if not _is_typed(value):
+        raise ModelError(f"the input {value.name!r} has no type")
     if not value.type.HasField("tensor_type"):
-        kind = (value.type.WhichOneof("value") or "untyped").removesuffix("_type")
-        raise UnsupportedError(f"{value.name!r} is {kind}, but a model's inputs and outputs must be tensors")
+        kind = str(value.type.WhichOneof("value")).removesuffix("_type").replace("_", " ")
+        raise UnsupportedError(f"{value.name!r} is of {kind} type, but a model's inputs and outputs must be tensors")
     tensor = value.type.tensor_type
+    try:
+        dtype = dtype_of(tensor.elem_type)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{value.name!r}: {error}") from None
     shape = tuple(_size(dim, f"{value.name}.{axis}") for axis, dim in enumerate(tensor.shape.dim))
-    return TensorSpec(value.name, dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
+    return TensorSpec(value.name, dtype, shape if tensor.HasField("shape") else None)
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension, anonymous: str) -> int | str:
     """Exporters write "any size" in many ways. Two such sizes have nothing to do with each other."""
     if dim.dim_value > 0:
         return dim.dim_value
-    return anonymous if dim.dim_param in ("", "-1", "None") or dim.dim_param.startswith("?") else dim.dim_param
+    name = text_of(dim.dim_param)
+    return anonymous if name in ("", "-1", "None") or name.startswith("?") else name

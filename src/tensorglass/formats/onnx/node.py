@@ -9,14 +9,16 @@ import numpy as np
 import onnx
 
 from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.onnx.blocks import Step, text_of
+from tensorglass.formats.onnx.scope import Scope, Subgraph
 from tensorglass.formats.onnx.tensors import dtype_of
 from tensorglass.ir import build as tb
+from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
-from tensorglass.ir.signature import NeedsInputValuesError
 
 if TYPE_CHECKING:
-    from tensorglass.formats.onnx.reader import Reader, Scope
+    from tensorglass.formats.onnx.reader import Reader
 
 _Kind = onnx.AttributeProto
 
@@ -24,12 +26,13 @@ _Kind = onnx.AttributeProto
 class OnnxNode:
     """`node[i]` is a required tensor input. An attribute without a default is required."""
 
-    def __init__(self, proto: onnx.NodeProto, inputs: Sequence[Any], reader: Reader, scope: Scope) -> None:
+    def __init__(self, step: Step, inputs: Sequence[Any], reader: Reader, scope: Scope) -> None:
+        self._step, proto = step, step.proto
         self.proto, self.reader, self.scope = proto, reader, scope
         self.op_type = proto.op_type
         self.opset = scope.opset(proto.domain)
         self.operands = list(inputs)
-        """Tensors, sequences, or None for those left out."""
+        """Tensors, sequences, optionals, or None for those left out."""
         self.attributes = scope.resolve_attributes(proto)
 
     def __getitem__(self, position: int) -> Value:
@@ -43,6 +46,12 @@ class OnnxNode:
         if value is not None and not isinstance(value, Value):
             raise ModelError(f"input {position} must be a tensor")
         return value
+
+    def operand(self, position: int) -> Any:
+        """A required input that may be a tensor, a sequence or an optional."""
+        if position >= len(self.operands) or self.operands[position] is None:
+            raise ModelError(f"input {position} is required")
+        return self.operands[position]
 
     @property
     def inputs(self) -> list[Value]:
@@ -81,10 +90,10 @@ class OnnxNode:
         return tuple(self._attribute(name, _Kind.FLOATS, default))
 
     def text(self, name: str, default: str | None = None) -> str:
-        return _text(self._attribute(name, _Kind.STRING, default))
+        return text_of(self._attribute(name, _Kind.STRING, default))
 
     def texts(self, name: str, default: Sequence[str] | None = None) -> tuple[str, ...]:
-        return tuple(map(_text, self._attribute(name, _Kind.STRINGS, default)))
+        return tuple(map(text_of, self._attribute(name, _Kind.STRINGS, default)))
 
     def choice(self, name: str, *choices: str) -> str:
         """A text attribute. The first choice is the default."""
@@ -99,9 +108,28 @@ class OnnxNode:
     def tensor(self, name: str) -> Array:
         return self.reader.tensors.load(self._attribute(name, _Kind.TENSOR, None))
 
+    def sparse_tensor(self, name: str) -> Array:
+        return self.reader.tensors.load(self._attribute(name, _Kind.SPARSE_TENSOR, None))
+
     def graph(self, name: str) -> onnx.GraphProto:
         graph: onnx.GraphProto = self._attribute(name, _Kind.GRAPH, None)
         return graph
+
+    @property
+    def subgraphs(self) -> dict[str, Subgraph]:
+        return self.scope.resolve_subgraphs(self._step)
+
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        """Reads the graph attribute of this name, with these as its inputs."""
+        subgraph = self.subgraphs.get(name)
+        if subgraph is None:
+            raise ModelError(f"the attribute {name!r} is required, and must be a graph")
+        block = subgraph.block
+        # Early versions of ONNX list a graph's initializers among its inputs.
+        formal = [x for x in block.inputs if len(block.inputs) == len(arguments) or x not in block.stored]
+        if len(formal) != len(arguments):
+            raise ModelError(f"its {name} takes {len(formal)} inputs, but is given {len(arguments)}")
+        return self.reader.read_block(block, dict(zip(formal, arguments, strict=True)), subgraph.scope)
 
     def constant(self, value: Value, what: str) -> Array:
         """Contents that decide the graph's structure, such as axes. Use it only where a dimension can't serve.
@@ -109,12 +137,9 @@ class OnnxNode:
         If they come from the model's inputs, the model is compiled again for each value of those.
         """
         data = tb.try_evaluate(value)
-        if data is not None:
-            return data
-        names = self.reader.inputs_behind(value)
-        if not names:
-            raise UnsupportedError(f"{what} must be known before the model runs")
-        raise NeedsInputValuesError(names, what)
+        if data is None:
+            raise demand(value, what)
+        return data
 
     def constant_integers(self, position: int, name: str) -> tuple[int, ...] | None:
         """An optional list that is an input in newer opsets, and an attribute of this name in older ones."""
@@ -122,7 +147,3 @@ class OnnxNode:
         if value is None:
             return self.integers(name) if self.has(name) else None
         return () if value.size == 0 else tuple(self.constant(value, name).astype(np.int64).ravel().tolist())
-
-
-def _text(raw: bytes | str) -> str:
-    return raw if isinstance(raw, str) else raw.decode(errors="replace")

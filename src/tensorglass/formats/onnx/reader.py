@@ -3,95 +3,214 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import onnx
-
-import tensorglass.formats.onnx.operators  # noqa: F401  (fills the registry)
-from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.errors import Error, ModelError, ShapeError, UnsupportedError
+from tensorglass.formats.composite.control import branch
+from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, describe, function_block, text_of
 from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.program import Function, Program
 from tensorglass.formats.onnx.registry import OPERATORS
+from tensorglass.formats.onnx.schemas import Schema, domain_of, find_schema, opsets_of
+from tensorglass.formats.onnx.scope import Scope
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.ir import build as tb
+from tensorglass.ir.dependencies import demand, dependencies
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Origins, Value
 from tensorglass.ir.types import TensorType
 
+READS_PER_NODE, SPARE_READS = 16, 20_000
+"""A loop's body is read again when a size varies, and nodes after a change of rank are read once for each rank.
+Nesting multiplies both, so the total is held to this many reads for each node of the model, and this many more."""
+_SHOWN_OPERANDS, _SHOWN_INPUTS = 6, 4
 
-@dataclass
-class Scope:
-    values: ChainMap[str, Any]
-    opsets: Mapping[str, int]
-    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    """The attributes of the function call that this scope is the body of."""
-
-    def opset(self, domain: str) -> int:
-        return self.opsets.get("" if domain == "ai.onnx" else domain, 1)
-
-    def resolve_attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
-        found = {a.name: self.arguments.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
-        return {name: attribute for name, attribute in found.items() if attribute is not None}
+_MISHAPS = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+"""What an operator's function runs into when a node is malformed in a way that it does not look for."""
 
 
 class Reader:
-    def __init__(self, model: onnx.ModelProto, tensors: TensorLoader) -> None:
-        self.model, self.tensors = model, tensors
-        self._graph = Graph()
+    def __init__(self, program: Program, tensors: TensorLoader) -> None:
+        self.tensors = tensors
+        self._program = program
+        self._reads_left = READS_PER_NODE * program.size + SPARE_READS
+        self._depth = -1
+        self._stored: dict[tuple[Block, str], Value] = {}
+        self._named: set[tuple[Value, str]] = set()
+        self._explained: Error | None = None
 
     def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array]) -> Graph:
-        graph = self._graph
-        opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in self.model.opset_import}
+        graph, main = Graph(), self._program.main
+        graph.input_names, graph.output_names = list(inputs), list(main.outputs)
         with tb.Builder(graph):
             given = {name: graph.add_input(type) for name, type in inputs.items()}
             given |= {name: tb.constant(data) for name, data in values.items()}
-            for name, value in given.items():
-                value.names.append(name)
-            graph.input_names = list(inputs)
-            graph.output_names = [output.name for output in self.model.graph.output]
-            graph.exit.set_inputs(self.read_graph(self.model.graph, given, Scope(ChainMap(), opsets)))
+            try:
+                outputs = self.read_block(main, given, Scope(ChainMap(), self._program.opsets))
+            except tb.BranchRankError as error:
+                what = f"{error}, so the rank of the result"
+                raise (
+                    UnsupportedError(f"{what} varies") if error.condition is None else demand(error.condition, what)
+                ) from None
+        for name, output in zip(main.outputs, outputs, strict=True):
+            if not isinstance(output, Value):
+                raise UnsupportedError(f"the output {name!r} is not a tensor, but a model's outputs must be tensors")
+        graph.exit.set_inputs(outputs)
         return graph
 
-    def read_graph(self, proto: onnx.GraphProto, given: Mapping[str, Any], outer: Scope) -> list[Any]:
-        stored = {t.name: tb.constant(self.tensors.load(t)) for t in proto.initializer if t.name not in given}
-        scope = replace(outer, values=outer.values.new_child({**stored, **given}))
-        for position, node in enumerate(proto.node):
-            self._read_node(node, position, scope)
-        return [scope.values[output.name] for output in proto.output]
+    def read_block(self, block: Block, given: Mapping[str, Any], outer: Scope) -> list[Any]:
+        scope = outer.nested()
+        stored = {name: self._load(block, name) for name in block.stored if name not in given}
+        for name, value in (stored | dict(given)).items():
+            self._define(name, value, scope)
+        with self._deeper():
+            self._read_steps(block, 0, len(block.steps), scope)
+        return [scope.values[name] for name in block.outputs]
 
-    def _read_node(self, proto: onnx.NodeProto, position: int, scope: Scope) -> None:
-        layer = Layer(proto.name or f"{proto.op_type}_{position}", proto.op_type)
+    def _load(self, block: Block, name: str) -> Value:
+        if (block, name) not in self._stored:
+            self._stored[block, name] = tb.constant(self.tensors.load(block.stored[name]))
+        return self._stored[block, name]
+
+    def _define(self, name: str, value: Any, scope: Scope) -> None:
+        scope.values[name] = value
+        if isinstance(value, Value) and scope.prefix is not None:
+            label = scope.prefix + text_of(name)
+            if (value, label) not in self._named:
+                self._named.add((value, label))
+                value.names.append(label)
+
+    @contextmanager
+    def _deeper(self) -> Iterator[None]:
+        builder = tb.current()
+        origins = builder.origins
+        self._depth += 1
+        try:
+            check_nesting(self._depth)
+            yield
+        finally:
+            self._depth -= 1
+            builder.origins = origins
+
+    def _read_steps(self, block: Block, position: int, stop: int, scope: Scope) -> None:
+        while position < stop:
+            try:
+                self._read_step(block.steps[position], scope)
+                position += 1
+            except tb.BranchRankError as error:
+                if error.condition is None:
+                    raise
+                position = self._read_both_ways(error, block, position, stop, scope)
+
+    def _read_both_ways(self, cause: tb.BranchRankError, block: Block, start: int, stop: int, scope: Scope) -> int:
+        """Reads on from a node whose rank hangs on a condition, once for each outcome, and returns how far it got.
+
+        The stretch doubles until the two agree on all ranks again, or until one of them turns out to be impossible.
+        """
+        condition, end = cause.condition, start + 1
+        assert condition is not None
+        while end < stop:
+            end = min(2 * end - start, stop)
+            try:
+                self._read_stretch(condition, block, start, end, scope)
+            except tb.BranchRankError as error:
+                cause.condition = error.condition
+            else:
+                return end
+        raise cause
+
+    def _read_stretch(self, condition: Dim, block: Block, start: int, end: int, scope: Scope) -> None:
+        made = (name for step in block.steps[start:end] for name in step.outputs)
+        live = [name for name in made if block.last_reads.get(name, 0) >= end]
+
+        def read() -> list[Any]:
+            inner = scope.nested()
+            with self._deeper():
+                self._read_steps(block, start, end, inner)
+            return [inner.values[name] for name in live]
+
+        for name, value in zip(live, branch(condition, read, read), strict=True):
+            self._define(name, value, scope)
+
+    def _read_step(self, step: Step, scope: Scope) -> None:
+        if scope.prefix is None:
+            return self._convert(step, scope)
+        layer = Layer(scope.prefix + step.layer.name, step.layer.op_type)
         tb.current().origins = Origins(layer)
-        operator = OPERATORS.get(("" if proto.domain == "ai.onnx" else proto.domain, proto.op_type))
-        if operator is None:
-            raise UnsupportedError(f"unknown operator {proto.op_type}")
-        results = operator.convert(OnnxNode(proto, [scope.values[n] if n else None for n in proto.input], self, scope))
+        try:
+            self._spend_a_read()
+            self._convert(step, scope)
+        except Error as error:
+            if error is not self._explained:
+                operands = _describe_operands(step, scope) if type(error) is ShapeError else ""
+                error.args = (f"{describe(layer)}: {error}{operands}",)
+                self._explained = error
+            raise
+        except _MISHAPS as error:
+            self._explained = ModelError(f"{describe(layer)}: its inputs or attributes make no sense ({error!r})")
+            raise self._explained from error
+
+    def _spend_a_read(self) -> None:
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise UnsupportedError(
+                f"nested loops and branches of varying shape have grown the model past {READS_PER_NODE} times its "
+                "size; pin the shapes of its inputs with --shape"
+            )
+
+    def _convert(self, step: Step, scope: Scope) -> None:
+        node = OnnxNode(step, [scope.values[name] if name else None for name in step.proto.input], self, scope)
+        function = self._program.function(step.proto) if scope.prefix is not None else None
+        results = self._call(function, node, f"{scope.prefix}{step.layer.name}/") if function else self._apply(node)
         results = results if isinstance(results, list | tuple) else [results]
-        for index, name in enumerate(proto.output):
+        for position, name in enumerate(step.outputs):
             if name:
-                if index >= len(results) or results[index] is None:
-                    raise ModelError(f"it has no output {index}")
-                scope.values[name] = results[index]
-                if isinstance(results[index], Value):
-                    results[index].names.append(name)
+                if position >= len(results) or results[position] is None:
+                    raise ModelError(f"it has no output {position}")
+                self._define(name, results[position], scope)
 
-    def inputs_behind(self, value: Value) -> list[str]:
-        """The model's inputs that a value is computed from."""
-        seen, pending = {value}, [value]
-        while pending:
-            top = pending.pop()
-            outer = tb.enclosing_value(top)
-            for operand in top.producer.inputs if top.producer else [outer] if outer else []:
-                if operand not in seen:
-                    seen.add(operand)
-                    pending.append(operand)
-        return [name for name, value in zip(self._graph.input_names, self._graph.inputs, strict=True) if value in seen]
+    def _apply(self, node: OnnxNode) -> Any:
+        domain = domain_of(node.proto.domain)
+        schema = find_schema(domain, node.op_type, node.opset)
+        if schema and node.scope.prefix is not None:
+            schema.check(node.proto, node.attributes)
+        if operator := OPERATORS.get((domain, node.op_type)):
+            return operator.convert(node)
+        if schema and schema.has_body:
+            return self._expand(schema, node)
+        raise UnsupportedError(f"it needs the unknown operator {node.op_type!r}")
+
+    def _expand(self, schema: Schema, node: OnnxNode) -> list[Any]:
+        types = [value.type if value else None for value in map(node.optional, range(len(node.operands)))]
+        body = schema.body(node.proto, node.attributes, types)
+        wanted = {position: name for position, name in enumerate(body.output) if node.wants(position)}
+        opsets = {**node.scope.opsets, **opsets_of(body.opset_import)}
+        function = Function(function_block(body, list(wanted.values())), opsets, schema.defaults)
+        results = dict(zip(wanted, self._call(function, node, None), strict=True))
+        return [results.get(position) for position in range(len(body.output))]
+
+    def _call(self, function: Function, node: OnnxNode, prefix: str | None) -> list[Any]:
+        formal = function.block.inputs
+        if any(operand is not None for operand in node.operands[len(formal) :]):
+            raise ModelError(f"it has {len(node.operands)} inputs, but takes at most {len(formal)}")
+        given = dict.fromkeys(formal) | dict(zip(formal, node.operands, strict=False))
+        scope = Scope(ChainMap(), function.opsets, {**function.defaults, **node.attributes}, node.subgraphs, prefix)
+        return self.read_block(function.block, given, scope)
 
 
-def walk_nodes(nodes: Sequence[onnx.NodeProto] | Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from walk_nodes(attribute.g.node)
+def _describe_operands(step: Step, scope: Scope) -> str:
+    lines = [
+        f"\n  {name!r} is {value.type}, {_describe_source(dependencies(value).names)}"
+        for name in dict.fromkeys(filter(None, step.proto.input[:_SHOWN_OPERANDS]))
+        if isinstance(value := scope.values[name], Value)
+    ]
+    return "".join(lines)
+
+
+def _describe_source(inputs: Sequence[str]) -> str:
+    more = f" and {len(inputs) - _SHOWN_INPUTS} more" if len(inputs) > _SHOWN_INPUTS else ""
+    listed = ", ".join(map(repr, inputs[:_SHOWN_INPUTS])) + more
+    return f"from the input{'s' * (len(inputs) > 1)} {listed}" if inputs else "from no input's contents"
