@@ -1,0 +1,227 @@
+"""The builder: where new nodes go, and the bridge between tensors and dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar, Token
+from typing import Any, Self
+
+import numpy as np
+
+from tensorglass.errors import RunError, ShapeError, UnsupportedError
+from tensorglass.ir import dims, interpreter, ops, partial
+from tensorglass.ir.dims import Dim, Expr, Shape
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Graph, Node, Origins, Value
+from tensorglass.ir.scalar import Region
+
+MAX_RANK = 32
+_MAX_BOUND_ELEMENTS = 4096
+
+_current: ContextVar[Builder] = ContextVar("builder")
+
+
+class Builder:
+    """Inside `with Builder(graph):`, the functions of this package and the operators of `Value` add to `graph`."""
+
+    def __init__(self, graph: Graph, parent: Builder | None = None, nodes: list[Node] | None = None) -> None:
+        self.graph, self.parent = graph, parent
+        self.nodes = graph.nodes if nodes is None else nodes
+        self.origins: Origins = parent.origins if parent else Origins()
+        """Given to each new node."""
+        self.captures: dict[Value, Value] = {}
+        """Each value of the parent that this graph reads, and the input that stands for it."""
+        self.checked: set[Dim] = set(parent.checked) if parent else set()
+        self.bound: dict[Value, list[Dim]] = dict(parent.bound) if parent else {}
+        self._tokens: list[Token[Builder]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_current.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._tokens.pop())
+
+    def nested(self) -> Builder:
+        return Builder(Graph(self.graph), self)
+
+    def local(self, value: Value) -> Value:
+        """`value` as this graph sees it: one from an enclosing graph becomes an input."""
+        if value.graph is self.graph or value.is_constant:
+            return value
+        assert self.parent, f"{value} belongs to another graph"
+        if partial.is_numeric(value.known):
+            return self.graph.constant(value.data)
+        outer = self.parent.local(value)
+        if outer not in self.captures:
+            self.captures[outer] = self.graph.add_input(outer.type)
+            self.captures[outer].known = outer.known
+        return self.captures[outer]
+
+    def add(self, op: ops.Op, inputs: Sequence[Value]) -> Node:
+        node = Node(op, [self.local(value) for value in inputs], self.graph, self.origins)
+        self.nodes.append(node)
+        for value in node.outputs:
+            _check_limits(value)
+        if len(node.outputs) == 1:
+            node.output.known = partial.known_result(node)
+        return node
+
+
+def current() -> Builder:
+    return _current.get()
+
+
+def emit(op: ops.Op, *inputs: Value) -> Value:
+    """Add a node of one result, with no coercion of its inputs."""
+    return current().add(op, inputs).output
+
+
+def constant(data: Any, dtype: DType | None = None) -> Value:
+    with np.errstate(all="ignore"):
+        return current().graph.constant(np.asarray(data) if dtype is None else np.asarray(data).astype(dtype.numpy))
+
+
+def fresh_symbol(low: int = 0, high: int = dims.MAX_SIZE) -> Expr:
+    return current().graph.fresh_symbol(low, high)
+
+
+def require(condition: Dim, message: str, *details: Dim | Shape) -> None:
+    """Refuse the model now if the condition can't hold, and check it at run time if it might not."""
+    builder = current()
+    if condition == 1 or condition in builder.checked:
+        return
+    check = ops.Check(condition, message, details)
+    if condition == 0:
+        raise ShapeError(check.describe())
+    builder.checked.add(condition)
+    builder.add(check, [])
+
+
+def require_sizes(shape: Sequence[Dim]) -> Shape:
+    """Check that each dimension can be the size of an axis."""
+    for size in shape:
+        require(dims.at_most(0, size), "the shape {} has a negative size", tuple(shape))
+    return tuple(shape)
+
+
+def sizes(values: Sequence[Dim]) -> Value:
+    """Dimensions as an int64 vector."""
+    if dims.is_static(values):
+        return constant(values, DType.I64)
+    return emit(ops.Sizes(tuple(values), (len(values),)))
+
+
+def scalar(value: Dim | float, dtype: DType) -> Value:
+    if not isinstance(value, Expr):
+        return constant(value, dtype)
+    return _as(emit(ops.Sizes((value,), ())), dtype)
+
+
+def dims_of(value: Value, low: int = dims.INT64_MIN, high: int = dims.INT64_MAX) -> list[Dim]:
+    """The elements of a small tensor of integers as dimensions. Each that depends on data gets a fresh symbol.
+
+    `low` and `high` are a promise about those elements, which the caller must be able to keep: see `sizes_of`.
+    """
+    count = value.size
+    if not isinstance(count, int) or count > _MAX_BOUND_ELEMENTS:
+        raise UnsupportedError(f"a list of sizes must be short and of a fixed length, but this is {value.type}")
+    if value.dtype.is_float:
+        raise ShapeError(f"sizes must be integers, but these are {value.type}")
+    builder = current()
+    if value not in builder.bound:
+        data = try_evaluate(value) if value.known is None else None
+        known = list((partial.elements(value) if data is None else data.astype(np.int64).astype(object)).flat)
+        if any(item is None for item in known):
+            targets = tuple(fresh_symbol(low, high) for _ in known)
+            builder.add(ops.Bind(targets), [emit(ops.Reshape((count,)), _as(value, DType.I64))])
+            known = [target if item is None else item for item, target in zip(known, targets, strict=True)]
+        builder.bound[value] = known
+    return list(builder.bound[value])
+
+
+def sizes_of(value: Value) -> Shape:
+    """Like `dims_of`, for elements that must be sizes. They are checked, and later rules know their bounds."""
+    found = dims_of(value)
+    for size in found:
+        require(dims.both(dims.at_most(0, size), _fits(size)), "{} is not a valid shape", tuple(found))
+    return tuple(map(as_size, found))
+
+
+def as_size(dim: Dim) -> Dim:
+    """A dimension that is already known to be a valid size, under a fresh symbol if its bounds don't show that."""
+    low, high = dims.bounds(dim)
+    if isinstance(dim, int) or (low > -(2**62) and (high <= dims.MAX_SIZE or _is_made_of_sizes(dim))):
+        return dim
+    (size,) = targets = (fresh_symbol(),)
+    current().add(ops.Bind(targets), [sizes([dim])])
+    return size
+
+
+def condition_of(value: Value) -> Dim:
+    """A bool tensor of one element as a condition."""
+    require(dims.equal(value.size, 1), "a condition must have one element, but its shape is {}", value.shape)
+    return dims_of(_as(value if value.size == 1 else emit(ops.Reshape(()), value), DType.BOOL), 0, 1)[0]
+
+
+def try_evaluate(value: Value) -> Array | None:
+    """The contents of a value that depends on constants alone."""
+    arrays: dict[Value, Array] = {}
+    pending = [value]
+    while pending:
+        top = pending[-1]
+        node = top.producer
+        if partial.is_numeric(top.known):
+            arrays[pending.pop()] = top.data
+        elif top in arrays:
+            pending.pop()
+        elif outer := enclosing_value(top):
+            if outer in arrays:
+                arrays[pending.pop()] = arrays[outer]
+            else:
+                pending.append(outer)
+        elif node is None or not node.op.is_pure or node.op.symbols():
+            return None
+        elif missing := [operand for operand in node.inputs if operand not in arrays]:
+            pending += missing
+        else:
+            try:
+                arrays[pending.pop()] = interpreter.fold(node, [arrays[operand] for operand in node.inputs])
+            except RunError:
+                return None
+    return arrays[value]
+
+
+def enclosing_value(value: Value) -> Value | None:
+    """For an input of a graph that is being built, the value that it captures."""
+    builder: Builder | None = current()
+    while builder and builder.graph is not value.graph:
+        builder = builder.parent
+    if builder is None or value.producer:
+        return None
+    return next((outer for outer, inner in builder.captures.items() if inner is value), None)
+
+
+def _as(value: Value, dtype: DType) -> Value:
+    return value if value.dtype is dtype else emit(ops.Pointwise(Region.of("cast", [value.dtype], dtype)), value)
+
+
+def _is_made_of_sizes(dim: Dim) -> bool:
+    return all(symbol.low >= 0 and symbol.high <= dims.MAX_SIZE for symbol in dims.symbols(dim))
+
+
+def _fits(size: Dim) -> Dim:
+    return 1 if isinstance(size, Expr) and _is_made_of_sizes(size) else dims.at_most(size, dims.MAX_SIZE)
+
+
+def _check_limits(value: Value) -> None:
+    if value.rank > MAX_RANK:
+        raise UnsupportedError(f"a tensor of rank {value.rank} is past the limit of {MAX_RANK} axes")
+    least = value.dtype.itemsize
+    for size in value.shape:
+        if isinstance(size, int):
+            if size < 0:
+                raise ShapeError(f"the shape {dims.format_shape(value.shape)} has a negative size")
+            least *= max(size, 1)
+    if least > dims.MAX_SIZE:
+        raise UnsupportedError(f"a tensor of type {value.type} is past the size limit of 2**48 bytes")
