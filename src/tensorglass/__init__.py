@@ -1,1 +1,52 @@
 """An inference compiler that you can see through."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tensorglass.errors import Error, InputError, ModelError, RunError, ShapeError, UnsupportedError
+from tensorglass.version import __version__
+
+if TYPE_CHECKING:
+    from tensorglass.engine.inspection import Inspection, inspect
+    from tensorglass.engine.model import Model, compile
+    from tensorglass.ir.signature import TensorSpec
+    from tensorglass.runtime.program import KernelTime
+
+__all__ = [
+    "Error",
+    "InputError",
+    "Inspection",
+    "KernelTime",
+    "Model",
+    "ModelError",
+    "RunError",
+    "ShapeError",
+    "TensorSpec",
+    "UnsupportedError",
+    "__version__",
+    "compile",
+    "inspect",
+]
+
+# Each is imported on first use, so that `--help` loads no NumPy and a warm start loads no compiler.
+_HOMES = {
+    "compile": "engine.model",
+    "Model": "engine.model",
+    "inspect": "engine.inspection",
+    "Inspection": "engine.inspection",
+    "TensorSpec": "ir.signature",
+    "KernelTime": "runtime.program",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,7 +10,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.graph import Graph, Node, Value
-from tensorglass.ir.signature import NeedsInputValuesError
+from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
 
 _MAX_PINNED_FLOATS = 1024
 
@@ -41,7 +41,7 @@ def demand(root: Value | Dim, what: str) -> Error:
     lists = [name for name, value in found.shapes.items() if value.rank == 1 and not value.dtype.is_float]
     if found.contents or len(lists) == len(found.shapes):
         return NeedsInputValuesError(found.contents or lists, what)
-    return UnsupportedError(f"{what} depends on the shape of {', '.join(map(repr, found.names))}; pin it with --shape")
+    return NeedsInputShapesError(f"{what} depends on the shape of {', '.join(map(repr, found.names))}")
 
 
 def _is_bulk_data(value: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -115,7 +116,7 @@ def reshape_groups(old: Shape, new: Shape) -> list[tuple[range, range]]:
     cuts = {ends[size]: i for i in range(len(old) + 1) if (size := dims.product(old[:i])) in ends}
     cuts[len(new)] = len(old)
     pairs = sorted({(0, 0), *((i, j) for j, i in cuts.items())})
-    return [(range(i, k), range(j, m)) for (i, j), (k, m) in zip(pairs, pairs[1:], strict=False)]
+    return [(range(i, k), range(j, m)) for (i, j), (k, m) in itertools.pairwise(pairs)]
 
 
 def pointwise_order(shape: Shape, operands: Sequence[Layout]) -> AxisOrder:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorglass.errors import ModelError
+from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import DType
 
@@ -42,3 +42,10 @@ class NeedsInputValuesError(ModelError):
     def __init__(self, names: Iterable[str], reason: str) -> None:
         self.names = sorted(names)
         super().__init__(f"{reason} depends on the value of {', '.join(map(repr, self.names))}; pin it with --value")
+
+
+class NeedsInputShapesError(UnsupportedError):
+    """The graph's structure depends on a symbolic size, so it may be built once the inputs' shapes are known."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}; pin the inputs with --shape")

@@ -93,9 +93,10 @@ def node(kind: type[ops.Op], /, *args: Pattern, op: str | None = None, **attribu
 
     def match(value: Value, found: Bindings) -> Iterator[Bindings]:
         made = value.made_by(kind)
-        if made and len(made[1]) == len(args) and all(getattr(made[0], k) == v for k, v in attributes.items()):
-            if op is None or found.get(op, made[0]) == made[0]:
-                yield from _match_all(args, made[1], {**found, op: made[0]} if op else found)
+        if not made or len(made[1]) != len(args) or any(getattr(made[0], k) != v for k, v in attributes.items()):
+            return
+        if op is None or found.get(op, made[0]) == made[0]:
+            yield from _match_all(args, made[1], {**found, op: made[0]} if op else found)
 
     return Pattern(match, (kind,))
 

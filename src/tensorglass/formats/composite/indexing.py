@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from tensorglass.errors import UnsupportedError
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
+from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import expect
 
 Combine = Literal["add", "mul", "min", "max", "mean"] | None
@@ -116,7 +116,7 @@ def _listed_coordinates(x: Value, indices: Value, batch_axes: int) -> list[Value
     expect(0 <= batch_axes < min(x.rank, indices.rank) and indices.dtype.is_integer, message)
     depth = indices.shape[-1]
     if not isinstance(depth, int):
-        raise UnsupportedError(f"the last axis of the indices must have a fixed size, but they are {indices.type}")
+        raise NeedsInputShapesError(f"the last axis of the indices must have a fixed size, but they are {indices.type}")
     expect(0 < depth <= x.rank - batch_axes, message)
     indices = tb.assume_shape(indices, x.shape[:batch_axes] + indices.shape[batch_axes:-1] + (depth,))
     columns = [tb.cast(tb.index_axis(indices, -1, axis), DType.I64) for axis in range(depth)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims, ops
 from tensorglass.ir.build.builder import current, emit, require, require_sizes, scalar
 from tensorglass.ir.build.shapes import (
@@ -21,6 +20,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Operand, Value
 from tensorglass.ir.scalar import Region
+from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import TensorType, expect, replace_at
 
 
@@ -82,7 +82,7 @@ def pool(kind: Literal["max", "mean"], x: Value, kernel: Sequence[int], window: 
 
 def _with_channels(x: Value, w: Value, channels: Dim) -> Value:
     if not dims.is_static(w.shape):
-        raise UnsupportedError(f"convolution weights must have a fixed shape, but these are {w.type}")
+        raise NeedsInputShapesError(f"convolution weights must have a fixed shape, but these are {w.type}")
     message = "the input {} does not fit the weights {}"
     require(int(x.rank == w.rank > 2), message, x.shape, w.shape)
     require(dims.equal(x.shape[1], channels), message, x.shape, w.shape)
@@ -129,4 +129,6 @@ def host(
     **attributes: int | float | str | None,
 ) -> list[Value]:
     """A NumPy step. `fresh` lists the symbols, from `fresh_symbol`, for the sizes that only it can tell."""
-    return list(current().add(ops.Host(function, tuple(attributes.items()), tuple(results), tuple(fresh)), inputs).outputs)
+    return list(
+        current().add(ops.Host(function, tuple(attributes.items()), tuple(results), tuple(fresh)), inputs).outputs
+    )

@@ -14,6 +14,7 @@ from tensorglass.ir.dims import Dim, Expr, Shape
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Node, Origins, Value
 from tensorglass.ir.scalar import Region
+from tensorglass.ir.signature import NeedsInputShapesError
 
 MAX_RANK = 32
 _MAX_BOUND_ELEMENTS = 4096
@@ -125,7 +126,7 @@ def dims_of(value: Value, low: int = dims.INT64_MIN, high: int = dims.INT64_MAX)
     """
     count = value.size
     if not isinstance(count, int) or count > _MAX_BOUND_ELEMENTS:
-        raise UnsupportedError(f"a list of sizes must be short and of a fixed length, but this is {value.type}")
+        raise NeedsInputShapesError(f"a list of sizes must be short and of a fixed length, but this is {value.type}")
     if value.dtype.is_float:
         raise ShapeError(f"sizes must be integers, but these are {value.type}")
     builder = current()

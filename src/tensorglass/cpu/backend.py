@@ -1,0 +1,94 @@
+"""From a schedule to a program and its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from tensorglass.cpu import machine, schedule
+from tensorglass.cpu.assembler import Assembler
+from tensorglass.cpu.isa import InstructionSet
+from tensorglass.cpu.llvm import codegen
+from tensorglass.cpu.llvm.linker import Image
+from tensorglass.cpu.planner import plan_memory
+from tensorglass.cpu.tensors import Buffer
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import memory
+from tensorglass.runtime.abi import ALIGNMENT, Register
+from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Program
+
+_WEIGHT_BYTES = 16 << 10
+"""A smaller constant is stored with its program. Such ones often depend on sizes, and weights must not."""
+
+SiteT = TypeVar("SiteT")
+
+
+def build(
+    plan: schedule.Schedule, isa: InstructionSet, cache: Cache, progress: Callable[[int, int], None]
+) -> tuple[Program, Array]:
+    runtime = machine.runtime_sources(isa)
+    sources = list(dict.fromkeys([*runtime, *(launch.source for launch in plan.launches())]))
+    image, entries = Image(), {}
+    for done, source in enumerate(sources):
+        progress(done, len(sources))
+        entries[source] = image.add(_object_code(source, isa, cache))
+
+    buffers = dict.fromkeys(buffer for step in schedule.walk(plan.steps) for buffer in schedule.buffers_of(step))
+    constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
+    weights, large = _lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
+    data, small = _lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
+    places = {b: (Register.WEIGHTS, at) for b, at in large.items()} | {
+        b: (Register.DATA, at) for b, at in small.items()
+    }
+
+    assembler = Assembler(plan, plan_memory(plan), entries, places)
+
+    def sites(kind: type[SiteT]) -> dict[int, SiteT]:
+        return {at: site for at, site in assembler.sites().items() if isinstance(site, kind)}
+
+    program = Program(
+        inputs=assembler.inputs,
+        outputs=assembler.outputs,
+        body=assembler.body,
+        launches=sites(LaunchSite),
+        checks=sites(CheckSite),
+        host_steps=sites(HostSite),
+        machine_offset=entries[runtime[0]],
+        worker_offset=entries[runtime[1]],
+        imports=image.imports,
+        code=bytes(image.code),
+        instructions=assembler.instructions(),
+        registers=assembler.registers(),
+        data=data.tobytes(),
+    )
+    return program, weights
+
+
+_recent: dict[str, bytes] = {}
+_MOST_RECENT = 1024
+
+
+def _object_code(source: str, isa: InstructionSet, cache: Cache) -> bytes:
+    key = key_of(compiler_identity(), codegen.LLVM_VERSION, isa, source)
+    code = _recent.get(key) or cache.read("kernels", key)
+    if code is None:
+        code = codegen.compile_object(source, isa)
+        cache.write("kernels", key, code)
+    if len(_recent) >= _MOST_RECENT:
+        _recent.clear()
+    _recent[key] = code
+    return code
+
+
+def _lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
+    offsets, end = {}, 0
+    for buffer, data in constants.items():
+        offsets[buffer] = end
+        end += -(-data.nbytes // ALIGNMENT) * ALIGNMENT
+    block = memory.allocate(end)
+    for buffer, data in constants.items():
+        np.copyto(block[offsets[buffer] :][: data.nbytes].view(data.dtype).reshape(data.shape), data)
+    return block, offsets

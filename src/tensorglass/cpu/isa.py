@@ -1,0 +1,46 @@
+"""Instruction sets, as data. Kernels ask about widths, registers and caches, never about a name."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from tensorglass.ir.dtypes import DType
+from tensorglass.runtime.host import Cpu
+
+
+class InstructionSet(NamedTuple):
+    architecture: Literal["x86_64", "aarch64"]
+    llvm_cpu: str
+    llvm_features: str
+    vector_bytes: int
+    registers: int
+    tiles: tuple[tuple[int, int], ...]
+    """The register tiles of a matrix product, as (rows, vectors), best first."""
+    converts_float16: bool = True
+
+
+INSTRUCTION_SETS = {
+    "sse4": InstructionSet("x86_64", "x86-64-v2", "", 16, 16, ((4, 2),), converts_float16=False),
+    "avx2": InstructionSet("x86_64", "haswell", "-bmi,-bmi2,-lzcnt,-movbe", 32, 16, ((6, 2), (4, 3), (8, 1))),
+    "avx512": InstructionSet("x86_64", "x86-64-v4", "-prefer-256-bit", 64, 32, ((6, 4), (8, 3), (12, 2), (12, 1))),
+    # Apple's and Windows's conventions reserve x18.
+    "neon": InstructionSet("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2))),
+}
+
+
+class Target(NamedTuple):
+    """What kernels are written for."""
+
+    isa: InstructionSet
+    l1_bytes: int
+    l2_bytes: int
+    threads: int
+    finite_only: bool = True
+    """Whether kernels that are exact only on finite numbers may be used. They report when they meet another."""
+
+    @staticmethod
+    def of(cpu: Cpu, threads: int, finite_only: bool = True) -> Target:
+        return Target(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, finite_only)
+
+    def lanes(self, dtype: DType) -> int:
+        return self.isa.vector_bytes // max(dtype.wide.itemsize, 4)

@@ -1,0 +1,1 @@
+"""The kernels. Each is a Python function that writes one loop nest."""

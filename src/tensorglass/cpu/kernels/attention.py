@@ -1,0 +1,151 @@
+"""Attention in tiles, with an online softmax, so that the matrix of scores never exists.
+
+Scores are computed transposed: keys down the rows, queries across the lanes. So keys and values are read where they
+lie, with any strides, only a few queries are ever packed, and the softmax needs no reduction across lanes.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tensorglass.cpu import vector_math
+from tensorglass.cpu.isa import Target
+from tensorglass.cpu.kernel import Kernel, Lanes, Operand, extent
+from tensorglass.cpu.kernels import microkernel
+from tensorglass.cpu.kernels.microkernel import Run, Tile
+from tensorglass.cpu.kernels.regions import Formula, Sink
+from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.cpu.tensors import Tensor
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import DType
+
+F32 = DType.F32
+_TILES_PER_KEY_BLOCK = 24
+
+
+def attention(
+    target: Target, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
+) -> Kernel:
+    """Every operand has the result's leading axes."""
+    return _Attention(target, q, keys, v, score, zero_nan_rows, sink).k
+
+
+class _Attention:
+    def __init__(
+        self, target: Target, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
+    ) -> None:
+        self.k = k = Kernel("attention", target)
+        groups = [range(q.rank - 2), [q.rank - 2], [q.rank - 1]]
+        self.q, self.keys, self.v = (Operand(k, tensor, groups) for tensor in (q, keys, v))
+        self.score, self.sink = score.bind(k, groups), sink.bind(k, groups)
+        self.zero_nan_rows = zero_nan_rows
+        self.depth, self.value_size = dims.static([q.shape[-1], v.shape[-1]])
+        queries, self.key_count = q.shape[-2], keys.shape[-1]
+        self.tile = Tile(*next(shape for shape in target.isa.tiles if shape[1] <= 2), target.lanes(F32))
+        self.width = width = self.tile.columns
+        self.block = self.tile.rows * _TILES_PER_KEY_BLOCK
+        self.pitch = -(-self.value_size // width) * width
+
+        self.packed_queries = k.scratch(F32, self.depth * width)
+        self.weights = k.scratch(F32, self.block * width)
+        self.outputs = k.scratch(F32, width * self.pitch)
+        self.factors = k.scratch(F32, width)
+        batch = extent(q, groups[0])
+        k.work = batch * queries * self.key_count * (self.depth + self.value_size + 32) // width
+        with k.tiles(batch, dims.ceildiv(queries, width)) as (self.item, panel):
+            self.first_query = panel * width
+            # A short last panel repeats or zeroes lanes, and is otherwise computed like the rest.
+            self.present = None if queries % width == 0 else k.minimum(k.size(queries) - self.first_query, width)
+            self._attend()
+
+    def _attend(self) -> None:
+        k, width = self.k, self.width
+        with k.loop(0, self.depth) as d:
+            column = self.q.load([self.item, self.first_query, d], Lanes(1, width, self.present))
+            (self.packed_queries + d * width).store(column.splat(width))
+        with k.loop(0, width * self.pitch, width) as position:
+            (self.outputs + position).store(k.constant(0, F32, width))
+
+        largest, total = k.variable(k.constant(-math.inf, F32, width)), k.variable(k.constant(0, F32, width))
+        with k.loop(0, k.size(self.key_count), self.block) as start:
+            stop = k.minimum(start + self.block, k.size(self.key_count))
+            before = largest.value
+            largest.value = self._score_keys(start, stop, before)
+            # While every key so far is masked, any finite shift gives the weights of zero that they should have.
+            shift = k.select(largest.value.equals(-math.inf), 0, largest.value)
+            decay = vector_math.exp_flushed(before - shift)
+            self.factors.store(decay)
+            total.value *= decay
+            with k.loop(0, stop - start) as key:
+                place = self.weights + key * width
+                place.store(weight := vector_math.exp_flushed(place.load(width) - shift))
+                total.value += weight
+            self._add_values(start, stop)
+        self._finish(total.value)
+
+    def _score_keys(self, start: Index, stop: Index, largest_before: Val) -> Val:
+        k, tile, width = self.k, self.tile, self.width
+        largest = k.variable(largest_before)
+
+        def multiply(first: Index, height: int) -> None:
+            shape = tile._replace(rows=height)
+            rows = [self.keys.at([self.item, 0, first + r]) for r in range(height)]
+            queries = microkernel.panel_reader(k, self.packed_queries, F32, width, shape)
+            runs = [Run(self.depth, self.keys.stride(1))]
+            sums = microkernel.multiply(k, self.keys.dtype, rows, runs, queries, microkernel.zeros(k, F32, shape))
+            for r, row in enumerate(sums):
+                for position, vector in enumerate(row):
+                    (self.weights + ((first - start + r) * width + position * tile.lanes)).store(vector)
+
+        microkernel.row_tiles(k, start, stop, self.key_count, tile.rows, multiply)
+        with k.loop(start, stop) as key:
+            place = self.weights + (key - start) * width
+            scores = self.score.evaluate(
+                [self.item, self.first_query, key], Lanes(1, width, self.present), place.load(width)
+            )
+            place.store(scores.splat(width))
+            largest.value = k.maximum(largest.value, scores)
+        return largest.value
+
+    def _add_values(self, start: Index, stop: Index) -> None:
+        k, tile = self.k, self.tile
+
+        def columns(column: Index, lanes: Lanes) -> None:
+            existing = lanes.present if isinstance(lanes.present, int) else self.width
+            parts = [(at, min(existing - at, tile.lanes)) for at in range(0, existing, tile.lanes)]
+
+            def values(base: Index, extra: int) -> list[Val]:
+                key = start + base + extra
+                return [self.v.load([self.item, key, column + at], Lanes(2, tile.lanes, n)) for at, n in parts]
+
+            def multiply(first: Index, height: int) -> None:
+                places = [
+                    [self.outputs + ((first + r) * self.pitch + column + at) for at, _ in parts] for r in range(height)
+                ]
+                decays = [(self.factors + (first + r)).load() for r in range(height)]
+                initial = [
+                    [place.load(tile.lanes) * decay for place in row] for row, decay in zip(places, decays, strict=True)
+                ]
+                rows = [self.weights + (first + r) for r in range(height)]
+                sums = microkernel.multiply(k, F32, rows, [Run(stop - start, self.width)], values, initial)
+                for row_places, row in zip(places, sums, strict=True):
+                    for place, vector in zip(row_places, row, strict=True):
+                        place.store(vector)
+
+            microkernel.row_tiles(k, 0, self.width, self.width, tile.rows, multiply)
+
+        k.vectors(0, self.value_size, self.value_size, Lanes(2, self.width), columns)
+
+    def _finish(self, total: Val) -> None:
+        k = self.k
+        self.factors.store(total)
+        with k.loop(0, self.width if self.present is None else self.present) as query:
+            divisor = (self.factors + query).load()
+            inverse = 1.0 / divisor
+            is_zero = ~(divisor > 0) if self.zero_nan_rows else k.index(k.size(self.key_count)).equals(0)
+
+            def store(column: Index, lanes: Lanes) -> None:
+                value = (self.outputs + (query * self.pitch + column)).load(lanes.width) * inverse
+                self.sink.store([self.item, self.first_query + query, column], k.select(is_zero, 0, value), lanes)
+
+            k.vectors(0, self.value_size, self.value_size, Lanes(2, self.width), store)

@@ -1,0 +1,184 @@
+"""Kernels that visit each element of their result once: scalar regions, copies, and lookups by index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorglass.cpu import storage
+from tensorglass.cpu.isa import Target
+from tensorglass.cpu.kernel import Axes, Kernel, Lanes, Operand, extent, fitted_width, joint_runs
+from tensorglass.cpu.kernels.regions import Formula
+from tensorglass.cpu.llvm.values import Index
+from tensorglass.cpu.scalars import apply
+from tensorglass.cpu.tensors import Tensor
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.layout import Layout
+from tensorglass.ir.types import replace_at
+from tensorglass.runtime.abi import Fault, Register
+
+_TILE_ELEMENTS = 2048
+_SHORT_AXIS = 4
+
+Visit = Callable[[list[Index], Lanes], None]
+
+
+def groups_for(tensors: Sequence[Tensor]) -> list[list[int]]:
+    """Loops over tensors of one shape, in the first one's memory order. There are at least two."""
+    groups = joint_runs(tensors[0].layout.order, tensors)
+    sizes = [dims.estimate(extent(tensors[0], axes)) for axes in groups]
+    if len(groups) > 1 and sizes[-1] < min(_SHORT_AXIS, sizes[-2]):
+        groups[-2:] = groups[-1], groups[-2]
+    return [*([] for _ in range(2 - len(groups))), *groups]
+
+
+def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim, visit: Visit) -> None:
+    """Visit every element, with vectors along the last group. `cost` is in instructions for each vector."""
+    *outer, rows, columns = (extent(like, axes) for axes in groups)
+    width = fitted_width(columns, widest)
+    block = dims.clamp(columns, 1, _TILE_ELEMENTS)
+    rows_per_tile = dims.maximum(dims.minimum(_TILE_ELEMENTS // block, rows), 1)
+    k.work = like.size * (cost + 2) // (2 * min(width, k.target.lanes(like.dtype)))
+    counts = dims.ceildiv(rows, rows_per_tile), dims.ceildiv(columns, _TILE_ELEMENTS)
+    with k.tiles(*outer, *counts) as (*position, row_tile, column_tile):
+        first_row, start = row_tile * k.size(rows_per_tile), column_tile * _TILE_ELEMENTS
+        with k.loop(first_row, k.minimum(first_row + k.size(rows_per_tile), k.size(rows))) as row:
+            stop = k.minimum(start + _TILE_ELEMENTS, k.size(columns))
+            lanes = Lanes(len(groups) - 1, width)
+            k.vectors(start, stop, columns, lanes, lambda column, lanes: visit([*position, row, column], lanes))
+
+
+def pointwise(target: Target, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
+    k = Kernel(name, target)
+    groups = groups_for([out, *formula.operands])
+    source, result = formula.bind(k, groups), Operand(k, out, groups)
+    strided = sum(operand.stride(len(groups) - 1) not in (0, 1) for operand in (result, *source.operands))
+    cost = formula.region.cost + len(formula.operands) + strided * 2 * target.lanes(out.dtype)
+    widest = target.lanes(out.dtype) * (1 if strided or cost > 60 else 2)
+    walk(k, out, groups, widest, cost, lambda at, lanes: result.store(at, source.evaluate(at, lanes), lanes))
+    return k
+
+
+def copy(target: Target, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
+    x, out = _as_raw(x, out)
+    return pointwise(target, Formula.of(x.broadcast(out.shape)), out, name)
+
+
+def _as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Elements that are only moved need no decoding."""
+    raw = storage.raw_type(x.dtype)
+    return (x._replace(dtype=raw), out._replace(dtype=raw)) if x.dtype is out.dtype else (x, out)
+
+
+def iota(target: Target, out: Tensor) -> Kernel:
+    k = Kernel("iota", target)
+    groups: list[Axes] = [[], [0]]
+    result = Operand(k, out, groups)
+
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        result.store(at, k.vector(range(lanes.width), DType.I64) + at[-1], lanes)
+
+    walk(k, out, groups, target.lanes(DType.I64), 1, visit)
+    return k
+
+
+def sizes(target: Target, values: Sequence[Dim], out: Tensor) -> Kernel:
+    k = Kernel("sizes", target)
+    result = Operand(k, out, [range(out.rank)])
+    for position, dim in enumerate(values):
+        result.store([position], k.argument(dim))
+    return k
+
+
+def tick(target: Target, repeatable: bool, out: Tensor) -> Kernel:
+    k = Kernel("tick", target)
+    counter = k.argument(Register.TICKS).as_pointer(DType.U64) + int(repeatable)
+    k.pointer(out).store(counter.exchange("add", 1) + 1)
+    return k
+
+
+def _spread(tensor: Tensor, axis: int, shape: Sequence[Dim]) -> Tensor:
+    """`tensor` with its axes from `axis` on in `shape`, and broadcast along the others."""
+    strides = [0] * axis + list(tensor.strides) + [0] * (len(shape) - axis - tensor.rank)
+    return tensor.with_layout(Layout.of(shape, strides, tensor.layout.offset))
+
+
+def _first_along(x: Tensor, axis: int, shape: Sequence[Dim]) -> Tensor:
+    """The first slice of `x`, repeated along the axes that take the place of `axis` in `shape`."""
+    strides = replace_at(x.strides, axis, *[0] * (len(shape) - x.rank + 1))
+    return x.with_layout(Layout.of(shape, strides, x.layout.offset))
+
+
+def _checked_index(k: Kernel, indices: Operand, at: Sequence[Index], size: Dim) -> Index:
+    index, limit = indices.load(at).to(DType.I64), k.size(size)
+    with k.when((index < -limit) | (index >= limit)):
+        k.fault(Fault.BAD_INDEX, index, limit)
+    return k.select(index < 0, index + limit, index)
+
+
+def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor) -> Kernel:
+    k = Kernel("gather", target)
+    x, out = _as_raw(x, out)
+    tensors = [out, _first_along(x, axis, out.shape), _spread(indices, axis, out.shape)]
+    groups = groups_for(tensors)
+    result, source, positions = (Operand(k, tensor, groups) for tensor in tensors)
+    widest = 2 * target.lanes(out.dtype) if positions.stride(len(groups) - 1) == 0 else 1
+
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        offset = _checked_index(k, positions, at, x.shape[axis]) * k.size(x.strides[axis])
+        result.store(at, source.load(at, lanes, offset), lanes)
+
+    walk(k, out, groups, widest, 4, visit)
+    return k
+
+
+def resample(target: Target, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
+    k = Kernel("resample", target)
+    tables = (
+        _spread(t.with_layout(Layout.of(t.shape[:1], t.strides[:1], t.layout.offset)), axis, out.shape)
+        for t in (indices, weights)
+    )
+    tensors = [out, _first_along(x, axis, out.shape), *tables]
+    groups = groups_for(tensors)
+    result, source, positions, factors = (Operand(k, tensor, groups) for tensor in tensors)
+    widest = 2 * target.lanes(out.dtype) if axis not in groups[-1] else 1
+    taps = indices.shape[1]
+
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        total = k.variable(k.constant(0, out.dtype.wide, lanes.width))
+
+        def add(tap: Index) -> None:
+            index = positions.load(at, offset=tap * k.size(indices.strides[1])).to(DType.I64)
+            offset = k.minimum(k.maximum(index, 0), k.size(x.shape[axis] - 1)) * k.size(x.strides[axis])
+            weight = factors.load(at, offset=tap * k.size(weights.strides[1]))
+            total.value = source.load(at, lanes, offset).fma(weight, total.value)
+
+        k.repeat(k.size(taps), add, unroll=4)
+        result.store(at, total.value, lanes)
+
+    walk(k, out, groups, widest, 4 * taps, visit)
+    return k
+
+
+def scatter(target: Target, indices: Tensor, updates: Tensor, combine: str | None, out: Tensor) -> Kernel:
+    """Into `out`, which holds the data already. One thread, since later updates must follow earlier ones."""
+    k = Kernel("scatter", target)
+    rows = _first_along(out, 0, updates.shape)
+    *outer, inner = joint_runs(range(1, out.rank), [rows, updates]) or [[]]
+    groups = [[0], [axis for axes in outer for axis in axes], inner]
+    result, source, positions = Operand(k, rows, groups), Operand(k, updates, groups), Operand(k, indices, [[0]])
+    columns = extent(updates, inner)
+    with k.loop(0, k.size(indices.shape[0])) as update:
+        offset = _checked_index(k, positions, [update], out.shape[0]) * k.size(out.strides[0])
+        with k.loop(0, k.size(extent(updates, groups[1]))) as row:
+
+            def visit(column: Index, lanes: Lanes) -> None:
+                at = [update, row, column]
+                value = source.load(at, lanes)
+                result.store(
+                    at, apply(combine, result.load(at, lanes, offset), value) if combine else value, lanes, offset
+                )
+
+            k.vectors(0, k.size(columns), columns, Lanes(2, fitted_width(columns, target.lanes(out.dtype))), visit)
+    return k

@@ -1,0 +1,174 @@
+"""The matrix product on packed panels. A convolution is the same kernel on a view of its input's windows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorglass.cpu.isa import Target
+from tensorglass.cpu.kernel import Axes, Kernel, Lanes, Operand, extent
+from tensorglass.cpu.kernels import microkernel
+from tensorglass.cpu.kernels.microkernel import Prefetch, Run, Tile
+from tensorglass.cpu.kernels.regions import BoundSink, Sink
+from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.cpu.tensors import Tensor
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.layout import Layout, coalesce
+
+_INLINED_EPILOGUE_COST = 8
+"""A costlier epilogue is written once, as a loop over the tile's rows, and not once for each register."""
+
+
+class Product(NamedTuple):
+    """Which axes play which part. `left` has the result's axes, less its column axis, and then those of the sum."""
+
+    left: Tensor
+    sink: Sink
+    batch: Axes
+    rows: Axes
+    column: int
+
+    @property
+    def sum_axes(self) -> range:
+        return range(self.sink.tensor.rank, self.left.rank)
+
+
+def pack(weights: Array, width: int) -> Array:
+    """[..., K, N] as panels [..., N / width, K, width], with zeros past the last column."""
+    *batch, depth, columns = weights.shape
+    whole, rest = divmod(columns, width)
+    panels = np.zeros((*batch, whole + (rest > 0), depth, width), weights.dtype)
+    panels[..., :whole, :, :] = weights[..., : whole * width].reshape(*batch, depth, whole, width).swapaxes(-2, -3)
+    if rest:
+        panels[..., whole, :, :rest] = weights[..., whole * width :]
+    return panels
+
+
+def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int) -> tuple[Kernel, Tensor]:
+    """Like `pack`, for [..., *K, N] with `depth_axes` axes in K."""
+    k = Kernel("pack", target)
+    split = right.rank - 1 - depth_axes
+    batch, depth, columns = range(split), range(split, right.rank - 1), right.shape[-1]
+    count = dims.ceildiv(columns, width)
+    panels = Tensor.temporary(right.dtype.wide, (*right.shape[:split], count, extent(right, depth), width))
+    source = Operand(k, right, [batch, depth, [right.rank - 1]])
+    result = Operand(k, panels, [batch, [split], [split + 1], [split + 2]])
+    k.work = panels.size // (4 if right.strides[-1] == 1 else 1)
+    with k.tiles(extent(right, batch), count) as (item, panel):
+
+        def copy(column: Index, lanes: Lanes) -> None:
+            with k.loop(0, k.size(extent(right, depth))) as step:
+                result.store([item, panel, step, 0], source.load([item, step, column], lanes), Lanes(3, width))
+
+        k.vectors(panel * width, k.minimum(panel * width + width, k.size(columns)), columns, Lanes(2, width), copy)
+    return k, panels
+
+
+def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: str) -> Kernel:
+    """`panels` has an axis for each batch axis, and then those that `pack` gives."""
+    k = Kernel(name, target)
+    left, sink, batch_axes, row_axes, column_axis = problem
+    out = sink.tensor
+    rows, columns, (count, depth, width) = extent(out, row_axes), out.shape[column_axis], panels.shape[-3:]
+    lengths, (strides,) = coalesce(left.shape[out.rank :], [left.strides[out.rank :]])
+    runs = list(map(Run, lengths, strides))
+    source = Operand(k, left, [batch_axes, row_axes])
+    weights = Operand(k, panels, [range(len(batch_axes)), [len(batch_axes)]])
+    result = sink.bind(k, [batch_axes, row_axes, [column_axis]])
+    k.work = out.size * (depth + sink.epilogue.region.cost + 4) // tile.lanes // (1 if rows == 1 else 2)
+
+    step_bytes = tile.columns * panels.dtype.itemsize
+    block = _rows_per_block(target, problem, tile, count * depth * step_bytes)
+    tiles_per_block = dims.maximum(dims.minimum(block, rows) // tile.rows, 1)
+    # While one panel is in use, each of its tiles fetches a share of the next.
+    share = dims.ceildiv(step_bytes, tiles_per_block)
+    streams = dims.estimate(count * depth * step_bytes) > target.l2_bytes // 2 or panels.buffer.data is not None
+
+    with k.tiles(extent(out, batch_axes), dims.ceildiv(rows, block), count) as (item, row_block, panel):
+        start, packed = row_block * k.size(block), weights.at([item, panel])
+        following = (packed + k.size(depth * width)).cast(DType.U8)
+
+        def compute(row: Index, height: int, column: Index, lanes: Lanes) -> None:
+            vectors = -(-lanes.present // tile.lanes) if isinstance(lanes.present, int) else tile.vectors
+            shape = Tile(height, vectors, tile.lanes)
+            ahead = following + (row - start) // tile.rows * k.size(share * depth)
+            most = share if isinstance(share, int) else step_bytes // 2
+            sums = microkernel.multiply(
+                k,
+                left.dtype,
+                [source.at([item, row + r]) for r in range(height)],
+                runs,
+                microkernel.panel_reader(k, packed, panels.dtype, tile.columns, shape),
+                microkernel.zeros(k, left.dtype, shape),
+                Prefetch(ahead, k.size(share), most) if streams else None,
+            )
+            drain(k, result, sums, [item, row, column], lanes.present)
+
+        def sweep_rows(column: Index, lanes: Lanes) -> None:
+            stop = k.minimum(start + k.size(block), k.size(rows))
+            microkernel.row_tiles(
+                k, start, stop, rows, tile.rows, functools.partial(compute, column=column, lanes=lanes)
+            )
+
+        k.vector_at(panel * tile.columns, columns, Lanes(2, tile.columns), sweep_rows)
+    return k
+
+
+def drain(
+    k: Kernel, sink: BoundSink, sums: Sequence[Sequence[Val]], corner: Sequence[Index], count: Index | None
+) -> None:
+    """Send a tile, of which `count` columns exist, through the epilogue. The last two indices are row and column."""
+    *outer, row, column = corner
+    lanes, vectors = sums[0][0].lanes, len(sums[0])
+
+    def store(r: Index, v: int, value: Val) -> None:
+        at, left = [*outer, row + r, column + v * lanes], None if count is None else count - v * lanes
+        if isinstance(left, Val):
+            with k.when(left > 0):
+                sink.store(at, value, Lanes(len(at) - 1, lanes, k.minimum(left, lanes)))
+        else:
+            sink.store(at, value, Lanes(len(at) - 1, lanes, left if left is not None and left < lanes else None))
+
+    is_simple = all(operand.stride(len(corner) - 1) in (0, 1) for operand in (sink.result, *sink.epilogue.operands))
+    if len(sums) == 1 or (
+        is_simple and sink.epilogue.region.cost <= _INLINED_EPILOGUE_COST and not isinstance(count, Val)
+    ):
+        for r, row_sums in enumerate(sums):
+            for v, value in enumerate(row_sums):
+                store(r, v, value)
+        return
+    spilled = k.local_array(sums[0][0].dtype, len(sums) * vectors * lanes)
+    for position, value in enumerate(value for row_sums in sums for value in row_sums):
+        (spilled + position * lanes).store(value)
+    with k.loop(0, len(sums)) as each:
+        for v in range(vectors):
+            store(each, v, (spilled + (each * vectors + v) * lanes).load(lanes))
+
+
+def _rows_per_block(target: Target, problem: Product, tile: Tile, weight_bytes: Dim) -> Dim:
+    """A block of rows meets every panel in turn, so either it or all the panels should stay in the cache."""
+    left, rows = problem.left, extent(problem.sink.tensor, problem.rows)
+    if dims.estimate(weight_bytes) <= target.l2_bytes // 2:
+        return 2 * tile.rows
+    row_bytes = max(1, dims.estimate(extent(left, problem.sum_axes)) * left.dtype.itemsize)
+    most = max(target.l2_bytes // 2 // row_bytes, 200)
+    return (
+        dims.maximum(dims.ceildiv(dims.ceildiv(rows, dims.maximum(dims.ceildiv(rows, most), 1)), tile.rows), 1)
+        * tile.rows
+    )
+
+
+def windows(
+    x: Tensor, positions: Sequence[Dim], kernel: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]
+) -> Tensor:
+    """[N, C, *spatial] seen as [N, C, *positions, *kernel]."""
+    spatial = x.strides[2:]
+    steps = [
+        stride * factor for factors in (strides, dilations) for stride, factor in zip(spatial, factors, strict=True)
+    ]
+    return x.with_layout(Layout.of((*x.shape[:2], *positions, *kernel), (*x.strides[:2], *steps), x.layout.offset))

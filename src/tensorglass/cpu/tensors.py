@@ -1,0 +1,89 @@
+"""Values as the back end sees them: a layout over a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.layout import Layout
+
+
+class Block:
+    """Memory outside the arena, which grows when a buffer that lives in it needs more."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    nbytes: Dim
+    role: Literal["temporary", "constant", "input", "output", "host"] = "temporary"
+    data: Array | None = None
+    """A constant's elements, in row-major order."""
+    block: Block | None = None
+    """Set where control flow makes several buffers stand for one place. The planner houses the other temporaries."""
+    grows: bool = False
+    """It holds what earlier iterations of a loop put in its block."""
+
+
+class Tensor(NamedTuple):
+    buffer: Buffer
+    dtype: DType
+    """As stored. Kernels compute in its wide type, so a float16 value may be stored as float32, or the reverse."""
+    layout: Layout
+
+    @staticmethod
+    def temporary(dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None) -> Tensor:
+        return Tensor(Buffer(dims.product(shape) * dtype.itemsize), dtype, Layout.dense(tuple(shape), order))
+
+    @staticmethod
+    def constant(data: Array, order: Sequence[int] | None = None) -> Tensor:
+        stored = data if order is None else data.transpose(order)
+        return Tensor(Buffer(data.nbytes, "constant", stored), DType.of(data.dtype), Layout.dense(data.shape, order))
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> tuple[Dim, ...]:
+        return self.layout.strides
+
+    @property
+    def rank(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.layout.shape)
+
+    def with_layout(self, layout: Layout) -> Tensor:
+        return self._replace(layout=layout)
+
+    def broadcast(self, shape: Sequence[Dim]) -> Tensor:
+        return self.with_layout(self.layout.broadcast(tuple(shape)))
+
+    def transposed(self, permutation: Sequence[int]) -> Tensor:
+        return self.with_layout(self.layout.transposed(permutation))
+
+    def split_axis(self, axis: int, *sizes: Dim) -> Tensor:
+        """Unlike other reshapes, this one never needs a copy."""
+        inner = [self.strides[axis] * stride for stride in Layout.dense(sizes).strides]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis : axis + 1], strides[axis : axis + 1] = sizes, inner
+        return self.with_layout(Layout.of(shape, strides, self.layout.offset))
+
+    def array(self) -> Array | None:
+        """The contents, if they are known now."""
+        data, (shape, strides, offset) = self.buffer.data, self.layout
+        if data is None or not dims.is_static((*shape, *strides, offset)):
+            return None
+        if self.layout == Layout.dense(data.shape):
+            return data
+        flat = np.ascontiguousarray(data).reshape(-1).view(f"u{data.itemsize}")
+        steps = [stride * data.itemsize for stride in dims.static(strides)]
+        return np.lib.stride_tricks.as_strided(flat[offset:], dims.static(shape), steps).view(data.dtype)

@@ -1,0 +1,72 @@
+"""The way of a model, from its source to a program. Only a cache miss imports this, and with it ONNX and LLVM."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tensorglass.cpu import backend, lowering, rules
+from tensorglass.cpu.isa import Target
+from tensorglass.cpu.schedule import Schedule
+from tensorglass.engine.origin import Origin
+from tensorglass.engine.pins import Variant
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Graph
+from tensorglass.ir.signature import NeedsInputShapesError
+from tensorglass.ir.types import TensorType
+from tensorglass.passes import pipeline
+from tensorglass.passes.driver import Driver
+from tensorglass.passes.log import PassLog
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.program import Program
+
+Progress = Callable[[str, int, int], None]
+
+
+class Scheduled(NamedTuple):
+    schedule: Schedule
+    log: list[PassLog]
+
+
+def read(origin: Origin, variant: Variant) -> Graph:
+    types = {}
+    with origin.naming_errors():
+        for name, element, shape in variant.inputs:
+            if shape is None:
+                raise NeedsInputShapesError(f"input {name!r} has no declared rank")
+            types[name] = TensorType(element, tuple(dims.symbol(d) if isinstance(d, str) else d for d in shape))
+        return origin.parsed.read(types, variant.values)
+
+
+def schedule(
+    graph: Graph, target: Target, progress: Progress, on_stage: Callable[[str, Graph], None] = lambda *_: None
+) -> Scheduled:
+    """Rewrites `graph` in place. `on_stage` sees it at each stage, before the next one changes it."""
+    driver = Driver()
+    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*rules.PASSES, *pipeline.FUSE)}
+    for done, (stage, passes) in enumerate(stages.items()):
+        progress("optimising", done, len(stages))
+        driver.run(graph, passes)
+        on_stage(stage, graph)
+    return Scheduled(lowering.lower(graph, target, functools.partial(progress, "writing kernels")), driver.log)
+
+
+def build(graph: Graph, target: Target, cache: Cache, progress: Progress) -> tuple[Program, Array]:
+    plan = schedule(graph, target, progress).schedule
+    return backend.build(plan, target.isa, cache, functools.partial(progress, "compiling kernels"))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many long-lived objects, which Python's collector would scan again and again as it grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,105 @@
+"""What a model is, and what each stage of compilation made of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorglass.cpu import schedule
+from tensorglass.cpu.isa import Target
+from tensorglass.cpu.planner import plan_memory
+from tensorglass.engine import compiler
+from tensorglass.engine.origin import Origin, Source
+from tensorglass.engine.pins import pin
+from tensorglass.errors import InputError
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.graph import Graph
+from tensorglass.ir.printer import format_graph
+from tensorglass.ir.signature import TensorSpec
+from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache
+
+STAGES = ("imported", "simplified", "fused", "scheduled")
+
+
+@dataclass(frozen=True)
+class PassSummary:
+    name: str
+    nodes_before: int
+    nodes_after: int
+    fired: dict[str, int]
+    declined: dict[str, int]
+    """By rule and reason."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A figure that depends on symbolic sizes is given as the text of its expression."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    ops: dict[str, int]
+    parameters: int
+    parameter_bytes: int
+    flops: int | str
+    """With each loop's body and both sides of each branch counted once."""
+    arena_bytes: int | str
+    kernels: int
+    numpy_steps: tuple[str, ...]
+    passes: tuple[PassSummary, ...]
+    stage_text: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        for side in ("inputs", "outputs"):
+            fields[side] = [{"name": s.name, "dtype": s.element.label, "shape": list(s.shape)} for s in fields[side]]
+        return fields | {"numpy_steps": list(self.numpy_steps), "passes": list(map(dataclasses.asdict, self.passes))}
+
+
+def inspect(
+    source: Source,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    stage: str | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Inspection:
+    """Take a model through every stage short of machine code. With `stage`, keep that one's text."""
+    if stage is not None and stage not in STAGES:
+        raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
+    origin = Origin(source, Cache(enabled=False))
+    variant = pin(origin.signature(), shapes, dims, values)
+    texts: dict[str | None, str] = {}
+
+    def keep_text(name: str, graph: Graph) -> None:
+        if name == stage:
+            texts[name] = format_graph(graph)
+
+    with compiler.collector_paused(), origin.naming_errors():
+        graph = compiler.read(origin, variant)
+        weights = [value.data for value in graph.constants() if value.data.size > 1]
+        target = Target.of(host.this_cpu(), host.available_cores())
+        plan, log = compiler.schedule(graph, target, progress or (lambda *_: None), keep_text)
+    if stage == "scheduled":
+        texts[stage] = schedule.format_steps(plan.steps)
+    memory = plan_memory(plan)
+    host_calls = [step for step in schedule.walk(plan.steps) if isinstance(step, schedule.HostCall)]
+    return Inspection(
+        inputs=variant.inputs,
+        outputs=tuple(TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs),
+        ops=origin.parsed.op_counts(),
+        parameters=sum(data.size for data in weights),
+        parameter_bytes=sum(data.nbytes for data in weights),
+        flops=_shown(sum(launch.flops for launch in plan.launches())),
+        arena_bytes=_shown(memory.arena_bytes if isinstance(memory.arena_bytes, int) else memory.peak_bytes),
+        kernels=len(plan.launches()),
+        numpy_steps=tuple(f"{layer.op_type} {layer.name}" for step in host_calls for layer in step.origins),
+        passes=tuple(PassSummary(p.name, p.nodes_before, p.nodes_after, p.fired(), p.declined()) for p in log),
+        stage_text=texts.get(stage),
+    )
+
+
+def _shown(dim: Dim) -> int | str:
+    return dim if isinstance(dim, int) else str(dim)

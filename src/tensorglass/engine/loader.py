@@ -1,0 +1,53 @@
+"""Gets a variant of a model running: from the cache if it is there, and else by compiling it."""
+
+from __future__ import annotations
+
+import gc
+import json
+from collections.abc import Callable
+
+from tensorglass.engine.origin import Origin
+from tensorglass.engine.pins import Variant
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.executable import Executable
+from tensorglass.runtime.program import Program
+
+_WORTH_COLLECTING_BYTES = 16 << 20
+
+
+def load(
+    origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Callable[[str, int, int], None]
+) -> Executable:
+    key = key_of(compiler_identity(), origin.digest, variant.key(), host.this_cpu(), threads)
+    if origin.digest and (stored := cache.read("programs", key)):
+        header, _, program_bytes = stored.partition(b"\n")
+        weights_key, external_digests = json.loads(header)
+        if origin.has_external_files(external_digests) and (weights := cache.map_weights(weights_key)) is not None:
+            return Executable(Program.from_bytes(program_bytes), weights, threads)
+
+    program, weights = _compile(origin, variant, threads, cache, progress)
+    if origin.digest and (weights_key := cache.store_weights(weights)):
+        header = json.dumps([weights_key, origin.external_digests()]).encode()
+        cache.write("programs", key, header + b"\n" + program.to_bytes())
+        # The mapped copy is shared with every other variant and process that has these weights.
+        weights = mapped if (mapped := cache.map_weights(weights_key)) is not None else weights
+    cache.trim()
+    origin.release()
+    if len(weights) > _WORTH_COLLECTING_BYTES:
+        gc.collect()  # a graph has cycles, and holds the weights as they were before packing
+    return Executable(program, weights, threads)
+
+
+def _compile(
+    origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Callable[[str, int, int], None]
+) -> tuple[Program, Array]:
+    from tensorglass.cpu.isa import Target
+    from tensorglass.engine import compiler
+
+    progress("reading", 0, 1)
+    with compiler.collector_paused():
+        graph = compiler.read(origin, variant)
+        with origin.naming_errors():
+            return compiler.build(graph, Target.of(host.this_cpu(), threads, variant.finite_only), cache, progress)

@@ -1,0 +1,86 @@
+"""Fixing sizes and values of a model's inputs. Pinning is substitution: the same pipeline runs either way."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tensorglass.engine.samples import fit_value
+from tensorglass.errors import InputError
+from tensorglass.ir.dims import MAX_SIZE, format_shape
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import Signature, TensorSpec
+
+
+class Variant(NamedTuple):
+    """What one compilation takes at run time, and what it has built in."""
+
+    inputs: tuple[TensorSpec, ...]
+    values: Mapping[str, Array]
+    finite_only: bool = True
+
+    def key(self) -> tuple[object, ...]:
+        values = tuple((name, str(x.dtype), x.shape, x.tobytes()) for name, x in self.values.items())
+        return self.inputs, values, self.finite_only
+
+
+def pin(
+    signature: Signature,
+    shapes: Mapping[str, Sequence[int]] | None,
+    dims: Mapping[str, int] | None,
+    values: Mapping[str, Any] | None,
+) -> Variant:
+    specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
+    symbols = dict.fromkeys(size for spec in signature.inputs for size in spec.shape or () if isinstance(size, str))
+    require_known("input", [*(shapes or {}), *(values or {})], specs)
+    require_known("symbolic size", dims or {}, symbols)
+    fixed = {name: fit_value(specs[name], value).copy() for name, value in (values or {}).items()}
+    exact = {name: _sizes(shape, f"the shape of {name!r}") for name, shape in (shapes or {}).items()}
+    exact |= {name: array.shape for name, array in fixed.items()}
+
+    sizes = {name: _sizes([size], repr(name))[0] for name, size in (dims or {}).items()}
+    specs = {name: _substituted(spec, sizes) for name, spec in specs.items()}
+    for name, shape in exact.items():
+        require_shape(specs[name], shape)
+        sizes |= {old: new for old, new in zip(specs[name].shape or (), shape, strict=False) if isinstance(old, str)}
+    free = [specs[spec.name] for spec in signature.inputs if spec.name not in fixed]
+    inputs = (
+        spec._replace(shape=exact[spec.name]) if spec.name in exact else _substituted(spec, sizes) for spec in free
+    )
+    return Variant(tuple(inputs), fixed)
+
+
+def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        valid = f"it has {list_names(known)}" if known else "it has none"
+        raise InputError(f"the model has no {kind} named {list_names(unknown)}; {valid}")
+
+
+def list_names(names: Collection[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, list(names)[:most])) + more
+
+
+def require_shape(spec: TensorSpec, shape: tuple[int, ...]) -> None:
+    if spec.shape is None:
+        return
+    pairs = zip(spec.shape, shape, strict=False)
+    if len(shape) != len(spec.shape) or any(isinstance(want, int) and want != got for want, got in pairs):
+        raise InputError(
+            f"input {spec.name!r} must have the shape {format_shape(spec.shape)}, not {format_shape(shape)}"
+        )
+
+
+def _substituted(spec: TensorSpec, sizes: Mapping[str, int]) -> TensorSpec:
+    return spec._replace(shape=spec.shape and tuple(sizes.get(d, d) if isinstance(d, str) else d for d in spec.shape))
+
+
+def _sizes(shape: Sequence[int], what: str) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError:
+        raise InputError(f"{what} must be given in whole numbers, not as {shape!r}") from None
+    if not all(0 <= size <= MAX_SIZE for size in sizes):
+        raise InputError(f"{what} must be given in sizes from 0 to 2**48, not as {format_shape(sizes)}")
+    return sizes

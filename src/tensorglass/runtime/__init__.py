@@ -1,0 +1,1 @@
+"""Runs compiled programs. It needs neither LLVM nor a model reader, which keeps a warm start short."""

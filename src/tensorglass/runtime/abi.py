@@ -1,0 +1,97 @@
+"""What generated code and its host agree on.
+
+A program is a list of instructions for a small native machine with int64 registers. The machine does size
+arithmetic, branches and loops, and hands kernels to the thread pool. When it needs its host, it returns.
+"""
+
+from enum import IntEnum
+
+INSTRUCTION_WORDS = 5
+"""Each instruction is this many int32: an opcode, then operands a, b, c and d, which are mostly register numbers."""
+
+ALIGNMENT = 64
+SCRATCH_BYTES = 8 << 20
+"""The private memory of each thread that runs kernels. Only the part that is touched becomes resident."""
+
+
+class Opcode(IntEnum):
+    ADD = 0  # a = b + c, stopping on overflow
+    MUL = 1  # a = b * c, stopping on overflow
+    FLOORDIV = 2
+    MIN = 3
+    MAX = 4
+    AT_MOST = 5  # a = (b <= c)
+    SELECT = 6  # a = c if b else d
+    LOAD = 7  # a = the int64 at address b
+    LOAD_BOOL = 8
+    JUMP_IF = 9  # to instruction b, if a is not zero
+    RESERVE = 10  # the block (address a, capacity a+1) must hold b bytes, and keep its contents if c is 1
+    LAUNCH = 11  # the kernel at offset a, with the arguments from b on, for c tiles, on all threads if d is not zero
+    YIELD = 12
+
+
+class Status(IntEnum):
+    """Why the machine returned. `Register.PC` then holds the instruction that it stopped at."""
+
+    YIELDED = 0
+    NEEDS_MEMORY = 1
+    OVERFLOW = 2
+    FAULT = 3
+    PAUSED = 4  # in a long loop, so that the host can notice an interrupt
+
+
+class Fault(IntEnum):
+    BAD_INDEX = 1
+    NOT_FINITE = 2
+
+
+class Register(IntEnum):
+    """The registers that have the same meaning in every program."""
+
+    PC = 0
+    INSTRUCTIONS = 1
+    CODE = 2
+    WEIGHTS = 3
+    DATA = 4
+    POOL = 5
+    SCRATCH = 6
+    FRAME = 7  # the address of the registers
+    TICKS = 8  # the address of two counters for random ops, shared by all calls
+    PROFILING = 9
+    FAULT = 10
+    FAULT_VALUE = 11
+    FAULT_LIMIT = 12
+    FIRST_FREE = 13
+
+
+PROFILE_CLOCKS, PROFILE_CALLS = -2, -1
+"""Where a launch is tallied while profiling, relative to its first argument."""
+
+LINE_WORDS = 16
+"""Fields that different threads write lie this far apart, so that they share no cache line."""
+
+
+class PoolField(IntEnum):
+    """Positions of int64 fields in a thread pool."""
+
+    THREADS = 0
+    SLEEP = 1  # int sleep(void *lock, int wait)
+    WAKE = 2  # void wake(void *lock)
+    RELAX = 3  # int relax(void), which lets another thread have the core
+    OWNED = LINE_WORDS
+    KERNEL = 2 * LINE_WORDS
+    ARGUMENTS = 2 * LINE_WORDS + 1
+    DONE = 3 * LINE_WORDS
+    FIRST_THREAD = 4 * LINE_WORDS
+
+
+class ThreadField(IntEnum):
+    """Positions in each thread's part of the pool. Thread 0 is whoever launches."""
+
+    TILES = 0  # the tiles still to take: the first in the low half, the end in the high half
+    PARKED = LINE_WORDS
+    LOCK = LINE_WORDS + 1
+    SCRATCH = LINE_WORDS + 2
+    POOL = LINE_WORDS + 3
+    INDEX = LINE_WORDS + 4
+    SIZE = 2 * LINE_WORDS

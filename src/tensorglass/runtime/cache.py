@@ -1,0 +1,174 @@
+"""The compile cache on disk. It is only ever a short cut: any entry may be missing, damaged or unwritable.
+
+There are three kinds of entry: kernels' machine code, keyed by their source; packed weights, keyed by their content
+and mapped; and programs, keyed by the model, the options, the processor and this version.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import mmap
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from tensorglass.errors import InputError
+from tensorglass.files import atomic_write
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import memory
+from tensorglass.version import __version__
+
+DEFAULT_MEGABYTES = 8192
+_KINDS = ("digests", "kernels", "programs", "uses", "weights")
+_CHECKSUM_BYTES = 32
+_SETTLED_NANOSECONDS = 20_000_000
+"""File times move in ticks, so a file changed more recently than this could change again unnoticed."""
+_STALE_PARTIAL_SECONDS = 3600
+_TRIM_SECONDS = 30
+_TRIM_BYTES = 1 << 20
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.cache
+def compiler_identity() -> str:
+    """The version, and the state of the source, which changes between versions in a checkout."""
+    root = Path(__file__).parent.parent
+    stats = sorted((str(path), (s := path.stat()).st_size, s.st_mtime_ns) for path in root.rglob("*.py"))
+    return key_of(__version__, stats)
+
+
+class Cache:
+    def __init__(self, enabled: bool = True) -> None:
+        self._folder = _default_folder() if enabled else None
+        self._written = 0
+        megabytes = os.environ.get("TENSORGLASS_CACHE_MB") or str(DEFAULT_MEGABYTES)
+        if not megabytes.isdecimal():
+            raise InputError(f"TENSORGLASS_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
+        self._limit = int(megabytes) << 20
+
+    @property
+    def enabled(self) -> bool:
+        return self._folder is not None
+
+    def read(self, kind: str, key: str) -> bytes | None:
+        if self._folder is None:
+            return None
+        path = self._folder / kind / key
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        content = stored[_CHECKSUM_BYTES:]
+        return content if _checksum(key, content) == stored[:_CHECKSUM_BYTES] else None
+
+    def write(self, kind: str, key: str, content: bytes) -> None:
+        self._store(kind, key, [_checksum(key, content), content])
+
+    def _store(self, kind: str, key: str, chunks: Iterable[bytes | memoryview]) -> bool:
+        if self._folder is None:
+            return False
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self._folder / kind).mkdir(mode=0o700, exist_ok=True)
+            # Every entry is verified when it is read, so it need not reach the disk before it is named.
+            with atomic_write(self._folder / kind / key, sync=False) as file:
+                self._written += sum(map(file.write, chunks))
+        except OSError:
+            return False
+        return True
+
+    def digest(self, path: Path) -> str:
+        """A file's hash, which is remembered for as long as its size and times stay the same."""
+        state = _state(path)
+        if known := self.read("digests", key_of(state)):
+            return known.decode()
+        settled = time.time_ns() - state[-1] > _SETTLED_NANOSECONDS
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if settled and _state(path) == state:
+            self.write("digests", key_of(state), digest.encode())
+        return digest
+
+    def store_weights(self, weights: Array) -> str | None:
+        """Their key, or None if they can't be kept."""
+        if self._folder is None or len(weights) > self._limit:
+            return None
+        key = hashlib.sha256(weights.data).hexdigest()
+        if self.map_weights(key) is None:
+            if not self._store("weights", key, [weights.data]):
+                return None
+            with suppress(OSError):
+                self.write("digests", key_of(_state(self._folder / "weights" / key)), key.encode())
+        return key
+
+    def map_weights(self, key: str) -> Array | None:
+        assert self._folder
+        path = self._folder / "weights" / key
+        try:
+            if self.digest(path) != key:
+                return None
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else None
+        except OSError:
+            return None
+        # Touching the file itself would change the times by which its hash is remembered.
+        if self.read("uses", key) is None:
+            self.write("uses", key, b"")
+        if mapping is None:
+            return np.empty(0, np.uint8)
+        memory.prefer_huge_pages(mapping)
+        return np.frombuffer(mapping, np.uint8)
+
+    def trim(self) -> None:
+        """Remove the entries that were used longest ago, until the cache is within its limit."""
+        if self._folder is None or not self._written:
+            return
+        marker = self._folder / "trimmed"
+        with suppress(OSError):
+            if self._written < min(_TRIM_BYTES, self._limit) and time.time() - marker.stat().st_mtime < _TRIM_SECONDS:
+                return
+        entries = []
+        for kind in _KINDS:
+            for path in (self._folder / kind).glob("*"):
+                with suppress(OSError):
+                    status, use = path.stat(), self._folder / "uses" / path.name
+                    used = use.stat().st_mtime if kind == "weights" and use.exists() else status.st_mtime
+                    if path.suffix != ".partial":
+                        entries.append((used, max(status.st_size, 512 * status.st_blocks), path))
+                    elif time.time() - used > _STALE_PARTIAL_SECONDS:
+                        path.unlink()
+        excess = sum(size for _, size, _ in entries) - self._limit
+        with suppress(OSError):
+            marker.touch()
+            for _, size, path in sorted(entries):
+                if excess > 0:
+                    path.unlink(missing_ok=True)
+                    excess -= size
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def _state(path: Path) -> tuple[str, int, int, int, int]:
+    status = path.stat()
+    return os.path.abspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _default_folder() -> Path:
+    if chosen := os.environ.get("TENSORGLASS_CACHE"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("tensorglass")

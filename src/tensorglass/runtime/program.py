@@ -1,0 +1,112 @@
+"""A compiled model as plain data, and its form as bytes."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.signature import TensorSpec
+
+Layers = Sequence[Sequence[str]]
+"""The name and the operator of each of the user's layers."""
+
+
+class Slot(NamedTuple):
+    """A dense tensor that crosses between the program and its host. Its address and sizes are in registers."""
+
+    dtype: str
+    address: int
+    shape: Sequence[int]
+
+
+class Port(NamedTuple):
+    name: str
+    declared: Sequence[int | str]
+    """Each size as a number, or as the text of its expression."""
+    slot: Slot
+    in_place: bool = True
+    """The caller provides the memory. Otherwise this is an output whose size depends on data, to be copied out."""
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.name, DType.named(self.slot.dtype), tuple(self.declared))
+
+
+class LaunchSite(NamedTuple):
+    layers: Layers
+    kernel: str
+    arguments: int
+    flops: int
+    bytes: int
+
+
+class CheckSite(NamedTuple):
+    layers: Layers
+    message: str
+    details: Sequence[int | Sequence[int]]
+    """A register or a shape of registers for each `{}` of the message."""
+    symbols: Sequence[str]
+
+
+class HostSite(NamedTuple):
+    layers: Layers
+    function: str
+    attributes: dict[str, Any]
+    inputs: Sequence[Slot]
+    outputs: Sequence[Slot]
+
+
+class KernelTime(NamedTuple):
+    """One kernel's share of an inference."""
+
+    kernel: str
+    layers: tuple[tuple[str, str], ...]
+    seconds: float
+    calls: int
+    flops: int
+    bytes: int
+
+
+class Program(NamedTuple):
+    """Instructions from 0 up to `body` work out sizes and addresses, and run only when the input shapes change."""
+
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    body: int
+    launches: dict[int, LaunchSite]
+    checks: dict[int, CheckSite]
+    host_steps: dict[int, HostSite]
+    """These three are keyed by the position of their instruction."""
+    machine_offset: int
+    worker_offset: int
+    imports: Sequence[tuple[int, str]]
+    code: bytes
+    instructions: bytes
+    registers: bytes
+    data: bytes
+    """The small constants. The large ones are kept apart, so that programs can share them."""
+
+    def to_bytes(self) -> bytes:
+        sections = [field for field in self if isinstance(field, bytes)]
+        header = json.dumps([len(field) if isinstance(field, bytes) else field for field in self]).encode()
+        return b"".join([struct.pack("<Q", len(header)), header, *sections])
+
+    @staticmethod
+    def from_bytes(stored: bytes) -> Program:
+        position = 8 + struct.unpack_from("<Q", stored)[0]
+        fields = dict(zip(Program._fields, json.loads(stored[8:position]), strict=True))
+        for name in ("code", "instructions", "registers", "data"):
+            fields[name], position = stored[position : position + fields[name]], position + fields[name]
+        for name in ("inputs", "outputs"):
+            fields[name] = [Port(port, declared, Slot(*slot), own) for port, declared, slot, own in fields[name]]
+        for name, site in (("launches", LaunchSite), ("checks", CheckSite), ("host_steps", _host_site)):
+            fields[name] = {int(at): site(*parts) for at, parts in fields[name].items()}
+        return Program(**fields)
+
+
+def _host_site(layers: Layers, function: str, attributes: dict[str, Any], *slots: list[Any]) -> HostSite:
+    inputs, outputs = ([Slot(*slot) for slot in side] for side in slots)
+    return HostSite(layers, function, attributes, inputs, outputs)
