@@ -68,8 +68,9 @@ def plan_memory(plan: schedule.Schedule) -> MemoryPlan:
 
 
 def _lifetimes(steps: Sequence[schedule.Step]) -> dict[Buffer, _Lifetime]:
-    """In order of first use."""
+    """In order of birth. A buffer that is used both inside and outside a loop lasts through all of the loop."""
     spans: dict[Buffer, _Lifetime] = {}
+    born_in_loop_at: dict[Buffer, int] = {}
     clock = 0
 
     def visit(body: Sequence[schedule.Step]) -> set[Buffer]:
@@ -77,16 +78,20 @@ def _lifetimes(steps: Sequence[schedule.Step]) -> dict[Buffer, _Lifetime]:
         used: set[Buffer] = set()
         for step in body:
             start = clock = clock + 1
-            inside = set().union(*map(visit, schedule.bodies(step)))
-            # What a loop's body finds there must last through every iteration.
-            lasting = [b for b in inside if spans[b].first <= start] if isinstance(step, schedule.Repeat) else []
-            for buffer in [*schedule.buffers_of(step), *lasting]:
-                spans[buffer] = _Lifetime(spans[buffer].first if buffer in spans else start, clock)
-            used.update(inside, schedule.buffers_of(step))
+            for buffer in schedule.buffers_of(step):
+                first = born_in_loop_at.get(buffer, spans[buffer].first) if buffer in spans else start
+                spans[buffer] = _Lifetime(first, clock)
+                used.add(buffer)
+            for buffer in set().union(*map(visit, schedule.bodies(step))):
+                used.add(buffer)
+                if isinstance(step, schedule.Repeat) and spans[buffer].first > start:
+                    born_in_loop_at[buffer] = start
+                elif isinstance(step, schedule.Repeat):
+                    spans[buffer] = spans[buffer]._replace(last=clock)
         return used
 
     visit(steps)
-    return spans
+    return dict(sorted(spans.items(), key=lambda item: item[1].first))
 
 
 def _overlaps(
