@@ -9,6 +9,16 @@ from tensorglass.errors import Error, InputError, ModelError, RunError, ShapeErr
 from tensorglass.version import __version__
 
 if TYPE_CHECKING:
+    from tensorglass import backend
+    from tensorglass.api.options import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+        set_default_logger_severity,
+    )
+    from tensorglass.api.providers import get_available_providers, get_device
+    from tensorglass.api.session import InferenceSession, ModelMetadata, NodeArg
     from tensorglass.engine.inspection import Inspection, inspect
     from tensorglass.engine.model import Model, compile
     from tensorglass.ir.signature import TensorSpec
@@ -16,18 +26,29 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "Inspection",
     "KernelTime",
     "Model",
     "ModelError",
+    "ModelMetadata",
+    "NodeArg",
     "RunError",
+    "RunOptions",
+    "SessionOptions",
     "ShapeError",
     "TensorSpec",
     "UnsupportedError",
     "__version__",
+    "backend",
     "compile",
+    "get_available_providers",
+    "get_device",
     "inspect",
+    "set_default_logger_severity",
 ]
 
 # Each is imported on first use, so that `--help` loads no NumPy and a warm start loads no compiler.
@@ -38,10 +59,22 @@ _HOMES = {
     "Inspection": "engine.inspection",
     "TensorSpec": "ir.signature",
     "KernelTime": "runtime.program",
+    "InferenceSession": "api.session",
+    "ModelMetadata": "api.session",
+    "NodeArg": "api.session",
+    "ExecutionMode": "api.options",
+    "GraphOptimizationLevel": "api.options",
+    "RunOptions": "api.options",
+    "SessionOptions": "api.options",
+    "set_default_logger_severity": "api.options",
+    "get_available_providers": "api.providers",
+    "get_device": "api.providers",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "backend":
+        return importlib.import_module(f"{__name__}.backend")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

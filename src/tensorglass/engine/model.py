@@ -44,12 +44,16 @@ def compile(
     the process may use. With `cache=False`, nothing is read from or written to the compile cache. `progress` is
     called with the name of a phase, the steps done and the steps in all.
     """
+    store = Cache(cache)
+    return Model(Origin(source, store), shapes, dims, values, thread_count(threads), store, progress)
+
+
+def thread_count(threads: int | None) -> int:
     if threads is None:
         threads = available_cores()
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    store = Cache(cache)
-    return Model(Origin(source, store), shapes, dims, values, int(threads), store, progress or _silent)
+    return int(threads)
 
 
 def _silent(phase: str, done: int, total: int) -> None:
@@ -80,9 +84,9 @@ class Model:
         values: Mapping[str, Any] | None,
         threads: int,
         cache: Cache,
-        progress: Callable[[str, int, int], None],
+        progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
-        signature = origin.signature()
+        signature, progress = origin.signature(), progress or _silent
         self._origin, self._cache = origin, cache
         self._pinned = pin(signature, shapes, dims, values)
         self._executables: dict[object, Executable] = {}

@@ -1,0 +1,90 @@
+"""The settings of a session and of a run. Most tune ONNX Runtime's own machinery, and are only remembered."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from tensorglass.errors import InputError, UnsupportedError
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """`intra_op_num_threads` and the overrides of free dimensions take effect."""
+
+    intra_op_num_threads: int = 0
+    """0 is the cores that the process may use."""
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    sizes_by_name: dict[str, int] = field(default_factory=dict)
+    sizes_by_denotation: dict[str, int] = field(default_factory=dict)
+    _entries: dict[str, str] = field(default_factory=dict)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self.sizes_by_name[name] = size
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self.sizes_by_denotation[denotation.lower()] = size
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise UnsupportedError(f"{path}: libraries of custom operators work only with ONNX Runtime")
+
+
+@dataclass(slots=True)
+class RunOptions:
+    terminate: bool = False
+    """Refuses the runs that have not begun."""
+    only_execute_path_to_fetches: bool = False
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """There is no log to quieten: warnings go through Python's `warnings`."""
+    if severity not in range(5):
+        raise InputError(f"a severity is from 0 (verbose) to 4 (fatal), not {severity!r}")
+
+
+def _entry(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise InputError(f"the configuration entry {key!r} has not been set")
+    return entries[key]

@@ -1,0 +1,159 @@
+"""The stand-in for `onnxruntime.InferenceSession`."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorglass.api.options import RunOptions, SessionOptions
+from tensorglass.api.providers import ProviderOptions, Providers, get_available_providers, warn_of_unused
+from tensorglass.engine.model import Model, thread_count
+from tensorglass.engine.origin import Origin, Source
+from tensorglass.engine.pins import require_known
+from tensorglass.errors import InputError, RunError
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.runtime.cache import Cache
+
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+_UNWRITTEN_FILES = {
+    "enable_profiling": "use `tensorglass bench --profile`",
+    "optimized_model_filepath": "compiled code is cached without it",
+}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    """Such as `tensor(float)`."""
+    shape: list[int | str | None]
+    """None for a size that has no name."""
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """A compiled model behind ONNX Runtime's methods. Any number of threads may call `run` at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
+        **onnxruntime_only: Any,
+    ) -> None:
+        if not isinstance(sess_options, SessionOptions | None):
+            given = type(sess_options)
+            raise InputError(
+                f"sess_options must be tensorglass's SessionOptions, not {given.__module__}.{given.__name__}"
+            )
+        self._options = options = copy.deepcopy(sess_options) or SessionOptions()
+        warn_of_unused(providers, provider_options)
+        for name, advice in _UNWRITTEN_FILES.items():
+            if getattr(options, name):
+                warnings.warn(f"tensorglass writes no file for {name}; {advice}", stacklevel=2)
+        if onnxruntime_only:
+            warnings.warn(f"tensorglass has no use for {', '.join(onnxruntime_only)}", stacklevel=2)
+
+        threads, cache = thread_count(options.intra_op_num_threads or None), Cache(enabled=True)
+        origin = Origin(path_or_bytes, cache)
+        signature = origin.signature()
+        self._declared_outputs = {spec.name: spec.shape for spec in signature.outputs}
+        self._model = Model(origin, None, _overridden_sizes(origin, signature, options), None, threads, cache)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Array]:
+        """The named outputs in that order, or all of them."""
+        if run_options is not None and run_options.terminate:
+            raise RunError("the run was not started, as `terminate` is set in its options")
+        outputs = self._model.run(input_feed)
+        if not output_names:
+            return list(outputs.values())
+        try:
+            return [outputs[name] for name in output_names]
+        except (KeyError, TypeError):
+            if isinstance(output_names, list | tuple):
+                require_known("output", map(str, output_names), outputs)
+            raise InputError(f"output_names must be a list of names or None, not {output_names!r}") from None
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_node_arg(spec, _named_sizes(spec)) for spec in self._model.inputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_node_arg(spec, _named_sizes(spec)) for spec in self._model.optional_inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        symbols = {size for argument in self.get_inputs() for size in argument.shape}
+        return [
+            _node_arg(spec, _output_sizes(spec, self._declared_outputs.get(spec.name), symbols))
+            for spec in self._model.outputs
+        ]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**copy.deepcopy(self._model.metadata))
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in self.get_providers()}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        warn_of_unused(providers, provider_options)
+
+
+def _overridden_sizes(origin: Origin, signature: Signature, options: SessionOptions) -> dict[str, int]:
+    """One set of options often serves several models, so an override that matches nothing is no error."""
+    symbols = {size for spec in signature.inputs for size in spec.shape or ()}
+    sizes = {name: size for name, size in options.sizes_by_name.items() if name in symbols}
+    if options.sizes_by_denotation:
+        axes = {value.name: value.type.tensor_type.shape.dim for value in origin.parsed.proto.graph.input}
+        for spec in signature.inputs:
+            for symbol, axis in zip(spec.shape or (), axes[spec.name], strict=True):
+                if isinstance(symbol, str) and axis.denotation.lower() in options.sizes_by_denotation:
+                    sizes[symbol] = options.sizes_by_denotation[axis.denotation.lower()]
+    return sizes
+
+
+def _node_arg(spec: TensorSpec, shape: list[int | str | None]) -> NodeArg:
+    label = spec.element.label
+    return NodeArg(spec.name, f"tensor({_ONNX_TYPE_NAMES.get(label, label.replace('_', ''))})", shape)
+
+
+def _named_sizes(spec: TensorSpec) -> list[int | str | None]:
+    """The reader names an anonymous size after its tensor and its axis."""
+    return [None if size == f"{spec.name}.{axis}" else size for axis, size in enumerate(spec.shape or ())]
+
+
+def _output_sizes(
+    inferred: TensorSpec, declared: tuple[int | str, ...] | None, symbols: Collection[object]
+) -> list[int | str | None]:
+    """What compilation found to be fixed, else what the file says, else an input's symbol."""
+    found = inferred.shape or ()
+    if declared is None or len(declared) != len(found):
+        return [size if isinstance(size, int) or size in symbols else None for size in found]
+    stated = _named_sizes(inferred._replace(shape=declared))
+    return [
+        size if isinstance(size, int) or (name is None and size in symbols) else name
+        for size, name in zip(found, stated, strict=True)
+    ]
