@@ -45,12 +45,12 @@ def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape).astype("f")
 
 
-def tokens(n, types=False):
+def tokens(n, types=False, batch=1):
     feeds = {
-        "input_ids": np.random.default_rng(0).integers(1000, 20000, (1, n)),
-        "attention_mask": np.ones((1, n), "i8"),
+        "input_ids": np.random.default_rng(0).integers(1000, 20000, (batch, n)),
+        "attention_mask": np.ones((batch, n), "i8"),
     }
-    return feeds | {"token_type_ids": np.zeros((1, n), "i8")} if types else feeds
+    return feeds | {"token_type_ids": np.zeros((batch, n), "i8")} if types else feeds
 
 
 def vision(arch, size, pretrained=False, batch=1):
@@ -82,7 +82,7 @@ def hub(repo, file, feeds):
     return build
 
 
-def encoder(repo, feeds):
+def encoder(repo, feeds, part=lambda m: m):
     def make():
         import torch
         import transformers
@@ -92,7 +92,7 @@ def encoder(repo, feeds):
         class Hidden(torch.nn.Module):
             def __init__(self):
                 super().__init__()
-                self.m = transformers.AutoModel.from_pretrained(repo)
+                self.m = part(transformers.AutoModel.from_pretrained(repo))
 
             def forward(self, *args):
                 return self.m(**dict(zip(values, args, strict=True))).last_hidden_state
@@ -274,9 +274,15 @@ MODELS = {
     "fastvit": vision("fastvit_mci3", 256),
     "minilm": hub(MINILM, "onnx/model.onnx", lambda: tokens(128, True)),
     "minilm_short": hub(MINILM, "onnx/model.onnx", lambda: tokens(16, True)),
+    "minilm_long": hub(MINILM, "onnx/model.onnx", lambda: tokens(512, True)),
+    "minilm_batch32": hub(MINILM, "onnx/model.onnx", lambda: tokens(128, True, batch=32)),
     "minilm_int8": hub(MINILM, "onnx/model_quantized.onnx", lambda: tokens(128, True)),
     "bert": encoder("google-bert/bert-base-cased", lambda: tokens(128)),
     "bert_fp16": bert_fp16,
+    "vit": encoder("google/vit-base-patch16-224", lambda: {"pixel_values": normal(1, 3, 224, 224)}),
+    "whisper": encoder("openai/whisper-tiny", lambda: {"input_features": normal(1, 80, 3000)}, lambda m: m.encoder),
+    "detr": encoder("facebook/detr-resnet-50", lambda: {"pixel_values": normal(1, 3, 480, 640)}),
+    "convnext": vision("convnext_tiny", 224),
     "resnet50_int8": resnet50_int8,
     "sam_decoder": sam_decoder,
     "mask_rcnn": mask_rcnn,

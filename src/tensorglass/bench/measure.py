@@ -20,8 +20,10 @@ from tensorglass.bench.results import EngineResult, ModelResult, digest
 from tensorglass.compare.engines import ENGINES, Job, Progress
 from tensorglass.compare.metrics import worst_difference
 from tensorglass.compare.process import EngineProcess
+from tensorglass.engine.limits import measure_limits
 from tensorglass.errors import Error, InputError
 from tensorglass.ir.dtypes import Array
+from tensorglass.runtime.host import available_cores
 
 Source = str | os.PathLike[str]
 
@@ -81,8 +83,6 @@ def bench(
     if profile and engine != "tensorglass":
         raise InputError("only tensorglass can be profiled")
     if threads is None:
-        from tensorglass.runtime.host import available_cores
-
         threads = available_cores()
     if threads < 1 or rounds < 1:
         raise InputError("the numbers of threads and of rounds must be at least 1")
@@ -173,8 +173,6 @@ class _Peer:
 
 
 def _profile(process: EngineProcess, progress: Progress) -> Profile:
-    from tensorglass.engine.limits import measure_limits
-
     progress("profiling", 0, 1)
     kernels = process.profile()
     limits = measure_limits(process.threads)

@@ -146,6 +146,18 @@ def _shift(shift: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
     return function
 
 
+def _sine(name: str) -> Callable[[Val], Val]:
+    def function(x: Val) -> Val:
+        if x.dtype is F64:
+            return _from_library(name, x)
+        result = x.function.variable(vector_math.sine(x, quarter_turns=int(name == "cos")))
+        with x.function.when((abs(x) >= vector_math.SINE_RANGE).fold_lanes(operator.or_)):
+            result.value = _from_library(name, x)
+        return x.function.select(abs(x) < math.inf, result.value, math.nan)
+
+    return function
+
+
 def _gelu_tanh(x: Val) -> Val:
     return 0.5 * x * (1.0 + apply("tanh", GELU_TANH_SCALE * (x + GELU_TANH_CUBIC * x * x * x)))
 
@@ -167,6 +179,8 @@ _FUNCTIONS: dict[str, Callable[..., Val]] = {
     "ceil": lambda x: x.intrinsic("ceil"),
     "round": lambda x: x.intrinsic("roundeven"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
+    "sin": _sine("sin"),
+    "cos": _sine("cos"),
     "sigmoid": lambda x: 1.0 / (1.0 + apply("exp", -x)),
     "gelu": lambda x: 0.5 * x * apply("erfc", x * -math.sqrt(0.5)),
     "gelu_tanh": _gelu_tanh,

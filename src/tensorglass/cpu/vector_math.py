@@ -27,7 +27,9 @@ _LOG2_TAIL = (
 )  # log2(Phi(-x)), x >= 0; it falls for ever
 _ERF = (7.88912294e-05, -0.000802084222, 0.00518953567, -0.0268544443, 0.112836003, -0.37612626, 1.12837911)
 _TANH = (-0.00571704237, 0.0206505843, -0.0537434965, 0.133314908, -0.333332837, 1.0)
-_ATANH = (0.298721552, 0.399775267, 0.666667759, 2.0)  # these three are f(x)/x in powers of x*x
+_SIN = (-2.388715e-08, 2.75254115e-06, -0.000198408714, 0.00833333097, -0.166666672, 1.0)
+_ATANH = (0.298721552, 0.399775267, 0.666667759, 2.0)  # these four are f(x)/x in powers of x*x
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(8, 0, -1))  # (e**x - 1)/x
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -108,4 +110,24 @@ def log(x: Val) -> Val:
     return f.select((x > 0.0) & (x < math.inf), result, special)
 
 
-FUNCTIONS = {function.__name__: function for function in (exp, log, tanh, erf, sigmoid, gelu, gelu_tanh)}
+def log1p(x: Val) -> Val:
+    """The last factor makes up for the rounding of 1 + x."""
+    f, rounded = x.function, 1.0 + x
+    return f.select(rounded.equals(1.0) | x.equals(math.inf), x, log(rounded) * (x / (rounded - 1.0)))
+
+
+def expm1(x: Val) -> Val:
+    return x.function.select(abs(x) < 0.5, x * _polynomial(x, _EXPM1), exp(x) - 1.0)
+
+
+def sine(x: Val, quarter_turns: int) -> Val:
+    """sin(x + quarter_turns * pi/2) for |x| < `SINE_RANGE`. Whole half turns are taken off in float64."""
+    wide = x.to(DType.F64)
+    half_turns = wide.fma(1 / math.pi, quarter_turns / 2).intrinsic("roundeven")
+    rest = (half_turns - quarter_turns / 2).fma(-math.pi, wide).to(F32)
+    sign = half_turns.to(I32) << 31
+    return ((rest * _polynomial(rest * rest, _SIN)).bits_as(I32) ^ sign).bits_as(F32)
+
+
+SINE_RANGE = 2.0**17
+FUNCTIONS = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf, sigmoid, gelu, gelu_tanh)}

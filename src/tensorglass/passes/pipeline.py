@@ -1,6 +1,6 @@
 """The passes, in order. A target's own rules go between the two lists."""
 
-from tensorglass.passes import affine, algebra, attention, folding, fusion, propagation, recognition, views
+from tensorglass.passes import affine, algebra, attention, folding, fusion, propagation, recognition, siblings, views
 from tensorglass.passes.rule import Pass
 
 CLEANUP = (*folding.RULES, *views.RULES, *algebra.RULES)
@@ -13,6 +13,7 @@ SIMPLIFY = (
 """The result is portable, and has only ops that standard operators can spell."""
 
 FUSE = (
+    Pass("merge products", (*folding.RULES, siblings.merge_sibling_products)),
     Pass("fuse scalar functions", (*folding.RULES, *views.RULES, fusion.fuse_pointwise, *propagation.RULES)),
     Pass("recognise attention", (attention.attention,)),
     Pass("fuse epilogues", (fusion.fuse_epilogue,)),

@@ -93,9 +93,7 @@ class _Attention:
             queries = microkernel.panel_reader(k, self.packed_queries, F32, width, shape)
             runs = [Run(self.depth, self.keys.stride(1))]
             sums = microkernel.multiply(k, self.keys.dtype, rows, runs, queries, microkernel.zeros(k, F32, shape))
-            for r, row in enumerate(sums):
-                for position, vector in enumerate(row):
-                    (self.weights + ((first - start + r) * width + position * tile.lanes)).store(vector)
+            microkernel.spill(self.weights + (first - start) * width, sums)
 
         microkernel.row_tiles(k, start, stop, self.key_count, tile.rows, multiply)
         with k.loop(start, stop) as key:
@@ -136,16 +134,28 @@ class _Attention:
 
         k.vectors(0, self.value_size, self.value_size, Lanes(2, self.width), columns)
 
+    def _weigh_by_zero(self, query: Index) -> None:
+        """That gives zero, except in a column where some value is not finite."""
+        k = self.k
+        with k.loop(0, self.value_size) as column:
+            total = k.variable(k.constant(0, F32))
+            with k.loop(0, k.size(self.key_count)) as key:
+                total.value += self.v.load([self.item, key, column]) * 0.0
+            (self.outputs + (query * self.pitch + column)).store(total.value)
+
     def _finish(self, total: Val) -> None:
         k = self.k
         self.factors.store(total)
         with k.loop(0, self.width if self.present is None else self.present) as query:
             divisor = (self.factors + query).load()
-            inverse = 1.0 / divisor
             is_zero = ~(divisor > 0) if self.zero_nan_rows else k.index(k.size(self.key_count)).equals(0)
+            inverse = k.select(is_zero, 1, 1.0 / divisor)
+            if self.zero_nan_rows:
+                with k.when(divisor.is_nan()):
+                    self._weigh_by_zero(query)
 
             def store(column: Index, lanes: Lanes) -> None:
                 value = (self.outputs + (query * self.pitch + column)).load(lanes.width) * inverse
-                self.sink.store([self.item, self.first_query + query, column], k.select(is_zero, 0, value), lanes)
+                self.sink.store([self.item, self.first_query + query, column], value, lanes)
 
             k.vectors(0, self.value_size, self.value_size, Lanes(2, self.width), store)

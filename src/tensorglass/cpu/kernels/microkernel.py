@@ -120,6 +120,12 @@ def zeros(k: Kernel, dtype: DType, tile: Tile) -> list[list[Val]]:
     return [[k.constant(0, dtype.wide, tile.lanes)] * tile.vectors] * tile.rows
 
 
+def spill(start: Pointer, sums: Sequence[Sequence[Val]]) -> None:
+    """Store a tile row by row, with no gaps."""
+    for position, value in enumerate(itertools.chain.from_iterable(sums)):
+        (start + position * value.lanes).store(value)
+
+
 def panel_reader(k: Kernel, panel: Pointer, dtype: DType, width: int, tile: Tile) -> Callable[[Index, int], list[Val]]:
     """Reads a packed panel, in which each step is `width` consecutive elements."""
 

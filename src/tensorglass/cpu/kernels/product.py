@@ -143,8 +143,7 @@ def drain(
                 store(r, v, value)
         return
     spilled = k.local_array(sums[0][0].dtype, len(sums) * vectors * lanes)
-    for position, value in enumerate(value for row_sums in sums for value in row_sums):
-        (spilled + position * lanes).store(value)
+    microkernel.spill(spilled, sums)
     with k.loop(0, len(sums)) as each:
         for v in range(vectors):
             store(each, v, (spilled + (each * vectors + v) * lanes).load(lanes))
@@ -156,11 +155,13 @@ def _rows_per_block(target: Target, problem: Product, tile: Tile, weight_bytes: 
     if dims.estimate(weight_bytes) <= target.l2_bytes // 2:
         return 2 * tile.rows
     row_bytes = max(1, dims.estimate(extent(left, problem.sum_axes)) * left.dtype.itemsize)
-    most = max(target.l2_bytes // 2 // row_bytes, 200)
-    return (
-        dims.maximum(dims.ceildiv(dims.ceildiv(rows, dims.maximum(dims.ceildiv(rows, most), 1)), tile.rows), 1)
-        * tile.rows
-    )
+    return even_block(rows, max(target.l2_bytes // 2 // row_bytes, 200), tile.rows)
+
+
+def even_block(rows: Dim, most: int, multiple: int) -> Dim:
+    """A block size of about `most` that leaves no short block at the end."""
+    blocks = dims.maximum(dims.ceildiv(rows, most), 1)
+    return dims.maximum(dims.ceildiv(dims.ceildiv(rows, blocks), multiple), 1) * multiple
 
 
 def windows(

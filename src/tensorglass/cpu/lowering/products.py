@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 
 from tensorglass.cpu.kernel import extent
-from tensorglass.cpu.kernels import attention, depthwise, microkernel, product
+from tensorglass.cpu.kernels import attention, depthwise, microkernel, product, winograd
 from tensorglass.cpu.kernels.product import Product
+from tensorglass.cpu.kernels.regions import Sink
 from tensorglass.cpu.lowering.registry import Site, lowers
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import AxisOrder, Layout
 from tensorglass.ir.types import with_rank
 
@@ -51,6 +53,8 @@ def conv(site: Site, op: ops.Conv) -> None:
         w = site.scheduler.in_order(w, (*range(1, rank), 0))
         site.launch(depthwise.depthwise(site.target, op, x, w, sink))
         return
+    if _try_winograd(site, op, x, w, sink):
+        return
 
     # [N, groups, 1, *positions] and then the axes of the sum, in the order in which they lie in memory.
     viewed = product.windows(x, sink.tensor.shape[2:], kernel, op.window.strides, op.window.dilations)
@@ -62,6 +66,27 @@ def conv(site: Site, op: ops.Conv) -> None:
     grouped = sink.map(lambda tensor: tensor.split_axis(1, op.groups, filters // op.groups))
     problem = Product(left, grouped, [1], [0, *range(3, rank + 1)], 2)
     _multiply(site, problem, right, f"conv {'x'.join(map(str, kernel))}")
+
+
+def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> bool:
+    weights, target = w.array(), site.target
+    if op != ops.Conv(ops.Window.dense(x.rank - 2)) or x.rank > 4 or x.strides[1] != 1 or not target.finite_only:
+        return False
+    if weights is None or w.dtype is not DType.F32:
+        return False
+    name = f"winograd conv {'x'.join(map(str, w.shape[2:]))}"
+    if x.rank == 3:
+        x, weights = x.split_axis(2, 1, x.shape[2]), weights[:, :, None]
+        sink = sink.map(lambda tensor: tensor.split_axis(2, 1, tensor.shape[2]))
+    plan = winograd.choose(weights.shape, sink.tensor.shape)
+    if plan is None:
+        return False
+    k, tiles = winograd.transform_input(target, plan, x, sink.tensor.shape)
+    site.scheduler.launch(k, tiles)
+    tile = microkernel.choose_tile(target, DType.F32, tiles.shape[1], len(weights))
+    panels = Tensor.constant(winograd.pack(plan, weights, tile.columns))
+    site.launch(winograd.multiply(target, plan, tiles, panels, tile, sink, name))
+    return True
 
 
 def _multiply(site: Site, problem: Product, right: Tensor, name: str) -> None:
