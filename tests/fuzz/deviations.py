@@ -1,0 +1,46 @@
+"""Where ONNX Runtime is no judge: it departs from the specification, or that leaves the result open.
+
+An entry excuses only the first node at which ONNX Runtime differs. Native code must match the interpreter regardless.
+"""
+
+import numpy as np
+
+
+def _has_nan(arrays):
+    return any(x.dtype.kind == "f" and np.isnan(x).any() for x in arrays)
+
+
+def _has_infinity(arrays):
+    return any(x.dtype.kind == "f" and np.isinf(x).any() for x in arrays)
+
+
+_DEVIATIONS = (
+    (
+        "NaN has no specified order",
+        {"ArgMax", "ArgMin", "TopK", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"},
+        _has_nan,
+    ),
+    # The prose has the largest finite number as the default bound, but the operator's function body has no bound.
+    ("Clip without a bound makes infinity finite", {"Clip"}, _has_infinity),
+    # Whether a pixel of weight zero is read at all is left open.
+    ("Resize spreads what is not finite differently", {"Resize"}, lambda x: _has_nan(x) or _has_infinity(x)),
+)
+
+_REFUSALS = {
+    "NOT_IMPLEMENTED": "it has no kernel for the type",
+}
+
+
+def known_deviation(node, arrays):
+    """`arrays` are what the node reads and gives."""
+    present = _operators(node)
+    reasons = (reason for reason, operators, applies in _DEVIATIONS if operators & present and applies(arrays))
+    return next((f"ONNX Runtime excused: {reason}" for reason in reasons), None)
+
+
+def known_refusal(message):
+    return next((f"ONNX Runtime excused: {reason}" for text, reason in _REFUSALS.items() if text in message), None)
+
+
+def _operators(node):
+    return {node.op_type}.union(*(_operators(inner) for attribute in node.attribute for inner in attribute.g.node))

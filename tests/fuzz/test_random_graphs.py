@@ -1,0 +1,13 @@
+import pytest
+from support.random_graphs import generate
+
+from fuzz.judge import judge, target_of
+
+
+@pytest.mark.parametrize("seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 400))])
+def test_engines_agree(seed):
+    judge(generate(seed), target_of(seed))
+
+
+def test_a_seed_decides_the_graph():
+    assert generate(7).model == generate(7).model != generate(8).model
