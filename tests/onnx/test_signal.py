@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from support.one_operator import noise
-from support.onnx_models import assert_same, run
-from support.single_nodes import single_node
+from support.onnx_models import assert_same, run, run_native
+from support.single_nodes import noise, single_node
+
+from tensorglass.errors import RunError
 
 
 def as_complex(x):
@@ -30,3 +31,10 @@ def test_stft():
     got = run(*single_node("STFT", x, np.array(5), window, symbolic=True))
     assert_same(got, [as_parts(np.fft.rfft(frames * window))])
     assert not got[0][:, :, [0, -1], 1].any()
+
+
+def test_a_check_of_input_sizes_may_mention_a_size_that_comes_from_data():
+    model, feeds = single_node("STFT", noise(2, 50, 1), np.array(5), noise(12), symbolic=True)
+    assert run_native(model, feeds)[0].shape == (2, 8, 7, 2)
+    with pytest.raises(RunError, match="must have size 1 or 2"):
+        run_native(model, feeds | {"x0": noise(2, 50, 3)})

@@ -18,7 +18,7 @@ from tensorglass.cpu.kernel import Address, Argument
 from tensorglass.cpu.planner import MemoryPlan
 from tensorglass.cpu.tensors import Block, Buffer, Tensor
 from tensorglass.errors import UnsupportedError
-from tensorglass.ir import dims
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Origins
@@ -60,7 +60,7 @@ class Assembler:
         # Sizes are checked before any memory is asked for.
         early = {id(s): s for s in plan.steps if isinstance(s, schedule.Check) and self._is_early(s.op.condition)}
         for step in early.values():
-            self._check(step, self._preamble)
+            self._check(schedule.Check(self._without_late_details(step.op), step.origins), self._preamble)
         for symbol, definition in memory.definitions:
             self._symbols[_atom(symbol)] = self._dim(definition)
         self._arena = self._new(2)
@@ -106,6 +106,12 @@ class Assembler:
 
     def _is_early(self, dim: Dim) -> bool:
         return all(self._symbols.get(symbol) in self._early for symbol in dims.symbols(dim))
+
+    def _without_late_details(self, check: ops.Check) -> ops.Check:
+        """Sizes that come from data are not known in the preamble, so its messages give their expressions."""
+        if all(self._is_early(symbol.dim) for symbol in check.symbols()):
+            return check
+        return ops.Check(check.condition, check.describe(), ())
 
     def _emit(self, opcode: Opcode, target: int, *operands: int) -> int:
         """Arithmetic, hoisted into the preamble if it can be."""
