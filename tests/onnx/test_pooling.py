@@ -1,7 +1,8 @@
 import pytest
-from support.one_operator import noise
 from support.onnx_models import read
-from support.single_nodes import check_node, single_node
+from support.single_nodes import check_node, compute, noise, single_node
+
+import tensorglass as tg
 
 WINDOWS = [
     {"kernel_shape": [3, 2], "strides": [2, 3], "ceil_mode": 1},
@@ -28,3 +29,11 @@ def test_ceil_mode_adds_no_padding_where_windows_fit():
 @pytest.mark.parametrize("op_type", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 def test_global_pools(op_type):
     check_node(op_type, noise(2, 3, 4, 5))
+
+
+@pytest.mark.parametrize(("symbolic", "error"), [(False, tg.UnsupportedError), (True, tg.RunError)])
+def test_a_disputed_divisor_is_refused_only_where_a_window_overhangs(symbolic, error):
+    window = {"kernel_shape": [5], "strides": [3], "dilations": [2], "ceil_mode": 1, "count_include_pad": 1}
+    check_node("AveragePool", noise(1, 2, 33), **window)
+    with pytest.raises(error, match="references disagree"):
+        compute("AveragePool", noise(1, 2, 32), symbolic=symbolic, **window)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import indexing, windows
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators.convolution import conv_window, has_auto_pad
@@ -13,6 +14,12 @@ from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
+
+_DISPUTED_AVERAGE = (
+    "a dilated window overhangs an unpadded input under `ceil_mode` and `count_include_pad`, where the references "
+    "disagree: ONNX's own test counts the overhang in the divisor, and ONNX Runtime does not"
+)
+_SETTLE_AVERAGE = "state `pads` to count it, or clear `count_include_pad` to leave it out"
 
 
 @operator("MaxPool")
@@ -28,12 +35,25 @@ def max_pool(node: OnnxNode) -> list[Value]:
     return [pooled, indexing.flat_positions([*planes, positions], (*x.shape[:2], dims.product(spatial)))]
 
 
-@operator("AveragePool")
+@operator("AveragePool", note=f"Refused when {_DISPUTED_AVERAGE}.")
 def average_pool(node: OnnxNode) -> Value:
     kernel, stated, window = _pool_windows(node)
-    return windows.average_pool(
-        node[0], kernel, window, stated if node.flag("count_include_pad") else stated.unpadded()
-    )
+    if not node.flag("count_include_pad"):
+        return windows.average_pool(node[0], kernel, window, stated.unpadded())
+    if not stated.is_padded and window.is_padded:
+        _refuse_dilated_overhang(node[0].shape[2:], kernel, stated, window)
+    return windows.average_pool(node[0], kernel, window, stated)
+
+
+def _refuse_dilated_overhang(
+    spatial: Sequence[dims.Dim], kernel: Sequence[int], stated: ops.Window, window: ops.Window
+) -> None:
+    counts = zip(window.dilations, window.positions(spatial, kernel), stated.positions(spatial, kernel), strict=True)
+    for dilation, in_all, inside in counts:
+        fits = dims.equal(in_all, inside) if dilation > 1 else 1
+        if fits == 0:
+            raise UnsupportedError(f"{_DISPUTED_AVERAGE}; {_SETTLE_AVERAGE}")
+        tb.require(fits, f"{_DISPUTED_AVERAGE}; {_SETTLE_AVERAGE}")
 
 
 @operator("LpPool")
