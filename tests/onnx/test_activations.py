@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.one_operator import check_with_onnxruntime, compute, noise
+from support.single_nodes import check_node, compute, noise
 
 from tensorglass.errors import Error
 
@@ -28,7 +28,7 @@ def test_nan_is_kept(op_type):
 @pytest.mark.parametrize("opset", [11, 13])
 @pytest.mark.parametrize("axis", [{}, {"axis": 0}, {"axis": -2}])
 def test_softmax_flattens_only_in_old_opsets(op_type, opset, axis):
-    check_with_onnxruntime(op_type, noise(2, 3, 4), opset=opset, **axis)
+    check_node(op_type, noise(2, 3, 4), opset=opset, **axis)
 
 
 @pytest.mark.parametrize("op_type", ["Softmax", "Hardmax"])

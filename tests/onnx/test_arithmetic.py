@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
-from support.one_operator import check_with_onnxruntime, compute, noise
 from support.onnx_models import assert_same, make_model, read, run
+from support.single_nodes import check_node, compute, noise
 
 from tensorglass.errors import ModelError
 
@@ -30,7 +30,7 @@ def test_pow_by_a_small_constant_needs_no_conversion():
 
 @pytest.mark.parametrize("bounds", [{"min": -0.5}, {"max": 0.5}, {"min": -0.5, "max": 0.25}, {}])
 def test_clip_with_attributes(bounds):
-    check_with_onnxruntime("Clip", noise(3, 4), opset=7, **bounds)
+    check_node("Clip", noise(3, 4), opset=7, **bounds)
 
 
 @pytest.mark.parametrize("op_type", ["Sum", "Mean", "Min", "Max"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import check_with_onnxruntime, compute, noise
 from support.onnx_models import assert_same
+from support.single_nodes import check_node, compute, noise
 
 from tensorglass.errors import Error
 
@@ -46,4 +46,4 @@ def test_heads_that_do_not_fit(kv_shape, mask_shape, symbolic):
 def test_partial_rotation_of_packed_heads(interleaved):
     inputs = noise(2, 3, 16), noise(7, 2), noise(7, 2, seed=1), np.int64([[0, 1, 2], [6, 5, 4]])
     options = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": interleaved}
-    check_with_onnxruntime("RotaryEmbedding", *inputs, opset=23, **options)
+    check_node("RotaryEmbedding", *inputs, opset=23, **options)

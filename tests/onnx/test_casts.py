@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.one_operator import compute
+from support.single_nodes import compute
 
 from tensorglass.errors import ModelError
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-from support.one_operator import noise
 from support.onnx_models import assert_matches_onnxruntime, assert_same, make_model, read, run
-from support.single_nodes import check_node, floats, ints, single_node
+from support.single_nodes import check_node, floats, ints, noise, single_node
 
 from tensorglass.errors import RunError
 from tensorglass.ir import dims

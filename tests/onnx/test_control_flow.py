@@ -93,7 +93,7 @@ def test_a_change_of_rank_that_depends_on_data_may_leave_a_function(sign):
 
 def test_an_output_of_varying_rank_asks_for_a_pinned_shape():
     model = parse(f"g (float[2, n, 4] x) => (y) {{ {squeeze_if_one('x', 'y')} }}")
-    with pytest.raises(UnsupportedError, match=r"rank.*shape of 'x'; pin it"):
+    with pytest.raises(UnsupportedError, match=r"rank.*shape of 'x'; pin the inputs"):
         read(model, {"x": floats(2, 1, 4)})
 
 

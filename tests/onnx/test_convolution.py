@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import noise
 from support.onnx_models import assert_same, read, run
-from support.single_nodes import check_node, single_node
+from support.single_nodes import check_node, noise, single_node
 
 from tensorglass.errors import ModelError
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from support.one_operator import noise
-from support.single_nodes import check_node, floats, ints
+from support.single_nodes import check_node, floats, ints, noise
 
 
 @pytest.mark.parametrize("centred", [0, 1])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import compute, noise
 from support.onnx_models import assert_same
+from support.single_nodes import compute, noise
 
 from tensorglass.errors import RunError
 

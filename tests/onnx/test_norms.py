@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import check_with_onnxruntime, compute, noise
 from support.onnx_models import assert_same
+from support.single_nodes import check_node, compute, noise
 
 from tensorglass.errors import Error
 
@@ -12,11 +12,11 @@ def statistics(*shape):
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 3, 4), (2, 3, 2, 2, 2)])
 def test_batch_normalization_of_any_rank(shape):
-    check_with_onnxruntime("BatchNormalization", noise(*shape), *statistics(3), opset=9)
+    check_node("BatchNormalization", noise(*shape), *statistics(3), opset=9)
 
 
 def test_batch_normalization_of_each_position():
-    check_with_onnxruntime("BatchNormalization", noise(2, 3, 4), *statistics(3, 4), opset=7, spatial=0)
+    check_node("BatchNormalization", noise(2, 3, 4), *statistics(3, 4), opset=7, spatial=0)
 
 
 def test_batch_normalization_of_a_vector():

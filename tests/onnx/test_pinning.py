@@ -61,7 +61,7 @@ def test_refuses_where_pinning_cannot_help(nodes):
 
 
 def test_asks_for_a_shape_and_not_for_the_tensor_that_has_it():
-    with pytest.raises(UnsupportedError, match="shape of 'x'; pin it with --shape"):
+    with pytest.raises(UnsupportedError, match="shape of 'x'; pin the inputs with --shape"):
         read_with_nothing_pinned("axes = Shape<end = 1>(x)  y = Unsqueeze(x, axes)")
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from support.one_operator import check_with_onnxruntime, compute, noise, one_operator
 from support.onnx_models import assert_same, run
+from support.single_nodes import check_node, compute, noise, single_node
 
 from tensorglass.errors import Error, ModelError
 from tensorglass.formats.composite import gguf
@@ -31,7 +31,7 @@ def test_scales_must_match_their_axis():
 
 @pytest.mark.parametrize("x", [noise(4, 50), np.abs(noise(9)), -np.abs(noise(9)), np.zeros(3, np.float32)])
 def test_dynamic_quantization(x):
-    check_with_onnxruntime("DynamicQuantizeLinear", x, outputs=3)
+    check_node("DynamicQuantizeLinear", x, outputs=3)
 
 
 def test_zero_points_of_rows_and_columns():
@@ -43,7 +43,7 @@ def test_zero_points_of_rows_and_columns():
 def test_quantized_matmul_with_a_scale_for_each_column():
     a = noise(2, 5, 16, dtype=np.uint8), np.float32(0.02), np.uint8(120)
     b = noise(16, 6, dtype=np.uint8), scales(6), noise(6, dtype=np.uint8)
-    check_with_onnxruntime("QLinearMatMul", *a, *b, np.float32(0.5), np.uint8(100))
+    check_node("QLinearMatMul", *a, *b, np.float32(0.5), np.uint8(100))
 
 
 def test_quantized_conv_pads_with_the_zero_point():
@@ -51,13 +51,13 @@ def test_quantized_conv_pads_with_the_zero_point():
     w = noise(6, 2, 3, 3, dtype=np.uint8), scales(6), np.full(6, 130, np.uint8)
     rest = np.float32(0.3), np.uint8(100), noise(6, dtype=np.int16).astype(np.int32)
     options = {"group": 2, "strides": [2, 1], "auto_pad": "SAME_LOWER", "symbolic": False}
-    check_with_onnxruntime("QLinearConv", *x, *w, *rest, **options)
+    check_node("QLinearConv", *x, *w, *rest, **options)
 
 
 @pytest.mark.parametrize("name", gguf.FORMATS)
 def test_packed_formats_decode_any_bytes(name):
     elements, nbytes, _ = gguf.FORMATS[name]
-    model, feeds = one_operator(
+    model, feeds = single_node(
         "DequantizePacked",
         noise(300 * nbytes, dtype=np.uint8),
         format=f"gguf:{name}",

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support.one_operator import compute, noise
-from support.onnx_models import assert_same, make_model, run
+from support.onnx_models import assert_same, make_model, run_native
+from support.single_nodes import compute, noise, single_node
 
 COUNT = 40_000
 """A mean of this many draws has a standard error of 1/200 of theirs. The bounds below are five of those."""
@@ -23,7 +23,7 @@ def test_normal():
 
 def test_a_seed_repeats_and_none_does_not():
     def draw(**seed):
-        return compute("RandomUniform", shape=[8], **seed)[0].tolist()
+        return run_native(*single_node("RandomUniform", shape=[8], **seed))[0].tolist()
 
     assert draw(seed=1.0) == draw(seed=1.0) != draw(seed=1.5)
     assert draw() != draw()
@@ -31,7 +31,7 @@ def test_a_seed_repeats_and_none_does_not():
 
 def test_two_nodes_draw_different_numbers():
     nodes = [helper.make_node("RandomNormal", [], [name], shape=[8]) for name in "ab"]
-    a, b = run(make_model(nodes, {}, "ab"), {})
+    a, b = run_native(make_model(nodes, {}, "ab"), {})
     assert (a != b).any()
 
 

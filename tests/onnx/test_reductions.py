@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import check_with_onnxruntime, compute, noise
 from support.onnx_models import assert_same
+from support.single_nodes import check_node, compute, noise
 
 from tensorglass.errors import RunError
 
@@ -11,12 +11,12 @@ KINDS = ["Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSum",
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("attributes", [{}, {"axes": [-1, 0], "keepdims": 0}])
 def test_axes_as_an_attribute(kind, attributes):
-    check_with_onnxruntime(f"Reduce{kind}", np.abs(noise(2, 3, 4)), opset=11, **attributes)
+    check_node(f"Reduce{kind}", np.abs(noise(2, 3, 4)), opset=11, **attributes)
 
 
 @pytest.mark.parametrize("kind", ["Sum", "Mean", "L1", "L2", "SumSquare"])
 def test_integers(kind):
-    check_with_onnxruntime(f"Reduce{kind}", np.int32([[3, -4, 0], [7, 1, -2]]), opset=11, axes=[1])
+    check_node(f"Reduce{kind}", np.int32([[3, -4, 0], [7, 1, -2]]), opset=11, axes=[1])
 
 
 def test_log_sum_exp_of_extremes():
@@ -30,7 +30,7 @@ def test_a_float16_norm_does_not_overflow_on_the_way():
 
 
 def test_top_k_as_an_attribute():
-    check_with_onnxruntime("TopK", noise(3, 5), opset=9, outputs=2, k=2, axis=0)
+    check_node("TopK", noise(3, 5), opset=9, outputs=2, k=2, axis=0)
 
 
 @pytest.mark.parametrize("k", [0, 2, 5])

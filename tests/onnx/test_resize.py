@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 from onnx import helper
-from support.one_operator import noise
 from support.onnx_models import assert_matches_onnxruntime, make_model, read, run
-from support.single_nodes import Stored, check_node, floats, ints, single_node
+from support.single_nodes import Stored, check_node, floats, ints, noise, single_node
 
 from tensorglass.errors import ModelError
 from tensorglass.ir import dims, ops
@@ -42,7 +41,7 @@ def test_old_opsets(mode):
 
 def test_simple_scales_keep_sizes_symbolic_and_repeat_by_a_view():
     graph = read(*single_node("Resize", noise(2, 4), None, Stored(floats(2, 0.5)), symbolic=True))
-    assert graph.outputs[0].shape == (2 * dims.symbol("n0"), dims.symbol("n1") // 2)
+    assert graph.outputs[0].shape == (2 * dims.symbol("x0_0"), dims.symbol("x0_1") // 2)
     assert sum(isinstance(node.op, ops.Gather) for node in graph.nodes) == 1
 
 

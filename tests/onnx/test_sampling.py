@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import noise
 from support.onnx_models import run
-from support.single_nodes import check_node, floats, ints, single_node
+from support.single_nodes import check_node, floats, ints, noise, single_node
 
 from tensorglass.errors import RunError
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from support.one_operator import noise
 from support.onnx_models import assert_same, read, run
-from support.single_nodes import Stored, check_node, ints, single_node
+from support.single_nodes import Stored, check_node, ints, noise, single_node
 
 from tensorglass.errors import Error, ModelError, RunError
 from tensorglass.ir import dims
@@ -23,7 +22,7 @@ def test_reshape_refuses_a_bad_target(target, kind):
 
 def test_reshape_keeps_symbols():
     graph = read(*single_node("Reshape", noise(2, 3, 4), Stored(ints(0, -1)), symbolic=True))
-    assert graph.outputs[0].shape == (dims.symbol("n0"), dims.symbol("n1") * dims.symbol("n2"))
+    assert graph.outputs[0].shape == (dims.symbol("x0_0"), dims.symbol("x0_1") * dims.symbol("x0_2"))
 
 
 @pytest.mark.parametrize("length", [0, 1, 5])

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+import tensorglass as tg
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
@@ -12,6 +13,11 @@ from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.signature import NeedsInputValuesError
 from tensorglass.ir.types import TensorType
 from tensorglass.ir.verifier import verify
+
+_ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7, "float64": 1e-12}
+
+with_native = True
+"""Whether `run` compiles. The quick tier of tests/onnx turns it off."""
 
 
 def make_model(nodes, feeds, outputs=("y",), constants=None, opset=21, shapes=None, functions=()):
@@ -53,8 +59,24 @@ def interpret(model, feeds):
     return list(Interpreter().run(read(model, feeds), feeds).values())
 
 
+def run_native(model, feeds):
+    return list(tg.compile(model).run(feeds).values())
+
+
 def run(model, feeds):
-    return interpret(model, feeds)
+    """Native code's results, which must be the interpreter's. What the interpreter refuses, native code must too."""
+    if not with_native:
+        return interpret(model, feeds)
+    try:
+        interpreted = interpret(model, feeds)
+    except tg.Error:
+        with pytest.raises(tg.Error):
+            run_native(model, feeds)
+        raise
+    native = run_native(model, feeds)
+    for got, want in zip(native, interpreted, strict=True):
+        assert_same([got], [want], _ROUNDING.get(want.dtype.name, 1e-5))
+    return native
 
 
 def run_onnxruntime(model, feeds):

@@ -1,0 +1,73 @@
+"""ONNX's node tests, on native code."""
+
+import functools
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+from support.onnx_models import run_native
+
+import tensorglass as tg
+
+SHARES = 32
+"""Listing the cases is slow, so collection names shares of them, for pytest-xdist to hand out."""
+OUT_OF_SCOPE = re.compile(
+    "training|bernoulli|random|image_decoder|adagrad|adam|momentum|ai_onnx_ml|sequence_map|string|strnorm|tfidf|regex"
+)
+REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "references disagree"}
+# The cases' own tolerance is finer than one step of these types.
+LEAST_RELATIVE_TOLERANCE = {"float16": 2**-9, "bfloat16": 2**-6}
+
+
+def in_scope(case):
+    types = [value.type for value in (*case.model.graph.input, *case.model.graph.output)]
+    is_numeric = all(
+        t.tensor_type.elem_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING) for t in types
+    )
+    return is_numeric and not OUT_OF_SCOPE.search(case.name)
+
+
+@functools.cache
+def cases_in_scope():
+    with warnings.catch_warnings(action="ignore"):
+        return sorted(filter(in_scope, load_model_tests(kind="node")), key=lambda case: case.name)
+
+
+def array(x):
+    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+
+
+def check(case):
+    inputs, outputs = case.data_sets[0]
+    feeds = {value.name: array(x) for value, x in zip(case.model.graph.input, inputs, strict=False)}
+    if case.name in REFUSED:
+        with pytest.raises(tg.UnsupportedError, match=REFUSED[case.name]):
+            run_native(case.model, feeds)
+        return
+    for got, want in zip(run_native(case.model, feeds), map(array, outputs), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind in "iub":
+            np.testing.assert_array_equal(got, want)
+            continue
+        relative = max(case.rtol, LEAST_RELATIVE_TOLERANCE.get(want.dtype.name, 0))
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, relative, max(case.atol, 1e-5, 1e-6 * largest))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(SHARES))
+def test_node_tests(share):
+    cases, failures = cases_in_scope()[share::SHARES], []
+    assert cases
+    for case in cases:
+        try:
+            check(case)
+        except Exception as error:
+            error.add_note(case.name)
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup("node tests failed", failures)
