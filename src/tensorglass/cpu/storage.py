@@ -73,7 +73,7 @@ def encode(value: Val, dtype: DType, isa: InstructionSet) -> Val:
         return value.to(dtype).bits_as(raw)
     bits = abs(value).bits_as(U32)
     if dtype is DType.F8E8M0:
-        code = f.select(bits <= 1 << 22, 0, f.minimum((bits + (1 << 22)) >> 23, 0xFF))
+        code = f.select(bits < 3 << 21, 0, f.minimum((bits + (1 << 22)) >> 23, 0xFF))
         return f.select(value > 0, code, 0xFF).to(raw)
     form, sign = _MINIFLOATS[dtype], 1 << (dtype.bits - 1)
     dropped = 23 - form.mantissa

@@ -81,8 +81,11 @@ def _stored_as(element: DType) -> DType:
 
 def fit_value(spec: TensorSpec, value: Any) -> Array:
     """Plain numbers, as `--value` gives them, in an input's type and shape."""
-    given = np.asarray(value)
     misfit = InputError(f"the value of {spec.name!r} does not fit its type, {spec.describe()}")
+    try:
+        given = np.asarray(value)
+    except ValueError:  # rows of unequal lengths
+        raise misfit from None
     if given.dtype.kind not in "biuf" and given.dtype != spec.dtype:
         raise misfit
     with np.errstate(all="ignore"):

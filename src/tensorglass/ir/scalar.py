@@ -66,7 +66,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
-        return np.power(a.astype(np.float64), b)
+        return np.float_power(a, b)  # `power` takes a square root for 0.5, which is wrong at -inf
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 

@@ -24,7 +24,7 @@ def _is_sole_product(value: Value) -> bool:
 
 def _is_moderate(value: Value) -> bool:
     """Multiplying by it keeps infinities, NaN and signs as they were, and overflows nothing."""
-    return value.is_constant and value.dtype.is_float and bool((np.abs(value.data) < 1e12).all())
+    return value.is_constant and value.dtype.is_float and bool((np.abs(value.data) < np.float32(1e12)).all())
 
 
 product, scale, shift = var("product", _is_sole_product), var("scale", _is_moderate), var("shift", _is_moderate)

@@ -33,9 +33,10 @@ def _keeping_shape(node: Node, value: Value) -> Outcome:
 
 
 _erf = call("erf", x / math.sqrt(2))
+_erfc = call("sub", 1, call("erf", call("neg", x) / math.sqrt(2) | x / -math.sqrt(2)))
 
 
-@rewrite(0.5 * x * (1 + _erf) | x * (0.5 + 0.5 * _erf))
+@rewrite(0.5 * x * (1 + _erf | _erfc) | x * (0.5 + 0.5 * _erf))
 def gelu(node: Node, x: Value) -> Outcome:
     return _keeping_shape(node, tb.apply("gelu", x))
 
@@ -91,6 +92,12 @@ def rms_norm(node: Node, x: Value, mean: ops.Reduce, epsilon: Value) -> Outcome:
     return norm and _keeping_shape(node, norm)
 
 
+@rewrite(x * _inverse_root(_mean_square) * constant("scale"))
+def scaled_rms_norm(node: Node, x: Value, mean: ops.Reduce, epsilon: Value, scale: Value) -> Outcome:
+    norm = _norm(x, mean, epsilon, centered=False)
+    return norm and _keeping_shape(node, norm * scale)
+
+
 _power = call("exp", x - patterns.node(ops.Reduce, x, op="largest", kind="max"))
 
 
@@ -99,4 +106,4 @@ def softmax(node: Node, x: Value, largest: ops.Reduce, total: ops.Reduce) -> Out
     return tb.softmax(x, total.axes[0]) if largest.axes == total.axes and len(total.axes) == 1 else None
 
 
-RULES = (gelu, gelu_tanh, layer_norm, scaled_layer_norm, rms_norm, softmax)
+RULES = (gelu, gelu_tanh, layer_norm, scaled_layer_norm, rms_norm, scaled_rms_norm, softmax)

@@ -136,7 +136,8 @@ class Cache:
             return
         marker = self._folder / "trimmed"
         with suppress(OSError):
-            if self._written < min(_TRIM_BYTES, self._limit) and time.time() - marker.stat().st_mtime < _TRIM_SECONDS:
+            wrote_little = self._written < min(_TRIM_BYTES, self._limit // 1024)
+            if wrote_little and time.time() - marker.stat().st_mtime < _TRIM_SECONDS:
                 return
         entries = []
         for kind in _KINDS:
