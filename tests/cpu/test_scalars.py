@@ -1,0 +1,137 @@
+"""Every scalar function and every cast, on the values at which they go wrong."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import native
+from support.ir_graphs import tensor, trace
+
+from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.engine import compiler
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.scalar import FUNCTIONS
+from tensorglass.runtime.cache import Cache
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+APPROXIMATE = {name for name, function in FUNCTIONS.items() if function.cost > 5} - {"mod", "fmod"}
+COMMON = (DType.F32, DType.F16, DType.I64, DType.I8, DType.U8, DType.BOOL)
+
+
+def on_each_target(quick_dtypes):
+    def marks(dtype, isa):
+        is_quick = (isa == native.HOST and dtype in quick_dtypes) or (isa == "sse4" and dtype in COMMON[:2])
+        return () if is_quick else pytest.mark.slow
+
+    pairs = itertools.product(DType, INSTRUCTION_SETS)
+    return pytest.mark.parametrize(("dtype", "isa"), [pytest.param(*pair, marks=marks(*pair)) for pair in pairs])
+
+
+def edges(dtype):
+    low, high = dtype.finite_range
+    if dtype.is_float:
+        sizes = [0, 1e-42, 1e-7, 0.3, 0.5, 1, 1.5, 2, 2.5, 3, 7, 100, 2**31, high, np.inf]
+        return np.array([*sizes, *(-float(size) for size in sizes), np.nan]).astype(dtype.numpy)
+    numbers = {low, low + 1, -7, -2, -1, 0, 1, 2, 3, 7, dtype.bits - 1, dtype.bits, high // 2 + 1, high - 1, high}
+    return np.array(sorted(n for n in numbers if low <= n <= high), dtype.wide.numpy).astype(dtype.numpy)
+
+
+def many_values(dtype):
+    """Every value of a small type. For a large one, the ties and limits of the smaller types, and their neighbours."""
+    if dtype.bits <= 16 and dtype is not DType.BOOL:
+        return np.arange(2**dtype.bits, dtype=f"u{dtype.itemsize}").view(dtype.numpy)
+    if not dtype.is_float:
+        near = (sign * 2**power + step for sign in (1, -1) for power in range(65) for step in (-1, 0, 1))
+        return np.array([n for n in near if dtype.finite_range[0] <= n <= dtype.finite_range[1]], dtype.numpy)
+    fractions = np.concatenate([np.arange(32) / 32, [2**-8, 3 * 2**-8, 2**-11, 3 * 2**-11, 1 - 2**-11]])
+    ties = np.ldexp(1 + fractions[:, None], np.arange(-150, 129)).ravel().astype(dtype.numpy)
+    near = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    return np.concatenate([near, -near, edges(dtype)])
+
+
+def compare(function, arrays, isa, labels):
+    graph = trace(function, *(tensor(*x.shape, dtype=DType.of(x.dtype)) for x in arrays))
+    wanted = native.interpret(graph, *arrays)
+    results = native.compile_graph(graph, native.target_for(isa))(*arrays)
+    faults = []
+    for label, got, want in zip(labels, results, wanted, strict=True):
+        assert got.dtype == want.dtype
+        dtype = DType.of(want.dtype)
+        got, want = got.astype(dtype.wide.numpy), want.astype(dtype.wide.numpy)
+        right = got == want
+        if dtype.is_float and label in APPROXIMATE:
+            relative = {64: 1e-14, 32: 1e-6}.get(dtype.bits, 2**-10 if dtype is DType.F16 else 2**-7)
+            right = np.isclose(got, want, relative, 1e-15 if dtype.bits == 64 else 1e-7, equal_nan=True)
+        elif dtype.is_float:
+            # A type that lacks NaN turns it into zero, and NaN's sign means nothing.
+            any_zero = label in ("min", "max") or arrays[0] != arrays[0]
+            right = (right & (any_zero | (np.signbit(got) == np.signbit(want)))) | (np.isnan(got) & np.isnan(want))
+        faults += [f"{label}{[x[i] for x in arrays]} is {got[i]}, not {want[i]}" for i in np.flatnonzero(~right)[:3]]
+    assert not faults, "\n".join(faults)
+
+
+def functions_of(dtype):
+    return [name for name, f in FUNCTIONS.items() if dtype.kind in f.kinds and f.result != "converted"]
+
+
+def apply_each(x, y, condition):
+    operands = {1: [x], 2: [x, y], 3: [condition, x, y]}
+    return [tb.apply(name, *operands[FUNCTIONS[name].arity]) for name in functions_of(x.dtype)]
+
+
+def cast_to_each(x):
+    return [tb.cast(x, to) for to in DType]
+
+
+@on_each_target((*COMMON, DType.F64, DType.I32, DType.U64, DType.I4))
+def test_functions(dtype, isa):
+    x, y = (grid.ravel() for grid in np.meshgrid(edges(dtype), edges(dtype)))
+    compare(apply_each, [x, y, np.arange(len(x)) % 3 == 0], isa, functions_of(dtype))
+
+
+@on_each_target((DType.F32, DType.I8))
+def test_functions_of_a_constant(dtype, isa):
+    numbers = (0.5, -0.5, 2, -1, -0.0, np.nan) if dtype.is_float else (0, 1, 2, dtype.finite_range[0], -1)
+    names = [name for name in ("add", "sub", "div", "mod", "pow", "min", "max") if name in functions_of(dtype)]
+    pairs = list(itertools.product(names, numbers))
+    compare(lambda x: [tb.apply(name, x, n) for name, n in pairs], [edges(dtype)], isa, [name for name, _ in pairs])
+
+
+@on_each_target((*COMMON, DType.F64, DType.BF16, DType.F8E4M3, DType.U64))
+def test_casts(dtype, isa):
+    compare(cast_to_each, [many_values(dtype)], isa, [f"cast to {to}" for to in DType])
+
+
+@pytest.mark.parametrize("isa", dict.fromkeys([native.HOST, "sse4"]))
+def test_narrow_types_widen_exactly(isa):
+    for dtype in DType:
+        if dtype.wide is not dtype:
+            compare(lambda x: tb.cast(x, DType.F32), [many_values(dtype)], isa, [f"widen {dtype}"])
+
+
+@pytest.mark.parametrize("stored", [DType.I8, DType.U8, DType.I4, DType.U16, DType.F8E4M3, DType.F8E5M2UZ])
+def test_quantization(stored):
+    def there_and_back(x):
+        scale, zero = tb.constant(0.25, DType.F32), tb.constant(3 * stored.is_integer, stored)
+        quantized = tb.apply("quantize", x, scale, zero)
+        return quantized, tb.apply("dequantize", quantized, scale, zero)
+
+    compare(there_and_back, [many_values(DType.F32)], native.HOST, ["to integers", "back"])
+
+
+def test_bitcasts():
+    pairs = {DType.F32: DType.I32, DType.U16: DType.F16, DType.U8: DType.F8E4M3, DType.I64: DType.F64}
+    for source, to in pairs.items():
+        compare(lambda x, to=to: tb.apply("bitcast", x, to=to), [edges(source)], native.HOST, ["bitcast"])
+
+
+@pytest.mark.parametrize("isa", INSTRUCTION_SETS)
+@pytest.mark.parametrize("dtype", [pytest.param(d, marks=() if d is DType.F16 else pytest.mark.slow) for d in DType])
+def test_no_function_needs_a_compilers_library(dtype, isa):
+    x, condition = tensor(67, dtype=dtype), tensor(67, dtype=DType.BOOL)
+    graph = trace(lambda x, y, c: apply_each(x, y, c) + cast_to_each(x), x, x, condition)
+    target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=1)
+    program, _ = compiler.build(graph, target, Cache(False), native.silent)
+    assert not [name for _, name in program.imports if name.startswith("_")]

@@ -1,0 +1,191 @@
+"""Runs graphs as native code, and holds random ones to the interpreter."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from support.ir_graphs import finish
+from tensorglass.cpu import scheduler
+from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.engine import compiler
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Graph
+from tensorglass.ir.interpreter import Interpreter
+from tensorglass.ir.printer import format_graph
+from tensorglass.ir.types import TensorType
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.executable import Executable
+from tensorglass.runtime.host import this_cpu
+
+HOST = this_cpu().instruction_set
+SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 33)
+
+
+def runnable_isa(name):
+    """The instruction set itself where this processor has it, and else its shapes in the host's instructions."""
+    wanted, host = INSTRUCTION_SETS[name], INSTRUCTION_SETS[HOST]
+    if wanted.architecture == host.architecture and wanted.vector_bytes <= host.vector_bytes:
+        return wanted
+    return host._replace(vector_bytes=wanted.vector_bytes, registers=wanted.registers, tiles=wanted.tiles)
+
+
+def target_for(isa=HOST, threads=1):
+    return Target.of(this_cpu(), threads)._replace(isa=runnable_isa(isa))
+
+
+def silent(*_):
+    pass
+
+
+def schedule(graph, target=None):
+    return compiler.schedule(graph, target or target_for(), silent).schedule
+
+
+def compile_graph(graph, target=None):
+    """A function from the graph's inputs to its outputs. Threads share every kernel, however small."""
+    target = target or target_for()
+    with mock.patch.object(scheduler, "_SHARED_CYCLES", 0):
+        executable = Executable(*compiler.build(graph, target, Cache(False), silent), target.threads)
+    return lambda *arrays: executable.run([np.asarray(x, order="C") for x in arrays])
+
+
+def interpret(graph, *arrays):
+    return list(Interpreter().run(graph, dict(zip(graph.input_names, arrays, strict=True))).values())
+
+
+def assert_close(got, want, tolerance=0.0):
+    """Floats to `tolerance` of the largest finite value, or of 1, and a narrow type to one more rounding."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    dtype = DType.of(want.dtype)
+    if not dtype.is_float:
+        np.testing.assert_array_equal(got.astype(dtype.wide.numpy), want.astype(dtype.wide.numpy))
+        return
+    with np.errstate(invalid="ignore"):
+        got, want = got.astype(np.float64), want.astype(np.float64)
+    rounding = {DType.F16: 2**-10, DType.BF16: 2**-7}.get(dtype, 0) if tolerance else 0
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1) * (1e-8 if dtype is DType.F64 else 1)
+    np.testing.assert_allclose(got, want, rtol=rounding, atol=tolerance * scale)
+
+
+class Trial:
+    """One random graph. Each symbolic size has a value for each of the runs that share one compilation."""
+
+    RUNS = 3
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.graph = Graph()
+        self.feeds = [[] for _ in range(self.RUNS)]
+        self._sizes = [{} for _ in range(self.RUNS)]
+        self._symbolic = self.chance(0.5)
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def chance(self, probability):
+        return bool(self.rng.random() < probability)
+
+    def size(self, choices=SIZES, empty=True):
+        symbolic = self._symbolic and self.chance(0.6)
+        values = [0 if empty and self.chance(0.1 if symbolic else 0.03) else self.pick(*choices) for _ in self.feeds]
+        if not symbolic:
+            return values[0]
+        symbol = dims.symbol(f"n{len(self._sizes[0])}")
+        for sizes, value in zip(self._sizes, values, strict=True):
+            sizes[dims.as_symbol(symbol)] = value
+        self.dense([symbol], DType.BOOL)  # a symbol gets its value from an input's shape
+        return symbol
+
+    def shape(self, least_rank=1, empty=True):
+        rank = int(self.rng.integers(least_rank, 5))
+        long_axis = self.rng.integers(max(rank, 1))
+        longer = (*SIZES, 64, 100, 257, 2500)
+        return [self.size(longer if axis == long_axis else SIZES[: 14 - 2 * rank], empty) for axis in range(rank)]
+
+    def least(self, dim):
+        return min(dims.substitute(dim, sizes) for sizes in self._sizes)
+
+    def numbers(self, shape, dtype):
+        if dtype.is_float:
+            return self.rng.standard_normal(shape).astype(dtype.numpy)
+        low, high = dtype.finite_range
+        return self.rng.integers(max(low, -99), min(high, 99) + 1, shape).astype(dtype.numpy)
+
+    def dense(self, shape, dtype=DType.F32, numbers=None):
+        for feeds, sizes in zip(self.feeds, self._sizes, strict=True):
+            actual = [dims.substitute(size, sizes) for size in shape]
+            feeds.append(np.asarray(numbers(actual) if numbers else self.numbers(actual, dtype)).astype(dtype.numpy))
+        declared = [n if isinstance(n, int) or dims.as_symbol(n) else tb.fresh_symbol() for n in shape]
+        return tb.assume_shape(self.graph.add_input(TensorType(dtype, tuple(declared))), shape)
+
+    def input(self, shape, dtype=DType.F32, numbers=None):
+        """Often a view: transposed, reversed, broadcast, or every other element of something larger."""
+        rank = len(shape)
+        order = self.rng.permutation(rank).tolist() if self.chance(0.4) else list(range(rank))
+        stored = [1 if self.chance(0.04) else shape[axis] for axis in order]
+        if self.chance(0.2):
+            axis = self.pick(rank, int(self.rng.integers(rank + 1)))
+            x = tb.index_axis(self.dense([*stored[:axis], 2, *stored[axis:]], dtype, numbers), axis, 1)
+        else:
+            x = self.dense(stored, dtype, numbers)
+        x = tb.flip(x, *(axis for axis in range(rank) if self.chance(0.07)))
+        return tb.broadcast_to(tb.transpose(x, np.argsort(order).tolist()), shape)
+
+    def operand(self, shape, dtype=DType.F32):
+        """A constant or an input."""
+        is_constant = dims.is_static(shape) and self.chance(0.6)
+        return tb.constant(self.numbers(shape, dtype)) if is_constant else self.input(shape, dtype)
+
+    def beside(self, x):
+        """An operand that broadcasts against `x`."""
+        return self.operand([self.pick(size, 1) for size in x.shape[self.rng.integers(x.rank + 1) :]], x.dtype)
+
+    def epilogue(self, y):
+        """What may follow a kernel and change how it stores its result."""
+        if y.dtype is not DType.BOOL and self.chance(0.5):
+            y = tb.maximum(y + self.beside(y), 0)
+            y = tb.apply("gelu", y) if y.dtype.is_float and self.chance(0.3) else y
+        if y.rank and self.chance(0.2):
+            y = tb.concat([self.input(y.shape, y.dtype), y], int(self.rng.integers(y.rank)))
+        return tb.transpose(y, self.rng.permutation(y.rank).tolist()) if self.chance(0.25) else y
+
+
+def trial_of(case, seed):
+    trial = Trial([seed, *case.__name__.encode()])
+    with tb.Builder(trial.graph):
+        finish(trial.graph, case(trial))
+    return trial
+
+
+def seeds(quick):
+    """Twelve seeds in a row meet every pair of an instruction set and a thread count."""
+    slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, 10 * quick)]
+    return pytest.mark.parametrize("seed", [*range(quick), *slow])
+
+
+def check(case, seed, tolerance=0.0):
+    """`case` builds a graph's results from a `Trial`."""
+    trial = trial_of(case, seed)
+    target = target_for(list(INSTRUCTION_SETS)[seed % len(INSTRUCTION_SETS)], (1, 2, 5)[seed % 3])
+    if trial.chance(0.3):
+        target = target._replace(l1_bytes=4 << 10, l2_bytes=16 << 10)  # so that small problems are cut into blocks
+    with _explaining(f"{format_graph(trial.graph)}\n{target}"):
+        wanted = [interpret(trial.graph, *feeds) for feeds in trial.feeds]
+        run = compile_graph(trial.graph, target)
+        for feeds, want in zip(trial.feeds, wanted, strict=True):
+            with _explaining(f"inputs: {[x.shape for x in feeds]}"):
+                for a, b in zip(run(*feeds), want, strict=True):
+                    assert_close(a, b, tolerance)
+
+
+@contextlib.contextmanager
+def _explaining(note):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
