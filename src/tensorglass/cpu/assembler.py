@@ -247,7 +247,11 @@ class Assembler:
 
     def _check(self, step: schedule.Check, section: list[_Instruction]) -> None:
         op = step.op
-        details = [[*map(self._dim, d)] if isinstance(d, tuple) else self._dim(d) for d in op.details]
+
+        def shown(size: Dim) -> int | None:
+            return self._dim(size) if section is self._body or self._is_early(size) else None
+
+        details = [[*map(shown, d)] if isinstance(d, tuple) else shown(d) for d in op.details]
         site = CheckSite(_layers(step.origins), op.message, details, sorted(s.name for s in dims.symbols(op.condition)))
         skip = _Instruction(Opcode.JUMP_IF, self._dim(op.condition))
         skip.jumps_past = _Instruction(Opcode.YIELD, site=site)

@@ -191,9 +191,12 @@ class _Frame:
         return RunError(f"{_describe(layers)}: index {value} is out of range for an axis of size {limit}")
 
     def _failed_check(self, site: CheckSite) -> RunError:
+        def size(register: int | None) -> int | str:
+            return "?" if register is None else self.registers[register]
+
         message = site.message
         for detail in site.details:
-            shown = self.registers[detail] if isinstance(detail, int) else format_shape(self._shape(detail))
+            shown = format_shape([*map(size, detail)]) if isinstance(detail, Sequence) else size(detail)
             message = message.replace("{}", str(shown), 1)
         sources = [
             f"input {port.name!r} has the shape {format_shape(self._shape(port.slot.shape))}"
