@@ -14,16 +14,28 @@ def _has_infinity(arrays):
     return any(x.dtype.kind == "f" and np.isinf(x).any() for x in arrays)
 
 
+def _is_not_finite(arrays):
+    return _has_nan(arrays) or _has_infinity(arrays)
+
+
 _DEVIATIONS = (
     (
         "NaN has no specified order",
         {"ArgMax", "ArgMin", "TopK", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"},
         _has_nan,
     ),
+    ("ReduceLogSumExp skips what is not finite", {"ReduceLogSumExp"}, _is_not_finite),
+    (
+        "a maximum starts from the lowest finite number",
+        {"MaxPool", "GlobalMaxPool"},
+        lambda x: np.isneginf(x[-1]).any(),
+    ),
+    # It computes x * a + (bias - mean * a), with a = scale / deviation, and so subtracts infinities.
+    ("a norm is regrouped", {"InstanceNormalization", "BatchNormalization"}, lambda x: _has_infinity(x[1:-1])),
     # The prose has the largest finite number as the default bound, but the operator's function body has no bound.
     ("Clip without a bound makes infinity finite", {"Clip"}, _has_infinity),
     # Whether a pixel of weight zero is read at all is left open.
-    ("Resize spreads what is not finite differently", {"Resize"}, lambda x: _has_nan(x) or _has_infinity(x)),
+    ("Resize spreads what is not finite differently", {"Resize"}, _is_not_finite),
 )
 
 _REFUSALS = {

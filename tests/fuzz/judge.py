@@ -169,5 +169,6 @@ def _first_dispute(model, feeds):
     known = ours | feeds | {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
     for node in model.graph.node:
         if any(_difference(theirs[name], ours[name]) for name in node.output):
-            return node, [known[name] for name in (*node.input, *names_read(node), *node.output) if name in known]
+            names = [*node.input, *sorted(names_read(node) - set(node.input)), *node.output]
+            return node, [known[name] for name in names if name in known]
     return None, []
