@@ -59,4 +59,4 @@ def test_the_largest_value_of_a_type_without_infinity_is_finite():
 )
 def test_invalid_nodes_are_refused(op_type, inputs, attributes):
     with pytest.raises(ModelError):
-        compute(op_type, *inputs, **attributes)
+        compute(op_type, *inputs, symbolic=False, **attributes)

@@ -72,4 +72,6 @@ def test_packed_formats_decode_any_bytes(name):
 @pytest.mark.parametrize(("name", "shape"), [("q4_0", [64]), ("q4_0", [2, 16]), ("q4_0", [-1, -32]), ("q9", [32])])
 def test_packed_data_must_fit(name, shape):
     with pytest.raises(ModelError):
-        compute("DequantizePacked", noise(18, dtype=np.uint8), format=f"gguf:{name}", shape=shape, opset=29)
+        compute(
+            "DequantizePacked", noise(18, dtype=np.uint8), format=f"gguf:{name}", shape=shape, opset=29, symbolic=False
+        )

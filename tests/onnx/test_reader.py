@@ -7,6 +7,7 @@ from onnx import helper
 from support.onnx_graphs import floats, function, parse
 from support.onnx_models import assert_matches_onnxruntime, assert_same, make_model, read, run
 
+from tensorglass.engine.compiler import collector_paused
 from tensorglass.errors import ModelError, ShapeError, UnsupportedError
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.registry import OPERATORS, Operator
@@ -182,7 +183,8 @@ def test_time_grows_linearly(op_type):
     def seconds(count):
         nodes = [helper.make_node(op_type, [f"v{i}"], [f"v{i + 1}"], "same") for i in reversed(range(count))]
         model, start = make_model(nodes, {"v0": X["x"]}, [f"v{count}"]), time.process_time()
-        read(model, {"v0": X["x"]})
-        return time.process_time() - start
+        with collector_paused():  # as in a compile
+            read(model, {"v0": X["x"]})
+            return time.process_time() - start
 
     assert seconds(50_000) < 15 * seconds(5_000)
