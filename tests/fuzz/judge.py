@@ -65,7 +65,7 @@ def judge(case, target):
 
 
 def _judge_run(model, feeds, native, expected):
-    verdict = _compare("native code", native, expected, model, feeds)
+    verdict = compare("native code", native, expected, model, feeds)
     if verdict != AGREED or not _HAS_ONNXRUNTIME:
         return verdict
     try:
@@ -75,7 +75,7 @@ def _judge_run(model, feeds, native, expected):
             return reason
         raise
     try:
-        return _compare("ONNX Runtime", theirs, expected, model, feeds)
+        return compare("ONNX Runtime", theirs, expected, model, feeds)
     except Difference as difference:
         node, operands = _first_dispute(model, feeds)
         if reason := node and known_deviation(node, operands):
@@ -83,7 +83,7 @@ def _judge_run(model, feeds, native, expected):
         raise Difference(f"{difference}\nfirst at {node and onnx.helper.printable_node(node)}") from None
 
 
-def _compare(engine, got, expected, model, feeds):
+def compare(engine, got, expected, model, feeds):
     verdict = AGREED
     for position, (a, b) in enumerate(zip(got, expected, strict=True)):
         if difference := _difference(a, b):
