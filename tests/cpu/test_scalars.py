@@ -66,7 +66,7 @@ def compare(function, arrays, isa, labels):
             right = np.isclose(got, want, relative, 1e-15 if dtype.bits == 64 else 1e-7, equal_nan=True)
         elif dtype.is_float:
             # A type that lacks NaN turns it into zero, and NaN's sign means nothing.
-            any_zero = label in ("min", "max") or arrays[0] != arrays[0]
+            any_zero = label in ("min", "max") or (dtype.bits < 8 and (label in FUNCTIONS or arrays[0] != arrays[0]))
             right = (right & (any_zero | (np.signbit(got) == np.signbit(want)))) | (np.isnan(got) & np.isnan(want))
         faults += [f"{label}{[x[i] for x in arrays]} is {got[i]}, not {want[i]}" for i in np.flatnonzero(~right)[:3]]
     assert not faults, "\n".join(faults)

@@ -58,6 +58,8 @@ STAYING = {
     "NaN times 0 is NaN": lambda x: x * 0,
     "a third is rounded": lambda x: x / 3,
     "an integer has no reciprocal": lambda x: tb.cast(x, I32) / 2,
+    "the type can't hold the reciprocal": lambda x: tb.cast(x, DType.F4E2M1) / 4,
+    "the type can't hold the negation": lambda x: tb.cast(x, DType.F8E8M0) - 2,
     "only some factors are 1": lambda x: x * tb.constant([1, 1, 1, 1, 1, 2], F32),
     "the condition varies": lambda x: tb.where(tb.constant([True, False] * 3), x, -x),
     "the inner cast rounds": lambda x: tb.cast(tb.cast(x, F16), F32),

@@ -39,14 +39,15 @@ def drop_zero(node: Node, x: Value, c: Value) -> Outcome:
 
 @rewrite(x - c)
 def subtract_by_adding(node: Node, x: Value, c: Value) -> Outcome:
-    return x + -c
+    return x + -c if c.dtype is not DType.F8E8M0 else None  # that type has no sign
 
 
 @rewrite(call("div", x, scalar("c")))
 def divide_by_multiplying(node: Node, x: Value, c: Value) -> Outcome:
     """Only by a power of two. Any other reciprocal rounds, and a later floor or comparison could tell."""
     fraction, exponent = math.frexp(c.scalar or 0)
-    return x * (1 / c) if c.dtype.is_float and abs(fraction) == 0.5 and abs(exponent) < 14 else None
+    has_reciprocal = c.dtype.is_float and c.dtype.bits >= 16 and abs(fraction) == 0.5 and abs(exponent) < 14
+    return x * (1 / c) if has_reciprocal else None
 
 
 @rewrite(call("pow", x, scalar("c")))
