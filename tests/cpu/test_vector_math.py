@@ -17,6 +17,8 @@ TINY = 2.0**-126
 EXPECTED = {
     "exp": (np.exp, 4, 0),
     "log": (np.log, 4, 0),
+    "expm1": (np.expm1, 4, 0),
+    "log1p": (np.log1p, 4, 0),
     "tanh": (np.tanh, 4, 0),
     "erf": (erf, 4, 0),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4, TINY),

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from support.compilations import count_compilations
 from support.onnx_graphs import floats, parse
+from support.onnx_models import assert_same, interpret, make_model
 
 import tensorglass as tg
 
@@ -113,3 +115,12 @@ def test_calls_from_several_threads(threads):
     models = [tg.compile(LINEAR, threads=threads), tg.compile(LINEAR, dims={"batch": 8}, threads=threads)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda i: assert_linear(models[i % 2], floats(8, 1 + 997 * (i % 7), 3, seed=i)), range(60)))
+
+
+def test_infinity_and_nan_reach_only_the_windows_that_hold_them():
+    x, node = floats(1, 64, 28, 28), onnx.helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
+    source = make_model([node], {"x": x}, constants={"w": floats(64, 64, 3, 3)})
+    model = tg.compile(source)
+    assert any("winograd" in entry.kernel for entry in model.profile({"x": x}, runs=1))
+    for x[0, 63, 27, 9] in (np.inf, 1, np.nan):
+        assert_same(model.run({"x": x}).values(), interpret(source, {"x": x}))

@@ -9,7 +9,7 @@ from support.rewrites import assert_becomes, assert_stays, only, rewritten, weig
 
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
-from tensorglass.passes import affine, fusion, pipeline, propagation
+from tensorglass.passes import affine, fusion, pipeline, propagation, siblings
 
 X, IMAGE = tensor("n", 6), tensor("n", 4, 5, 5)
 
@@ -99,3 +99,20 @@ def test_a_long_chain_is_cut():
 
     graph, log = rewritten(only(fusion.fuse_pointwise), chain, X)
     assert 1 < len(graph.nodes) < 10 and "registers" in log[0].refusals[0].reason
+
+
+def test_products_with_one_left_operand_merge():
+    def projections(x):
+        products = [tb.matmul(x, weights(6, 4)) + weights(4), tb.matmul(x, weights(6, 2))]
+        return [tb.reshape(product, (-1, 2, 1)) for product in products]
+
+    graph, _ = rewritten(only(siblings.merge_sibling_products), projections, X)
+    assert sum(isinstance(node.op, ops.MatMul) for node in graph.nodes) == 1
+    x = floats(3, 6)
+    for got, want in zip(native.interpret(graph, x), native.interpret(trace(projections, X), x), strict=True):
+        native.assert_close(got, want, 1e-6)
+
+
+def test_products_with_epilogues_stay_apart():
+    rules = only(siblings.merge_sibling_products)
+    assert_stays(rules, lambda x: [tb.exp(tb.matmul(x, weights(6, n))) for n in (2, 4)], X)

@@ -192,6 +192,14 @@ def conv_chain(t):
     return t.epilogue(y + x)
 
 
+def wide_conv(t):
+    """Large enough for Winograd's algorithm to pay, with every kernel shape that it might take."""
+    kernel, depth = t.pick((3, 3), (3, 3), (5, 5), (1, 7), (7, 1), (1, 3), (2, 2), (3, 5)), t.pick(64, 67)
+    window = ops.Window((1, 1), (1, 1), *[(t.pick(0, 1), t.pick(0, 2)) for _ in range(2)])
+    x = t.input([t.size((1, 2)), depth, *(t.size((17, 23, 30), empty=False) for _ in range(2))])
+    return t.epilogue(tb.conv(x, tb.constant(t.numbers((t.pick(64, 70), depth, *kernel), F32)), window))
+
+
 def transposed_conv(t):
     window, kernel, spatial = _window(t, padded=False)
     groups, depth, filters = t.pick(1, 1, 2, 9), t.pick(1, 3, 9), t.pick(1, 2, 7)
@@ -294,5 +302,6 @@ def mixture(t):
 EXACT = (copy, concat, pad, gather, scatter, top_indices, branch, loop, nested_control_flow)
 ROUNDED = (
     *(pointwise, resample, reduce, reduce_special_values, softmax, norm, cumulative, pool, mixture),
-    *(matmul, matmul_of_narrow_weights, conv, grouped_conv, depthwise_conv, conv_chain, transposed_conv, attention),
+    *(matmul, matmul_of_narrow_weights, conv, grouped_conv, depthwise_conv, conv_chain, wide_conv, transposed_conv),
+    attention,
 )
