@@ -29,7 +29,7 @@ _ERF = (7.88912294e-05, -0.000802084222, 0.00518953567, -0.0268544443, 0.1128360
 _TANH = (-0.00571704237, 0.0206505843, -0.0537434965, 0.133314908, -0.333332837, 1.0)
 _SIN = (-2.388715e-08, 2.75254115e-06, -0.000198408714, 0.00833333097, -0.166666672, 1.0)
 _ATANH = (0.298721552, 0.399775267, 0.666667759, 2.0)  # these four are f(x)/x in powers of x*x
-_EXPM1 = tuple(1 / math.factorial(n) for n in range(8, 0, -1))  # (e**x - 1)/x
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(11, 0, -1))  # (e**x - 1)/x
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -117,7 +117,7 @@ def log1p(x: Val) -> Val:
 
 
 def expm1(x: Val) -> Val:
-    return x.function.select(abs(x) < 0.5, x * _polynomial(x, _EXPM1), exp(x) - 1.0)
+    return x.function.select(abs(x) < 1.125, x * _polynomial(x, _EXPM1), exp(x) - 1.0)
 
 
 def sine(x: Val, quarter_turns: int) -> Val:
