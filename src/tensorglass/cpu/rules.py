@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorglass.cpu.kernels import depthwise
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.graph import Node, Value
@@ -19,9 +20,17 @@ from tensorglass.passes.rule import Declined, Outcome, Pass, rule
 
 @rule(ops.Conv, ops.Pool)
 def pad_explicitly(node: Node, op: ops.Conv | ops.Pool, x: Value, *weights: Value) -> Outcome:
-    """Kernels never test for a border. The pad is rarely a copy, as its operand is written in place."""
+    """Then the kernel need not test for a border. The pad is rarely a copy, as its operand is written in place."""
     if not op.window.is_padded:
         return None
+    if isinstance(op, ops.Conv):
+        (w,) = weights
+        if (
+            depthwise.supports(w.shape, op.groups)
+            and depthwise.skips_padding(x.shape, w.shape, op.window)
+            and _is_finite(w)
+        ):
+            return None
     fill = op.fill(x.dtype) if isinstance(op, ops.Pool) else 0
     padded = tb.emit(ops.Pad((0, 0, *op.window.before), (0, 0, *op.window.after)), x, tb.constant(fill, x.dtype))
     return tb.emit(replace(op, window=op.window.unpadded()), padded, *weights)
@@ -34,8 +43,7 @@ def convolve_each_phase(node: Node, op: ops.ConvTranspose, x: Value, w: Value) -
     No tap of zero is made up to even out the phases, as it would turn an infinite input into NaN.
     """
     rank, strides, dilations, groups = x.rank - 2, op.window.strides, op.window.dilations, op.groups
-    stored = widened_weight(w) or w
-    if not stored.is_constant or not np.isfinite(stored.data.astype(stored.dtype.wide.numpy, copy=False)).all():
+    if not _is_finite(w):
         return Declined("an infinite weight would turn the padding into NaN")
     if any(stride > 1 and dilation > 1 for stride, dilation in zip(strides, dilations, strict=True)):
         return Declined("an axis is both strided and dilated")
@@ -93,6 +101,12 @@ def overlap_and_add(node: Node, op: ops.ConvTranspose, x: Value, w: Value) -> Ou
         ]
         y = functools.reduce(operator.add, shifted)
     return y
+
+
+def _is_finite(weights: Value) -> bool:
+    """Then a tap on a zero adds nothing."""
+    stored = widened_weight(weights) or weights
+    return stored.is_constant and bool(np.isfinite(stored.data.astype(stored.dtype.wide.numpy, copy=False)).all())
 
 
 def _dilate(x: Value, axis: int, dilation: int) -> Value:

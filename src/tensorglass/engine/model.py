@@ -111,25 +111,28 @@ class Model:
             executable, positions, output_names = self._routes[key]
             arrays = [np.asarray(x, order="C") for x in feeds.values()]
             return dict(zip(output_names, executable.run([arrays[i] for i in positions]), strict=True))
-        except (KeyError, AttributeError, TypeError, NotFiniteError):
-            pass  # these feeds have not been checked yet
-        return self._call(
-            feeds, lambda route, arrays: dict(zip(route.output_names, route.executable.run(arrays), strict=True))
-        )
+        except (KeyError, AttributeError, TypeError):
+            finite = True  # these feeds have not been checked yet
+        except NotFiniteError:
+            finite = False
+
+        def named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
+            return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
+
+        return self._call(feeds, named_outputs, finite)
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> list[KernelTime]:
         """Each kernel's mean time over `runs` inferences, in order, with the layers of the model that it computes."""
         return self._call(feeds, lambda route, arrays: route.executable.profile(arrays, runs))
 
-    def _call(self, feeds: Mapping[str, Any], action: Callable[[_Route, list[Array]], T]) -> T:
+    def _call(self, feeds: Mapping[str, Any], action: Callable[[_Route, list[Array]], T], finite: bool = True) -> T:
         arrays = self._checked(feeds)
         ordered = list(arrays.values())
+        route = self._route(arrays, finite_only=finite)
         try:
-            route = self._route(arrays, finite_only=True)
             return action(route, [ordered[i] for i in route.positions])
         except NotFiniteError:
-            route = self._route(arrays, finite_only=False)
-            return action(route, [ordered[i] for i in route.positions])
+            return self._call(arrays, action, finite=False)
 
     def _checked(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):

@@ -67,6 +67,11 @@ def merge_scales(node: Node, product: Value, scale: Value, scaled: Value, factor
     return product * (scale * factor) if scaled.sole_use else None
 
 
+@rewrite(call("div", product, factor))
+def divide_product_by_multiplying(node: Node, product: Value, factor: Value) -> Outcome:
+    return product * (1 / factor)
+
+
 _operand = (call("mul", var("x"), factor) | call("mul", factor, var("x"))).named("scaled")
 
 
@@ -84,4 +89,11 @@ def _is_per_channel(a: Value, b: Value) -> bool:
     return np.prod(np.broadcast_shapes(a.data.shape, b.data.shape)).item() == max(a.data.size, b.data.size)
 
 
-RULES = (scale_weights, scale_before_shifting, merge_shifts, merge_scales, scale_after_product)
+RULES = (
+    scale_weights,
+    scale_before_shifting,
+    merge_shifts,
+    merge_scales,
+    divide_product_by_multiplying,
+    scale_after_product,
+)

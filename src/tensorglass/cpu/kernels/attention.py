@@ -7,6 +7,7 @@ lie, with any strides, only a few queries are ever packed, and the softmax needs
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tensorglass.cpu import vector_math
 from tensorglass.cpu.isa import Target
@@ -21,6 +22,8 @@ from tensorglass.ir.dtypes import DType
 
 F32 = DType.F32
 _TILES_PER_KEY_BLOCK = 24
+_PANELS_PER_TILE = 4
+"""This many panels of queries meet a block of keys and values while it is in the cache."""
 
 
 def attention(
@@ -40,48 +43,62 @@ class _Attention:
         self.score, self.sink = score.bind(k, groups), sink.bind(k, groups)
         self.zero_nan_rows = zero_nan_rows
         self.depth, self.value_size = dims.static([q.shape[-1], v.shape[-1]])
-        queries, self.key_count = q.shape[-2], keys.shape[-1]
+        self.queries, self.key_count = q.shape[-2], keys.shape[-1]
         self.tile = Tile(*next(shape for shape in target.isa.tiles if shape[1] <= 2), target.lanes(F32))
         self.width = width = self.tile.columns
         self.block = self.tile.rows * _TILES_PER_KEY_BLOCK
         self.pitch = -(-self.value_size // width) * width
 
-        self.packed_queries = k.scratch(F32, self.depth * width)
-        self.weights = k.scratch(F32, self.block * width)
-        self.outputs = k.scratch(F32, width * self.pitch)
-        self.factors = k.scratch(F32, width)
-        batch = extent(q, groups[0])
-        k.work = batch * queries * self.key_count * (self.depth + self.value_size + 32) // width
-        with k.tiles(batch, dims.ceildiv(queries, width)) as (self.item, panel):
-            self.first_query = panel * width
-            # A short last panel repeats or zeroes lanes, and is otherwise computed like the rest.
-            self.present = None if queries % width == 0 else k.minimum(k.size(queries) - self.first_query, width)
-            self._attend()
+        self.weights, self.factors = k.scratch(F32, self.block * width), k.scratch(F32, width)
+        self._states = k.scratch(F32, _PANELS_PER_TILE * (2 + self.depth + self.pitch) * width)
+        batch, panels = extent(q, groups[0]), dims.ceildiv(self.queries, width)
+        k.work = batch * self.queries * self.key_count * (self.depth + self.value_size + 32) // width
+        with k.tiles(batch, dims.ceildiv(panels, _PANELS_PER_TILE)) as (self.item, group):
+            self._first_panel = group * _PANELS_PER_TILE
+            self._panels = k.minimum(k.size(panels) - self._first_panel, _PANELS_PER_TILE)
+            self._for_each_panel(self._begin)
+            with k.loop(0, k.size(self.key_count), self.block) as start:
+                stop = k.minimum(start + self.block, k.size(self.key_count))
+                self._for_each_panel(lambda: self._attend(start, stop))
+            self._for_each_panel(self._finish)
 
-    def _attend(self) -> None:
+    def _for_each_panel(self, body: Callable[[], None]) -> None:
+        """Sets the attributes that describe one panel of queries, and its state in scratch memory."""
+        k, width = self.k, self.width
+        with k.loop(0, self._panels) as panel:
+            self.first_query = (self._first_panel + panel) * width
+            # A short last panel repeats or zeroes lanes, and is otherwise computed like the rest.
+            is_whole = self.queries % width == 0
+            self.present = None if is_whole else k.minimum(k.size(self.queries) - self.first_query, width)
+            self.largest = self._states + panel * ((2 + self.depth + self.pitch) * width)
+            self.total, self.packed_queries = self.largest + width, self.largest + 2 * width
+            self.outputs = self.packed_queries + self.depth * width
+            body()
+
+    def _begin(self) -> None:
         k, width = self.k, self.width
         with k.loop(0, self.depth) as d:
             column = self.q.load([self.item, self.first_query, d], Lanes(1, width, self.present))
             (self.packed_queries + d * width).store(column.splat(width))
         with k.loop(0, width * self.pitch, width) as position:
             (self.outputs + position).store(k.constant(0, F32, width))
+        self.largest.store(k.constant(-math.inf, F32, width))
+        self.total.store(k.constant(0, F32, width))
 
-        largest, total = k.variable(k.constant(-math.inf, F32, width)), k.variable(k.constant(0, F32, width))
-        with k.loop(0, k.size(self.key_count), self.block) as start:
-            stop = k.minimum(start + self.block, k.size(self.key_count))
-            before = largest.value
-            largest.value = self._score_keys(start, stop, before)
-            # While every key so far is masked, any finite shift gives the weights of zero that they should have.
-            shift = k.select(largest.value.equals(-math.inf), 0, largest.value)
-            decay = vector_math.exp_flushed(before - shift)
-            self.factors.store(decay)
-            total.value *= decay
-            with k.loop(0, stop - start) as key:
-                place = self.weights + key * width
-                place.store(weight := vector_math.exp_flushed(place.load(width) - shift))
-                total.value += weight
-            self._add_values(start, stop)
-        self._finish(total.value)
+    def _attend(self, start: Index, stop: Index) -> None:
+        k, width = self.k, self.width
+        before = self.largest.load(width)
+        self.largest.store(largest := self._score_keys(start, stop, before))
+        # While every key so far is masked, any finite shift gives the weights of zero that they should have.
+        shift = k.select(largest.equals(-math.inf), 0, largest)
+        self.factors.store(decay := vector_math.exp_flushed(before - shift))
+        total = k.variable(self.total.load(width) * decay)
+        with k.loop(0, stop - start) as key:
+            place = self.weights + key * width
+            place.store(weight := vector_math.exp_flushed(place.load(width) - shift))
+            total.value += weight
+        self.total.store(total.value)
+        self._add_values(start, stop)
 
     def _score_keys(self, start: Index, stop: Index, largest_before: Val) -> Val:
         k, tile, width = self.k, self.tile, self.width
@@ -143,11 +160,10 @@ class _Attention:
                 total.value += self.v.load([self.item, key, column]) * 0.0
             (self.outputs + (query * self.pitch + column)).store(total.value)
 
-    def _finish(self, total: Val) -> None:
+    def _finish(self) -> None:
         k = self.k
-        self.factors.store(total)
         with k.loop(0, self.width if self.present is None else self.present) as query:
-            divisor = (self.factors + query).load()
+            divisor = (self.total + query).load()
             is_zero = ~(divisor > 0) if self.zero_nan_rows else k.index(k.size(self.key_count)).equals(0)
             inverse = k.select(is_zero, 1, 1.0 / divisor)
             if self.zero_nan_rows:

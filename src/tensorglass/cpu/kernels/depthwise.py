@@ -3,76 +3,97 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from tensorglass.cpu.isa import Target
-from tensorglass.cpu.kernel import Kernel, Lanes, Operand, extent, fitted_width
+from tensorglass.cpu.kernel import Kernel, Lanes, Operand, fitted_width
 from tensorglass.cpu.kernels import microkernel
-from tensorglass.cpu.kernels.product import drain, windows
+from tensorglass.cpu.kernels.product import drain
 from tensorglass.cpu.kernels.regions import Sink
 from tensorglass.cpu.llvm.values import Index, Val
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Shape
 
 _MOST_UNROLLED_TAPS = 7
 
 
-def supports(target: Target, x: Tensor, w: Tensor, groups: int) -> bool:
-    multiplier = dims.static(w.shape)[0] // groups
-    return w.shape[1] == 1 and groups > 1 and multiplier > 0 and target.lanes(x.dtype) % multiplier == 0
+def supports(weights: Shape, groups: int) -> bool:
+    """With more filters for each channel, the matrix product's tile is well enough filled."""
+    return weights[1] == 1 and groups > 1 and weights[0] in (groups, 2 * groups, 4 * groups)
+
+
+def skips_padding(x: Shape, weights: Shape, window: ops.Window) -> bool:
+    """Whether the kernel can leave out the taps that fall on padding, so that no padded image is needed."""
+    last = (x[-1], window.before[-1], window.after[-1])
+    return dims.is_static(last) and max(dims.static((weights[-1], *last[1:]))) <= _MOST_UNROLLED_TAPS
 
 
 def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Kernel:
-    """A tile is a run of neighbouring outputs, which share most of the inputs that they load."""
+    """A tile is a run of neighbouring outputs along the last axis, which share most of the inputs that they load."""
     k = Kernel("depthwise conv", target)
-    out, rank = sink.tensor, x.rank
+    out, rank, window = sink.tensor, x.rank, op.window
     channels, _, *kernel = dims.static(w.shape)
     multiplier, length = channels // op.groups, out.shape[-1]
-    stride, dilation = op.window.strides[-1], op.window.dilations[-1]
+    stride, dilation, (before,) = window.strides[-1], window.dilations[-1], dims.static(window.before[-1:])
     unrolled = kernel[-1] if kernel[-1] <= _MOST_UNROLLED_TAPS else 1
-    looped = [*kernel[:-1], kernel[-1] // unrolled]
-    outer = [0, *range(2, rank - 1)]
-
-    viewed = windows(x, out.shape[2:], looped, op.window.strides, op.window.dilations)
-    source = Operand(k, viewed, [outer, [rank - 1], [1], *([axis] for axis in range(rank, viewed.rank))])
-    weights = Operand(k, w, [[0], *([axis] for axis in range(2, rank))])
-    result = sink.bind(k, [outer, [rank - 1], [1]])
-    width = fitted_width(channels, target.lanes(x.dtype))
+    spatial = [[axis] for axis in range(2, rank)]
+    source, weights = Operand(k, x, [[1], [0], *spatial]), Operand(k, w, [[0], *spatial])
+    result = sink.bind(k, [[0], *spatial, [1]])
+    width = max(fitted_width(channels, target.lanes(x.dtype)), multiplier)
     run = _run_length(length, min(target.isa.registers - unrolled - 1, 8 if unrolled > 3 else 10))
     k.work = out.size * (dims.product(kernel) + sink.epilogue.region.cost + 4) // width
 
-    def compute(row: Index, first: Index, count: int, channel: Index, lanes: Lanes) -> None:
+    def compute(row: Sequence[Index], first: Index, count: int, channel: Index, lanes: Lanes) -> None:
         sums = [k.variable(k.constant(0, x.dtype.wide, width)) for _ in range(count)]
         present = lanes.present // multiplier if isinstance(lanes.present, int) else None
+        start = first * stride - before
 
-        def load(taps: list[Index], position: int) -> Val:
-            at = [row, first, channel // multiplier, *taps]
-            value = source.load(at, Lanes(2, width // multiplier, present), position * k.size(x.strides[-1]))
-            return (
-                value if multiplier == 1 or value.lanes == 1 else value.shuffle([i // multiplier for i in range(width)])
-            )
+        def load(at: Sequence[Index]) -> Val:
+            value = source.load([channel // multiplier, *at], Lanes(0, width // multiplier, present))
+            return value.shuffle([i // multiplier for i in range(width)]) if min(multiplier, value.lanes) > 1 else value
 
-        def accumulate(*taps: Index) -> None:
-            if len(taps) < len(looped):
-                with k.loop(0, looped[len(taps)]) as tap:
-                    accumulate(*taps, tap)
+        def accumulate(at: Sequence[Index], taps: Sequence[Index]) -> None:
+            axis = len(taps)
+            if axis < rank - 3:
+                with k.loop(0, kernel[axis]) as tap:
+                    position = k.index(row[1 + axis] * window.strides[axis] + tap * window.dilations[axis])
+                    position -= k.size(window.before[axis])
+                    with k.when(not window.is_padded or (position >= 0) & (position < k.size(x.shape[2 + axis]))):
+                        accumulate([*at, position], [*taps, tap])
                 return
-            factors = [
-                weights.load([channel, *taps[:-1], taps[-1] + tap], lanes._replace(axis=0)) for tap in range(unrolled)
-            ]
-            uses = sorted((i * stride + tap * dilation, i, tap) for i in range(count) for tap in range(unrolled))
-            loaded = functools.cache(lambda position: load(list(taps), position))
-            for position, i, tap in uses:
-                sums[i].value = loaded(position).fma(factors[tap], sums[i].value)
+            with k.loop(0, kernel[-1] // unrolled) as looped:
+                factor = functools.cache(
+                    lambda tap: weights.load([channel, *taps, looped + tap], lanes._replace(axis=0))
+                )
+                loaded = functools.cache(lambda offset: load([*at, start + looped * dilation + offset]))
+                uses = sorted((i * stride + tap * dilation, i, tap) for i in range(count) for tap in range(unrolled))
+                for offset, i, tap in uses:
+                    if not (window.is_padded and isinstance(start, int)) or start + offset in range(*inside):
+                        sums[i].value = loaded(offset).fma(factor(tap), sums[i].value)
 
-        accumulate()
-        drain(k, result, [[total.value] for total in sums], [row, first, channel], lanes.present)
+        accumulate(row[:1], [])
+        drain(k, result, [[total.value] for total in sums], [*row, first, channel], lanes.present)
 
-    with k.tiles(extent(out, outer)) as (row,):
+    with k.tiles(out.shape[0], *out.shape[2:-1]) as row:
 
         def sweep_channels(first: Index, count: int) -> None:
-            k.vectors(0, channels, channels, Lanes(2, width), functools.partial(compute, row, first, count))
+            lanes = Lanes(rank - 1, width)
+            k.vectors(0, channels, channels, lanes, functools.partial(compute, row, first, count))
 
-        microkernel.row_tiles(k, 0, k.size(length), length, run, sweep_channels)
+        if not window.is_padded:
+            microkernel.row_tiles(k, 0, k.size(length), length, run, sweep_channels)
+            return k
+        # Runs that touch the padding are written out one by one, so that their taps are chosen now.
+        inside, (total,) = dims.static(x.shape[-1:]), dims.static([length])
+        reach = (run - 1) * stride + (kernel[-1] - 1) * dilation
+        inner = [at for at in range(0, total - run + 1, run) if 0 <= at * stride - before < inside[0] - reach]
+        for first in range(0, total, run):
+            if first not in inner:
+                sweep_channels(first, min(run, total - first))
+            elif first == inner[0]:
+                with k.loop(first, inner[-1] + 1, run) as position:
+                    sweep_channels(position, run)
     return k
 
 

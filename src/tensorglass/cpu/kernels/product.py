@@ -20,6 +20,8 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout, coalesce
 
+_LEAST_BLOCK_ROWS = 64
+"""With fewer, weights would not arrive from memory as fast as they are used."""
 _INLINED_EPILOGUE_COST = 8
 """A costlier epilogue is written once, as a loop over the tile's rows, and not once for each register."""
 
@@ -155,7 +157,7 @@ def _rows_per_block(target: Target, problem: Product, tile: Tile, weight_bytes: 
     if dims.estimate(weight_bytes) <= target.l2_bytes // 2:
         return 2 * tile.rows
     row_bytes = max(1, dims.estimate(extent(left, problem.sum_axes)) * left.dtype.itemsize)
-    return even_block(rows, max(target.l2_bytes // 2 // row_bytes, 200), tile.rows)
+    return even_block(rows, max(target.l2_bytes // 2 // row_bytes, _LEAST_BLOCK_ROWS), tile.rows)
 
 
 def even_block(rows: Dim, most: int, multiple: int) -> Dim:

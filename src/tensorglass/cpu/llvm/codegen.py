@@ -30,7 +30,6 @@ def _optimiser(isa: InstructionSet) -> tuple[Any, Any]:
     builder = llvm.create_pass_builder(_machine(isa), llvm.create_pipeline_tuning_options(speed_level=1))
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     return passes, builder
 

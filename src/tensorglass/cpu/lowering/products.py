@@ -42,10 +42,9 @@ def matmul(site: Site, op: ops.MatMul) -> None:
 
 @lowers(ops.Conv)
 def conv(site: Site, op: ops.Conv) -> None:
-    assert not op.window.is_padded
     x, w = site.tensors
     rank, (filters, depth, *kernel) = x.rank, dims.static(w.shape)
-    is_depthwise = depthwise.supports(site.target, x, w, op.groups)
+    is_depthwise = depthwise.supports(w.shape, op.groups)
     if x.strides[1] not in (0, 1) and (is_depthwise or depth >= _FEW_CHANNELS):
         x = site.scheduler.in_order(x, channels_last(rank))
     sink = site.sink(channels_last(rank))
@@ -53,6 +52,7 @@ def conv(site: Site, op: ops.Conv) -> None:
         w = site.scheduler.in_order(w, (*range(1, rank), 0))
         site.launch(depthwise.depthwise(site.target, op, x, w, sink))
         return
+    assert not op.window.is_padded
     if _try_winograd(site, op, x, w, sink):
         return
 
