@@ -83,7 +83,7 @@ class ImageReader:
 
     def read(self, path: Path) -> dict[str, Array]:
         image = self._fitted(_decode(path, self._channels), path)
-        pixels = np.atleast_3d(np.asarray(image, np.float32))
+        pixels: Array = np.atleast_3d(np.asarray(image, np.float32))
         pixels = np.broadcast_to(pixels, (*pixels.shape[:2], self._channels))
         pixels = np.rint(pixels) if self._spec.element is DType.U8 else (pixels / 255 - self._mean) / self._std
         pixels = np.moveaxis(pixels, -1, 0) if self._channels_first else pixels
