@@ -6,6 +6,7 @@ from tensorglass.formats.onnx.operators import (  # noqa: F401
     attention,
     casts,
     constants,
+    contrib_quantized,
     control_flow,
     convolution,
     detection,

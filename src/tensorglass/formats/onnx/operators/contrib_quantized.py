@@ -1,0 +1,136 @@
+"""The quantized operators of ONNX Runtime's own domain, in terms of the standard ones."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+
+from tensorglass.formats.composite.operands import fitting, fitting_along
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.operators import quantization, recurrent
+from tensorglass.formats.onnx.registry import OPERATORS, operator
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect
+
+_contrib = functools.partial(operator, domain="com.microsoft")
+
+_contrib("QuantizeLinear")(quantization.quantize_linear)
+_contrib("DequantizeLinear")(quantization.dequantize_linear)
+
+
+def _with_inputs(node: OnnxNode, *inputs: Value | None) -> OnnxNode:
+    other = copy.copy(node)
+    other.operands = list(inputs)
+    return other
+
+
+def _in_float(node: OnnxNode, *inputs: Value) -> Value:
+    """The operator that this is the QLinear form of, with the same attributes."""
+    plain = _with_inputs(node, *inputs)
+    plain.op_type = node.op_type.removeprefix("QLinear")
+    result: Value = OPERATORS["", plain.op_type].convert(plain)
+    return result
+
+
+def _parameters(node: OnnxNode, position: int, stored: DType) -> tuple[Value, Value]:
+    """The scale at this position, and the zero point after it."""
+    return tb.reshape(node[position], ()), tb.reshape(node.optional(position + 1) or tb.scalar(0, stored), ())
+
+
+def _dequantized(node: OnnxNode, position: int) -> Value:
+    return tb.apply("dequantize", node[position], *_parameters(node, position + 1, node[position].dtype))
+
+
+def _quantized(node: OnnxNode, real: Value, position: int, stored: DType) -> Value:
+    return tb.apply("quantize", real, *_parameters(node, position, stored))
+
+
+def _channels_first(node: OnnxNode, function: Callable[[Value], Value], x: Value) -> Value:
+    return tb.move_axis(function(tb.move_axis(x, -1, 1)), 1, -1) if node.flag("channels_last") else function(x)
+
+
+@_contrib("QLinearAdd", "QLinearMul")
+def binary(node: OnnxNode) -> Value:
+    a, b = _dequantized(node, 0), _dequantized(node, 3)
+    return _quantized(node, a + b if node.op_type == "QLinearAdd" else a * b, 6, node[0].dtype)
+
+
+@_contrib("QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", "QLinearAveragePool", "QLinearGlobalAveragePool")
+def unary(node: OnnxNode) -> Value:
+    real = _channels_first(node, functools.partial(_in_float, node), _dequantized(node, 0))
+    return _quantized(node, real, 3, node[0].dtype)
+
+
+@_contrib("QLinearSoftmax")
+def softmax(node: OnnxNode) -> Value:
+    versioned = copy.copy(node)
+    # The default axis is the last in every version, and there the versions agree.
+    versioned.opset = node.integer("opset") if node.has("axis") else 13
+    return unary(versioned)
+
+
+@_contrib("QLinearWhere")
+def where(node: OnnxNode) -> Value:
+    return _quantized(node, tb.where(node[0], _dequantized(node, 1), _dequantized(node, 4)), 7, node[1].dtype)
+
+
+@_contrib("QLinearConcat")
+def concat(node: OnnxNode) -> Value:
+    stored = node[2].dtype
+    parts = [_quantized(node, _dequantized(node, first), 0, stored) for first in range(2, len(node.operands), 3)]
+    return tb.concat(parts, node.integer("axis"))
+
+
+@_contrib("QLinearConv")
+def conv(node: OnnxNode) -> Value:
+    rest = node.operands[1:]
+    return _channels_first(node, lambda x: quantization.quantized_conv(_with_inputs(node, x, *rest)), node[0])
+
+
+@_contrib("QGemm")
+def gemm(node: OnnxNode) -> Value:
+    a, b = node[0], node[3]
+    expect(a.rank == b.rank == 2, f"the operands must be matrices, but they are {a.type} and {b.type}")
+    a, b = (tb.swap_last_axes(x) if node.flag(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
+    total = quantization.matmul_integer(_with_inputs(node, a, b, node[2], node.optional(5)))
+    if bias := node.optional(6):
+        total += fitting(bias, total.shape)
+    scale = node.real("alpha", 1) * tb.reshape(node[1], ()) * _per_column(node[4], total)
+    if node.optional(7) is None:
+        return tb.cast(total, DType.F32) * scale
+    y_scale, y_zero = _parameters(node, 7, a.dtype)
+    return tb.apply("quantize", tb.cast(total, DType.F32) * (scale / y_scale), 1, y_zero)
+
+
+@_contrib("MatMulIntegerToFloat")
+def matmul_integer_to_float(node: OnnxNode) -> Value:
+    total = quantization.matmul_integer(_with_inputs(node, node[0], node[1], node.optional(4), node.optional(5)))
+    a_scale, b_scale = (_per_column(tb.cast(node[position], DType.F32), total) for position in (2, 3))
+    y = tb.cast(tb.cast(total, DType.F32) * (a_scale * b_scale), node[2].dtype)
+    return y + _per_column(bias, y) if (bias := node.optional(6)) else y
+
+
+@_contrib("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(node: OnnxNode) -> Value:
+    a, scale, zero = quantization.dynamic_quantize_linear(node)
+    return matmul_integer_to_float(_with_inputs(node, a, node[1], scale, node[2], zero, *node.operands[3:]))
+
+
+def _per_column(parameter: Value, product: Value) -> Value:
+    return tb.reshape(parameter, ()) if parameter.size == 1 else fitting(parameter, product.shape)
+
+
+@_contrib(
+    "DynamicQuantizeLSTM", note="The input and the state stay in float, where ONNX Runtime rounds them to 8 bits."
+)
+def dynamic_quantize_lstm(node: OnnxNode) -> list[Value]:
+    def weights(codes: Value, *parameters: Value) -> Value:
+        """Stored as [direction, input, gate], with parameters for each direction, or for each gate of each."""
+        spread = (fitting_along(p, codes, 0) if p.rank == 1 else tb.unsqueeze(p, 1) for p in parameters)
+        return tb.swap_last_axes(tb.apply("dequantize", codes, *spread))
+
+    w, r = weights(node[1], node[8], node[9]), weights(node[2], node[10], node[11])
+    return recurrent.lstm(_with_inputs(node, node[0], w, r, *node.operands[3:8]))
