@@ -1,0 +1,82 @@
+"""Control flow, NumPy steps, and the ops that connect dimensions with tensors."""
+
+from __future__ import annotations
+
+from tensorglass.formats.onnx.writer.draft import Tensor, code_of
+from tensorglass.formats.onnx.writer.scope import Scope, spelling
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+
+
+@spelling(ops.If)
+def if_(scope: Scope, op: ops.If, *captured: Value) -> list[Tensor]:
+    condition = scope.cast(scope.sizes.scalar(op.condition), DType.BOOL)
+    branches = {"then_branch": Scope(scope), "else_branch": Scope(scope)}
+    for branch, body in zip(branches.values(), op.bodies, strict=True):
+        branch.raise_graph(body, [scope[value] for value in captured])
+    return scope.call_many("If", [condition], [result.dtype for result in op.results], **branches)
+
+
+@spelling(ops.Loop)
+def loop(scope: Scope, op: ops.Loop, *inputs: Value) -> list[Tensor]:
+    limit, tensors = scope.sizes.scalar(op.limit), [scope[value] for value in inputs]
+    body, index = Scope(scope), Tensor(DType.I64, ())
+    carried = [Tensor(value.dtype) for value in inputs[: op.carried]]
+    body.inputs = [index, Tensor(DType.BOOL, ()), *carried]
+    body.sizes.define(op.index, body.reshape(index, (1,)))
+    body.raise_graph(op.body, carried + tensors[op.carried :])
+    operands = [limit, scope.constant(True), *tensors[: op.carried]]
+    return scope.call_many("Loop", operands, [result.dtype for result in op.results], body=body)
+
+
+@spelling(ops.Host)
+def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Tensor]:
+    attributes = dict(op.attributes)
+    match op.function:
+        case "determinant":
+            return scope.call("Det", scope[x])
+        case "unique":
+            axis, ascending = attributes["axis"] if x.rank > 1 else None, int(bool(attributes["ascending"]))
+            keys = scope.cast(scope[x], x.dtype.wide if x.dtype.is_float else DType.I64)
+            return scope.call_many("Unique", [keys], [keys.dtype, *[DType.I64] * 3], axis=axis, sorted=ascending)[1:]
+    assert op.function == "non_max_suppression"
+    operands = [scope[value] for value in (x, *rest)]
+    centred = int(bool(attributes["centred"]))
+    return scope.call("NonMaxSuppression", *operands, gives=DType.I64, center_point_box=centred)
+
+
+@spelling(ops.Sizes)
+def sizes(scope: Scope, op: ops.Sizes) -> Tensor:
+    if not op.shape:
+        return scope.sizes.scalar(op.values[0])
+    vector = scope.sizes.vector(op.values)
+    return vector if len(op.shape) == 1 else scope.reshape(vector, op.shape)
+
+
+@spelling(ops.Bind)
+def bind(scope: Scope, op: ops.Bind, x: Value) -> list[Tensor]:
+    for position, symbol in enumerate(op.targets):
+        element = scope[x] if x.size == 1 else scope.call("Gather", scope[x], scope.integers([position]))
+        scope.sizes.define(symbol, element)
+    return []
+
+
+@spelling(ops.Check)
+def check(scope: Scope, op: ops.Check) -> list[Tensor]:
+    """ONNX has no assertion, and a runtime checks its own operands."""
+    return []
+
+
+@spelling(ops.Iota)
+def iota(scope: Scope, op: ops.Iota) -> Tensor:
+    return scope.call("Range", *map(scope.sizes.scalar, (0, op.size, 1)))
+
+
+@spelling(ops.Tick)
+def tick(scope: Scope, op: ops.Tick) -> Tensor:
+    # Two ticks must differ, so each is seeded with its own place in the graph.
+    seed = float(len(scope.calls)) if op.repeatable else None
+    real = DType.F64
+    draw = scope.call("RandomUniform", gives=real, dtype=code_of(real), shape=[1], high=2.0**53, seed=seed)
+    return scope.reshape(scope.cast(draw, DType.U64), ())

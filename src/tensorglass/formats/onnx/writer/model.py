@@ -1,0 +1,97 @@
+"""From a graph to a ModelProto."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+# Importing these registers their spellings and idioms.
+from tensorglass.formats.onnx.writer import activations, control, movement, products, reductions, resize, scalars  # noqa: F401
+from tensorglass.formats.onnx.writer.draft import Call, Draft, Tensor, code_of
+from tensorglass.formats.onnx.writer.naming import name_calls, name_tensors
+from tensorglass.formats.onnx.writer.opsets import least_opset
+from tensorglass.formats.onnx.writer.scope import Scope
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.graph import Graph
+from tensorglass.version import __version__
+
+
+def write_model(graph: Graph, metadata: Mapping[str, Any] | None = None) -> onnx.ModelProto:
+    """A graph that is not yet fused, in standard operators. `metadata` is as in a model's `Signature`."""
+    draft = Scope()
+    draft.inputs = [Tensor(value.dtype) for value in graph.inputs]
+    draft.raise_graph(graph, draft.inputs)
+    # A name that is listed twice, or as an input and an output, is one tensor.
+    ends = dict(zip(graph.input_names, draft.inputs, strict=True))
+    draft.outputs = [ends.setdefault(name, y) for name, y in zip(graph.output_names, draft.outputs, strict=True)]
+    draft.prune()
+    calls = draft.walk()
+
+    opsets = [helper.make_opsetid("", least_opset(calls))]
+    model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
+    _describe(model, metadata or {})
+    encoder = _Encoder(calls, {tensor: name for name, tensor in ends.items()}, _named_sizes(graph))
+    encoder.fill(model.graph, draft)
+    for tensor, name in encoder.tensor_names.items():
+        if tensor.data is not None:
+            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(tensor.data, order="C"), name))
+    return model
+
+
+def _describe(model: onnx.ModelProto, metadata: Mapping[str, Any]) -> None:
+    def text(value: str | bytes) -> str:
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    model.producer_name, model.producer_version = "tensorglass", __version__
+    model.domain, model.doc_string = text(metadata.get("domain", "")), text(metadata.get("description", ""))
+    model.model_version = metadata.get("version", 0)
+    model.graph.name = text(metadata.get("graph_name") or "main")
+    model.graph.doc_string = text(metadata.get("graph_description", ""))
+    for key, value in metadata.get("custom_metadata_map", {}).items():
+        model.metadata_props.add(key=text(key), value=text(value))
+
+
+def _named_sizes(graph: Graph) -> set[Dim]:
+    """The inputs' symbols, less those that the reader made up for sizes with no name."""
+    return {
+        size
+        for name, value in zip(graph.input_names, graph.inputs, strict=True)
+        for axis, size in enumerate(value.shape)
+        if str(size) != f"{name}.{axis}"
+    }
+
+
+class _Encoder:
+    def __init__(self, calls: list[Call], ends: Mapping[Tensor, str], named_sizes: set[Dim]) -> None:
+        names = name_calls(calls)
+        self._call_names = {call: names[call] for call in calls}
+        self.tensor_names = name_tensors(self._call_names, ends)
+        self._named_sizes = named_sizes
+
+    def fill(self, proto: onnx.GraphProto, draft: Draft) -> None:
+        proto.input.extend(map(self._value_info, draft.inputs))
+        proto.output.extend(map(self._value_info, draft.outputs))
+        proto.node.extend(map(self._node, draft.calls))
+        outputs = set(draft.outputs)
+        inner = (y for call in draft.calls for y in call.outputs if y.shape is not None and y not in outputs)
+        proto.value_info.extend(map(self._value_info, inner))
+
+    def _node(self, call: Call) -> onnx.NodeProto:
+        name, attributes = self._call_names[call], dict(call.attributes)
+        for key, body in call.attributes.items():
+            if isinstance(body, Draft):
+                attributes[key] = onnx.GraphProto(name=f"{name}_{key}")
+                self.fill(attributes[key], body)
+        inputs = [self.tensor_names[x] if x else "" for x in call.inputs]
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        return helper.make_node(call.op_type, inputs, [self.tensor_names[y] for y in call.outputs], name, **attributes)
+
+    def _value_info(self, tensor: Tensor) -> onnx.ValueInfoProto:
+        assert tensor.shape is not None
+        shape = [n if isinstance(n, int) else str(n) if n in self._named_sizes else None for n in tensor.shape]
+        return helper.make_tensor_value_info(self.tensor_names[tensor], code_of(tensor.dtype), shape)

@@ -1,0 +1,79 @@
+"""Views, and the ops that copy elements to new places."""
+
+from __future__ import annotations
+
+from tensorglass.formats.onnx.writer.draft import Tensor
+from tensorglass.formats.onnx.writer.scope import Scope, spelling
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import with_rank
+
+
+@spelling(ops.Reshape)
+def reshape(scope: Scope, op: ops.Reshape, x: Value) -> Tensor:
+    return scope.reshape(scope[x], op.shape)
+
+
+@spelling(ops.Transpose)
+def transpose(scope: Scope, op: ops.Transpose, x: Value) -> Tensor:
+    return scope.compute("Transpose", scope[x], perm=op.permutation) if x.rank > 1 else scope[x]
+
+
+@spelling(ops.Broadcast)
+def broadcast(scope: Scope, op: ops.Broadcast, x: Value) -> Tensor:
+    pairs = zip(with_rank(x.shape, len(op.shape)), op.shape, strict=True)
+    sizes = [1 if old == new and not isinstance(new, int) else new for old, new in pairs]
+    return scope.compute("Expand", scope[x], scope.sizes.vector(sizes))
+
+
+@spelling(ops.Slice)
+def slice_(scope: Scope, op: ops.Slice, x: Value) -> Tensor:
+    spans = enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
+    rows = [(*_ends(n, start, size, step), axis, step) for axis, (n, start, size, step) in spans
+            if (start, size, step) != (0, n, 1)]  # fmt: skip
+    return scope.compute("Slice", scope[x], *map(scope.sizes.vector, zip(*rows, strict=True))) if rows else scope[x]
+
+
+def _ends(length: Dim, start: Dim, size: Dim, step: int) -> tuple[Dim, Dim]:
+    """Counted from the end of the axis where that makes them constants."""
+    end = start + size * step
+    if step < 0:
+        # Only a position counted from the end can lie before the first element.
+        is_empty = dims.equal(size, 0) if dims.bounds(start)[0] < 0 else 0
+        return dims.select(is_empty, 0, start), dims.select(is_empty, 0, end - length)
+
+    def simplest(position: Dim) -> Dim:
+        back = position - length
+        if isinstance(position, int) or not isinstance(back, int):
+            return position
+        return back if back < 0 else dims.INT64_MAX
+
+    return simplest(start), simplest(end)
+
+
+@spelling(ops.Concat)
+def concat(scope: Scope, op: ops.Concat, *parts: Value) -> Tensor:
+    return scope.compute("Concat", *(scope[part] for part in parts), axis=op.axis)
+
+
+@spelling(ops.Pad)
+def pad(scope: Scope, op: ops.Pad, x: Value, fill: Value) -> Tensor:
+    return scope.compute("Pad", scope[x], scope.sizes.vector(op.before + op.after), scope[fill]) if x.rank else scope[x]
+
+
+@spelling(ops.Gather)
+def gather(scope: Scope, op: ops.Gather, x: Value, indices: Value) -> Tensor:
+    return scope.compute("Gather", scope[x], scope[indices], axis=op.axis)
+
+
+@spelling(ops.Scatter)
+def scatter(scope: Scope, op: ops.Scatter, x: Value, indices: Value, updates: Value) -> Tensor:
+    if op.combine is None and x.rank > 1:
+        return scope.compute("ScatterND", scope[x], scope.reshape(scope[indices], (indices.size, 1)), scope[updates])
+    # ONNX Runtime's ScatterND shares rows among threads, which race where an index repeats.
+    places = scope.reshape(scope[indices], (indices.size, *(1,) * (x.rank - 1)))
+    places = scope.call("Expand", places, scope.sizes.vector(updates.shape)) if x.rank > 1 else places
+    wide = x.dtype.wide if x.dtype.is_float else x.dtype
+    target, rows = (scope.cast(scope[value], wide) for value in (x, updates))
+    return scope.cast(scope.compute("ScatterElements", target, places, rows, reduction=op.combine), x.dtype)

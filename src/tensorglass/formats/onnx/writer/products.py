@@ -1,0 +1,162 @@
+"""Matrix products, convolutions and pooling."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorglass.formats.composite.windows import same_padding
+from tensorglass.formats.onnx.writer.draft import Tensor
+from tensorglass.formats.onnx.writer.integers import Centred, centred
+from tensorglass.formats.onnx.writer.quantization import product_bias
+from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of, spelling
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Shape
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import with_rank
+
+
+def is_per_channel(parameter: Value, whole: Value, axis: int) -> bool:
+    wanted = tuple(size if i == axis else 1 for i, size in enumerate(whole.shape))
+    return with_rank(parameter.shape, whole.rank) == wanted
+
+
+@spelling(ops.MatMul)
+def matmul(scope: Scope, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+    left = centred(scope, a, None)
+    if left and (right := centred(scope, b, 1 if b.rank == 2 else None)):
+        return scope.call("MatMulInteger", left.stored, right.stored, left.zero, right.zero, gives=DType.I32)
+    return scope.compute("MatMul", scope[a], scope[b])
+
+
+def _gemm(scope: Scope, a: Value, b: Value, bias: Tensor) -> Tensor:
+    (left,), (right,) = (operands_of(x, "transpose") or [x] for x in (a, b))
+    flags: dict[str, Any] = {}
+    for flag, matrix in (("transA", a), ("transB", b)):
+        if made := matrix.made_by(ops.Transpose):
+            flags[flag] = made[0].permutation[0]
+    return scope.compute("Gemm", scope[left], scope[right], bias, **flags)
+
+
+@spelling(ops.Conv)
+def conv(scope: Scope, op: ops.Conv, x: Value, w: Value, bias: Tensor | None = None) -> Tensor:
+    if not x.dtype.is_float and (image := centred(scope, x, None)) and (weights := centred(scope, w, 0)):
+        padded, attributes = _integer_window(scope, op, image, x, w)
+        inputs = (padded, weights.stored, image.zero, weights.zero)
+        return scope.call("ConvInteger", *inputs, gives=DType.I32, **attributes)
+    real = x.dtype if x.dtype.is_float else DType.F64
+    padded, attributes = _window(scope, op.window, scope.cast(scope[x], real), x.shape, w.shape[2:])
+    result = scope.compute("Conv", padded, scope.cast(scope[w], real), bias, group=op.groups, **attributes)
+    return scope.cast(result, x.dtype)
+
+
+def _integer_window(scope: Scope, op: ops.Conv, image: Centred, x: Value, w: Value) -> tuple[Tensor, dict[str, Any]]:
+    padded, attributes = _window(scope, op.window, image.stored, x.shape, w.shape[2:], image.zero)
+    return padded, {**attributes, "group": op.groups}
+
+
+@spelling(ops.ConvTranspose)
+def conv_transpose(
+    scope: Scope, op: ops.ConvTranspose, x: Value, w: Value, bias: Tensor | None = None, crop: tuple[int, ...] = ()
+) -> Tensor:
+    _, attributes = _window(scope, op.window, scope[x], x.shape, w.shape[2:])
+    attributes["pads"] = crop or attributes["pads"]
+    return scope.compute("ConvTranspose", scope[x], scope[w], bias, group=op.groups, **attributes)
+
+
+def _uncropped(value: Value) -> tuple[Value, tuple[int, ...]]:
+    """If `value` is the middle of a transposed convolution, that and the `pads` that crop it so."""
+    if made := value.made_by(ops.Slice):
+        op, (full,) = made
+        after = tuple(n - start - size for n, start, size in zip(full.shape, op.starts, op.sizes, strict=True))
+        is_crop = set(op.steps) == {1} and op.sizes[:2] == full.shape[:2] and dims.is_static(op.starts + after)
+        if is_crop and full.sole_use and full.made_by(ops.ConvTranspose):
+            return full, dims.static(op.starts[2:] + after[2:])
+    return value, ()
+
+
+@idiom("slice")
+def cropped_conv_transpose(scope: Scope, result: Value, _: Value) -> Tensor | None:
+    full, crop = _uncropped(result)
+    if not (made := full.made_by(ops.ConvTranspose)):
+        return None
+    scope.absorb(full)
+    return conv_transpose(scope, made[0], made[1][0], made[1][1], None, crop)
+
+
+@idiom("add")
+def biased_product(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
+    for term, bias in ((first, second), (second, first)):
+        product, crop = _uncropped(term)
+        node = product.producer
+        if not (node and term.sole_use and term.dtype.is_float and term is not bias and is_per_channel(bias, term, 1)):
+            continue
+        op = node.op
+        if isinstance(op, ops.Conv | ops.ConvTranspose) or (isinstance(op, ops.MatMul) and product.rank == 2):
+            a, b = node.inputs
+            if bias.producer and isinstance(bias.producer.op, ops.Conv | ops.MatMul):
+                continue  # a sum of two products of one row is no bias
+            vector = product_bias(scope, bias, a, b)
+            scope.absorb(product)
+            if isinstance(op, ops.ConvTranspose):
+                return conv_transpose(scope, op, a, b, vector, crop)
+            return conv(scope, op, a, b, vector) if isinstance(op, ops.Conv) else _gemm(scope, a, b, vector)
+    return None
+
+
+@spelling(ops.Pool)
+def pool(scope: Scope, op: ops.Pool, x: Value) -> Tensor:
+    # Of the integers, MaxPool takes only bytes.
+    real = x.dtype if x.dtype.is_float or x.dtype.bits == 8 else DType.F64
+    fill = scope.constant(op.fill(x.dtype), real)
+    padded, attributes = _window(scope, op.window, scope.cast(scope[x], real), x.shape, op.kernel, fill, not _fits(op))
+    if op.kind == "max":
+        return scope.cast(scope.compute("MaxPool", padded, **attributes), x.dtype)
+    return scope.compute("AveragePool", padded, count_include_pad=1, **attributes)
+
+
+def _fits(op: ops.Pool) -> bool:
+    """Runtimes refuse padding that is as wide as the kernel."""
+    amounts = zip(op.window.before + op.window.after, op.kernel * 2, strict=True)
+    return all(dims.provably_at_most(amount + 1, size) for amount, size in amounts)
+
+
+@idiom("mul")
+def average_of_inside(scope: Scope, result: Value, mean: Value, shares: Value) -> Tensor | None:
+    """A mean that counts padding, times what undoes that."""
+    if not (made := mean.made_by(ops.Pool)) or not (shares.is_constant and mean.sole_use and mean.type == result.type):
+        return None
+    op, (x,) = made
+    if op.kind != "mean" or op.symbols() or not _fits(op) or not dims.is_static(x.shape[2:]):
+        return None
+    inside = op.evaluate(np.ones((1, 1, *dims.static(x.shape[2:]))))
+    if not np.allclose(inside * shares.data.astype(np.float64), 1, rtol=0, atol=3e-7):
+        return None
+    scope.absorb(mean)
+    padded, attributes = _window(scope, op.window, scope[x], x.shape, op.kernel)
+    return scope.compute("AveragePool", padded, **attributes)
+
+
+def _window(
+    scope: Scope,
+    window: ops.Window,
+    x: Tensor,
+    shape: Shape,
+    kernel: Shape,
+    fill: Tensor | None = None,
+    pad_apart: bool = False,
+) -> tuple[Tensor, dict[str, Any]]:
+    """The input, padded already if attributes can't say how, and the attributes."""
+    is_dilated, pads = set(window.dilations) != {1}, window.before + window.after
+    dilations = window.dilations if is_dilated else None
+    attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": window.strides, "dilations": dilations}
+    if not pad_apart:
+        if dims.is_static(pads):
+            return x, {**attributes, "pads": pads}
+        covers = all(map(dims.provably_at_most, window.strides, kernel))
+        for auto_pad, extra_first in (("SAME_UPPER", False), ("SAME_LOWER", True)):
+            if covers and not is_dilated and window == same_padding(window, shape[2:], kernel, extra_first):
+                return x, {**attributes, "auto_pad": auto_pad}
+    return scope.compute("Pad", x, scope.sizes.vector((0, 0, *window.before, 0, 0, *window.after)), fill), attributes

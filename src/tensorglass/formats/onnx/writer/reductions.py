@@ -1,0 +1,119 @@
+"""Reductions, softmax and norms."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorglass.formats.onnx.writer.draft import Tensor
+from tensorglass.formats.onnx.writer.products import is_per_channel
+from tensorglass.formats.onnx.writer.quantization import channel_vector
+from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of, spelling
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import with_rank
+
+
+def _is_global_pool(op: ops.Reduce, x: Value) -> bool:
+    return op.kind in ("mean", "max") and op.axes == (2, 3) and x.rank == 4 and x.dtype in (DType.F16, DType.F32)
+
+
+@spelling(ops.Reduce)
+def reduce(scope: Scope, op: ops.Reduce, x: Value, keep: bool = True) -> Tensor:
+    if _is_global_pool(op, x) and 0 not in x.shape[1:]:
+        return scope.call("GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool", scope[x])
+    operand = scope[x]
+    if x.dtype.bits < 32 and not x.dtype.is_float and op.kind in ("min", "max") and 0 in x.shape:
+        shape = [1 if axis in op.axes else n for axis, n in enumerate(x.shape) if keep or axis not in op.axes]
+        identity = scope.constant(x.dtype.extremes[op.kind == "min"], x.dtype)
+        return scope.compute("Expand", identity, scope.sizes.vector(shape))
+    return scope.compute(f"Reduce{op.kind.title()}", operand, scope.integers(op.axes), keepdims=int(keep))
+
+
+@idiom("reshape")
+def reduce_and_drop_axes(scope: Scope, result: Value, kept: Value) -> Tensor | None:
+    if not (made := kept.made_by(ops.Reduce)) or not kept.sole_use:
+        return None
+    op, (x,) = made
+    if _is_global_pool(op, x) or result.shape != tuple(n for axis, n in enumerate(x.shape) if axis not in op.axes):
+        return None
+    scope.absorb(kept)
+    return reduce(scope, op, x, keep=False)
+
+
+@spelling(ops.Softmax)
+def softmax(scope: Scope, op: ops.Softmax, x: Value) -> Tensor:
+    return scope.compute("LogSoftmax" if op.log else "Softmax", scope[x], axis=op.axis)
+
+
+@spelling(ops.Cumulative)
+def cumulative(scope: Scope, op: ops.Cumulative, x: Value) -> Tensor:
+    return scope.compute("CumSum" if op.function == "add" else "CumProd", scope[x], scope.sizes.scalar(op.axis))
+
+
+@spelling(ops.TopIndices)
+def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
+    if op.count == 1:
+        return scope.compute("ArgMax" if op.largest else "ArgMin", scope[x], gives=DType.I64, axis=op.axis)
+    keys = scope.cast(scope[x], x.dtype.wide if x.dtype.is_float or x.dtype.bits == 64 else DType.I64)
+    inputs = [keys, scope.sizes.vector([op.count])]
+    return scope.call_many("TopK", inputs, [keys.dtype, DType.I64], axis=op.axis, largest=int(op.largest))[1]
+
+
+def _first_axis(op: ops.Norm, x: Value) -> int | None:
+    """Where the axes start, if this is a norm of the kind that ONNX has operators for."""
+    first = x.rank - len(op.axes)
+    return first if op.centered and op.axes[:1] == (first,) and 0 not in x.shape else None
+
+
+@spelling(ops.Norm)
+def norm(scope: Scope, op: ops.Norm, x: Value) -> Tensor:
+    first = _first_axis(op, x)
+    if first == 2 and x.rank > 3 and isinstance(channels := x.shape[1], int) and x.dtype is not DType.F64:
+        ones, zeros = (scope.constant(np.full(channels, number), x.dtype) for number in (1, 0))
+        return scope.compute("InstanceNormalization", scope[x], ones, zeros, epsilon=float(op.epsilon))
+    if first is not None and dims.is_static(x.shape[first:]) and x.dtype is not DType.F64:
+        return _layer_norm(scope, op, x, scope.constant(np.ones(dims.static(x.shape[first:])), x.dtype))
+
+    def mean(y: Tensor) -> Tensor:
+        return scope.call("ReduceMean", y, scope.integers([axis - x.rank for axis in op.axes])) if op.axes else y
+
+    y = scope.cast(scope[x], x.dtype.wide)
+    y = scope.call("Sub", y, mean(y)) if op.centered else y
+    energy = mean(scope.call("Pow", y, scope.constant(2, y.dtype)))
+    deviation = scope.call("Sqrt", scope.call("Add", energy, scope.constant(op.epsilon, y.dtype)))
+    return scope.cast(scope.call("Div", y, deviation), x.dtype)
+
+
+def _layer_norm(scope: Scope, op: ops.Norm, x: Value, *parameters: Tensor) -> Tensor:
+    return scope.compute("LayerNormalization", scope[x], *parameters, axis=-len(op.axes), epsilon=float(op.epsilon))
+
+
+@idiom("mul", "add")
+def affine_norm(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
+    """A norm with its scale, and its bias if it has one."""
+    if operands_of(result, "mul"):
+        return _scaled_norm(scope, result)
+    attempts = (_scaled_norm(scope, term, bias) for term, bias in ((first, second), (second, first)) if term.sole_use)
+    return next(filter(None, attempts), None)
+
+
+def _scaled_norm(scope: Scope, scaled: Value, *bias: Value) -> Tensor | None:
+    factors = operands_of(scaled, "mul") or []
+    for normal, scale in zip(factors, factors[::-1], strict=True):
+        if not (made := normal.made_by(ops.Norm)) or not normal.sole_use or normal.dtype is DType.F64:
+            continue
+        op, (x,) = made
+        first, parameters = _first_axis(op, x), (scale, *bias)
+        if first is None:
+            continue
+        row = x.shape[first:]
+        if all(with_rank(p.shape, x.rank) == with_rank(row, x.rank) for p in parameters):
+            rows = [channel_vector(scope, p) if len(row) == 1 else scope.reshape(scope[p], row) for p in parameters]
+            scope.absorb(normal)
+            return _layer_norm(scope, op, x, *rows)
+        if first == 2 and bias and all(is_per_channel(p, x, 1) for p in parameters):
+            vectors = [channel_vector(scope, p) for p in parameters]
+            scope.absorb(normal)
+            return scope.compute("InstanceNormalization", scope[x], *vectors, epsilon=float(op.epsilon))
+    return None

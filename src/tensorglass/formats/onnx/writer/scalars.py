@@ -1,0 +1,110 @@
+"""The scalar functions."""
+
+from __future__ import annotations
+
+import math
+
+from tensorglass.formats.onnx.writer import quantization
+from tensorglass.formats.onnx.writer.draft import Tensor, code_of
+from tensorglass.formats.onnx.writer.scope import Scope, spelling
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+
+_PREDICATES = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual", "isnan": "IsNaN"}
+_LOGIC = ("not", "and", "or", "xor")
+
+
+@spelling(ops.Pointwise)
+def pointwise(scope: Scope, op: ops.Pointwise, *inputs: Value) -> Tensor:
+    results: list[Tensor] = []
+    for step in op.region.steps:
+        if step.args:
+            results.append(_function(scope, step.function, step.dtype, *(results[a] for a in step.args)))
+        elif step.function == "input":
+            results.append(scope[inputs[int(step.number)]])
+        else:
+            results.append(scope.constant(step.number, step.dtype))
+    return results[-1]
+
+
+def _function(scope: Scope, name: str, to: DType, x: Tensor, *rest: Tensor) -> Tensor:
+    match name:
+        case "cast":
+            return _cast(scope, x, to)
+        case "bitcast":
+            return scope.call("BitCast", x, gives=to, to=code_of(to))
+        case "quantize" | "dequantize":
+            return quantization.convert(scope, name, x, *rest)
+        case "select":
+            return scope.compute("Where", x, *rest, like=1)
+        case "gelu" | "gelu_tanh":
+            return scope.compute("Gelu", x, approximate="tanh" if name == "gelu_tanh" else None)
+        case "fmod":
+            return scope.compute("Mod", x, *rest, fmod=1)
+        case "mod" if to.is_float:
+            return _floored_remainder(scope, x, *rest)
+        case "expm1" | "log1p":
+            return scope.cast((_expm1 if name == "expm1" else _log1p)(scope, scope.cast(x, to.wide)), to)
+        case "shift_left" | "shift_right":
+            return _shift(scope, name.removeprefix("shift_").upper(), x, *rest)
+    if name in _PREDICATES:
+        return scope.compute(_PREDICATES[name], x, *rest, gives=DType.BOOL)
+    if name in _LOGIC:
+        return (
+            scope.call(name.title(), x, *rest)
+            if to is DType.BOOL
+            else scope.compute(f"Bitwise{name.title()}", x, *rest)
+        )
+    return scope.compute(name.title(), x, *rest)
+
+
+def _cast(scope: Scope, x: Tensor, to: DType) -> Tensor:
+    if x.dtype.is_float and to.is_integer and to.bits < 32:
+        # The IR saturates, which a resized uint8 image counts on, and Cast leaves that open.
+        wide = scope.cast(x, x.dtype.wide)
+        x = scope.call("Clip", wide, *(scope.constant(end, wide.dtype) for end in to.wide.finite_range))
+        x = scope.cast(x, to.wide)
+    return scope.cast(x, to)
+
+
+def _floored_remainder(scope: Scope, a: Tensor, b: Tensor) -> Tensor:
+    rest = scope.compute("Mod", a, b, fmod=1)
+    signs = scope.compute("Mul", scope.compute("Sign", rest), scope.compute("Sign", b))
+    differ = scope.compute("Less", signs, scope.constant(0, a.dtype), gives=DType.BOOL)
+    return scope.compute("Where", differ, scope.compute("Add", rest, b), rest, like=1)
+
+
+def _expm1(scope: Scope, x: Tensor) -> Tensor:
+    """Near zero, dividing by the logarithm of the rounded power cancels that rounding."""
+    one, power = scope.constant(1, x.dtype), scope.call("Exp", x)
+    plain = scope.call("Sub", power, one)
+    corrected = scope.call("Mul", plain, scope.call("Div", x, scope.call("Log", power)))
+    near = scope.call("Where", scope.call("Equal", power, one, gives=DType.BOOL), x, corrected, gives=x.dtype)
+    is_near = scope.call("Less", scope.call("Abs", x), one, gives=DType.BOOL)
+    return scope.call("Where", is_near, near, plain, gives=x.dtype)
+
+
+def _log1p(scope: Scope, x: Tensor) -> Tensor:
+    """The ratio of x to what the rounded sum kept of it cancels that rounding."""
+    one = scope.constant(1, x.dtype)
+    total = scope.call("Add", x, one)
+    corrected = scope.call("Mul", scope.call("Log", total), scope.call("Div", x, scope.call("Sub", total, one)))
+    ends = (scope.call("Equal", total, end, gives=DType.BOOL) for end in (one, scope.constant(math.inf, x.dtype)))
+    return scope.call("Where", scope.call("Or", *ends), x, corrected, gives=x.dtype)
+
+
+def _shift(scope: Scope, direction: str, x: Tensor, count: Tensor) -> Tensor:
+    """BitShift takes no sign, and leaves open what a count past the width gives."""
+    dtype, zero = x.dtype, scope.constant(0, x.dtype)
+    sign = None
+    if dtype.kind == "signed" and direction == "RIGHT":
+        sign = scope.compute("Neg", scope.cast(scope.compute("Less", x, zero, gives=DType.BOOL), dtype))
+        x = scope.compute("BitwiseXor", x, sign)
+    bits = DType.U64 if dtype.bits == 64 else DType.U32
+    amount = scope.cast(count, bits)
+    result = scope.cast(scope.call("BitShift", scope.cast(x, bits), amount, direction=direction), dtype)
+    if amount.data is None or (amount.data >= bits.bits).any():
+        inside = scope.compute("Less", amount, scope.constant(bits.bits, bits), gives=DType.BOOL)
+        result = scope.compute("Where", inside, result, zero, like=1)
+    return scope.compute("BitwiseXor", result, sign) if sign else result

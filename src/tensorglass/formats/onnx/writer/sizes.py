@@ -1,0 +1,93 @@
+"""Symbolic dimensions as int64 tensors. Each is computed once, as a vector of one element."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from tensorglass.formats.onnx.writer.draft import Draft, Tensor
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Atom, Dim, Shape
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Origins
+
+
+class Sizes:
+    def __init__(self, draft: Draft, outer: Sizes | None = None) -> None:
+        self._draft = draft
+        self._known: dict[Shape, Tensor] = dict(outer._known) if outer else {}
+
+    def define(self, symbol: Dim, vector: Tensor) -> None:
+        self._known[symbol,] = vector
+
+    def learn_from(self, tensor: Tensor, shape: Shape) -> None:
+        """The first tensor that has a symbol as a size defines it."""
+        for axis, size in enumerate(shape):
+            if dims.as_symbol(size) and (size,) not in self._known:
+                self.define(size, self._call("Shape", tensor, start=axis, end=axis + 1))
+
+    def vector(self, sizes: Sequence[Dim]) -> Tensor:
+        key = tuple(sizes)
+        if dims.is_static(key):
+            return self._draft.integers(dims.static(key))
+        if key not in self._known:
+            self._known[key] = self._polynomial(key[0]) if len(key) == 1 else self._joined(key)
+        return self._known[key]
+
+    def scalar(self, size: Dim) -> Tensor:
+        if isinstance(size, int):
+            return self._draft.constant(size, DType.I64)
+        return self._call("Squeeze", self._one(size), self._one(0))
+
+    def _one(self, size: Dim) -> Tensor:
+        return self.vector([size])
+
+    def _call(self, op_type: str, *inputs: Tensor, gives: DType = DType.I64, **attributes: int) -> Tensor:
+        result = self._draft.call_many(op_type, inputs, [gives], **attributes)[0]
+        self._draft.calls[-1].origins = Origins()  # it is shared, so it belongs to no one layer
+        return result
+
+    def _joined(self, sizes: Shape) -> Tensor:
+        parts = []
+        for is_static, run in itertools.groupby(sizes, lambda size: isinstance(size, int)):
+            parts += [self.vector(list(run))] if is_static else [self._one(size) for size in run]
+        return self._call("Concat", *parts, axis=0)
+
+    def _polynomial(self, size: Dim) -> Tensor:
+        if atom := dims.as_atom(size):
+            return self._function(atom)
+        *rest, (monomial, coefficient) = dims.terms(size)
+        factors: list[Dim] = [atom.dim for atom in monomial]
+        if rest:
+            last = dims.product(factors) * coefficient
+            return self._call("Add", self._one(size - last), self._one(last))
+        factors += [coefficient] if coefficient != 1 else []
+        return functools.reduce(functools.partial(self._call, "Mul"), map(self._one, factors))
+
+    def _function(self, atom: Atom) -> Tensor:
+        assert atom.args, f"nothing defines the size {atom}"
+        first, *others = map(self._one, atom.args)
+        match atom.name:
+            case "min" | "max":
+                return self._call(atom.name.title(), first, *others)
+            case "floordiv":
+                return self._quotient(*atom.args)
+            case "broadcast":
+                return self._call("Where", self._equals(first, 1), *others, first)
+            case "select":
+                return self._call("Where", self._equals(first, 0), *others[::-1])
+            case "is_zero":
+                return self._draft.cast(self._equals(first, 0), DType.I64)
+        return self._draft.cast(self._call("LessOrEqual", self._one(0), first, gives=DType.BOOL), DType.I64)
+
+    def _equals(self, vector: Tensor, number: int) -> Tensor:
+        return self._call("Equal", vector, self._one(number), gives=DType.BOOL)
+
+    def _quotient(self, a: Dim, b: Dim) -> Tensor:
+        """Div truncates and traps on zero, where a dimension's quotient rounds down and gives zero."""
+        is_zero = dims.equal(b, 0)
+        dividend, divisor = self._one(a * (1 - is_zero)), self._one(b + is_zero)
+        if min(dims.bounds(a)[0], dims.bounds(b)[0]) < 0:
+            dividend = self._call("Sub", dividend, self._call("Mod", dividend, divisor))
+        return self._call("Div", dividend, divisor)
