@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     )
     from tensorglass.api.providers import get_available_providers, get_device
     from tensorglass.api.session import InferenceSession, ModelMetadata, NodeArg
+    from tensorglass.engine.conversion import Conversion, convert
     from tensorglass.engine.inspection import Inspection, inspect
     from tensorglass.engine.model import Model, compile
     from tensorglass.ir.signature import TensorSpec
     from tensorglass.runtime.program import KernelTime
 
 __all__ = [
+    "Conversion",
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
@@ -45,6 +47,7 @@ __all__ = [
     "__version__",
     "backend",
     "compile",
+    "convert",
     "get_available_providers",
     "get_device",
     "inspect",
@@ -55,6 +58,8 @@ __all__ = [
 _HOMES = {
     "compile": "engine.model",
     "Model": "engine.model",
+    "convert": "engine.conversion",
+    "Conversion": "engine.conversion",
     "inspect": "engine.inspection",
     "Inspection": "engine.inspection",
     "TensorSpec": "ir.signature",

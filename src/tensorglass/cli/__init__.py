@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tensorglass.cli.bench import bench
+from tensorglass.cli.convert import convert
 from tensorglass.cli.inspect import inspect
 from tensorglass.cli.run import run
 from tensorglass.cli.terminal import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, discard_output, warn
@@ -35,7 +36,9 @@ class _Commands(click.Group):
             ctx.exit(PIPE_CLOSED)
 
 
-@click.group(cls=_Commands, commands=[run, inspect, bench], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[run, inspect, bench, convert], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")
 def main() -> None:
     """An inference compiler that you can see through.
