@@ -57,7 +57,16 @@ def test_a_view_moves_below_a_scalar_function():
 
 def test_a_view_stays_above_an_operand_that_spans_part_of_an_axis():
     rules = only(*propagation.RULES)
-    assert_stays(rules, lambda x: tb.reshape(tb.softmax(x, 1), (-1, 2, 3)) + weights(3), X, reason="part of")
+    assert_stays(rules, lambda x, y: tb.reshape(tb.softmax(x, 1), (-1, 2, 3)) + y, X, tensor(3), reason="part of")
+
+
+def test_a_small_constant_is_stretched_so_that_the_view_can_move():
+    assert_becomes(
+        pipeline.SIMPLIFY,
+        lambda x: tb.reshape(tb.softmax(x, 1), (-1, 2, 3)) + weights(3),
+        lambda x: tb.reshape(tb.softmax(x, 1) + tb.constant(np.tile(weights(3).data, (1, 2))), (-1, 2, 3)),
+        X,
+    )
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,12 @@ SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 33)
 def runnable_isa(name):
     """The instruction set itself where this processor has it, and else its shapes in the host's instructions."""
     wanted, host = INSTRUCTION_SETS[name], INSTRUCTION_SETS[HOST]
-    if wanted.architecture == host.architecture and wanted.vector_bytes <= host.vector_bytes:
+    if name == HOST or (name == "sse4" and host.architecture == "x86_64"):
         return wanted
-    return host._replace(vector_bytes=wanted.vector_bytes, registers=wanted.registers, tiles=wanted.tiles)
+    dot = host.integer_dot if wanted.vector_bytes == host.vector_bytes else None
+    return host._replace(
+        vector_bytes=wanted.vector_bytes, registers=wanted.registers, tiles=wanted.tiles, integer_dot=dot
+    )
 
 
 def target_for(isa=HOST, threads=1):

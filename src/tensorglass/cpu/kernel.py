@@ -140,9 +140,10 @@ class Kernel(Function):
 class Operand:
     """A tensor inside a kernel. It is addressed by one flat index for each group of its axes."""
 
-    def __init__(self, k: Kernel, tensor: Tensor, groups: Sequence[Axes]) -> None:
+    def __init__(self, k: Kernel, tensor: Tensor, groups: Sequence[Axes], read_only: bool = False) -> None:
         self.k, self.dtype = k, tensor.dtype
         self._base = k.pointer(tensor)
+        self._base.read_only = read_only
         self._runs = [coalesce([tensor.shape[a] for a in axes], [[tensor.strides[a] for a in axes]]) for axes in groups]
 
     def at(self, indices: Sequence[Index]) -> Pointer:

@@ -9,13 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorglass.cpu.kernels import depthwise
+from tensorglass.cpu import integer_rules
+from tensorglass.cpu.isa import Target
+from tensorglass.cpu.kernels import depthwise, dots
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import pipeline
+from tensorglass.passes import pipeline, quantized
 from tensorglass.passes.folding import widened_weight
 from tensorglass.passes.rule import Declined, Outcome, Pass, rule
+
+_LARGE = 16_384
 
 
 @rule(ops.Conv, ops.Pool)
@@ -117,4 +121,20 @@ def _dilate(x: Value, axis: int, dilation: int) -> Value:
     return tb.narrow(joined, axis, 0, (x.shape[axis] - 1) * dilation + 1)
 
 
-PASSES = (Pass("prepare for the CPU", (*pipeline.CLEANUP, convolve_each_phase, overlap_and_add, pad_explicitly)),)
+@rule(ops.Reduce)
+def reduce_in_two_stages(node: Node, op: ops.Reduce, x: Value) -> Outcome:
+    """Threads share the results of a reduction, so a large one with a single result is given several first."""
+    long = [axis for axis in op.axes if x.shape[axis] != 1]
+    if node.output.size != 1 or len(long) < 2 or op.kind not in ("max", "min") or dims.estimate(x.size) < _LARGE:
+        return None
+    kept = next((axis for axis in long[:-1] if isinstance(x.shape[axis], int)), long[-2])
+    return tb.reduce(op.kind, tb.reduce(op.kind, x, set(long) - {kept}), [kept])
+
+
+def passes(target: Target) -> tuple[Pass, ...]:
+    widening = integer_rules.widening_products(dots.activation_type(target.isa))
+    own = (convolve_each_phase, overlap_and_add, pad_explicitly, quantized.pad_codes, reduce_in_two_stages)
+    return (
+        Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, widening)),
+        Pass("prepare for the CPU", (*pipeline.CLEANUP, *own)),
+    )

@@ -13,6 +13,8 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.scalar import GELU_TANH_CUBIC, GELU_TANH_SCALE, Region, Step
 
 F64 = DType.F64
+_ROUNDER = 1.5 * 2**23
+"""Adding it to a small float32 rounds that, and leaves the integer in the low bits."""
 
 
 def emit_region(
@@ -24,10 +26,35 @@ def emit_region(
             values.append(inputs[int(step.number)])
         elif step.function == "constant":
             values.append(constant(step.number, step.dtype.wide))
+        elif (quantized := _undone_quantization(region, step)) is not None:
+            x, scale, zero = (values[a] for a in quantized.args)
+            rounded = _steps_from_zero(x, scale, zero, quantized.dtype) + _ROUNDER - _ROUNDER
+            values.append(rounded * values[step.args[1]])
         else:
             operands = [region.steps[a] for a in step.args]
             values.append(_emit_step(step, operands, [values[a] for a in step.args], isa))
     return values[-1]
+
+
+def _is_short_integer(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.bits <= 16
+
+
+def _undone_quantization(region: Region, step: Step) -> Step | None:
+    """If `step` dequantizes what the region has just quantized, that step. Such a pair can stay in floats."""
+    source = region.steps[step.args[0]]
+    is_pair = (source.function, step.function) == ("quantize", "dequantize") and source.args[2] == step.args[2]
+    is_float32 = is_pair and region.steps[source.args[0]].dtype.wide is step.dtype.wide is DType.F32
+    return source if is_float32 and _is_short_integer(source.dtype) else None
+
+
+def _steps_from_zero(x: Val, scale: Val, zero: Val, dtype: DType) -> Val:
+    """`x / scale`, kept within what the codes can hold, but not yet rounded. NaN gives the code 0."""
+    f, scaled, origin = x.function, x / scale, zero.to(x.dtype)
+    low, high = (bound - origin for bound in dtype.finite_range)
+    if dtype.kind == "signed":
+        scaled = f.select(scaled.is_nan(), -origin, scaled)
+    return f.minimum(f.select(scaled > low, scaled, low), high)
 
 
 def _emit_step(step: Step, operands: Sequence[Step], args: Sequence[Val], isa: InstructionSet) -> Val:
@@ -39,6 +66,9 @@ def _emit_step(step: Step, operands: Sequence[Step], args: Sequence[Val], isa: I
         case "bitcast":
             raw = storage.encode(x, operands[0].dtype, isa).bits_as(storage.raw_type(step.dtype))
             return storage.decode(raw, step.dtype, isa)
+        case "quantize" if _is_short_integer(step.dtype) and x.dtype is DType.F32:
+            steps = (_steps_from_zero(x, args[1], args[2], step.dtype) + _ROUNDER).bits_as(DType.I32)
+            return (steps + args[2].to(DType.I32)).to(step.dtype.wide)
         case "quantize":
             scaled = (x / args[1]).intrinsic("roundeven") if step.dtype.is_integer else x / args[1]
             low, high = step.dtype.finite_range

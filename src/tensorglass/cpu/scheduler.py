@@ -16,6 +16,7 @@ from tensorglass.cpu.placement import Placement
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Origins, Value
 from tensorglass.ir.layout import AxisOrder, Layout
 from tensorglass.ir.scalar import Region
@@ -34,7 +35,7 @@ class Scheduler:
         self.steps: list[schedule.Step] = []
         self.tensors: dict[Value, Tensor] = {}
         self.origins = Origins()
-        self._rearranged: dict[tuple[Tensor, AxisOrder], Tensor] = {}
+        self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
 
     def tensor(self, value: Value) -> Tensor:
         if value.is_constant and value not in self.tensors:
@@ -55,17 +56,21 @@ class Scheduler:
             tensors.append(tensor.broadcast(shape))
         return Formula(region, tuple(tensors))
 
-    def in_order(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
-        """The same elements, dense in this axis order. They are copied only if they have to be, and only once."""
-        if tensor.strides == Layout.dense(tensor.shape, order).strides:
+    def in_order(self, tensor: Tensor, order: Sequence[int], dtype: DType | None = None) -> Tensor:
+        """The same elements, dense in this axis order. They are copied only if they have to be, and only once.
+
+        With `dtype`, they are stored as that, and at the start of their buffer.
+        """
+        dense = Layout.dense(tensor.shape, order)
+        if tensor.strides == dense.strides and (dtype is None or (tensor.dtype, tensor.layout) == (dtype, dense)):
             return tensor
-        key = (tensor, tuple(order))
+        key = (tensor, tuple(order), dtype)
         if key not in self._rearranged:
             if (data := tensor.array()) is not None and not tensor.layout.is_broadcast:
-                self._rearranged[key] = Tensor.constant(np.asarray(data), order)
+                self._rearranged[key] = Tensor.constant(np.asarray(data, dtype and dtype.numpy), order)
             else:
-                self._rearranged[key] = Tensor.temporary(tensor.dtype, tensor.shape, order)
-                self.copy(tensor, self._rearranged[key], "layout copy")
+                self._rearranged[key] = copy = Tensor.temporary(dtype or tensor.dtype, tensor.shape, order)
+                self.copy(tensor, copy, "layout copy" if copy.dtype is tensor.dtype else "widen")
         return self._rearranged[key]
 
     def copy(self, source: Tensor, destination: Tensor, name: str = "copy") -> None:

@@ -12,6 +12,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout
+from tensorglass.ir.types import replace_at
 
 
 class Block:
@@ -70,12 +71,27 @@ class Tensor(NamedTuple):
     def transposed(self, permutation: Sequence[int]) -> Tensor:
         return self.with_layout(self.layout.transposed(permutation))
 
+    def only_axes(self, axes: Sequence[int]) -> Tensor:
+        """At position 0 along the others."""
+        shape, strides, offset = self.layout
+        return self.with_layout(Layout.of((shape[a] for a in axes), (strides[a] for a in axes), offset))
+
     def split_axis(self, axis: int, *sizes: Dim) -> Tensor:
         """Unlike other reshapes, this one never needs a copy."""
         inner = [self.strides[axis] * stride for stride in Layout.dense(sizes).strides]
         shape, strides = list(self.shape), list(self.strides)
         shape[axis : axis + 1], strides[axis : axis + 1] = sizes, inner
         return self.with_layout(Layout.of(shape, strides, self.layout.offset))
+
+    def as_words(self, axis: int) -> Tensor | None:
+        """Neighbouring elements along `axis` taken together as int32, if they lie that way."""
+        group, (shape, strides, offset) = 4 // self.dtype.itemsize, self.layout
+        if strides[axis] != 1 or any(dim % group != 0 for dim in (shape[axis], offset, *replace_at(strides, axis))):
+            return None
+        steps = replace_at([stride // group for stride in strides], axis, 1)
+        return Tensor(
+            self.buffer, DType.I32, Layout.of(replace_at(shape, axis, shape[axis] // group), steps, offset // group)
+        )
 
     def array(self) -> Array | None:
         """The contents, if they are known now."""

@@ -47,7 +47,7 @@ def schedule(
 ) -> Scheduled:
     """Rewrites `graph` in place. `on_stage` sees it at each stage, before the next one changes it."""
     driver = Driver()
-    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*rules.PASSES, *pipeline.FUSE)}
+    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*rules.passes(target), *pipeline.FUSE)}
     for done, (stage, passes) in enumerate(stages.items()):
         progress("optimising", done, len(stages))
         driver.run(graph, passes)

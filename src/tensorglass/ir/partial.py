@@ -30,7 +30,8 @@ def is_numeric(known: Array | None) -> bool:
 
 def known_result(node: Node) -> Array | None:
     op = node.op
-    if not op.is_pure or not dims.is_static(node.output.shape):
+    # Dequantized weights decide no shape, and whether they fold is the passes' choice.
+    if not op.is_pure or op.name == "dequantize" or not dims.is_static(node.output.shape):
         return None
     size = math.prod(dims.static(node.output.shape))
     if isinstance(op, ops.Sizes):

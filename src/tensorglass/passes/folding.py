@@ -18,6 +18,8 @@ def fold_constants(node: Node, op: ops.Op, *inputs: Value) -> Outcome:
     if not op.is_pure:
         return None
     result = node.output
+    if widened_weight(result):
+        return Declined("narrow weights stay narrow")
     if partial.is_numeric(result.known):
         return tb.constant(result.data)
     if not all(value.is_constant for value in inputs) or op.symbols() or not isinstance(result.size, int):
@@ -26,8 +28,6 @@ def fold_constants(node: Node, op: ops.Op, *inputs: Value) -> Outcome:
         return None
     if result.size > max(_MAX_NEW_ELEMENTS, sum(value.data.size for value in inputs)):
         return Declined("the result would be much larger than its operands")
-    if widened_weight(result):
-        return Declined("narrow weights stay narrow")
     try:
         return tb.constant(interpreter.fold(node, [value.data for value in inputs]))
     except RunError:
@@ -41,13 +41,24 @@ def widened_weight(value: Value) -> Value | None:
         return None
     weight = made[1][0]
     is_narrow = weight.dtype.itemsize < min(4, value.dtype.itemsize) and weight.dtype.kind != "bool"
-    return weight if is_narrow and weight.data.size > _WEIGHT_ELEMENTS else None
+    is_weight = weight.data.size > _WEIGHT_ELEMENTS or (made[0].name == "dequantize" and _is_multiplied(value))
+    return weight if is_narrow and is_weight else None
+
+
+def _is_multiplied(value: Value) -> bool:
+    """Even a small weight must stay quantized for its product to run on integers."""
+    products = (ops.MatMul, ops.Conv)
+    return any(
+        isinstance(user.op, products) or (isinstance(user.op, ops.Transpose) and _is_multiplied(user.output))
+        for user in value.uses
+    )
 
 
 @rule(ops.Op)
 def fold_shapes(node: Node, op: ops.Op, *inputs: Value) -> Outcome:
     """A tensor whose elements are all known as dimensions needs no operands."""
-    if not op.is_pure or not inputs or node.output.known is None or any(d is None for d in node.output.known.flat):
+    known = node.output.known if op.is_pure and inputs else None
+    if known is None or partial.is_numeric(known) or any(dim is None for dim in known.flat):
         return None
     if op.name == "cast" and inputs[0].made_by(ops.Sizes):
         return None

@@ -12,6 +12,8 @@ from tensorglass.passes.rule import Declined, Outcome, rule
 
 ANCHORS = (ops.MatMul, ops.Conv, ops.Pool, ops.Attention, ops.Reduce, ops.Softmax, ops.Norm)
 """The ops that take an epilogue."""
+_SWEEPS = (ops.Reduce, ops.Softmax, ops.Norm, ops.Pool)
+"""The ops that take a prologue."""
 
 _MAX_STEPS = 64
 _MAX_OPERANDS = 10
@@ -53,13 +55,18 @@ def _too_large(region: Region) -> Declined | None:
     return Declined("the fused region would not fit in registers") if too_large else None
 
 
+def _only_dequantizes(region: Region) -> bool:
+    """Each user does better to read the codes."""
+    return [step.function for step in region.steps if step.args] == ["dequantize"]
+
+
 @rule(ops.Pointwise)
 def fuse_pointwise(node: Node, op: ops.Pointwise, *inputs: Value) -> Outcome:
     declined = None
     for value in inputs:
         if not (made := value.made_by(ops.Pointwise)):
             continue
-        if value.sole_use is None:
+        if value.sole_use is None and not _only_dequantizes(made[0].region):
             declined = Declined("the operand is also used elsewhere")
         elif value.size != node.output.size and (made[0].region.cost > _CHEAP or len(made[1]) > 1):
             declined = Declined("the operand is broadcast, so it would be computed many times")
@@ -89,13 +96,13 @@ def fuse_epilogue(node: Node, op: ops.Pointwise, *inputs: Value) -> Outcome:
     return declined
 
 
-@rule(ops.Reduce, ops.Softmax, ops.Norm, ops.Fused)
+@rule(*_SWEEPS, ops.Fused)
 def fuse_prologue(node: Node, op: ops.Op, x: Value, *extras: Value) -> Outcome:
     fused = op if isinstance(op, ops.Fused) else ops.Fused(op, Region.identity(node.output.dtype))
     made = x.made_by(ops.Pointwise)
-    if not made or fused.prologue or not isinstance(fused.anchor, ops.Reduce | ops.Softmax | ops.Norm):
+    if not made or fused.prologue or not isinstance(fused.anchor, _SWEEPS):
         return None
-    if x.sole_use is None or x in extras:
+    if (x.sole_use is None and not _only_dequantizes(made[0].region)) or x in extras:
         return Declined("the operand is also used elsewhere")
     if made[0].region.cost > _CHEAP and not isinstance(fused.anchor, ops.Reduce):
         return Declined("the operand is read several times, and is costly")

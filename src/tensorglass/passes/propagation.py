@@ -13,6 +13,8 @@ from tensorglass.ir.types import inverse_permutation, with_rank
 from tensorglass.passes.fusion import can_absorb
 from tensorglass.passes.rule import Declined, Outcome, rule
 
+_SMALL_CONSTANT = 8192
+
 
 @rule(ops.Pointwise)
 def move_views_down(node: Node, op: ops.Pointwise, *inputs: Value) -> Outcome:
@@ -47,28 +49,30 @@ def _through_views(value: Value) -> tuple[Value, list[Node]]:
 def _undo(operand: Value, views: Sequence[Node]) -> Value | None:
     if operand.size == 1:
         return tb.reshape(operand, ())
+    is_constant = operand.is_constant
     for view in views:
         viewed = view.output.shape
         operand = tb.reshape(operand, with_rank(operand.shape, len(viewed)))
         if isinstance(view.op, ops.Transpose):
             operand = tb.transpose(operand, inverse_permutation(view.op.permutation))
-        elif (shape := _shape_before_reshape(operand.shape, view.inputs[0].shape, viewed)) is not None:
-            operand = tb.emit(ops.Reshape(shape), operand)
         else:
-            return None
+            stretched, shape = _shapes_across_reshape(operand.shape, view.inputs[0].shape, viewed)
+            size = dims.product(stretched)
+            if stretched != operand.shape and not (is_constant and dims.provably_at_most(size, _SMALL_CONSTANT)):
+                return None
+            operand = tb.emit(ops.Reshape(shape), tb.broadcast_to(operand, stretched))
     return operand
 
 
-def _shape_before_reshape(operand: Shape, before: Shape, after: Shape) -> Shape | None:
+def _shapes_across_reshape(operand: Shape, before: Shape, after: Shape) -> tuple[Shape, Shape]:
+    """The operand stretched over each group of reshaped axes that it varies in, and its shape before the reshape."""
+    stretched: list[Dim] = []
     shape: list[Dim] = []
     for old, new in reshape_groups(before, after):
-        if all(operand[axis] == after[axis] for axis in new):
-            shape += [before[axis] for axis in old]
-        elif dims.product(operand[axis] for axis in new) == 1:
-            shape += [1] * len(old)
-        else:
-            return None
-    return tuple(shape)
+        varies = any(operand[axis] != 1 for axis in new)
+        stretched += [after[axis] if varies else 1 for axis in new]
+        shape += [before[axis] if varies else 1 for axis in old]
+    return tuple(stretched), tuple(shape)
 
 
 RULES = (move_views_down,)

@@ -21,12 +21,17 @@ class Cpu(NamedTuple):
 @functools.cache
 def this_cpu() -> Cpu:
     # NumPy has already asked the processor and the operating system. Asking LLVM would mean loading it.
-    from numpy._core._multiarray_umath import __cpu_features__ as features
+    from numpy._core._multiarray_umath import __cpu_features__
 
+    features = {**__cpu_features__, "AVXVNNI": "avx_vnni" in _read("/proc/cpuinfo", 8192).split()}
+    avx2, avx512 = ("AVX2", "FMA3", "F16C"), ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD")
     needs = {
-        "avx512": ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD"),
-        "avx2": ("AVX2", "FMA3", "F16C"),
+        "avx512_vnni": (*avx512, "AVX512VNNI"),
+        "avx512": avx512,
+        "avx2_vnni": (*avx2, "AVXVNNI"),
+        "avx2": avx2,
         "sse4": ("SSE42", "POPCNT"),
+        "neon_dot": ("ASIMD", "ASIMDDP"),
         "neon": ("ASIMD",),
     }
     best = next((name for name, wanted in needs.items() if all(map(features.get, wanted))), None)
@@ -68,7 +73,7 @@ def _cgroup_settings(name: str) -> list[str]:
     return [_read(f"/sys/fs/cgroup{'/'.join(parts[:depth])}/{name}") for depth in range(1, len(parts) + 1)]
 
 
-def _read(path: str) -> str:
+def _read(path: str, most: int = -1) -> str:
     with suppress(OSError), open(path) as file:
-        return file.read().strip()
+        return file.read(most).strip()
     return ""

@@ -53,7 +53,11 @@ class _Attention:
         self._states = k.scratch(F32, _PANELS_PER_TILE * (2 + self.depth + self.pitch) * width)
         batch, panels = extent(q, groups[0]), dims.ceildiv(self.queries, width)
         k.work = batch * self.queries * self.key_count * (self.depth + self.value_size + 32) // width
-        with k.tiles(batch, dims.ceildiv(panels, _PANELS_PER_TILE)) as (self.item, group):
+        # Heads lie side by side in memory. If all their keys fit in the cache, it pays to visit them in turn.
+        heads_inside = dims.estimate(keys.size + v.size, 8) * F32.itemsize < target.l1_bytes
+        step = -1 if heads_inside else 1
+        with k.tiles(*(batch, dims.ceildiv(panels, _PANELS_PER_TILE))[::step]) as position:
+            self.item, group = position[::step]
             self._first_panel = group * _PANELS_PER_TILE
             self._panels = k.minimum(k.size(panels) - self._first_panel, _PANELS_PER_TILE)
             self._for_each_panel(self._begin)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 from tensorglass.cpu.isa import Target
@@ -14,6 +15,7 @@ from tensorglass.cpu.llvm.values import Index, Val
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
+from tensorglass.ir.dtypes import DType
 
 _MOST_UNROLLED_TAPS = 7
 
@@ -42,15 +44,18 @@ def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) ->
     result = sink.bind(k, [[0], *spatial, [1]])
     width = max(fitted_width(channels, target.lanes(x.dtype)), multiplier)
     run = _run_length(length, min(target.isa.registers - unrolled - 1, 8 if unrolled > 3 else 10))
+    # Float32 is exact on sums this small, and its multiply-add is one instruction.
+    exact = DType.F32 if math.prod(kernel) * 255 * 255 < 2**24 else DType.I32
+    dtype = exact if op.widens else x.dtype.wide
     k.work = out.size * (dims.product(kernel) + sink.epilogue.region.cost + 4) // width
 
     def compute(row: Sequence[Index], first: Index, count: int, channel: Index, lanes: Lanes) -> None:
-        sums = [k.variable(k.constant(0, x.dtype.wide, width)) for _ in range(count)]
+        sums = [k.variable(k.constant(0, dtype, width)) for _ in range(count)]
         present = lanes.present // multiplier if isinstance(lanes.present, int) else None
         start = first * stride - before
 
         def load(at: Sequence[Index]) -> Val:
-            value = source.load([channel // multiplier, *at], Lanes(0, width // multiplier, present))
+            value = source.load([channel // multiplier, *at], Lanes(0, width // multiplier, present)).to(dtype)
             return value.shuffle([i // multiplier for i in range(width)]) if min(multiplier, value.lanes) > 1 else value
 
         def accumulate(at: Sequence[Index], taps: Sequence[Index]) -> None:
@@ -70,10 +75,16 @@ def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) ->
                 uses = sorted((i * stride + tap * dilation, i, tap) for i in range(count) for tap in range(unrolled))
                 for offset, i, tap in uses:
                     if not (window.is_padded and isinstance(start, int)) or start + offset in range(*inside):
-                        sums[i].value = loaded(offset).fma(factor(tap), sums[i].value)
+                        sums[i].value = loaded(offset).fma(factor(tap).to(dtype), sums[i].value)
 
         accumulate(row[:1], [])
-        drain(k, result, [[total.value] for total in sums], [*row, first, channel], lanes.present)
+        drain(
+            k,
+            result,
+            [[total.value.to(DType.I32 if op.widens else dtype)] for total in sums],
+            [*row, first, channel],
+            lanes.present,
+        )
 
     with k.tiles(out.shape[0], *out.shape[2:-1]) as row:
 

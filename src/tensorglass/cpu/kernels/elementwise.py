@@ -15,6 +15,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import Layout
+from tensorglass.ir.scalar import Region
 from tensorglass.ir.types import replace_at
 from tensorglass.runtime.abi import Fault, Register
 
@@ -62,7 +63,8 @@ def pointwise(target: Target, formula: Formula, out: Tensor, name: str = "pointw
 
 def copy(target: Target, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
     x, out = _as_raw(x, out)
-    return pointwise(target, Formula.of(x.broadcast(out.shape)), out, name)
+    region = Region.identity(x.dtype) if x.dtype.wide is out.dtype.wide else Region.of("cast", [x.dtype], out.dtype)
+    return pointwise(target, Formula(region, (x.broadcast(out.shape),)), out, name)
 
 
 def _as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,24 +137,23 @@ def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor) -
 
 def resample(target: Target, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
     k = Kernel("resample", target)
-    tables = (
-        _spread(t.with_layout(Layout.of(t.shape[:1], t.strides[:1], t.layout.offset)), axis, out.shape)
-        for t in (indices, weights)
-    )
+    tables = (_spread(t.only_axes([0]), axis, out.shape) for t in (indices, weights))
     tensors = [out, _first_along(x, axis, out.shape), *tables]
     groups = groups_for(tensors)
     result, source, positions, factors = (Operand(k, tensor, groups) for tensor in tensors)
-    widest = 2 * target.lanes(out.dtype) if axis not in groups[-1] else 1
-    taps = indices.shape[1]
+    widest = target.lanes(out.dtype) * (1 if axis in groups[-1] else 2)
+    taps, last = indices.shape[1], k.index(k.size(dims.minimum(x.shape[axis], 2**31) - 1)).to(DType.I32)
 
     def visit(at: list[Index], lanes: Lanes) -> None:
         total = k.variable(k.constant(0, out.dtype.wide, lanes.width))
 
         def add(tap: Index) -> None:
-            index = positions.load(at, offset=tap * k.size(indices.strides[1])).to(DType.I64)
-            offset = k.minimum(k.maximum(index, 0), k.size(x.shape[axis] - 1)) * k.size(x.strides[axis])
-            weight = factors.load(at, offset=tap * k.size(weights.strides[1]))
-            total.value = source.load(at, lanes, offset).fma(weight, total.value)
+            index = k.minimum(k.maximum(positions.load(at, lanes, tap * k.size(indices.strides[1])), 0), last)
+            offsets = [index.lane(i).to(DType.U32).to(DType.I64) * k.size(x.strides[axis]) for i in range(index.lanes)]
+            value = source.load(at, lanes, offsets[0]) if index.lanes == 1 else total.value
+            for lane, offset in enumerate(offsets if index.lanes > 1 else ()):
+                value = value.with_lane(lane, source.load(at, offset=offset))
+            total.value = value.fma(factors.load(at, lanes, tap * k.size(weights.strides[1])), total.value)
 
         k.repeat(k.size(taps), add, unroll=4)
         result.store(at, total.value, lanes)

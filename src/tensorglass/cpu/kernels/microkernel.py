@@ -22,6 +22,9 @@ _CHAINS = 8
 """Independent sums that it takes to hide the latency of the multiply-add units."""
 
 
+MultiplyAdd = Callable[[Val, Val, Val], Val]
+
+
 class Tile(NamedTuple):
     rows: int
     vectors: int
@@ -32,7 +35,7 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
-def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim) -> Tile:
+def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0) -> Tile:
     """The tile that wastes the fewest cycles on a product of this shape."""
     lanes = target.lanes(dtype)
     m, n = dims.estimate(rows, 96), dims.estimate(columns, 96)
@@ -45,7 +48,8 @@ def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim) -> Tile:
         # Multiply-adds and loads issue two to a cycle each, and a tile with few sums has no slack for its loop.
         return sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
 
-    return min((Tile(r, v, lanes) for r, v in target.isa.tiles), key=cycles)
+    free = target.isa.registers - 1 - spare_registers
+    return min((Tile(min(r, free // v - 1), v, lanes) for r, v in target.isa.tiles), key=cycles)
 
 
 class Prefetch(NamedTuple):
@@ -71,6 +75,7 @@ def multiply(
     right: Callable[[Index, int], Sequence[Val]],
     initial: Sequence[Sequence[Val]],
     prefetch: Prefetch | None = None,
+    multiply_add: MultiplyAdd = Val.fma,
 ) -> list[list[Val]]:
     """`initial[r][v]` plus the sum over all steps of row r's element times vector v of `right`.
 
@@ -90,7 +95,7 @@ def multiply(
             for pointer, row_sums in zip(pointers, sums[extra % ways], strict=True):
                 element = storage.decode((pointer + offset).load(), dtype, k.target.isa).splat(zero.lanes)
                 for vector, total in zip(vectors, row_sums, strict=True):
-                    total.value = element.fma(vector, total.value)
+                    total.value = multiply_add(element, vector, total.value)
 
     def nest(pointers: Sequence[Pointer], base: Index, inner: Sequence[Run]) -> None:
         fixed = [run.length for run in inner if isinstance(run.length, int)]

@@ -11,7 +11,7 @@ import numpy as np
 from tensorglass.cpu.isa import Target
 from tensorglass.cpu.kernel import Axes, Kernel, Lanes, Operand, extent
 from tensorglass.cpu.kernels import microkernel
-from tensorglass.cpu.kernels.microkernel import Prefetch, Run, Tile
+from tensorglass.cpu.kernels.microkernel import MultiplyAdd, Prefetch, Run, Tile
 from tensorglass.cpu.kernels.regions import BoundSink, Sink
 from tensorglass.cpu.llvm.values import Index, Val
 from tensorglass.cpu.tensors import Tensor
@@ -34,6 +34,7 @@ class Product(NamedTuple):
     batch: Axes
     rows: Axes
     column: int
+    multiply_add: MultiplyAdd = Val.fma
 
     @property
     def sum_axes(self) -> range:
@@ -74,7 +75,7 @@ def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int)
 def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: str) -> Kernel:
     """`panels` has an axis for each batch axis, and then those that `pack` gives."""
     k = Kernel(name, target)
-    left, sink, batch_axes, row_axes, column_axis = problem
+    left, sink, batch_axes, row_axes, column_axis, multiply_add = problem
     out = sink.tensor
     rows, columns, (count, depth, width) = extent(out, row_axes), out.shape[column_axis], panels.shape[-3:]
     lengths, (strides,) = coalesce(left.shape[out.rank :], [left.strides[out.rank :]])
@@ -108,6 +109,7 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
                 microkernel.panel_reader(k, packed, panels.dtype, tile.columns, shape),
                 microkernel.zeros(k, left.dtype, shape),
                 Prefetch(ahead, k.size(share), most) if streams else None,
+                multiply_add,
             )
             drain(k, result, sums, [item, row, column], lanes.present)
 
@@ -146,6 +148,8 @@ def drain(
         return
     spilled = k.local_array(sums[0][0].dtype, len(sums) * vectors * lanes)
     microkernel.spill(spilled, sums)
+    if is_simple and count is None and vectors == 2:
+        lanes, vectors = 2 * lanes, 1  # LLVM interleaves the halves, and narrows them to bytes together
     with k.loop(0, len(sums)) as each:
         for v in range(vectors):
             store(each, v, (spilled + (each * vectors + v) * lanes).load(lanes))

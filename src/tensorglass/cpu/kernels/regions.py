@@ -23,7 +23,7 @@ class Formula(NamedTuple):
         return Formula(Region.identity(tensor.dtype), (tensor,))
 
     def bind(self, k: Kernel, groups: Sequence[Axes]) -> BoundFormula:
-        return BoundFormula(k, self.region, [Operand(k, tensor, groups) for tensor in self.operands])
+        return BoundFormula(k, self.region, [Operand(k, tensor, groups, read_only=True) for tensor in self.operands])
 
 
 class BoundFormula(NamedTuple):

@@ -5,6 +5,9 @@ point, and transforms a block of results back while it is still in the cache.
 
 The transforms mix a whole tile, so one infinity would spoil neighbours that it should not reach. The second kernel
 therefore faults on any result that is not finite, and the engine runs the call again without this algorithm.
+
+On 8-bit integers the algorithm is exact. The transforms are integer matrices, so the result comes out multiplied by a
+known gain, modulo 2**32, and the weights are checked to leave room for that.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ import numpy as np
 from tensorglass.cpu.isa import Target
 from tensorglass.cpu.kernel import Kernel, Lanes, Operand
 from tensorglass.cpu.kernels import microkernel, product
+from tensorglass.cpu.kernels.dots import Dot
 from tensorglass.cpu.kernels.microkernel import CACHE_LINE, Prefetch, Run, Tile
 from tensorglass.cpu.kernels.regions import Sink
 from tensorglass.cpu.kernels.winograd_matrices import (
@@ -48,6 +52,14 @@ _TYPICAL_SIDE = 320
 class Plan(NamedTuple):
     down: Transform
     across: Transform
+    dot: Dot | None = None
+    """None for floats."""
+
+    @property
+    def gain_bits(self) -> int:
+        """The power of two in the gain. Its odd part can be undone modulo 2**32, but these bits are lost."""
+        gain = self.down.gain * self.across.gain
+        return (gain & -gain).bit_length() - 1
 
     @property
     def points(self) -> int:
@@ -57,9 +69,9 @@ class Plan(NamedTuple):
         return out[0], dims.ceildiv(out[2], self.down.tile), dims.ceildiv(out[3], self.across.tile)
 
 
-def choose(weights: tuple[int, ...], out: Shape) -> Plan | None:
-    """The cheapest tiling of a dense 2-D convolution with unit strides, if it clearly beats the direct product."""
-    filters, channels, *kernel = weights
+def choose(weights: Array, out: Shape, dot: Dot | None, worth: float) -> Plan | None:
+    """The cheapest tiling of a dense 2-D convolution with unit strides, if it is under `worth` of the direct work."""
+    filters, channels, *kernel = dims.static(weights.shape)
     typical = (dims.estimate(out[0], 1), filters, *(dims.estimate(size, _TYPICAL_SIDE) for size in out[2:]))
 
     def cost(rows: int, points: int, transformed: bool) -> float:
@@ -70,32 +82,47 @@ def choose(weights: tuple[int, ...], out: Shape) -> Plan | None:
         return cost(math.prod(dims.static(plan.grid(typical))), plan.points, transformed=True)
 
     axes = sum(taps > 1 for taps in kernel)
-    tilings = itertools.product(*(tile_sizes(taps, _MOST_PRODUCTS[axes]) for taps in kernel)) if axes else ()
-    best = min((Plan(*map(transform, tiling, kernel)) for tiling in tilings), key=cost_of, default=None)
+    if not axes:
+        return None
+    whole = dot is not None
+    down, across = ([transform(m, r, whole) for m in tile_sizes(r, _MOST_PRODUCTS[axes], whole)] for r in kernel)
+    plans = sorted((Plan(*pair, dot) for pair in itertools.product(down, across)), key=cost_of)
+    best = next((plan for plan in plans if not whole or _is_exact(plan, weights)), None)
     direct = cost(typical[0] * typical[2] * typical[3], math.prod(kernel), transformed=False)
-    return best if best and cost_of(best) < 0.85 * direct else None
+    return best if best and cost_of(best) < direct * worth else None
+
+
+def _is_exact(plan: Plan, weights: Array) -> bool:
+    sums = [np.maximum(sign * weights.astype(np.int32), 0).sum((1, 2, 3)).max() for sign in (1, -1)]
+    growth = np.abs(np.kron(plan.down.weights, plan.across.weights)).sum(1).max()
+    largest = np.abs(weights.astype(np.int32)).max()
+    # Unsigned inputs meet the weights of one sign at a time; signed ones meet all, but are half as large.
+    return bool(256 * int(max(sums)) < 2 ** (31 - plan.gain_bits) and growth * largest < 2**15)
 
 
 def pack(plan: Plan, weights: Array, width: int) -> Array:
     """[filters, channels, *kernel] as [panels, points * channels, width]."""
     filters, channels = weights.shape[:2]
     both = np.kron(plan.down.weights, plan.across.weights)
-    transformed = (both @ weights.transpose(2, 3, 1, 0).reshape(-1, channels * filters)).astype(np.float32)
-    return product.pack(transformed.reshape(-1, filters), width)
+    transformed = (both.astype(np.float64) @ weights.transpose(2, 3, 1, 0).reshape(-1, channels * filters)).reshape(
+        -1, filters
+    )
+    return product.pack(plan.dot.words(transformed) if plan.dot else transformed.astype(np.float32), width)
 
 
 def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor]:
     """Gives [points, tiles, channels]. A tile that hangs over the edge repeats the last pixels."""
     k = Kernel("winograd input", target)
-    grid, (_, channels, height, width), lanes = plan.grid(out), x.shape, target.lanes(F32)
+    dtype = plan.dot.activations if plan.dot else F32
+    grid, (_, channels, height, width), lanes = plan.grid(out), x.shape, target.isa.vector_bytes // dtype.itemsize
     count = dims.product(grid)
     # An odd number of cache lines between points keeps their streams in different sets of the cache.
-    line = CACHE_LINE // F32.itemsize
+    line = CACHE_LINE // dtype.itemsize
     pitch = dims.ceildiv(count * channels, 2 * line) * 2 * line + line
     layout = Layout.of((plan.points, count, channels), (pitch, channels, 1))
-    tiles = Tensor(Buffer(plan.points * pitch * F32.itemsize), F32, layout)
+    tiles = Tensor(Buffer(plan.points * pitch * dtype.itemsize), dtype, layout)
     source, result = Operand(k, x, [[0], [1], [2], [3]]), Operand(k, tiles, [[0], [1], [2]])
-    halfway = k.local_array(F32, plan.points * 2 * lanes)
+    halfway = k.local_array(dtype, plan.points * lanes)
     k.work = tiles.size // 2
 
     with k.tiles(count) as (tile,):
@@ -108,7 +135,9 @@ def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[
                 return halfway + (i * plan.across.size + j) * lanes
 
             for i, row in enumerate(rows):
-                window = [source.load([image, channel, row, column], vector).splat(lanes) for column in columns]
+                window = [
+                    source.load([image, channel, row, column], vector).to(dtype).splat(lanes) for column in columns
+                ]
                 for j, value in enumerate(transform_inputs(plan.across.inputs, window)):
                     kept(i, j).store(value)
             for j in range(plan.across.size):
@@ -127,15 +156,16 @@ def _clamped(k: Kernel, tile: Index, along: Transform, offset: int, size: Dim) -
 
 def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Tile, sink: Sink, name: str) -> Kernel:
     k = Kernel(name, target)
+    dtype = tiles.dtype
     out, (_, count, channels) = sink.tensor.shape, tiles.shape
     depth, width = dims.static([channels])[0], tile.columns
     source, weights = Operand(k, tiles, [[0], [1]]), Operand(k, panels, [[0], [1]])
     result = sink.bind(k, [[0], [1], [2], [3]])
-    most = max(target.l2_bytes // 2 // (plan.points * depth * F32.itemsize), 4 * tile.rows)
+    most = max(target.l2_bytes // 2 // (plan.points * depth * dtype.itemsize), 4 * tile.rows)
     block = product.even_block(count, min(most, 96), tile.rows)
     pitch = (min(most, 96) + tile.rows) * width
-    products = k.scratch(F32, plan.points * pitch)
-    share = dims.ceildiv(width * F32.itemsize, dims.maximum(dims.minimum(block, count) // tile.rows, 1))
+    products = k.scratch(dtype, plan.points * pitch)
+    share = dims.ceildiv(width * dtype.itemsize, dims.maximum(dims.minimum(block, count) // tile.rows, 1))
     k.work = tiles.size * out[1] // 16
 
     with k.tiles(dims.ceildiv(count, block), panels.shape[0]) as (row_block, panel):
@@ -149,12 +179,13 @@ def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Ti
                 ahead = (packed + depth * width).cast(DType.U8) + (row - start) // tile.rows * k.size(share * depth)
                 sums = microkernel.multiply(
                     k,
-                    F32,
+                    dtype,
                     [source.at([point, row + r]) for r in range(height)],
                     [Run(depth, 1)],
-                    microkernel.panel_reader(k, packed, F32, width, shape),
-                    microkernel.zeros(k, F32, shape),
+                    microkernel.panel_reader(k, packed, dtype, width, shape),
+                    microkernel.zeros(k, dtype, shape),
                     Prefetch(ahead, k.size(share), share if isinstance(share, int) else width * 2),
+                    plan.dot.multiply_add if plan.dot else Val.fma,
                 )
                 microkernel.spill(products + (point * pitch + (row - start) * width), sums)
 
@@ -166,7 +197,7 @@ def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Ti
 
             def transform_back(filter: Index, lanes: Lanes) -> None:
                 first = products + ((row - start) * width + filter - panel * width)
-                halfway = k.local_array(F32, plan.down.tile * plan.across.size * tile.lanes)
+                halfway = k.local_array(dtype, plan.down.tile * plan.across.size * tile.lanes)
                 with k.loop(0, plan.across.size) as j:
                     column = [
                         (first + (j + i * plan.across.size) * pitch).load(tile.lanes) for i in range(plan.down.size)
@@ -180,7 +211,11 @@ def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Ti
                         for j in range(plan.across.size)
                     ]
                     for offset, value in enumerate(transform_outputs(plan.across.outputs, line)):
-                        probe.value = value.fma(0.0, probe.value)
+                        if plan.dot:
+                            odd = plan.down.gain * plan.across.gain >> plan.gain_bits
+                            value = value * pow(odd, -1, 2**32) >> plan.gain_bits
+                        else:
+                            probe.value = value.fma(0.0, probe.value)
                         with k.when(offset == 0 or out[3] % plan.across.tile == 0 or left + offset < k.size(out[3])):
                             result.store([image, filter, top + y, left + offset], value, lanes)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,12 +25,18 @@ _MAGNITUDES = {
 They gave the least rounding error in a search over short binary fractions."""
 
 
+_WHOLE_MAGNITUDES = {1: (), 4: (1.0,), 6: (1.0, 2.0)}
+"""With these, transformed 8-bit inputs still fit in 16 bits."""
+
+
 class Transform(NamedTuple):
     """`outputs @ ((weights @ taps) * (inputs @ window))` is the correlation of a window with the taps."""
 
     inputs: Array
     weights: Array
     outputs: Array
+    gain: int = 1
+    """Matrices of integers give the correlation times this."""
 
     @property
     def size(self) -> int:
@@ -40,14 +47,17 @@ class Transform(NamedTuple):
         return len(self.outputs)
 
 
-def tile_sizes(taps: int, most_products: int) -> list[int]:
-    return [1] if taps == 1 else [n - taps + 1 for n in _MAGNITUDES if taps < n <= most_products]
+def tile_sizes(taps: int, most_products: int, whole: bool) -> list[int]:
+    sizes = _WHOLE_MAGNITUDES if whole else _MAGNITUDES
+    return [1] if taps == 1 else [n - taps + 1 for n in sizes if taps < n <= most_products]
 
 
 @functools.cache
-def transform(tile: int, taps: int) -> Transform:
+def transform(tile: int, taps: int, whole: bool) -> Transform:
+    """With `whole`, the matrices are of integers."""
     size = tile + taps - 1
-    points = [sign * magnitude for magnitude in _MAGNITUDES[size] for sign in (1, -1)] + [0.0] * (1 - size % 2)
+    magnitudes = (_WHOLE_MAGNITUDES if whole else _MAGNITUDES)[size]
+    points = [sign * magnitude for magnitude in magnitudes for sign in (1, -1)] + [0.0] * (1 - size % 2)
 
     def evaluation(count: int) -> Array:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1:]])
@@ -56,7 +66,11 @@ def transform(tile: int, taps: int) -> Transform:
     polynomials = [np.atleast_1d(np.poly(roots))[::-1] for roots in (*others, points)]
     scales = [np.prod([point - other for other in rest]) for point, rest in zip(points, others, strict=True)] + [1]
     inputs = np.array([np.pad(polynomial, (0, size - len(polynomial))) for polynomial in polynomials])
-    return Transform(inputs, evaluation(taps) / np.array(scales)[:, None], evaluation(tile).T)
+    if not whole:
+        return Transform(inputs, evaluation(taps) / np.array(scales)[:, None], evaluation(tile).T)
+    gain = math.lcm(*map(int, scales))
+    outputs = evaluation(tile).T * gain / np.array(scales)
+    return Transform(inputs.astype(np.int64), evaluation(taps).astype(np.int64), outputs.astype(np.int64), gain)
 
 
 def transform_inputs(matrix: Array, window: Sequence[Val]) -> list[Val]:
@@ -84,7 +98,7 @@ def _paired(size: int) -> int:
 
 
 def _combine(coefficients: Sequence[float] | Array, values: Sequence[Val]) -> Val:
-    terms = [(float(c), value) for c, value in zip(coefficients, values, strict=True) if c]
+    terms = [(c, value) for c, value in zip(np.asarray(coefficients).tolist(), values, strict=True) if c]
     (scale, first), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = first if scale == 1 else first * scale
     for coefficient, value in rest:

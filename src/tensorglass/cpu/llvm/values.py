@@ -184,10 +184,12 @@ class Val:
 class Pointer:
     """`count` is how many of a vector's lanes exist in memory. No other lane is touched, and a load makes them 0."""
 
-    __slots__ = ("dtype", "function", "ref")
+    __slots__ = ("dtype", "function", "read_only", "ref")
 
-    def __init__(self, function: Function, ref: str, dtype: DType) -> None:
+    def __init__(self, function: Function, ref: str, dtype: DType, read_only: bool = False) -> None:
         self.function, self.ref, self.dtype = function, ref, dtype
+        self.read_only = read_only
+        """Nothing changes this memory while the function runs, so LLVM may keep what it loads across stores."""
 
     @property
     def typed(self) -> str:
@@ -198,7 +200,7 @@ class Pointer:
             return self
         step = f"i64 {offset}" if isinstance(offset, int) else offset.typed
         ref = self.function.instruction(f"getelementptr {llvm_type(self.dtype)}, {self.typed}, {step}")
-        return Pointer(self.function, ref, self.dtype)
+        return Pointer(self.function, ref, self.dtype, self.read_only)
 
     def cast(self, dtype: DType) -> Pointer:
         return Pointer(self.function, self.ref, dtype)
@@ -209,7 +211,8 @@ class Pointer:
             operands: list[Val | Pointer] = [self, f.lane_mask(lanes, count), f.constant(0, dtype, lanes)]
             return f.call(f"llvm.masked.load.{mangled(dtype, lanes)}.p0", operands, dtype, lanes)
         present = count if isinstance(count, int) else lanes
-        return f.value(f"load {llvm_type(dtype, present)}, {self.typed}, align 1", dtype, present).resized(lanes)
+        text = f"load {llvm_type(dtype, present)}, {self.typed}, align 1{', !invariant.load !{}' * self.read_only}"
+        return f.value(text, dtype, present).resized(lanes)
 
     def store(self, value: Scalar, count: Index | None = None) -> None:
         f = self.function

@@ -44,15 +44,13 @@ def over_axes(site: Site, op: ops.Reduce | ops.Softmax | ops.Norm) -> None:
 def pool(site: Site, op: ops.Pool) -> None:
     """A reduction over a view of the windows."""
     assert not op.window.is_padded
-    (x,) = site.tensors
-    sink = site.sink(x.layout.order)
-    viewed = windows(x, sink.tensor.shape[2:], op.kernel, op.window.strides, op.window.dilations)
-    axes = range(x.rank, viewed.rank)
-    site.launch(
-        reductions.reduce(
-            site.target, op.kind, axes, Formula.of(viewed), _stretched(sink, viewed.shape), f"{op.kind} pool"
-        )
-    )
+    shape = common_shape(*(value.shape for value in site.operands))
+    order = site.order(shape)
+    (region, operands), sink = site.source(shape, order), site.sink(order)
+    positions = sink.tensor.shape[2:]
+    viewed = tuple(windows(x, positions, op.kernel, op.window.strides, op.window.dilations) for x in operands)
+    sink, axes = _stretched(sink, (*sink.tensor.shape, *op.kernel)), range(len(shape), len(shape) + len(op.kernel))
+    site.launch(reductions.reduce(site.target, op.kind, axes, Formula(region, viewed), sink, f"{op.kind} pool"))
 
 
 def _stretched(sink: Sink, shape: Shape) -> Sink:

@@ -67,7 +67,9 @@ def gather(site: Site, op: ops.Gather) -> None:
 
 @lowers(ops.Resample)
 def resample(site: Site, op: ops.Resample) -> None:
-    x, indices, weights = site.tensors
+    x, *tables = site.tensors
+    is_innermost = abs(dims.estimate(x.strides[op.axis])) == 1
+    indices, weights = (site.scheduler.in_order(table, (1, 0)) if is_innermost else table for table in tables)
     site.launch(elementwise.resample(site.target, x, indices, weights, op.axis, site.result(x.layout.order)))
 
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tensorglass.cpu.kernel import extent
-from tensorglass.cpu.kernels import attention, depthwise, microkernel, product, winograd
+from tensorglass.cpu.kernels import attention, depthwise, dots, microkernel, product, winograd
+from tensorglass.cpu.kernels.dots import Dot
 from tensorglass.cpu.kernels.product import Product
 from tensorglass.cpu.kernels.regions import Sink
 from tensorglass.cpu.lowering.registry import Site, lowers
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims, ops
-from tensorglass.ir.dtypes import DType
-from tensorglass.ir.layout import AxisOrder, Layout
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.layout import AxisOrder
 from tensorglass.ir.types import with_rank
 
 _FEW_CHANNELS = 8
 """With fewer, as in an image's first layer, a convolution reads planes as they are."""
+_WORTH = 0.85
+"""Winograd's algorithm rounds more and has larger weights, so it must clearly win."""
 
 
 def channels_last(rank: int) -> AxisOrder:
@@ -26,18 +31,16 @@ def channels_last(rank: int) -> AxisOrder:
 @lowers(ops.MatMul)
 def matmul(site: Site, op: ops.MatMul) -> None:
     a, b = site.tensors
+    dot = dots.choose(site.target.isa, _constant(b)) if op.widens else None
+    if dot:
+        a = _as_words(site, a, dot, tuple(range(a.rank)))
     sink = site.sink()
     shape, last = sink.tensor.shape, sink.tensor.rank - 1
     a, b = a.broadcast((*shape[:-1], a.shape[-1])), b.broadcast(with_rank(b.shape, len(shape)))
     batch = [axis for axis in range(last - 1) if b.strides[axis] != 0]
-    kept = [*batch, last - 1, last]
-    right = b.with_layout(
-        Layout.of((b.shape[axis] for axis in kept), (b.strides[axis] for axis in kept), b.layout.offset)
-    )
-    left = a.split_axis(last, 1, a.shape[last])
-    _multiply(
-        site, Product(left, sink, batch, [axis for axis in range(last) if axis not in batch], last), right, "matmul"
-    )
+    rows = [axis for axis in range(last) if axis not in batch]
+    left, right = a.split_axis(last, 1, a.shape[last]), b.only_axes([*batch, last - 1, last])
+    _multiply(site, Product(left, sink, batch, rows, last), right, dot, "matmul")
 
 
 @lowers(ops.Conv)
@@ -45,7 +48,7 @@ def conv(site: Site, op: ops.Conv) -> None:
     x, w = site.tensors
     rank, (filters, depth, *kernel) = x.rank, dims.static(w.shape)
     is_depthwise = depthwise.supports(w.shape, op.groups)
-    if x.strides[1] not in (0, 1) and (is_depthwise or depth >= _FEW_CHANNELS):
+    if x.strides[1] not in (0, 1) and (is_depthwise or op.widens or depth >= _FEW_CHANNELS):
         x = site.scheduler.in_order(x, channels_last(rank))
     sink = site.sink(channels_last(rank))
     if is_depthwise:
@@ -53,55 +56,82 @@ def conv(site: Site, op: ops.Conv) -> None:
         site.launch(depthwise.depthwise(site.target, op, x, w, sink))
         return
     assert not op.window.is_padded
-    if _try_winograd(site, op, x, w, sink):
+    dot = dots.choose(site.target.isa, np.moveaxis(_constant(w), (1, 0), (-2, -1))) if op.widens else None
+    if _try_winograd(site, op, x, w, sink, dot):
         return
+    if dot:
+        x = _as_words(site, x, dot, channels_last(rank))
 
     # [N, groups, 1, *positions] and then the axes of the sum, in the order in which they lie in memory.
     viewed = product.windows(x, sink.tensor.shape[2:], kernel, op.window.strides, op.window.dilations)
-    viewed = viewed.split_axis(1, op.groups, 1, depth)
+    viewed = viewed.split_axis(1, op.groups, 1, x.shape[1] // op.groups)
     summed = [3, *range(rank + 2, viewed.rank)]
-    order = sorted(range(len(summed)), key=lambda i: -abs(dims.estimate(viewed.strides[summed[i]])))
+    by_stride = sorted(range(len(summed)), key=lambda i: -abs(dims.estimate(viewed.strides[summed[i]])))
+    order = [*range(1, len(summed)), 0] if dot else by_stride
     left = viewed.transposed([0, 1, 2, *range(4, rank + 2), *(summed[i] for i in order)])
     right = w.split_axis(0, op.groups, filters // op.groups).transposed([0, *(2 + i for i in order), 1])
     grouped = sink.map(lambda tensor: tensor.split_axis(1, op.groups, filters // op.groups))
     problem = Product(left, grouped, [1], [0, *range(3, rank + 1)], 2)
-    _multiply(site, problem, right, f"conv {'x'.join(map(str, kernel))}")
+    _multiply(site, problem, right, dot, f"conv {'x'.join(map(str, kernel))}")
 
 
-def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> bool:
+def _constant(weights: Tensor) -> Array:
+    data = weights.array()
+    assert data is not None, "only products with constant weights widen"
+    return data
+
+
+def _as_words(site: Site, x: Tensor, dot: Dot, order: AxisOrder) -> Tensor:
+    """`x` in the type that `dot` multiplies, with the innermost axis of `order` packed into int32."""
+    words = x.as_words(order[-1]) if x.dtype is dot.activations else None
+    if words is None:
+        words = site.scheduler.in_order(x, order, dot.activations).as_words(order[-1])
+    assert words is not None
+    return words
+
+
+def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, direct: Dot | None) -> bool:
     weights, target = w.array(), site.target
-    if op != ops.Conv(ops.Window.dense(x.rank - 2)) or x.rank > 4 or x.strides[1] != 1 or not target.finite_only:
+    if (op.window, op.groups) != (ops.Window.dense(x.rank - 2), 1) or x.rank > 4 or x.strides[1] != 1:
         return False
-    if weights is None or w.dtype is not DType.F32:
+    if weights is None or not (direct or (w.dtype is DType.F32 and target.finite_only)):
         return False
     name = f"winograd conv {'x'.join(map(str, w.shape[2:]))}"
     if x.rank == 3:
         x, weights = x.split_axis(2, 1, x.shape[2]), weights[:, :, None]
         sink = sink.map(lambda tensor: tensor.split_axis(2, 1, tensor.shape[2]))
-    plan = winograd.choose(weights.shape, sink.tensor.shape)
+    dot = dots.pairs(target.isa) if direct else None
+    plan = winograd.choose(
+        weights, sink.tensor.shape, dot, _WORTH * (dot.speed / direct.speed if dot and direct else 1)
+    )
     if plan is None:
         return False
     k, tiles = winograd.transform_input(target, plan, x, sink.tensor.shape)
     site.scheduler.launch(k, tiles)
-    tile = microkernel.choose_tile(target, DType.F32, tiles.shape[1], len(weights))
+    tiles = _as_words(site, tiles, dot, (0, 1, 2)) if dot else tiles
+    tile = microkernel.choose_tile(target, tiles.dtype, tiles.shape[1], len(weights), dot.spare_registers if dot else 0)
     panels = Tensor.constant(winograd.pack(plan, weights, tile.columns))
-    site.launch(winograd.multiply(target, plan, tiles, panels, tile, sink, name))
+    site.launch(winograd.multiply(target, plan, tiles, panels, tile, sink, _named(name, dot)))
     return True
 
 
-def _multiply(site: Site, problem: Product, right: Tensor, name: str) -> None:
+def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name: str) -> None:
     """`right` has the batch axes, the axes of the sum, and the columns."""
-    out, batch = problem.sink.tensor, len(problem.batch)
-    tile = microkernel.choose_tile(site.target, right.dtype, extent(out, problem.rows), right.shape[-1])
+    rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
+    spare = dot.spare_registers if dot else 0
+    tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
     if (weights := right.array()) is not None:
-        depth = math.prod(weights.shape[batch:-1])
-        panels = Tensor.constant(
-            product.pack(weights.reshape(*weights.shape[:batch], depth, weights.shape[-1]), tile.columns)
-        )
+        matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
+        panels = Tensor.constant(product.pack(dot.words(matrix) if dot else matrix, tile.columns))
     else:
         k, panels = product.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
         site.scheduler.launch(k, panels)
-    site.launch(product.product(site.target, problem, panels, tile, name))
+    problem = problem._replace(multiply_add=dot.multiply_add) if dot else problem
+    site.launch(product.product(site.target, problem, panels, tile, _named(name, dot)))
+
+
+def _named(kernel: str, dot: Dot | None) -> str:
+    return f"{dot.name} {kernel}" if dot else kernel
 
 
 @lowers(ops.Attention)

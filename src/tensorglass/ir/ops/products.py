@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,17 +17,31 @@ from tensorglass.ir.scalar import Region
 from tensorglass.ir.types import TensorType, common_shape, expect
 
 
+def _product_dtype(a: TensorType, b: TensorType, widens: bool) -> DType:
+    narrow = all(x.dtype.is_integer and x.dtype.bits <= 16 for x in (a, b))
+    expect(narrow if widens else a.dtype is b.dtype is not DType.BOOL, f"can't multiply {a} by {b}")
+    return DType.I32 if widens else a.dtype
+
+
+def _in_float64(product: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """It is exact on narrow integers, and NumPy's integer products are a hundred times slower."""
+    return product(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(np.int32)
+
+
 @op
 class MatMul(Op):
     """[..., M, K] times [..., K, N]. Leading axes broadcast."""
 
+    widens: bool = False
+    """The operands are integers of up to 16 bits, and the products and their sums are int32."""
+
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        fits = min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2] and a.dtype is b.dtype is not DType.BOOL
-        expect(fits, f"can't multiply {a} by {b}")
-        return a.with_shape((*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+        expect(min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2], f"can't multiply {a} by {b}")
+        shape = (*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        return TensorType(_product_dtype(a, b, self.widens), shape)
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return a @ b
+        return _in_float64(np.matmul, a, b) if self.widens else a @ b
 
     def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
         return 2 * output.size * inputs[0].shape[-1]
@@ -111,14 +125,19 @@ class Conv(Op):
 
     window: Window
     groups: int = 1
+    widens: bool = False
+    """As in `MatMul`."""
 
     def infer(self, x: TensorType, w: TensorType) -> TensorType:
-        fits = x.rank == w.rank > 2 and x.dtype is w.dtype and dims.is_static(w.shape) and self.groups > 0
+        fits = x.rank == w.rank > 2 and dims.is_static(w.shape) and self.groups > 0
         fits = fits and x.shape[1] == w.shape[1] * self.groups and w.shape[0] % self.groups == 0
         expect(fits and 0 not in w.shape[2:], f"can't convolve {x} with {w} in {self.groups} groups")
-        return x.with_shape((x.shape[0], w.shape[0], *self.window.positions(x.shape[2:], w.shape[2:])))
+        shape = (x.shape[0], w.shape[0], *self.window.positions(x.shape[2:], w.shape[2:]))
+        return TensorType(_product_dtype(x, w, self.widens), shape)
 
     def evaluate(self, x: Array, w: Array) -> Array:
+        if self.widens:
+            return _in_float64(Conv(self.window, self.groups).evaluate, x, w)
         positions = dims.static(self.window.positions(x.shape[2:], w.shape[2:]))
         padded = self.window.pad(x, 0)
         grouped = w.reshape(self.groups, len(w) // self.groups, *w.shape[1:])

@@ -1,0 +1,103 @@
+"""Exact integer multiply-adds. Each sums the products of the elements packed in a 32-bit lane of two vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorglass.cpu.isa import InstructionSet
+from tensorglass.cpu.llvm.values import Val
+from tensorglass.ir.dtypes import Array, DType
+
+I16, I32 = DType.I16, DType.I32
+_BY_WIDTH = {
+    4: ("llvm.x86.sse2.pmadd.wd", "llvm.x86.ssse3.pmadd.ub.sw.128"),
+    8: ("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
+    16: ("llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"),
+}
+
+
+class Dot(NamedTuple):
+    name: str
+    activations: DType
+    weights: DType
+    multiply_add: Callable[[Val, Val, Val], Val]
+    speed: float
+    """In multiply-adds, relative to float32."""
+    spare_registers: int = 0
+
+    @property
+    def group(self) -> int:
+        return 4 // self.weights.itemsize
+
+    def words(self, weights: Array) -> Array:
+        """[..., K, N] as int32 [..., K / group, N]."""
+        *batch, depth, columns = weights.shape
+        grouped = weights.astype(self.weights.numpy).reshape(*batch, depth // self.group, self.group, columns)
+        return np.ascontiguousarray(grouped.swapaxes(-1, -2)).view(np.int32)[..., 0]
+
+
+def activation_type(isa: InstructionSet) -> DType:
+    return DType.I8 if isa.integer_dot == "sdot" else DType.U8
+
+
+def pairs(isa: InstructionSet) -> Dot:
+    """Takes any weights of up to 16 bits."""
+    if isa.integer_dot in ("pmadd", "vnni"):
+        return Dot("int16", I16, I16, _x86_pairs, 1.7, spare_registers=2)
+    return Dot("int16", I16, I16, _portable_pairs, 0.7, spare_registers=4)
+
+
+def choose(isa: InstructionSet, weights: Array) -> Dot:
+    """The fastest that is exact for these weights, which are [..., K, N] with K a multiple of 4."""
+    if weights.dtype == np.int8:
+        if isa.integer_dot == "vnni":
+            return Dot("int8", DType.U8, DType.I8, _vnni, 4)
+        if isa.integer_dot == "sdot":
+            return Dot("int8", DType.I8, DType.I8, _sdot, 4)
+        if isa.integer_dot == "pmadd" and not _pairs_can_saturate(weights):
+            return Dot("int8", DType.U8, DType.I8, _x86_quads, 2, spare_registers=3)
+    return pairs(isa)
+
+
+def _pairs_can_saturate(weights: Array) -> bool:
+    """`pmaddubsw` adds two products in 16 bits. One alone always fits, and opposite signs cancel."""
+    sums = weights[..., 0::2, :].astype(np.int16) + weights[..., 1::2, :]
+    return int(np.abs(sums).max(initial=0)) * 255 > 32767
+
+
+def _pmaddwd(a: Val, b: Val) -> Val:
+    return a.function.call(_BY_WIDTH[a.lanes // 2][0], [a, b], I32, a.lanes // 2)
+
+
+def _in_order(total: Val) -> Val:
+    """An empty instruction. Without it LLVM regroups a tile's integer sums, and runs out of registers."""
+    kind = "v" if total.lanes == 16 else "x"
+    return total.function.value(f'call {total.type} asm "", "={kind},0"({total.typed})', I32, total.lanes)
+
+
+def _x86_pairs(a: Val, b: Val, total: Val) -> Val:
+    return _in_order(total + _pmaddwd(a.bits_as(I16), b.bits_as(I16)))
+
+
+def _x86_quads(a: Val, b: Val, total: Val) -> Val:
+    f = a.function
+    halves = f.call(_BY_WIDTH[a.lanes][1], [a.bits_as(DType.U8), b.bits_as(DType.I8)], I16, 2 * a.lanes)
+    return _in_order(total + _pmaddwd(halves, f.constant(1, I16, halves.lanes)))
+
+
+def _vnni(a: Val, b: Val, total: Val) -> Val:
+    operands = [total, a.bits_as(DType.U8), b.bits_as(DType.I8)]
+    return a.function.call(f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}", operands, I32, a.lanes)
+
+
+def _sdot(a: Val, b: Val, total: Val) -> Val:
+    return a.function.call(
+        "llvm.aarch64.neon.sdot.v4i32.v16i8", [total, a.bits_as(DType.I8), b.bits_as(DType.I8)], I32, 4
+    )
+
+
+def _portable_pairs(a: Val, b: Val, total: Val) -> Val:
+    return total + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
