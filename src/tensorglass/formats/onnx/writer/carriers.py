@@ -13,8 +13,10 @@ _ALSO_TAKES = {
     **dict.fromkeys(("Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze", "Transpose"), _STORED),
     **dict.fromkeys(("Expand", "ScatterND"), (*_INTEGERS, DType.BOOL)),
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "Abs", "Sign", "Mod"), _INTEGERS),
-    **dict.fromkeys(("Less", "LessOrEqual", "Div", "Min", "Max"), (DType.U64,)),
-    **dict.fromkeys(("MaxPool", "Resize"), _BYTES),
+    # No other type can hold a uint64 and keep its order.
+    **dict.fromkeys(("Less", "LessOrEqual", "Div", "Min", "Max", "ReduceMin", "ReduceMax"), (DType.U64,)),
+    **dict.fromkeys(("ArgMin", "ArgMax", "TopK", "Unique", "ScatterElements"), (DType.U64,)),
+    "MaxPool": _BYTES,
     "Pad": (*_BYTES, DType.BOOL),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorglass.formats.onnx.writer.carriers import carrier
 from tensorglass.formats.onnx.writer.draft import Tensor, code_of
 from tensorglass.formats.onnx.writer.scope import Scope, spelling
 from tensorglass.ir import ops
@@ -38,7 +39,7 @@ def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Te
             return scope.call("Det", scope[x])
         case "unique":
             axis, ascending = attributes["axis"] if x.rank > 1 else None, int(bool(attributes["ascending"]))
-            keys = scope.cast(scope[x], x.dtype.wide if x.dtype.is_float else DType.I64)
+            keys = scope.cast(scope[x], carrier("Unique", x.dtype))
             return scope.call_many("Unique", [keys], [keys.dtype, *[DType.I64] * 3], axis=axis, sorted=ascending)[1:]
     assert op.function == "non_max_suppression"
     operands = [scope[value] for value in (x, *rest)]

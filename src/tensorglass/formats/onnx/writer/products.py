@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorglass.formats.composite.windows import same_padding
 from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.integers import Centred, centred
+from tensorglass.formats.onnx.writer.integers import centred
 from tensorglass.formats.onnx.writer.quantization import product_bias
 from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of, spelling
 from tensorglass.ir import dims, ops
@@ -43,18 +43,13 @@ def _gemm(scope: Scope, a: Value, b: Value, bias: Tensor) -> Tensor:
 @spelling(ops.Conv)
 def conv(scope: Scope, op: ops.Conv, x: Value, w: Value, bias: Tensor | None = None) -> Tensor:
     if not x.dtype.is_float and (image := centred(scope, x, None)) and (weights := centred(scope, w, 0)):
-        padded, attributes = _integer_window(scope, op, image, x, w)
+        padded, attributes = _window(scope, op.window, image.stored, x.shape, w.shape[2:], image.zero)
         inputs = (padded, weights.stored, image.zero, weights.zero)
-        return scope.call("ConvInteger", *inputs, gives=DType.I32, **attributes)
+        return scope.call("ConvInteger", *inputs, gives=DType.I32, group=op.groups, **attributes)
     real = x.dtype if x.dtype.is_float else DType.F64
     padded, attributes = _window(scope, op.window, scope.cast(scope[x], real), x.shape, w.shape[2:])
     result = scope.compute("Conv", padded, scope.cast(scope[w], real), bias, group=op.groups, **attributes)
     return scope.cast(result, x.dtype)
-
-
-def _integer_window(scope: Scope, op: ops.Conv, image: Centred, x: Value, w: Value) -> tuple[Tensor, dict[str, Any]]:
-    padded, attributes = _window(scope, op.window, image.stored, x.shape, w.shape[2:], image.zero)
-    return padded, {**attributes, "group": op.groups}
 
 
 @spelling(ops.ConvTranspose)

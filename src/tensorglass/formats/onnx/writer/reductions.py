@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorglass.formats.onnx.writer.carriers import carrier
 from tensorglass.formats.onnx.writer.draft import Tensor
 from tensorglass.formats.onnx.writer.products import is_per_channel
 from tensorglass.formats.onnx.writer.quantization import channel_vector
@@ -22,12 +23,14 @@ def _is_global_pool(op: ops.Reduce, x: Value) -> bool:
 def reduce(scope: Scope, op: ops.Reduce, x: Value, keep: bool = True) -> Tensor:
     if _is_global_pool(op, x) and 0 not in x.shape[1:]:
         return scope.call("GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool", scope[x])
-    operand = scope[x]
-    if x.dtype.bits < 32 and not x.dtype.is_float and op.kind in ("min", "max") and 0 in x.shape:
-        shape = [1 if axis in op.axes else n for axis, n in enumerate(x.shape) if keep or axis not in op.axes]
-        identity = scope.constant(x.dtype.extremes[op.kind == "min"], x.dtype)
-        return scope.compute("Expand", identity, scope.sizes.vector(shape))
-    return scope.compute(f"Reduce{op.kind.title()}", operand, scope.integers(op.axes), keepdims=int(keep))
+    op_type = f"Reduce{op.kind.title()}"
+    wide = carrier(op_type, x.dtype)
+    result = scope.call(op_type, scope.cast(scope[x], wide), scope.integers(op.axes), keepdims=int(keep))
+    may_be_empty = any(dims.bounds(x.shape[axis])[0] <= 0 for axis in op.axes)
+    if op.kind in ("min", "max") and wide is not x.dtype and may_be_empty:
+        # Nothing reduces to the wide type's identity, which a cast does not turn into the narrow one's.
+        result = scope.call(op.kind.title(), result, scope.constant(x.dtype.extremes[op.kind == "min"], wide))
+    return scope.cast(result, x.dtype)
 
 
 @idiom("reshape")
@@ -55,7 +58,7 @@ def cumulative(scope: Scope, op: ops.Cumulative, x: Value) -> Tensor:
 def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
     if op.count == 1:
         return scope.compute("ArgMax" if op.largest else "ArgMin", scope[x], gives=DType.I64, axis=op.axis)
-    keys = scope.cast(scope[x], x.dtype.wide if x.dtype.is_float or x.dtype.bits == 64 else DType.I64)
+    keys = scope.cast(scope[x], carrier("TopK", x.dtype))
     inputs = [keys, scope.sizes.vector([op.count])]
     return scope.call_many("TopK", inputs, [keys.dtype, DType.I64], axis=op.axis, largest=int(op.largest))[1]
 

@@ -40,9 +40,11 @@ def _function(scope: Scope, name: str, to: DType, x: Tensor, *rest: Tensor) -> T
             return scope.compute("Where", x, *rest, like=1)
         case "gelu" | "gelu_tanh":
             return scope.compute("Gelu", x, approximate="tanh" if name == "gelu_tanh" else None)
+        case "div" | "mod" | "fmod" if to.is_integer:
+            return _integer_division(scope, name, x, *rest)
         case "fmod":
             return scope.compute("Mod", x, *rest, fmod=1)
-        case "mod" if to.is_float:
+        case "mod":
             return _floored_remainder(scope, x, *rest)
         case "expm1" | "log1p":
             return scope.cast((_expm1 if name == "expm1" else _log1p)(scope, scope.cast(x, to.wide)), to)
@@ -66,6 +68,16 @@ def _cast(scope: Scope, x: Tensor, to: DType) -> Tensor:
         x = scope.call("Clip", wide, *(scope.constant(end, wide.dtype) for end in to.wide.finite_range))
         x = scope.cast(x, to.wide)
     return scope.cast(x, to)
+
+
+def _integer_division(scope: Scope, name: str, a: Tensor, b: Tensor) -> Tensor:
+    """A divisor of zero gives zero in the IR, which wrapping an index counts on, and stops a runtime."""
+    if b.data is None or not b.data.all():
+        zero = scope.constant(0, b.dtype)
+        is_zero = scope.compute("Equal", b, zero, gives=DType.BOOL)
+        a = scope.compute("Where", is_zero, zero, a, like=1) if name == "div" else a
+        b = scope.compute("Where", is_zero, scope.constant(1, b.dtype), b, like=1)
+    return scope.compute("Div", a, b) if name == "div" else scope.compute("Mod", a, b, fmod=int(name == "fmod"))
 
 
 def _floored_remainder(scope: Scope, a: Tensor, b: Tensor) -> Tensor:

@@ -50,8 +50,9 @@ class Sizes:
 
     def _joined(self, sizes: Shape) -> Tensor:
         parts = []
-        for is_static, run in itertools.groupby(sizes, lambda size: isinstance(size, int)):
-            parts += [self.vector(list(run))] if is_static else [self._one(size) for size in run]
+        for is_static, group in itertools.groupby(sizes, lambda size: isinstance(size, int)):
+            run = list(group)
+            parts += [self.vector(run)] if is_static else [self._one(size) for size in run]
         return self._call("Concat", *parts, axis=0)
 
     def _polynomial(self, size: Dim) -> Tensor:
