@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from tensorglass.engine.inspection import Inspection, inspect
     from tensorglass.engine.model import Model, compile
     from tensorglass.ir.signature import TensorSpec
+    from tensorglass.quantize.images import ImageOptions
+    from tensorglass.quantize.results import Quantization
+    from tensorglass.quantize.workflow import quantize_model
     from tensorglass.runtime.program import KernelTime
 
 __all__ = [
@@ -30,6 +33,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "ImageOptions",
     "InferenceSession",
     "InputError",
     "Inspection",
@@ -38,6 +42,7 @@ __all__ = [
     "ModelError",
     "ModelMetadata",
     "NodeArg",
+    "Quantization",
     "RunError",
     "RunOptions",
     "SessionOptions",
@@ -51,6 +56,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "inspect",
+    "quantize_model",
     "set_default_logger_severity",
 ]
 
@@ -62,6 +68,9 @@ _HOMES = {
     "Conversion": "engine.conversion",
     "inspect": "engine.inspection",
     "Inspection": "engine.inspection",
+    "quantize_model": "quantize.workflow",
+    "Quantization": "quantize.results",
+    "ImageOptions": "quantize.images",
     "TensorSpec": "ir.signature",
     "KernelTime": "runtime.program",
     "InferenceSession": "api.session",

@@ -11,6 +11,7 @@ import click
 from tensorglass.cli.bench import bench
 from tensorglass.cli.convert import convert
 from tensorglass.cli.inspect import inspect
+from tensorglass.cli.quantize import quantize
 from tensorglass.cli.run import run
 from tensorglass.cli.terminal import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, discard_output, warn
 from tensorglass.errors import Error
@@ -37,7 +38,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[run, inspect, bench, convert], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[run, inspect, bench, quantize, convert],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")
 def main() -> None:

@@ -89,6 +89,14 @@ class Origin:
             self._cache.write("programs", key, json.dumps(signature, default=str).encode())
         return signature
 
+    def stored_bytes(self) -> int:
+        """With the weight files that reading has opened."""
+        if isinstance(self._content, Path):
+            return sum(path.stat().st_size for path in {self._content, *self.parsed.external_files})
+        if isinstance(self._content, bytes):
+            return len(self._content)
+        return sum(tensor.ByteSize() for tensor in self._content.graph.initializer)
+
     def external_digests(self) -> dict[str, str]:
         """Of the weight files that reading has opened, by their paths from the model's folder."""
         if not isinstance(self._content, Path):

@@ -197,6 +197,12 @@ class Graph:
     def outputs(self) -> list[Value]:
         return self.exit.inputs
 
+    def blank(self) -> Graph:
+        """An empty graph with constants of its own, whose fresh symbols differ from all of this one's."""
+        graph = Graph()
+        graph._symbol_numbers = self._symbol_numbers
+        return graph
+
     def add_input(self, type: TensorType) -> Value:
         self.inputs.append(Value(type, self))
         return self.inputs[-1]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import gguf
 from tensorglass.formats.composite.operands import fitting, fitting_along, merge_axes
+from tensorglass.formats.composite.quantization import quantize_dynamically
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators.casts import SATURATING
 from tensorglass.formats.onnx.operators.convolution import conv_window
@@ -71,11 +72,7 @@ def _per_axis(parameter: Value, x: Value, axis: int) -> Value:
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: OnnxNode) -> tuple[Value, Value, Value]:
-    x = node[0]
-    low, high = tb.minimum(tb.reduce("min", x, keep=False), 0), tb.maximum(tb.reduce("max", x, keep=False), 0)
-    scale = tb.where(tb.equal(high, low), 1, (high - low) / 255)
-    zero = tb.apply("quantize", -low, scale, tb.scalar(0, DType.U8))
-    return tb.apply("quantize", x, scale, zero), scale, zero
+    return quantize_dynamically(node[0])
 
 
 @operator("DequantizePacked", note="Not the formats that need a codebook: iq1, iq2 and iq3.")

@@ -1,0 +1,38 @@
+"""Runs a graph that was built in memory and has no file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tensorglass.cpu.isa import Target
+from tensorglass.engine import compiler
+from tensorglass.ir.copying import GraphCopy
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Graph
+from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.executable import Executable, NotFiniteError
+
+
+class CompiledGraph:
+    """The graph is left as it was. Unlike a `Model`, this trusts its feeds to have the right types and ranks."""
+
+    def __init__(self, graph: Graph, threads: int, progress: compiler.Progress) -> None:
+        self._graph, self._threads, self._progress = graph, threads, progress
+        self._executable = self._compile(finite_only=True)
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        arrays = [np.asarray(feeds[port.name], order="C") for port in self._executable.program.inputs]
+        try:
+            return self._executable.run(arrays)
+        except NotFiniteError:
+            self._executable = self._compile(finite_only=False)
+            return self._executable.run(arrays)
+
+    def _compile(self, finite_only: bool) -> Executable:
+        target = Target.of(host.this_cpu(), self._threads, finite_only)
+        with compiler.collector_paused():
+            program, weights = compiler.build(GraphCopy(self._graph).whole(), target, Cache(True), self._progress)
+        return Executable(program, weights, self._threads)

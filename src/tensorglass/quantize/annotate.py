@@ -1,0 +1,198 @@
+"""The first stage: which layers can be quantized, and which tensors that makes narrow. It changes nothing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Graph, Node, Value
+from tensorglass.ir.types import with_rank
+from tensorglass.quantize.schemes import Scheme
+
+_LEAST_TABLE_ROW = 16
+"""In a shorter row, the scale would take back much of what the codes save."""
+
+
+class Read(NamedTuple):
+    """One node's use of a tensor. Others may use the same tensor in float."""
+
+    value: Value
+    user: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A product with constant weights, or a look-up in a constant table: the unit that may be kept in float."""
+
+    node: Node
+    bias_node: Node | None = None
+    """The addition of one constant to each output channel."""
+
+    @property
+    def name(self) -> str:
+        layers = list(self.node.origins)
+        own = (layer for layer in layers if layer.op_type in ("Conv", "MatMul", "Gemm", "Einsum", "Gather"))
+        return next((layer.name for layer in (*own, *layers)), self.node.op.name)
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.node.op, ops.Gather)
+
+    @property
+    def input(self) -> Value:
+        return self.node.inputs[1 if self.is_table else 0]
+
+    @property
+    def weights(self) -> Value:
+        return self.node.inputs[0 if self.is_table else 1]
+
+    @property
+    def bias(self) -> Value | None:
+        return next((value for value in self.bias_node.inputs if value.is_constant), None) if self.bias_node else None
+
+    @property
+    def result(self) -> Value:
+        return (self.bias_node or self.node).output
+
+    @property
+    def channels(self) -> int:
+        return int(self.weights.data.shape[0 if isinstance(self.node.op, ops.Conv) else -1])
+
+    @property
+    def channel_axis(self) -> int:
+        """Of the input and of the result."""
+        return 1 if isinstance(self.node.op, ops.Conv) else self.result.rank - 1
+
+
+@dataclass(frozen=True)
+class Annotation:
+    graph: Graph
+    scheme: Scheme
+    layers: tuple[Layer, ...]
+    is_total: bool
+    """Every tensor is quantized, for hardware that has no float arithmetic."""
+
+    def reads(self, layers: Collection[Layer]) -> list[Read]:
+        """The uses that see a quantized tensor when just these layers are quantized. Fewer layers never add one."""
+        if not self.scheme.activations:
+            return []
+        products = [layer for layer in layers if not layer.is_table]
+        inputs = [Read(layer.input, layer.node) for layer in products]
+        return inputs + list(self._all_other_reads() if self.is_total else _reads_between(self.graph, products))
+
+    @functools.cached_property
+    def groups(self) -> dict[Value, tuple[Value, ...]]:
+        """Each tensor that may be quantized, and all that share its scale so that moving data never rounds it."""
+        reads = self.reads(self.layers)
+        members = {value: [value] for value, _ in reads}
+        for value, user in reads:
+            if self.is_total and isinstance(user.op, ops.Concat):
+                continue  # the HTP rescales as it joins, and a shared range would leave a clip before it in float
+            if _moves_codes(user) and user.output in members and members[value] is not members[user.output]:
+                small, large = sorted((members[value], members[user.output]), key=len)
+                large += small
+                members.update(dict.fromkeys(small, large))
+        frozen = {group[0]: tuple(group) for value, group in members.items() if value is group[0]}
+        return {value: frozen[group[0]] for value, group in members.items()}
+
+    def _all_other_reads(self) -> Iterator[Read]:
+        inside = {node for layer in self.layers for node in (layer.node, layer.bias_node)}
+        for node in (*self.graph.nodes, self.graph.exit):
+            if node in inside or _is_end_of_range(node):
+                continue
+            for value in dict.fromkeys(node.inputs[:1] if isinstance(node.op, ops.Pad | ops.Resample) else node.inputs):
+                if value.dtype is DType.F32 and (value.is_constant or not _is_inside_norm(value)):
+                    yield Read(value, node)
+
+
+def annotate(graph: Graph, scheme: Scheme, target: str = "cpu") -> Annotation:
+    """`graph` is simplified. The bodies of loops and branches stay in float."""
+    is_total = target == "qnn"
+    layers = []
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Conv | ops.MatMul) and _is_weight(node.inputs[1], scheme):
+            if isinstance(node.op, ops.Conv) or node.inputs[1].rank == 2:
+                # ONNX's MatMul has no bias, so there the sum is a tensor of its own.
+                has_bias = isinstance(node.op, ops.Conv) or not is_total
+                layers.append(Layer(node, _bias_node(Layer(node)) if has_bias else None))
+        elif node.op == ops.Gather(0) and not is_total and _is_table(node.inputs[0], scheme):
+            layers.append(Layer(node))
+    return Annotation(graph, scheme, tuple(layers), is_total)
+
+
+def is_clamp(node: Node) -> bool:
+    """ReLU, or one side of a clip."""
+    return isinstance(node.op, ops.Pointwise) and node.op.name in ("max", "min") and node.inputs[1].scalar is not None
+
+
+def _is_end_of_range(node: Node) -> bool:
+    """Every range holds zero, so only a clamp that lets zero through can be left to saturation."""
+    return is_clamp(node) and bool(node.inputs[1].data <= 0 if node.op.name == "max" else node.inputs[1].data >= 0)
+
+
+def _is_weight(value: Value, scheme: Scheme) -> bool:
+    if not value.is_constant or value.dtype is not DType.F32 or value.data.size == 0:
+        return False
+    limit = (DType.F16 if scheme.weights == "float16" else DType.F32).finite_range[1]
+    return bool(np.abs(value.data).max() <= limit)
+
+
+def _is_table(value: Value, scheme: Scheme) -> bool:
+    return value.rank == 2 and _is_weight(value, scheme) and value.data.shape[1] >= _LEAST_TABLE_ROW
+
+
+def _bias_node(layer: Layer) -> Node | None:
+    product = layer.result
+    node = product.sole_use
+    if node is None or node.op.name != "add" or node.output.shape != product.shape:
+        return None
+    bias = Layer(layer.node, node).bias
+    if bias is None or not np.isfinite(bias.data).all():
+        return None
+    sizes = with_rank(bias.shape, product.rank)
+    return node if all(size == 1 or axis == layer.channel_axis for axis, size in enumerate(sizes)) else None
+
+
+def _is_inside_norm(value: Value) -> bool:
+    """A norm, its scale and its shift are one operator in ONNX."""
+    user, node = value.sole_use, value.producer
+    if user is None or node is None or not any(operand.is_constant for operand in user.inputs):
+        return False
+    if user.op.name == "add" and node.op.name == "mul":
+        return any(_is_inside_norm(operand) and operand.made_by(ops.Norm) for operand in node.inputs)
+    return user.op.name == "mul" and isinstance(node.op, ops.Norm)
+
+
+def _moves_codes(node: Node) -> bool:
+    return node.op.moves_data or (isinstance(node.op, ops.Pool) and node.op.kind == "max")
+
+
+def _carried(node: Node) -> list[Value]:
+    """The operands, if this op runs well on quantized ones."""
+    op = node.op
+    if isinstance(op, ops.Pool | ops.View | ops.Pad) or (isinstance(op, ops.Reduce) and op.kind == "mean"):
+        return node.inputs[:1]
+    return list(dict.fromkeys(node.inputs)) if isinstance(op, ops.Concat) or op.name == "add" else []
+
+
+def _reads_between(graph: Graph, products: Collection[Layer]) -> Iterator[Read]:
+    """Pooling, joins and sums are quantized where they lie on a way from one quantized product to another."""
+    wanted = {layer.input for layer in products}
+    narrow = wanted | {layer.result for layer in products}
+    between = []
+    for node in graph.nodes:
+        operands = node.inputs[:1] if is_clamp(node) else _carried(node)
+        if operands and narrow.issuperset(operands):
+            narrow.add(node.output)
+            between.append((node, operands))
+    for node, operands in reversed(between):
+        if node.output in wanted:
+            wanted.update(operands)
+            if not is_clamp(node):
+                yield from (Read(value, node) for value in operands)

@@ -1,0 +1,66 @@
+"""One compiled graph that computes what any choice of quantized layers would, so that a search compiles once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from tensorglass.engine.compiler import Progress
+from tensorglass.engine.graphs import CompiledGraph
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import TensorType
+from tensorglass.quantize.annotate import Annotation, Layer, Read
+from tensorglass.quantize.calibrate import Calibration
+from tensorglass.quantize.convert import Converter
+from tensorglass.quantize.running import Feeds
+
+
+class Simulation:
+    def __init__(self, annotation: Annotation, calibration: Calibration, threads: int, progress: Progress) -> None:
+        self._annotation = annotation
+        converter = _SwitchingConverter(annotation, calibration)
+        self._positions, self._input = converter.positions, converter.copy.graph.input_names[-1]
+        self._compiled = CompiledGraph(converter.build(), threads, progress)
+
+    def with_quantized(self, layers: Collection[Layer]) -> Callable[[Feeds], list[Array]]:
+        switches = np.zeros(len(self._positions), np.bool_)
+        switches[[self._positions[part] for part in _parts(self._annotation, layers)]] = True
+        return lambda feeds: self._compiled.run({**feeds, self._input: switches})
+
+
+def _parts(annotation: Annotation, layers: Collection[Layer]) -> list[Layer | Read]:
+    return [*layers, *annotation.reads(layers)]
+
+
+class _SwitchingConverter(Converter):
+    """A last input has a switch for each layer and each read. A layer is a branch, so only one side of it runs."""
+
+    def __init__(self, annotation: Annotation, calibration: Calibration) -> None:
+        super().__init__(annotation, calibration, annotation.layers)
+        parts = _parts(annotation, annotation.layers)
+        self.positions = {part: position for position, part in enumerate(parts)}
+        graph = self.copy.graph
+        self._switches = graph.add_input(TensorType(DType.BOOL, (len(parts),)))
+        graph.input_names.append("".join(graph.input_names) + " switches")  # longer than any other, so unique
+
+    def _switch(self, part: Layer | Read) -> Value:
+        return tb.index_axis(self._switches, 0, self.positions[part])
+
+    def read(self, read: Read) -> Value:
+        return tb.where(self._switch(read), self.round_trip(read.value, read.value), self.copy[read.value])
+
+    def layer(self, layer: Layer) -> Value:
+        x = self.copy[layer.input]
+
+        def quantized() -> list[Value]:
+            rounded = self.round_trip(layer.input, layer.input) if self.is_static(layer) else x
+            return [self.quantized_layer(layer, rounded)]
+
+        def in_float() -> list[Value]:
+            product = tb.emit(layer.node.op, *(self.copy[value] for value in layer.node.inputs))
+            return [product + self.copy[layer.bias] if layer.bias else product]
+
+        return tb.if_(tb.condition_of(self._switch(layer)), quantized, in_float)[0]

@@ -1,0 +1,54 @@
+"""Rounds a layer's weights, and finds the bias that makes up for the rounding."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.quantize.annotate import Annotation, Layer
+
+_LARGEST_BIAS_CODE = 2**30
+
+
+class Codes(NamedTuple):
+    """Symmetric. With blocks, the axis of the sum is split in two, so that `scale` broadcasts against `codes`."""
+
+    codes: Array
+    scale: Array
+
+
+def round_weights(layer: Layer, annotation: Annotation, input_scale: float | None) -> Codes:
+    scheme, weights = annotation.scheme, layer.weights.data
+    is_matrix = isinstance(layer.node.op, ops.MatMul)
+    dtype = DType.I8
+    shared = (0,) if is_matrix else tuple(range(1, weights.ndim))
+    depth = shared[0]
+    if scheme.block and not layer.is_table and weights.shape[depth] % scheme.block == 0:
+        weights = weights.reshape(*weights.shape[:depth], -1, scheme.block, *weights.shape[depth + 1 :])
+        dtype, shared = DType.named(scheme.weights), (depth + 1,)
+    elif annotation.is_total and is_matrix:
+        shared = (0, 1)
+
+    least, most = dtype.finite_range
+    least = -most if dtype is DType.I8 else least  # some integer kernels negate weights
+    scale = np.maximum(weights.max(shared, keepdims=True) / most, weights.min(shared, keepdims=True) / least)
+    scale = np.where(scale > 1e-20, scale, 1e-20)
+    if input_scale and layer.bias:
+        # A channel with tiny weights must still be able to hold its bias in 32 bits.
+        floor = np.abs(layer.bias.data).ravel() / (input_scale * _LARGEST_BIAS_CODE)
+        scale = np.maximum(scale.ravel(), floor).reshape(scale.shape)
+    scale = scale.astype(np.float32)
+    return Codes(np.clip(np.rint(weights / scale), least, most).astype(dtype.numpy), scale)
+
+
+def mean_error(layer: Layer, rounded: Codes, input_means: Array) -> Array:
+    """What rounding the weights adds to each output channel on average, away from an image's border."""
+    weights, op = layer.weights.data, layer.node.op
+    error = (rounded.codes.astype(np.float32) * rounded.scale).reshape(weights.shape) - weights
+    if not isinstance(op, ops.Conv):
+        return np.asarray(input_means @ error)
+    by_group = error.reshape(op.groups, len(weights) // op.groups, weights.shape[1], -1).sum(-1)
+    return np.asarray(by_group @ input_means.reshape(op.groups, -1, 1)).ravel()

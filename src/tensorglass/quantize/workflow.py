@@ -1,0 +1,167 @@
+"""From a float model's file to a quantized one: the three stages, the budget, and the measurements."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorglass.engine import compiler
+from tensorglass.engine.model import compile, thread_count
+from tensorglass.engine.origin import Origin, Source
+from tensorglass.engine.pins import Variant, pin
+from tensorglass.engine.samples import complete_inputs
+from tensorglass.errors import InputError, UnsupportedError
+from tensorglass.formats.onnx.writer import save_model
+from tensorglass.passes import pipeline
+from tensorglass.passes.driver import Driver
+from tensorglass.quantize import budget
+from tensorglass.quantize.annotate import Annotation, Layer, annotate
+from tensorglass.quantize.calibrate import Calibration, calibrate
+from tensorglass.quantize.convert import convert
+from tensorglass.quantize.data import Source as Data
+from tensorglass.quantize.data import open_samples
+from tensorglass.quantize.export import export
+from tensorglass.quantize.images import ImageOptions
+from tensorglass.quantize.measures import judge, race
+from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
+from tensorglass.quantize.running import split
+from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
+from tensorglass.quantize.simulation import Simulation
+from tensorglass.runtime.cache import Cache
+
+
+def quantize_model(
+    source: Source,
+    output: str | os.PathLike[str],
+    data: Data | None = None,
+    *,
+    scheme: str = "int8",
+    method: str = METHODS[0],
+    target: str = "cpu",
+    max_error: float | None = None,
+    bias_correction: bool = True,
+    images: ImageOptions | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: compiler.Progress | None = None,
+) -> Quantization:
+    """Quantize a float model, and write it to `output` in standard ONNX operators.
+
+    `data` is a folder of `.npz` files or of images, or a list of feeds. One sample in four is held out to measure the
+    error on. With `max_error`, the layers that add the most error stay in float; if no choice of them keeps within
+    it, `budget_met` is false and nothing is written. The pins and `progress` are as in `compile`.
+    """
+    _check_choices(scheme, method, target, max_error, data is not None)
+    _check_destination(Path(output))
+    threads, progress = thread_count(threads), progress or (lambda *_: None)
+    origin = Origin(source, Cache(enabled=False))
+    signature = origin.signature()
+    variant = pin(signature, shapes, dims, values)
+    given = [complete_inputs(variant.inputs, {}, shapes, dims)] if data is None else data
+    samples = open_samples(given, variant.inputs, images)
+    if max_error is not None and len(samples) < 2:
+        raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
+    known, held_out = split(samples)
+
+    annotation = _annotated(origin, variant, scheme, target)
+    original = compile(source, shapes, dims, values, threads, progress=progress)
+    calibration = calibrate(annotation, known, method, bias_correction and data is not None, threads, progress)
+    ranking: dict[Layer, float] = {}
+    chosen = list(annotation.layers)
+    if max_error is not None:
+        simulation = Simulation(annotation, calibration, threads, progress)
+        ranking = budget.rank(annotation.layers, simulation, original, known, progress)
+        chosen = budget.choose(list(ranking), simulation, original, held_out, max_error, progress)
+    is_hopeless = not chosen
+    chosen = chosen or list(ranking)[-1:]  # the figures then show how near the best choice came
+
+    # What is measured is the very file that will be written, and not a simulation of it.
+    written = export(convert(annotation, calibration, chosen), signature)
+    quantized = compile(written, threads=threads, progress=progress)
+    error, top1 = judge(original, quantized, held_out, progress)
+    feeds = samples[held_out.positions[0]].feeds
+    seconds = race(lambda: original.run(feeds), lambda: quantized.run(feeds))
+    budget_met = None if max_error is None else not is_hopeless and error <= max_error
+    files = [] if budget_met is False else save_model(written, output)
+
+    kept = set(annotation.layers) - set(chosen)
+    return Quantization(
+        output=os.fspath(output) if files else None,
+        scheme=scheme,
+        error=error,
+        max_error=max_error,
+        budget_met=budget_met,
+        layers=tuple(LayerChoice(x.name, x not in kept, ranking.get(x)) for x in ranking or annotation.layers),
+        tensors=_tensor_ranges(annotation, calibration, chosen),
+        before=Figures(origin.stored_bytes(), seconds[0], top1[0]),
+        after=Figures(sum(file.stat().st_size for file in files) or None, seconds[1], top1[1]),
+        calibration_samples=0 if data is None else len(known.positions),
+        held_out_samples=len(held_out.positions) if len(samples) > 1 else 0,
+        threads=threads,
+        warnings=_warnings(0 if data is None else len(samples), error, seconds[1] / seconds[0], budget_met),
+    )
+
+
+def _check_choices(scheme: str, method: str, target: str, max_error: float | None, has_data: bool) -> None:
+    for kind, choice, known in (
+        ("scheme", scheme, tuple(SCHEMES)),
+        ("method", method, METHODS),
+        ("target", target, TARGETS),
+    ):
+        if choice not in known:
+            raise InputError(f"there is no {kind} {choice!r}; choose from {', '.join(known)}")
+    is_static = SCHEMES[scheme].activations is not None
+    if target == "qnn" and not is_static:
+        raise InputError(f"the target qnn needs the scheme int8 or int16, not {scheme}")
+    if max_error is not None and not (isinstance(max_error, int | float) and 0 <= max_error < math.inf):
+        raise InputError(f"the error budget must be a number from 0 up, such as 0.05, not {max_error!r}")
+    if not has_data and (is_static or max_error is not None):
+        needy = f"the scheme {scheme}" if is_static else "an error budget"
+        raise InputError(f"{needy} needs samples of the model's inputs; give them with --data")
+
+
+def _check_destination(path: Path) -> None:
+    """Before the work, which may take minutes."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder; name the file to write")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"{path} can't be written: there is no folder {path.parent}")
+
+
+def _annotated(origin: Origin, variant: Variant, scheme: str, target: str) -> Annotation:
+    with compiler.collector_paused(), origin.naming_errors():
+        graph = compiler.read(origin, variant)
+        Driver().run(graph, pipeline.SIMPLIFY)
+        annotation = annotate(graph, SCHEMES[scheme], target)
+        if not annotation.layers:
+            raise UnsupportedError(
+                "there is nothing to quantize: no convolution or matrix product outside loops and branches has "
+                "constant float32 weights; if the model is quantized or 16-bit already, start from its float32 original"
+            )
+    return annotation
+
+
+def _tensor_ranges(
+    annotation: Annotation, calibration: Calibration, layers: Collection[Layer]
+) -> tuple[TensorRange, ...]:
+    read = {value for value, _ in annotation.reads(layers) if not value.is_constant}
+    graph = annotation.graph
+    names = {value: name for name, value in graph.named_values().items()}
+    names |= dict(zip(graph.inputs, graph.input_names, strict=True))
+    encodings = ((name, calibration.encodings[value]) for value, name in names.items() if value in read)
+    return tuple(TensorRange(name, found.dtype.label, found.scale, found.zero) for name, found in encodings)
+
+
+def _warnings(samples: int, error: float, slowdown: float, budget_met: bool | None) -> tuple[str, ...]:
+    conditions = {
+        "no data was given, so the error and the times are those on seeded inputs": samples == 0,
+        "there is only one sample, so the error is measured on what was calibrated on": samples == 1,
+        "the outputs are unlike the float model's; try --max-error, or a wider scheme": not error < 0.5,
+        f"the quantized model is slower on this machine: it takes {slowdown:.2f} times as long": slowdown > 1.01,
+    }
+    return tuple(text for text, holds in conditions.items() if holds and budget_met is not False)

@@ -1,0 +1,120 @@
+"""The files that each scheme writes, judged by the ONNX checker and by ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+from support.float_models import cnn, encoder, pictures, rows, texts, with_weights
+from support.onnx_graphs import floats
+
+import tensorglass as tg
+
+MODELS = {"cnn": (cnn, pictures), "encoder": (encoder, texts)}
+# About three times the relative size of one rounding error of the narrowest type.
+ERRORS = {"int8": 0.04, "int16": 0.02, "dynamic": 0.04, "weights8": 0.02, "weights4": 0.25, "float16": 0.001}
+
+
+def in_onnxruntime(model, samples):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return np.concatenate([session.run(None, feeds)[0].ravel() for feeds in samples])
+
+
+def distance(got, expected):
+    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def quantized(model, samples, folder, **settings):
+    result = tg.quantize_model(model, folder / "q.onnx", samples, threads=1, **settings)
+    onnx.checker.check_model(result.output, full_check=True)
+    return result, onnx.load(result.output)
+
+
+def neighbours(model):
+    """For each node that computes, the operators that make its inputs and those that use its result."""
+    makers = {name: node.op_type for node in model.graph.node for name in node.output}
+    for node in model.graph.node:
+        if not node.op_type.endswith("uantizeLinear"):
+            users = {other.op_type for other in model.graph.node if node.output[0] in other.input}
+            yield node, [makers.get(name) for name in node.input], users
+
+
+@pytest.mark.parametrize("name", [pytest.param("cnn", marks=pytest.mark.slow), "encoder"])
+@pytest.mark.parametrize(("scheme", "target"), [*((s, "cpu") for s in ERRORS), ("int8", "qnn"), ("int16", "qnn")])
+def test_the_file_is_near_the_float_model_and_the_same_in_onnxruntime(tmp_path, name, scheme, target):
+    build, draw = MODELS[name]
+    samples = draw(16)
+    result, written = quantized(build(), samples, tmp_path, scheme=scheme, target=target)
+    held_out = samples[3::4]
+    expected, theirs = in_onnxruntime(build(), held_out), in_onnxruntime(written, held_out)
+    model = tg.compile(result.output, threads=1)
+    ours = np.concatenate([model.run(feeds)["y"].ravel() for feeds in held_out])
+    assert result.error == pytest.approx(distance(ours, expected), rel=0.01)
+    assert 0 < result.error < ERRORS[scheme]
+    assert distance(ours, theirs) < result.error / 4  # a value near a tie may round the other way
+    assert result.after.file_bytes == (tmp_path / "q.onnx").stat().st_size < result.before.file_bytes
+    assert written.graph.input == build().graph.input
+    assert {layer.name for layer in result.layers} <= {node.name for node in written.graph.node}
+
+
+def test_activations_stay_narrow_between_layers_and_clamps_fold_into_ranges(tmp_path):
+    result, written = quantized(cnn(), pictures(8), tmp_path, method="min-max")
+    ranges = {tensor.name: tensor[1:] for tensor in result.tensors}
+    assert ranges["b"] == ranges["c"]
+    assert ranges["f"] == ranges["h"] == ranges["i"]
+    for node, makers, users in neighbours(written):
+        assert node.op_type != "Relu"
+        if node.op_type in ("Conv", "MaxPool", "Add", "Concat", "GlobalAveragePool", "Gemm"):
+            assert set(makers) == {"DequantizeLinear"}
+        if node.name in ("stem", "residual") or node.op_type in ("MaxPool", "Add", "Concat"):
+            assert users == {"QuantizeLinear"}
+
+
+def test_a_clip_is_kept_where_a_shared_range_passes_its_bound(tmp_path):
+    samples = [{"x": 10 * feeds["x"]} for feeds in pictures(8)]
+    result, _ = quantized(cnn(), samples, tmp_path, method="min-max")
+    assert result.error < ERRORS["int8"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_for_qnn_every_operator_is_between_dequantize_and_quantize(tmp_path, name):
+    build, draw = MODELS[name]
+    result, written = quantized(build(), draw(8), tmp_path, scheme="int16", target="qnn")
+    for node, makers, users in neighbours(written):
+        assert set(makers[:1] if node.op_type in ("Gather", "Reshape") else makers) == {"DequantizeLinear"}, node
+        assert users == {"QuantizeLinear"}, node
+    if name == "encoder":
+        assert ("e", "uint16", 2**-16, 0) in result.tensors
+
+
+def test_bias_correction_removes_the_mean_error(tmp_path):
+    model = with_weights("m (float[n, 64] x) => (float[n, 8] y) { y = MatMul(x, w) }", w=floats(64, 8))
+    samples = [{"x": 5 + floats(32, 64, seed=i)} for i in range(8)]
+    plain, corrected = (
+        quantized(model, samples, tmp_path, scheme="weights4", bias_correction=on)[0].error for on in (False, True)
+    )
+    assert corrected < plain / 3  # the mean is five times the deviation
+
+
+def test_a_channel_of_vanishing_weights_keeps_its_bias(tmp_path):
+    w = floats(16, 4) * [1, 1e-12, 0, 1]
+    model = with_weights("m (float[n, 16] x) => (float[n, 4] y) { y = Gemm(x, w, b) }", w=w, b=[0, 7, -3, 0])
+    _, written = quantized(model, rows(4), tmp_path)
+    np.testing.assert_allclose(in_onnxruntime(written, rows(1)).reshape(-1, 4)[:, 1:3], [[7, -3]] * 8, rtol=1e-5)
+
+
+def test_branches_are_copied_and_stay_in_float(tmp_path):
+    model = with_weights(
+        """m (float[n, 16] x, bool c) => (float[n, 16] y) {
+            [outer] h = MatMul(x, w)
+            y = If(c) <then_branch = t () => (a) { a = MatMul(h, w) }, else_branch = e () => (b) { b = Neg(h) }>
+        }""",
+        w=floats(16, 16),
+    )
+    samples = [{**feeds, "c": np.array(i % 3 == 0)} for i, feeds in enumerate(rows(8))]
+    result, written = quantized(model, samples, tmp_path, max_error=0.1)
+    assert [layer.name for layer in result.layers] == ["outer"]
+    assert distance(in_onnxruntime(written, samples), in_onnxruntime(model, samples)) < ERRORS["int8"]
