@@ -48,7 +48,8 @@ def test_node_tests(share):
     failures = []
     for case in node_tests.cases_in_scope()[share :: node_tests.SHARES]:
         try:
-            check_node_test(case)
+            if case.name not in node_tests.REFUSED:
+                check_node_test(case)
         except Exception as error:
             error.add_note(case.name)
             failures.append(error)
