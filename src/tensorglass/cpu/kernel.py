@@ -154,6 +154,13 @@ class Operand:
                     pointer += 0 if stride == 0 else index * self.k.size(stride)
         return pointer
 
+    def varies(self, index: int) -> bool:
+        return any(stride != 0 for stride in self._runs[index][1][0])
+
+    @property
+    def is_uniform(self) -> bool:
+        return not any(map(self.varies, range(len(self._runs))))
+
     def stride(self, index: int) -> Dim:
         """Of a group that lies in memory as one axis would."""
         _, (strides,) = self._runs[index]

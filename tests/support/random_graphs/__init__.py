@@ -27,6 +27,7 @@ from support.random_graphs.draft import (
 )
 
 _ATTEMPTS = 200
+_DEEPEST = 2
 
 
 def generate(seed):
@@ -72,12 +73,13 @@ def _extend(g, x, recipes, accepts=lambda y: True):
 @contextmanager
 def _body(g):
     """Collects the nodes of a body. It may read outer values, and its own are not seen outside."""
-    outer = g.nodes, g.values
-    g.nodes, g.values = [], list(g.values)
+    require(g.nesting < _DEEPEST)
+    outer = g.nodes, g.values, g.nesting
+    g.nodes, g.values, g.nesting = [], list(g.values), g.nesting + 1
     try:
         yield g.nodes
     finally:
-        g.nodes, g.values = outer
+        g.nodes, g.values, g.nesting = outer
 
 
 def _graph(nodes, inputs, outputs):

@@ -97,6 +97,7 @@ def declare(name, dtype, shape):
 class Draft(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
+        self.nesting = 0
         self._numbers = np.random.default_rng(seed)
         self._names = (f"v{i}" for i in itertools.count())
         self._is_symbolic, self._has_specials = self.chance(0.6), self.chance(0.25)

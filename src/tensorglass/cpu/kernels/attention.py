@@ -15,7 +15,7 @@ from tensorglass.cpu.kernel import Kernel, Lanes, Operand, extent
 from tensorglass.cpu.kernels import microkernel
 from tensorglass.cpu.kernels.microkernel import Run, Tile
 from tensorglass.cpu.kernels.regions import Formula, Sink
-from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.cpu.llvm.values import Index, Val, transposed
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
@@ -49,7 +49,7 @@ class _Attention:
         self.block = self.tile.rows * _TILES_PER_KEY_BLOCK
         self.pitch = -(-self.value_size // width) * width
 
-        self.weights, self.factors = k.scratch(F32, self.block * width), k.scratch(F32, width)
+        self.weights, self.factors = k.scratch(F32, (self.block + 1) * width), k.scratch(F32, width)
         self._states = k.scratch(F32, _PANELS_PER_TILE * (2 + self.depth + self.pitch) * width)
         batch, panels = extent(q, groups[0]), dims.ceildiv(self.queries, width)
         k.work = batch * self.queries * self.key_count * (self.depth + self.value_size + 32) // width
@@ -81,7 +81,18 @@ class _Attention:
 
     def _begin(self) -> None:
         k, width = self.k, self.width
-        with k.loop(0, self.depth) as d:
+        lanes = self.tile.lanes
+        squares = self.depth // lanes * lanes if self.q.stride(2) == 1 else 0
+        with k.loop(0, width, lanes) as first, k.loop(0, squares, lanes) as d:
+            queries = [
+                first + i if self.present is None else k.minimum(first + i, self.present - 1) for i in range(lanes)
+            ]
+            rows = [
+                self.q.load([self.item, self.first_query + query, d], Lanes(2, lanes)).splat(lanes) for query in queries
+            ]
+            for i, column in enumerate(transposed(rows)):
+                (self.packed_queries + ((d + i) * width + first)).store(column)
+        with k.loop(squares, self.depth) as d:
             column = self.q.load([self.item, self.first_query, d], Lanes(1, width, self.present))
             (self.packed_queries + d * width).store(column.splat(width))
         with k.loop(0, width * self.pitch, width) as position:
@@ -97,10 +108,12 @@ class _Attention:
         shift = k.select(largest.equals(-math.inf), 0, largest)
         self.factors.store(decay := vector_math.exp_flushed(before - shift))
         total = k.variable(self.total.load(width) * decay)
-        with k.loop(0, stop - start) as key:
+        # Two keys at a time hide the latency of the exponential. An odd one out is paired with a masked one.
+        (self.weights + (stop - start) * width).store(k.constant(-math.inf, F32, width))
+        with k.loop(0, stop - start, 2) as key:
             place = self.weights + key * width
-            place.store(weight := vector_math.exp_flushed(place.load(width) - shift))
-            total.value += weight
+            place.store(both := vector_math.exp_flushed(place.load(2 * width) - shift.shuffle([*range(width)] * 2)))
+            total.value += both.resized(width) + both.shuffle(range(width, 2 * width))
         self.total.store(total.value)
         self._add_values(start, stop)
 
@@ -165,13 +178,13 @@ class _Attention:
             (self.outputs + (query * self.pitch + column)).store(total.value)
 
     def _finish(self) -> None:
-        k = self.k
+        k, total = self.k, self.total.load(self.width)
+        is_zero = ~(total > 0) if self.zero_nan_rows else k.index(k.size(self.key_count)).equals(0)
+        self.factors.store(k.select(is_zero, 1, 1.0 / total))
         with k.loop(0, self.width if self.present is None else self.present) as query:
-            divisor = (self.total + query).load()
-            is_zero = ~(divisor > 0) if self.zero_nan_rows else k.index(k.size(self.key_count)).equals(0)
-            inverse = k.select(is_zero, 1, 1.0 / divisor)
+            inverse = (self.factors + query).load()
             if self.zero_nan_rows:
-                with k.when(divisor.is_nan()):
+                with k.when((self.total + query).load().is_nan()):
                     self._weigh_by_zero(query)
 
             def store(column: Index, lanes: Lanes) -> None:

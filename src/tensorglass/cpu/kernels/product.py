@@ -92,6 +92,8 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
     share = dims.ceildiv(step_bytes, tiles_per_block)
     streams = dims.estimate(count * depth * step_bytes) > target.l2_bytes // 2 or panels.buffer.data is not None
 
+    is_large = dims.estimate(out.size) * out.dtype.itemsize > target.l2_bytes
+
     with k.tiles(extent(out, batch_axes), dims.ceildiv(rows, block), count) as (item, row_block, panel):
         start, packed = row_block * k.size(block), weights.at([item, panel])
         following = (packed + k.size(depth * width)).cast(DType.U8)
@@ -101,6 +103,8 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
             shape = Tile(height, vectors, tile.lanes)
             ahead = following + (row - start) // tile.rows * k.size(share * depth)
             most = share if isinstance(share, int) else step_bytes // 2
+            for r in range(height if is_large else 0):
+                result.prefetch([item, row + r, column], along=1)
             sums = microkernel.multiply(
                 k,
                 left.dtype,
@@ -148,9 +152,15 @@ def drain(
         return
     spilled = k.local_array(sums[0][0].dtype, len(sums) * vectors * lanes)
     microkernel.spill(spilled, sums)
-    if is_simple and count is None and vectors == 2:
-        lanes, vectors = 2 * lanes, 1  # LLVM interleaves the halves, and narrows them to bytes together
-    with k.loop(0, len(sums)) as each:
+    paired = 0
+    if is_simple and count is None and vectors <= 2:
+        lanes, vectors, paired = vectors * lanes, 1, len(sums) // 2 * 2
+        with k.loop(0, paired, 2) as each:
+            first, second = ([*outer, row + each + i, column] for i in (0, 1))
+            sink.store_two(first, second, (spilled + each * lanes).load(2 * lanes), Lanes(len(corner) - 1, lanes))
+    if paired == len(sums):
+        return
+    with k.loop(paired, len(sums)) as each:
         for v in range(vectors):
             store(each, v, (spilled + (each * vectors + v) * lanes).load(lanes))
 

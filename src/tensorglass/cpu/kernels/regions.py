@@ -64,3 +64,20 @@ class BoundSink(NamedTuple):
 
     def store(self, indices: Sequence[Index], value: Val, lanes: Lanes) -> None:
         self.result.store(indices, self.epilogue.evaluate(indices, lanes, value), lanes)
+
+    def prefetch(self, indices: Sequence[Index], along: int) -> None:
+        """What `store` will touch there, of the tensors that vary along this index."""
+        for operand in (self.result, *self.epilogue.operands):
+            if operand.varies(along):
+                operand.at(indices).prefetch()
+
+    def store_two(self, first: Sequence[Index], second: Sequence[Index], both: Val, lanes: Lanes) -> None:
+        """Two whole vectors go through the epilogue as one, which hides the latency of a long chain of steps."""
+        k, region, operands = self.epilogue
+        width, inputs = lanes.width, [both]
+        for operand in operands:
+            a, b = operand.load(first, lanes), operand.load(second, lanes)
+            inputs.append(a if operand.is_uniform else a.splat(width).shuffle(range(2 * width), b.splat(width)))
+        results = emit_region(region, inputs, k.constant, k.target.isa).splat(2 * width)
+        self.result.store(first, results.resized(width), lanes)
+        self.result.store(second, results.shuffle(range(width, 2 * width)), lanes)

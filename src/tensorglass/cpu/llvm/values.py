@@ -181,6 +181,19 @@ class Val:
         return Pointer(self.function, self.function.instruction(f"inttoptr {self.typed} to ptr"), dtype)
 
 
+def transposed(rows: Sequence[Val]) -> list[Val]:
+    """A square of vectors, by swapping ever larger blocks."""
+    square, size, step = list(rows), len(rows), 1
+    while step < size:
+        low = [size + lane - step if lane & step else lane for lane in range(size)]
+        high = [size + lane if lane & step else lane + step for lane in range(size)]
+        for i in (i for i in range(size) if not i & step):
+            a, b = square[i], square[i + step]
+            square[i], square[i + step] = a.shuffle(low, b), a.shuffle(high, b)
+        step *= 2
+    return square
+
+
 class Pointer:
     """`count` is how many of a vector's lanes exist in memory. No other lane is touched, and a load makes them 0."""
 
