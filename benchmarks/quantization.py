@@ -51,11 +51,11 @@ def sentences():
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
     text = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
     found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z]+ [A-Za-z ,'-]{30,200}\.", text)))
-    ids = [np.array([tokenizer.encode(str(line)).ids]) for line in np.random.default_rng(0).permutation(found)]
+    padded = [tokenizer.encode(str(line)) for line in np.random.default_rng(0).permutation(found)]
+    ids = [np.array([list(line.ids)[: sum(line.attention_mask)]], np.int64) for line in padded]
     return [{"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)} for x in ids]
 
 
