@@ -1,11 +1,13 @@
 """The accuracy and the speed of our quantized models, beside ONNX Runtime's. See README.md."""
 
 import argparse
+import contextlib
 import functools
 import json
 import os
 import pydoc_data.topics
 import re
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -166,7 +168,7 @@ def main():
     arguments = parser.parse_args()
     if not set(arguments.models) <= set(names):
         parser.error(f"the models are {' '.join(names)}")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):  # ONNX Runtime prints
         chosen = sources(parser, arguments.models or names)
         rows = [row for name, source in chosen.items() for row in measure(name, source, folder, arguments)]
     columns = list({column: None for row in rows for column in row})
