@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tensorglass.engine.conversion import Conversion, convert
     from tensorglass.engine.inspection import Inspection, inspect
     from tensorglass.engine.model import Model, compile
+    from tensorglass.engine.state import State
     from tensorglass.ir.signature import TensorSpec
     from tensorglass.quantize.images import ImageOptions
     from tensorglass.quantize.results import Quantization
@@ -47,6 +48,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "ShapeError",
+    "State",
     "TensorSpec",
     "UnsupportedError",
     "__version__",
@@ -71,6 +73,7 @@ _HOMES = {
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
     "ImageOptions": "quantize.images",
+    "State": "engine.state",
     "TensorSpec": "ir.signature",
     "KernelTime": "runtime.program",
     "InferenceSession": "api.session",

@@ -43,7 +43,7 @@ def _compiling_for(target):
     schedule, build = compiler.schedule, compiler.build
 
     def build_for_target(graph, usual, *rest):
-        return build(graph, target._replace(finite_only=usual.finite_only), *rest)
+        return build(graph, target._replace(optimistic=usual.optimistic), *rest)
 
     verifying = functools.partial(schedule, on_stage=lambda _, graph: verify(graph))
     with mock.patch.multiple(compiler, schedule=verifying, build=build_for_target):

@@ -252,7 +252,9 @@ class Assembler:
             return self._dim(size) if section is self._body or self._is_early(size) else None
 
         details = [[*map(shown, d)] if isinstance(d, tuple) else shown(d) for d in op.details]
-        site = CheckSite(_layers(step.origins), op.message, details, sorted(s.name for s in dims.symbols(op.condition)))
+        site = CheckSite(
+            _layers(step.origins), op.message, details, sorted(s.name for s in dims.symbols(op.condition)), op.kind
+        )
         skip = _Instruction(Opcode.JUMP_IF, self._dim(op.condition))
         skip.jumps_past = _Instruction(Opcode.YIELD, site=site)
         section += [skip, skip.jumps_past]

@@ -52,6 +52,7 @@ def build(
     program = Program(
         inputs=assembler.inputs,
         outputs=assembler.outputs,
+        caches=plan.caches,
         body=assembler.body,
         launches=sites(LaunchSite),
         checks=sites(CheckSite),

@@ -43,12 +43,12 @@ class Target(NamedTuple):
     l1_bytes: int
     l2_bytes: int
     threads: int
-    finite_only: bool = True
-    """Whether kernels that are exact only on finite numbers may be used. They report when they meet another."""
+    optimistic: bool = True
+    """Whether to use kernels that are exact only on finite numbers. They report when they meet another."""
 
     @staticmethod
-    def of(cpu: Cpu, threads: int, finite_only: bool = True) -> Target:
-        return Target(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, finite_only)
+    def of(cpu: Cpu, threads: int, optimistic: bool = True) -> Target:
+        return Target(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, optimistic)
 
     def lanes(self, dtype: DType) -> int:
         return self.isa.vector_bytes // max(dtype.wide.itemsize, 4)

@@ -11,6 +11,7 @@ from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Origins
 from tensorglass.ir.printer import quote
+from tensorglass.runtime.program import CachePort
 
 
 class Launch(NamedTuple):
@@ -79,6 +80,7 @@ class Schedule(NamedTuple):
     inputs: dict[str, Tensor]
     outputs: list[tuple[str, Tensor]]
     steps: list[Step]
+    caches: Sequence[CachePort] = ()
 
     def launches(self) -> list[Launch]:
         return [step for step in walk(self.steps) if isinstance(step, Launch)]

@@ -27,6 +27,8 @@ class Buffer:
     """A constant's elements, in row-major order."""
     block: Block | None = None
     """Set where control flow makes several buffers stand for one place. The planner houses the other temporaries."""
+    capacity: Shape | None = None
+    """For a cache, the sizes that it has room for."""
     grows: bool = False
     """It holds what earlier iterations of a loop put in its block."""
 

@@ -14,6 +14,7 @@ from tensorglass.cpu.schedule import Schedule
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
 from tensorglass.ir import dims
+from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import NeedsInputShapesError
@@ -32,18 +33,23 @@ class Scheduled(NamedTuple):
     log: list[PassLog]
 
 
-def read(origin: Origin, variant: Variant) -> Graph:
+def read(origin: Origin, variant: Variant, optimistic: bool = False) -> Graph:
+    """Only a caller that can run a failed call again may ask for an optimistic graph."""
     types = {}
     with origin.naming_errors():
         for name, element, shape in variant.inputs:
             if shape is None:
                 raise NeedsInputShapesError(f"input {name!r} has no declared rank")
             types[name] = TensorType(element, tuple(dims.symbol(d) if isinstance(d, str) else d for d in shape))
-        return origin.parsed.read(types, variant.values)
+        return origin.parsed.read(types, variant.values, optimistic)
 
 
 def schedule(
-    graph: Graph, target: Target, progress: Progress, on_stage: Callable[[str, Graph], None] = lambda *_: None
+    graph: Graph,
+    target: Target,
+    progress: Progress,
+    on_stage: Callable[[str, Graph], None] = lambda *_: None,
+    stateful: bool = False,
 ) -> Scheduled:
     """Rewrites `graph` in place. `on_stage` sees it at each stage, before the next one changes it."""
     driver = Driver()
@@ -52,11 +58,18 @@ def schedule(
         progress("optimising", done, len(stages))
         driver.run(graph, passes)
         on_stage(stage, graph)
-    return Scheduled(lowering.lower(graph, target, functools.partial(progress, "writing kernels")), driver.log)
+    return Scheduled(
+        lowering.lower(
+            graph, target, functools.partial(progress, "writing kernels"), find_caches(graph) if stateful else ()
+        ),
+        driver.log,
+    )
 
 
-def build(graph: Graph, target: Target, cache: Cache, progress: Progress) -> tuple[Program, Array]:
-    plan = schedule(graph, target, progress).schedule
+def build(
+    graph: Graph, target: Target, cache: Cache, progress: Progress, stateful: bool = False
+) -> tuple[Program, Array]:
+    plan = schedule(graph, target, progress, stateful=stateful).schedule
     return backend.build(plan, target.isa, cache, functools.partial(progress, "compiling kernels"))
 
 

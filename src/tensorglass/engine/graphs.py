@@ -13,7 +13,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable, NotFiniteError
+from tensorglass.runtime.executable import AssumptionError, Executable
 
 
 class CompiledGraph:
@@ -21,18 +21,18 @@ class CompiledGraph:
 
     def __init__(self, graph: Graph, threads: int, progress: compiler.Progress) -> None:
         self._graph, self._threads, self._progress = graph, threads, progress
-        self._executable = self._compile(finite_only=True)
+        self._executable = self._compile(optimistic=True)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         arrays = [np.asarray(feeds[port.name], order="C") for port in self._executable.program.inputs]
         try:
             return self._executable.run(arrays)
-        except NotFiniteError:
-            self._executable = self._compile(finite_only=False)
+        except AssumptionError:
+            self._executable = self._compile(optimistic=False)
             return self._executable.run(arrays)
 
-    def _compile(self, finite_only: bool) -> Executable:
-        target = Target.of(host.this_cpu(), self._threads, finite_only)
+    def _compile(self, optimistic: bool) -> Executable:
+        target = Target.of(host.this_cpu(), self._threads, optimistic)
         with compiler.collector_paused():
             program, weights = compiler.build(GraphCopy(self._graph).whole(), target, Cache(True), self._progress)
         return Executable(program, weights, self._threads)

@@ -78,7 +78,7 @@ def inspect(
             texts[name] = format_graph(graph)
 
     with compiler.collector_paused(), origin.naming_errors():
-        graph = compiler.read(origin, variant)
+        graph = compiler.read(origin, variant, optimistic=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
         target = Target.of(host.this_cpu(), host.available_cores())
         plan, log = compiler.schedule(graph, target, progress or (lambda *_: None), keep_text)

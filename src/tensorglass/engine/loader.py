@@ -48,6 +48,8 @@ def _compile(
 
     progress("reading", 0, 1)
     with compiler.collector_paused():
-        graph = compiler.read(origin, variant)
+        graph = compiler.read(origin, variant, variant.optimistic)
         with origin.naming_errors():
-            return compiler.build(graph, Target.of(host.this_cpu(), threads, variant.finite_only), cache, progress)
+            return compiler.build(
+                graph, Target.of(host.this_cpu(), threads, variant.optimistic), cache, progress, variant.stateful
+            )

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorglass.engine import loader
 from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import Variant, list_names, pin, require_known, require_shape
+from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
+from tensorglass.engine.state import State
+from tensorglass.engine.variants import Variants, conflicting_sizes, silent
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
+from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable, NotFiniteError
+from tensorglass.runtime.executable import AssumptionError, Executable
 from tensorglass.runtime.host import available_cores
 from tensorglass.runtime.program import KernelTime
 
 MAX_THREADS = 1024
-_MOST_VARIANTS = 16
 _MOST_ROUTES = 4096
 
 T = TypeVar("T")
@@ -56,10 +55,6 @@ def thread_count(threads: int | None) -> int:
     return int(threads)
 
 
-def _silent(phase: str, done: int, total: int) -> None:
-    pass
-
-
 class _Route(NamedTuple):
     """The code for feeds of some names, types and shapes, and the position among them of each input that it takes."""
 
@@ -86,14 +81,10 @@ class Model:
         cache: Cache,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
-        signature, progress = origin.signature(), progress or _silent
-        self._origin, self._cache = origin, cache
+        signature = origin.signature()
         self._pinned = pin(signature, shapes, dims, values)
-        self._executables: dict[object, Executable] = {}
         self._routes: dict[object, _Route] = {}
-        self._structural_inputs: set[str] = set()
-        self._needs_shapes = False
-        self._lock = threading.Lock()
+        self._variants = Variants(origin, self._pinned, threads, cache, on_evict=self._routes.clear)
 
         self.threads = threads
         self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
@@ -101,108 +92,93 @@ class Model:
         """Inputs that have a stored default."""
         self.outputs: tuple[TensorSpec, ...] = signature.outputs
         self.metadata: dict[str, Any] = signature.metadata
-        if all(spec.shape is not None for spec in self.inputs) and (first := self._load(self._pinned, progress)):
+        self._specs = {spec.name: spec for spec in (*self.inputs, *self.optional_inputs)}
+        if first := self._variants.as_declared(progress or silent):
             self.outputs = tuple(port.spec for port in first.program.outputs)
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They belong to the caller, and the feeds are not changed."""
+    def run(self, feeds: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They belong to the caller, and the feeds are not changed.
+
+        With a `state`, the inputs and outputs that it stands in for are left out, and it moves on by this call.
+        """
+        if state is not None:
+            return self._run_with(state, feeds)
         try:
             key = (*feeds, *[(x.shape, x.dtype) for x in feeds.values()])
             executable, positions, output_names = self._routes[key]
             arrays = [np.asarray(x, order="C") for x in feeds.values()]
             return dict(zip(output_names, executable.run([arrays[i] for i in positions]), strict=True))
         except (KeyError, AttributeError, TypeError):
-            finite = True  # these feeds have not been checked yet
-        except NotFiniteError:
-            finite = False
+            optimistic = True  # these feeds have not been checked yet
+        except AssumptionError:
+            optimistic = False
+        return self._call(feeds, _named_outputs, optimistic)
 
-        def named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
-            return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
-
-        return self._call(feeds, named_outputs, finite)
+    def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
+        """Empty caches, for `run`. The first one compiles the model to work on them in place."""
+        return State(self._variants, self._variants.as_declared(progress or silent, stateful=True), self._specs)
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> list[KernelTime]:
         """Each kernel's mean time over `runs` inferences, in order, with the layers of the model that it computes."""
         return self._call(feeds, lambda route, arrays: route.executable.profile(arrays, runs))
 
-    def _call(self, feeds: Mapping[str, Any], action: Callable[[_Route, list[Array]], T], finite: bool = True) -> T:
+    def _run_with(self, state: State, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        if not isinstance(state, State) or state._owner is not self._variants:
+            raise InputError("the state must come from this model's new_state()")
+        if not state.inputs:
+            return self.run(feeds)
+        arrays = self._checked(feeds, held=state.inputs)
+        with state._lock:
+            pasts = state._pasts(arrays)
+            is_as_declared = len(arrays) + len(pasts) == len(self.inputs)
+            optimistic = True
+            if is_as_declared and not conflicting_sizes(self.inputs, arrays | pasts):
+                try:
+                    return state._advance(arrays)
+                except AssumptionError:
+                    optimistic = False
+            # An unusual call goes the way of one with no state, at the price of copying the caches.
+            outputs = self._call(arrays | pasts, _named_outputs, optimistic)
+            state._replace([outputs.pop(name) for name in state.outputs])
+            return outputs
+
+    def _call(self, feeds: Mapping[str, Any], action: Callable[[_Route, list[Array]], T], optimistic: bool = True) -> T:
         arrays = self._checked(feeds)
-        ordered = list(arrays.values())
-        route = self._route(arrays, finite_only=finite)
+        route, ordered = self._route(arrays, optimistic), list(arrays.values())
         try:
             return action(route, [ordered[i] for i in route.positions])
-        except NotFiniteError:
-            return self._call(arrays, action, finite=False)
+        except AssumptionError:
+            return self._call(arrays, action, optimistic=False)
 
-    def _checked(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def _checked(self, feeds: Mapping[str, Any], held: Collection[str] = ()) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
             raise InputError(f"the inputs must be a dict from names to arrays, not {type(feeds).__name__}")
-        specs = {spec.name: spec for spec in (*self.inputs, *self.optional_inputs)}
         if pinned := [name for name in feeds if name in self._pinned.values]:
             raise InputError(f"the value of {list_names(pinned)} was pinned when the model was compiled; leave it out")
-        require_known("input", feeds, specs)
-        if missing := [spec.name for spec in self.inputs if spec.name not in feeds]:
+        if doubled := [name for name in feeds if name in held]:
+            raise InputError(f"the state holds {list_names(doubled)}; leave it out")
+        require_known("input", feeds, self._specs)
+        given = {*feeds, *held}
+        if missing := [spec.name for spec in self.inputs if spec.name not in given]:
             raise InputError(f"no value was given for the input {list_names(missing)}")
-        arrays = {name: _as_array(specs[name], value) for name, value in feeds.items()}
+        arrays = {name: _as_array(self._specs[name], value) for name, value in feeds.items()}
         for name, array in arrays.items():
-            require_shape(specs[name], array.shape)
+            require_shape(self._specs[name], array.shape)
         return arrays
 
-    def _route(self, arrays: dict[str, Array], finite_only: bool) -> _Route:
-        with self._lock:
-            executable = None
-            while executable is None:
-                executable = self._load(self._variant_for(arrays, finite_only), _silent)
-        program, names = executable.program, list(arrays)
-        route = _Route(
-            executable, [names.index(port.name) for port in program.inputs], [p.name for p in program.outputs]
-        )
+    def _route(self, arrays: dict[str, Array], optimistic: bool) -> _Route:
+        executable = self._variants.for_call([s for s in self._specs.values() if s.name in arrays], arrays, optimistic)
+        program, positions = executable.program, {name: position for position, name in enumerate(arrays)}
+        route = _Route(executable, [positions[p.name] for p in program.inputs], [p.name for p in program.outputs])
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        if finite_only and not self._structural_inputs:
+        if optimistic and not self._variants.structural_inputs:
             self._routes[(*arrays, *[(x.shape, x.dtype) for x in arrays.values()])] = route
         return route
 
-    def _variant_for(self, arrays: Mapping[str, Array], finite_only: bool) -> Variant:
-        given = [spec for spec in (*self.inputs, *self.optional_inputs) if spec.name in arrays]
-        free = [spec for spec in given if spec.name not in self._structural_inputs]
-        sizes: dict[int | str, set[int]] = {}
-        for spec in free:
-            for declared, size in zip(spec.shape or (), arrays[spec.name].shape, strict=False):
-                sizes.setdefault(declared, set()).add(size)
 
-        def fitted(spec: TensorSpec) -> TensorSpec:
-            actual = arrays[spec.name].shape
-            declared = spec.shape or (None,) * len(actual)
-            own = (
-                d if d is not None and len(sizes[d]) == 1 else f"{spec.name}.{axis}" for axis, d in enumerate(declared)
-            )
-            return spec._replace(shape=actual if self._needs_shapes else tuple(own))
-
-        values = {spec.name: arrays[spec.name].copy() for spec in given if spec.name in self._structural_inputs}
-        return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, finite_only)
-
-    def _load(self, variant: Variant, progress: Callable[[str, int, int], None]) -> Executable | None:
-        """None if it turns out that more of the inputs must be built in."""
-        key = variant.key()
-        if key not in self._executables:
-            try:
-                executable = loader.load(self._origin, variant, self.threads, self._cache, progress)
-            except NeedsInputValuesError as needed:
-                if self._structural_inputs.issuperset(needed.names):
-                    raise
-                self._structural_inputs.update(needed.names)
-                return None
-            except NeedsInputShapesError:
-                if all(isinstance(size, int) for spec in variant.inputs for size in spec.shape or ()):
-                    raise
-                self._needs_shapes = True
-                return None
-            if len(self._executables) >= _MOST_VARIANTS:
-                del self._executables[next(iter(self._executables))]
-                self._routes.clear()
-            self._executables[key] = executable
-        return self._executables[key]
+def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
+    return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
 
 
 def _as_array(spec: TensorSpec, value: Any) -> Array:

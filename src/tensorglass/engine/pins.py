@@ -18,11 +18,14 @@ class Variant(NamedTuple):
 
     inputs: tuple[TensorSpec, ...]
     values: Mapping[str, Array]
-    finite_only: bool = True
+    optimistic: bool = True
+    """It is for the usual case, and raises `AssumptionError` in any other."""
+    stateful: bool = False
+    """Its caches grow in place."""
 
     def key(self) -> tuple[object, ...]:
         values = tuple((name, str(x.dtype), x.shape, x.tobytes()) for name, x in self.values.items())
-        return self.inputs, values, self.finite_only
+        return self.inputs, values, self.optimistic, self.stateful
 
 
 def pin(

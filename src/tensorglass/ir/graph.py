@@ -183,7 +183,9 @@ class Node:
 class Graph:
     """Nodes in an order in which they can run. A nested graph sees outer symbols, but values only as inputs."""
 
-    def __init__(self, parent: Graph | None = None) -> None:
+    def __init__(self, parent: Graph | None = None, optimistic: bool = False) -> None:
+        self.optimistic: bool = parent.optimistic if parent else optimistic
+        """Whether it may be built for the usual case alone. See `build.assume`."""
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.input_names: list[str] = []

@@ -65,7 +65,7 @@ class Driver:
         is_check = isinstance(node.op, ops.Check)
         if not (node.op.is_pure or is_check):
             return None
-        key = node.op.condition if isinstance(node.op, ops.Check) else (node.op, *node.inputs)
+        key = (node.op.condition, node.op.kind) if isinstance(node.op, ops.Check) else (node.op, *node.inputs)
         twin = seen.get(key)
         if twin is None or not twin.alive or twin is node:
             seen[key] = node

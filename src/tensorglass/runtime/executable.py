@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -22,8 +23,12 @@ _PC, _POOL = int(Register.PC), int(Register.POOL)
 _SHOWN_LAYERS = 3
 
 
-class NotFiniteError(RunError):
-    """A kernel that is exact only on finite numbers met another kind."""
+class AssumptionError(RunError):
+    """The program was compiled for the usual case, such as finite numbers or no padding, and this is not it."""
+
+
+class CapacityError(RunError):
+    """A cache has no room for what this run would add to it."""
 
 
 class Executable:
@@ -129,7 +134,7 @@ class _Frame:
         self._execute(owner, 0, self._program.body - 1)
         slots = [port.slot for port in self._program.outputs if port.in_place]
         self._outputs = [(slot.address, self._shape(slot.shape), DType.named(slot.dtype).numpy) for slot in slots]
-        memory.require_memory(sum(int(np.prod(shape, dtype=float)) * d.itemsize for _, shape, d in self._outputs))
+        memory.require_memory(sum(math.prod(shape) * d.itemsize for _, shape, d in self._outputs))
         self._input_shapes = shapes
 
     def _execute(self, owner: Executable, start: int, end: int) -> None:
@@ -178,7 +183,7 @@ class _Frame:
         self.host_seconds[at] = self.host_seconds.get(at, 0) + time.perf_counter() - began
 
     def _shape(self, registers: Sequence[int]) -> tuple[int, ...]:
-        return tuple(self.registers[register] for register in registers)
+        return tuple(map(self.registers.__getitem__, registers))
 
     def _view(self, slot: Slot) -> Array:
         return memory.view_at(self.registers[slot.address], DType.named(slot.dtype).numpy, self._shape(slot.shape))
@@ -187,7 +192,7 @@ class _Frame:
         fault, value, limit = self._shape([Register.FAULT, Register.FAULT_VALUE, Register.FAULT_LIMIT])
         self.registers[Register.FAULT] = 0
         if fault == Fault.NOT_FINITE:
-            return NotFiniteError(f"{_describe(layers)}: a value is NaN or infinite")
+            return AssumptionError(f"{_describe(layers)}: a value is NaN or infinite")
         return RunError(f"{_describe(layers)}: index {value} is out of range for an axis of size {limit}")
 
     def _failed_check(self, site: CheckSite) -> RunError:
@@ -203,7 +208,8 @@ class _Frame:
             for port in self._program.inputs
             if set(port.declared) & set(site.symbols)
         ]
-        return RunError(f"{_describe(site.layers)}: {message}" + (f" ({'; '.join(sources)})" if sources else ""))
+        kind = {"error": RunError, "assumption": AssumptionError, "capacity": CapacityError}[site.kind]
+        return kind(f"{_describe(site.layers)}: {message}" + (f" ({'; '.join(sources)})" if sources else ""))
 
 
 def _pairs(layers: Layers) -> tuple[tuple[str, str], ...]:

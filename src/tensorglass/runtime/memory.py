@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import mmap
 from collections.abc import Sequence
 from contextlib import suppress
@@ -60,7 +61,7 @@ def address(array: Array) -> int:
 
 def view_at(start: int, dtype: np.dtype[np.generic], shape: Sequence[int]) -> Array:
     """An array over memory that something else keeps alive."""
-    nbytes = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    nbytes = math.prod(shape) * dtype.itemsize
     if nbytes == 0:
         return np.empty(shape, dtype)
     return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(start)), dtype).reshape(shape)

@@ -35,6 +35,20 @@ class Port(NamedTuple):
         return TensorSpec(self.name, DType.named(self.slot.dtype), tuple(self.declared))
 
 
+class CachePort(NamedTuple):
+    """An input and an output that are one array, with room to grow along `axis`.
+
+    After its ordinary inputs, the program takes two for each cache: the whole array, and an empty one of the shape
+    [length, 0]. After its ordinary outputs, it gives the new length in the same way.
+    """
+
+    past: str
+    present: str
+    axis: int
+    declared: Sequence[int | str]
+    """The output's sizes."""
+
+
 class LaunchSite(NamedTuple):
     layers: Layers
     kernel: str
@@ -49,6 +63,7 @@ class CheckSite(NamedTuple):
     details: Sequence[int | Sequence[int | None] | None]
     """A register or a shape of registers for each `{}` of the message. None is a size that data has yet to decide."""
     symbols: Sequence[str]
+    kind: str
 
 
 class HostSite(NamedTuple):
@@ -75,6 +90,7 @@ class Program(NamedTuple):
 
     inputs: Sequence[Port]
     outputs: Sequence[Port]
+    caches: Sequence[CachePort]
     body: int
     launches: dict[int, LaunchSite]
     checks: dict[int, CheckSite]
@@ -104,6 +120,7 @@ class Program(NamedTuple):
             fields[name] = [Port(port, declared, Slot(*slot), own) for port, declared, slot, own in fields[name]]
         for name, site in (("launches", LaunchSite), ("checks", CheckSite), ("host_steps", _host_site)):
             fields[name] = {int(at): site(*parts) for at, parts in fields[name].items()}
+        fields["caches"] = [CachePort(*cache) for cache in fields["caches"]]
         return Program(**fields)
 
 

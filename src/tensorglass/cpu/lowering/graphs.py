@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from tensorglass.cpu import schedule
 from tensorglass.cpu.isa import Target
@@ -11,25 +12,61 @@ from tensorglass.cpu.placement import storage_type
 from tensorglass.cpu.scheduler import Scheduler
 from tensorglass.cpu.tensors import Block, Buffer, Tensor
 from tensorglass.ir import dims, ops
+from tensorglass.ir.caches import Cache
 from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Origins, Value
 from tensorglass.ir.layout import Layout
-from tensorglass.ir.types import TensorType
+from tensorglass.ir.types import TensorType, replace_at
+from tensorglass.runtime.program import CachePort
 
 
-def lower(graph: Graph, target: Target, progress: Callable[[int, int], None] = lambda *_: None) -> schedule.Schedule:
+def lower(
+    graph: Graph, target: Target, progress: Callable[[int, int], None] = lambda *_: None, caches: Sequence[Cache] = ()
+) -> schedule.Schedule:
     scheduler = Scheduler(target)
-    inputs = [Tensor(Buffer(v.type.nbytes, "input"), v.dtype, Layout.dense(v.shape)) for v in graph.inputs]
+    inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
     scheduler.bind(*(size for value in graph.inputs for size in value.shape))
-    outputs = []
-    for value in graph.outputs:
-        # The caller can provide the memory only if the size is known before the run.
-        is_sized = dims.symbols(*value.shape) <= scheduler.placement.bound
-        buffer = Buffer(value.type.nbytes, "output") if is_sized else Buffer(value.type.nbytes, block=Block())
-        outputs.append(Tensor(buffer, value.dtype, Layout.dense(value.shape)))
+    outputs = [_output(scheduler, value.dtype, value.shape) for value in graph.outputs]
+    takes = {name: inputs[i] for i, name in enumerate(graph.input_names) if i not in {cache.past for cache in caches}}
+    gives = [(name, outputs[i]) for i, name in enumerate(graph.output_names) if i not in {c.present for c in caches}]
+
+    ports = []
+    for past, present, axis in caches:
+        (dtype, shape), grown = graph.inputs[past].type, graph.outputs[present].shape
+        scheduler.bind(capacity := graph.fresh_symbol())
+        whole = _given(dtype, replace_at(shape, axis, capacity), "input")
+        whole.buffer.capacity = whole.shape
+        inputs[past], outputs[present] = _resized(whole, shape), _resized(whole, grown)
+        declared = [size if isinstance(size, int) else str(size) for size in grown]
+        ports.append(port := CachePort(graph.input_names[past], graph.output_names[present], axis, declared))
+        takes |= {port.past: whole, f"the length of {port.past}": _given(DType.U8, (shape[axis], 0), "input")}
+        gives.append((port.present, _output(scheduler, DType.U8, (grown[axis], 0))))
     _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
-    named_inputs = dict(zip(graph.input_names, inputs, strict=True))
-    return schedule.Schedule(named_inputs, list(zip(graph.output_names, outputs, strict=True)), scheduler.steps)
+    return schedule.Schedule(takes, gives, scheduler.steps, ports)
+
+
+def _given(dtype: DType, shape: Shape, role: Literal["input", "output"]) -> Tensor:
+    return Tensor(Buffer(dims.product(shape) * dtype.itemsize, role), dtype, Layout.dense(shape))
+
+
+def _output(scheduler: Scheduler, dtype: DType, shape: Shape) -> Tensor:
+    """The caller can provide the memory only if the size is known before the run."""
+    tensor = _given(dtype, shape, "output")
+    if not dims.symbols(*shape) <= scheduler.placement.bound:
+        tensor.buffer.role, tensor.buffer.block = "temporary", Block()
+    return tensor
+
+
+def _resized(cache: Tensor, shape: Shape) -> Tensor:
+    assert cache.buffer.capacity
+    return cache.with_layout(Layout.of(shape, Layout.dense(cache.buffer.capacity).strides))
+
+
+def _checks_for_room(home: Tensor) -> list[schedule.Step]:
+    room = zip(home.shape, home.buffer.capacity or (), strict=False)
+    checks = (ops.Check(dims.at_most(size, most), "a cache is full", kind="capacity") for size, most in room)
+    return [schedule.Check(check, Origins()) for check in checks if check.condition != 1]
 
 
 def _lower_body(
@@ -44,6 +81,8 @@ def _lower_body(
     for value, home in zip(results, homes, strict=True):
         if value.producer:
             scheduler.placement.required.setdefault(value, home)
+        if dims.symbols(*home.shape) <= scheduler.placement.bound:  # or else each branch that writes it checks
+            scheduler.steps += _checks_for_room(home)
     for done, node in enumerate(graph.nodes):
         progress(done, len(graph.nodes))
         lower_node(scheduler, node)
@@ -66,19 +105,22 @@ def _assign_sizes(targets: Sequence[Shape], values: Sequence[Shape], among: Sequ
 @lowers(ops.If)
 def branch(site: Site, op: ops.If) -> None:
     scheduler = site.scheduler
-    results = [
-        _in_block(value.type, Block()) if set(value.shape) & set(op.fresh) else scheduler.result(value)
-        for value in site.node.outputs
-    ]
-    sides = []
+
+    def result_for(value: Value) -> Tensor:
+        if (home := scheduler.placement.required.get(value)) and home.buffer.capacity:
+            return home
+        return _in_block(value.type, Block()) if set(value.shape) & set(op.fresh) else scheduler.result(value)
+
+    def home_for(value: Value, result: Tensor) -> Tensor:
+        if result.buffer.capacity:
+            return _resized(result, value.shape)
+        block = result.buffer.block
+        return _in_block(value.type, block) if block and set(result.shape) & set(op.fresh) else result
+
+    results, sides = list(map(result_for, site.node.outputs)), []
     for body in op.bodies:
         with scheduler.nested() as steps:
-            homes = [
-                _in_block(value.type, result.buffer.block)
-                if result.buffer.block and set(result.shape) & set(op.fresh)
-                else result
-                for value, result in zip(body.outputs, results, strict=True)
-            ]
+            homes = list(map(home_for, body.outputs, results))
             _lower_body(scheduler, body, site.tensors, body.outputs, homes)
             steps.append(_assign_sizes([t.shape for t in results], [t.shape for t in homes], op.fresh))
         sides.append(steps)

@@ -55,9 +55,9 @@ class OnnxModel:
     def op_counts(self) -> dict[str, int]:
         return dict(Counter(text_of(node.op_type) for node in walk_nodes(self.proto.graph.node)).most_common())
 
-    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array]) -> Graph:
+    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
-        return Reader(self._program, self._tensors).read_model(inputs, values)
+        return Reader(self._program, self._tensors).read_model(inputs, values, optimistic)
 
     @functools.cached_property
     def _program(self) -> Program:

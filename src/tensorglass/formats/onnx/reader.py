@@ -42,8 +42,8 @@ class Reader:
         self._named: set[tuple[Value, str]] = set()
         self._explained: Error | None = None
 
-    def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array]) -> Graph:
-        graph, main = Graph(), self._program.main
+    def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool) -> Graph:
+        graph, main = Graph(optimistic=optimistic), self._program.main
         graph.input_names, graph.output_names = list(inputs), list(main.outputs)
         with tb.Builder(graph):
             given = {name: graph.add_input(type) for name, type in inputs.items()}

@@ -39,6 +39,7 @@ from tensorglass.ir.build.arithmetic import (
 from tensorglass.ir.build.builder import (
     Builder,
     as_size,
+    assume,
     condition_of,
     constant,
     current,
@@ -93,6 +94,7 @@ __all__ = [
     "along",
     "apply",
     "as_size",
+    "assume",
     "assume_shape",
     "axes_of",
     "axis_of",

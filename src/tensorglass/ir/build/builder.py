@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, Token
 from typing import Any, Self
 
@@ -97,6 +97,18 @@ def require(condition: Dim, message: str, *details: Dim | Shape) -> None:
         raise ShapeError(check.describe())
     builder.checked.add(condition)
     builder.add(check, [])
+
+
+def assume(condition: Callable[[], Dim], usual_case: str) -> bool:
+    """Whether the caller may build for the usual case alone, in which a run that is not usual is repeated.
+
+    The engine repeats it on a graph built with every call of this function answering no.
+    """
+    builder = current()
+    holds = condition() if builder.graph.optimistic else 0
+    if not isinstance(holds, int):
+        builder.add(ops.Check(holds, f"it was compiled for {usual_case}", kind="assumption"), [])
+    return holds != 0
 
 
 def require_sizes(shape: Sequence[Dim]) -> Shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import field
+from typing import Literal
 
 import numpy as np
 
@@ -52,6 +53,8 @@ class Check(Op):
     message: str = field(repr=False)
     """Each `{}` stands for one of `details`."""
     details: tuple[Dim | Shape, ...] = field(default=(), repr=False)
+    kind: Literal["error", "assumption", "capacity"] = "error"
+    """The engine recovers from the last two: with a graph that assumes nothing, or with a larger cache."""
     is_pure = False
 
     def infer(self) -> list[TensorType]:

@@ -1,0 +1,103 @@
+"""What a model keeps from one call to the next."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tensorglass.errors import InputError
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import TensorSpec
+from tensorglass.runtime import memory
+from tensorglass.runtime.executable import CapacityError, Executable
+from tensorglass.runtime.program import CachePort
+
+_FIRST_CAPACITY = 256
+
+
+class _Growing:
+    """An array with room to grow along one axis."""
+
+    def __init__(self, contents: Array, axis: int, capacity: int) -> None:
+        self.axis, self.length = axis, contents.shape[axis]
+        shape = (*contents.shape[:axis], capacity, *contents.shape[axis + 1 :])
+        self.whole = memory.allocate(math.prod(shape) * contents.itemsize).view(contents.dtype).reshape(shape)
+        self.contents[...] = contents
+
+    @property
+    def contents(self) -> Array:
+        return self.whole[(slice(None),) * self.axis + (slice(self.length),)]
+
+    def doubled(self) -> _Growing:
+        return _Growing(self.contents, self.axis, 2 * self.whole.shape[self.axis])
+
+
+class State:
+    """A model's caches, for one sequence of calls. Get one from `Model.new_state`.
+
+    A cache is an input that an output extends, as `present` extends `past` in a decoder. With a state, both are left
+    out of each call, and the cache grows in place. It starts empty.
+    """
+
+    def __init__(self, owner: object, executable: Executable | None, specs: Mapping[str, TensorSpec]) -> None:
+        self._owner, self._executable, self._specs = owner, executable, specs
+        self._ports = ports = executable.program.caches if executable else ()
+        self._caches: list[_Growing] = []
+        self._lock = threading.Lock()
+        self.inputs: tuple[str, ...] = tuple(port.past for port in ports)
+        self.outputs: tuple[str, ...] = tuple(port.present for port in ports)
+        """The names of the model's inputs and outputs that the state stands in for."""
+
+    def __getitem__(self, name: str) -> Array:
+        """A copy of what a cache holds, by the name of its input."""
+        if name not in self.inputs or not self._caches:
+            raise InputError(f"the state holds nothing named {name!r}" + ("" if self._caches else " yet"))
+        return self._caches[self.inputs.index(name)].contents.copy()
+
+    def reset(self) -> None:
+        """Empty every cache."""
+        self._caches = []
+
+    def _pasts(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        if not self._caches:
+            self._replace([self._empty(port, feeds) for port in self._ports])
+        return {name: cache.contents for name, cache in zip(self.inputs, self._caches, strict=True)}
+
+    def _empty(self, port: CachePort, feeds: Mapping[str, Array]) -> Array:
+        """Each size is fixed by the input or by the output, or is named by another input, or else is the batch."""
+        spec = self._specs[port.past]
+        named = {
+            d: n for name, x in feeds.items() for d, n in zip(self._specs[name].shape or (), x.shape, strict=False)
+        }
+        batch = next((len(x) for x in feeds.values() if x.ndim > 1), 1)
+        sizes = zip(spec.shape or (), port.declared, strict=True)
+        shape = [
+            next((d for d in pair if isinstance(d, int)), named.get(pair[0], named.get(pair[1], batch)))
+            for pair in sizes
+        ]
+        shape[port.axis] = 0
+        return np.empty(shape, spec.dtype)
+
+    def _replace(self, contents: Sequence[Array]) -> None:
+        pairs = zip(contents, self._ports, strict=True)
+        self._caches = [_Growing(x, port.axis, max(_FIRST_CAPACITY, 2 * x.shape[port.axis])) for x, port in pairs]
+
+    def _advance(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """A run that fails leaves the lengths as they were."""
+        executable = self._executable
+        assert executable
+        inputs = [feeds[port.name] for port in executable.program.inputs[: len(feeds)]]
+        while True:
+            lengths = {cache.length: np.empty((cache.length, 0), np.uint8) for cache in self._caches}
+            try:
+                results = executable.run([*inputs, *(x for c in self._caches for x in (c.whole, lengths[c.length]))])
+            except CapacityError:
+                self._caches = [cache.doubled() for cache in self._caches]
+            else:
+                ordinary = len(results) - len(self._caches)
+                for cache, length in zip(self._caches, results[ordinary:], strict=True):
+                    cache.length = len(length)
+                return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}

@@ -1,0 +1,90 @@
+"""The compilations of one model, and the choice among them for a call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tensorglass.engine import loader
+from tensorglass.engine.origin import Origin
+from tensorglass.engine.pins import Variant
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.executable import Executable
+
+_MOST_VARIANTS = 16
+
+Progress = Callable[[str, int, int], None]
+
+
+def silent(phase: str, done: int, total: int) -> None:
+    pass
+
+
+class Variants:
+    def __init__(
+        self, origin: Origin, pinned: Variant, threads: int, cache: Cache, on_evict: Callable[[], None]
+    ) -> None:
+        self._origin, self._pinned, self._threads, self._cache = origin, pinned, threads, cache
+        self._on_evict = on_evict
+        self._loaded: dict[object, Executable] = {}
+        self._needs_shapes = False
+        self._lock = threading.Lock()
+        self.structural_inputs: set[str] = set()
+        """Those whose values must be built in."""
+
+    def as_declared(self, progress: Progress, stateful: bool = False) -> Executable | None:
+        """None for a model that can't be compiled until its inputs are seen."""
+        if self.structural_inputs or self._needs_shapes or any(spec.shape is None for spec in self._pinned.inputs):
+            return None
+        with self._lock:
+            return self._load(self._pinned._replace(stateful=stateful), progress)
+
+    def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Executable:
+        with self._lock:
+            while (executable := self._load(self._variant_for(specs, arrays, optimistic), silent)) is None:
+                pass
+        return executable
+
+    def _variant_for(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Variant:
+        free = [spec for spec in specs if spec.name not in self.structural_inputs]
+        renamed = conflicting_sizes(free, arrays)
+
+        def fitted(spec: TensorSpec) -> TensorSpec:
+            actual = arrays[spec.name].shape
+            declared = enumerate(spec.shape or (None,) * len(actual))
+            own = (f"{spec.name}.{axis}" if size is None or size in renamed else size for axis, size in declared)
+            return spec._replace(shape=actual if self._needs_shapes else tuple(own))
+
+        values = {spec.name: arrays[spec.name].copy() for spec in specs if spec.name in self.structural_inputs}
+        return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, optimistic)
+
+    def _load(self, variant: Variant, progress: Progress) -> Executable | None:
+        """None if it turns out that more of the inputs must be built in."""
+        key = variant.key()
+        if key not in self._loaded:
+            try:
+                executable = loader.load(self._origin, variant, self._threads, self._cache, progress)
+            except NeedsInputValuesError as needed:
+                if self.structural_inputs.issuperset(needed.names):
+                    raise
+                self.structural_inputs.update(needed.names)
+                return None
+            except NeedsInputShapesError:
+                if all(isinstance(size, int) for spec in variant.inputs for size in spec.shape or ()):
+                    raise
+                self._needs_shapes = True
+                return None
+            if len(self._loaded) >= _MOST_VARIANTS:
+                del self._loaded[next(iter(self._loaded))]
+                self._on_evict()
+            self._loaded[key] = executable
+        return self._loaded[key]
+
+
+def conflicting_sizes(specs: Iterable[TensorSpec], arrays: Mapping[str, Array]) -> set[int | str]:
+    """The names that stand for more than one size."""
+    pairs = {pair for spec in specs for pair in zip(spec.shape or (), arrays[spec.name].shape, strict=False)}
+    last = dict(pairs)
+    return {declared for declared, size in pairs if last[declared] != size}
