@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from tensorglass.engine.images import decode_image, require_pillow
 from tensorglass.engine.pins import list_names
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array, DType
@@ -58,8 +58,7 @@ class ImageReader:
     """Takes the layout, the channels, the size and the type from the model's input."""
 
     def __init__(self, inputs: Sequence[TensorSpec], options: ImageOptions) -> None:
-        if importlib.util.find_spec("PIL") is None:
-            raise InputError('reading images needs Pillow; install the extra with pip install "tensorglass[images]"')
+        require_pillow()
         if len(inputs) != 1:
             names = list_names([spec.name for spec in inputs]) or "none"
             raise InputError(f"images can feed one input, but the model has {names}; use .npz files, or --value")
@@ -82,7 +81,7 @@ class ImageReader:
             raise InputError(f"{spec.name!r} takes uint8 pixels as they are; leave out --mean and --std")
 
     def read(self, path: Path) -> dict[str, Array]:
-        image = self._fitted(_decode(path, self._channels), path)
+        image = self._fitted(decode_image(path, self._channels), path)
         pixels: Array = np.atleast_3d(np.asarray(image, np.float32))
         pixels = np.broadcast_to(pixels, (*pixels.shape[:2], self._channels))
         pixels = np.rint(pixels) if self._spec.element is DType.U8 else (pixels / 255 - self._mean) / self._std
@@ -117,22 +116,3 @@ class ImageReader:
         least = self._crop() if resize is None else (resize, resize)
         new, old = max(zip(least, size, strict=True), key=lambda sides: sides[0] / sides[1])
         return (max(size[0] * new // old, 1), max(size[1] * new // old, 1)) if new else size
-
-
-def _decode(path: Path, channels: int) -> Image:
-    """Upright, without alpha, and with white at 255. Deep grey images stay in one channel of floats."""
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-        if not image.mode.startswith(("I", "F")):
-            # Pillow warns when a palette with transparency goes straight to a mode without it.
-            return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB" if channels == 3 else "L")
-    except Exception as error:  # each of Pillow's decoders has its own ways to reject a damaged file
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} can't be read as an image: {reason}") from None
-    levels, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 2**16 - 1
-    if not ((levels >= 0) & (levels <= white)).all():
-        raise InputError(f"{path} has pixels that are not from 0 to {white}; scale them and save them as .npz")
-    return Image.fromarray(levels * (255 / white))

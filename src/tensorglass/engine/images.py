@@ -1,0 +1,38 @@
+"""Reads image files."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensorglass.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def require_pillow() -> None:
+    if importlib.util.find_spec("PIL") is None:
+        raise InputError('reading images needs Pillow; install the extra with pip install "tensorglass[images]"')
+
+
+def decode_image(path: Path, channels: int) -> Image:
+    """Upright, without alpha, and with white at 255. Deep grey images stay in one channel of floats."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+        if not image.mode.startswith(("I", "F")):
+            # Pillow warns when a palette with transparency goes straight to a mode without it.
+            return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB" if channels == 3 else "L")
+    except Exception as error:  # each of Pillow's decoders has its own ways to reject a damaged file
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path} can't be read as an image: {reason}") from None
+    levels, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 2**16 - 1
+    if not ((levels >= 0) & (levels <= white)).all():
+        raise InputError(f"{path} has pixels that are not from 0 to {white}; scale them and save them as .npz")
+    return Image.fromarray(levels * (255 / white))
