@@ -1,6 +1,6 @@
 """Builds the benchmark models, each as $ZOO/NAME.onnx with its inputs in $ZOO/NAME.npz.
 
-About 3 minutes and 3 GB for all. It needs an environment of its own:
+About 10 minutes and 8 GB for all. It needs an environment of its own:
 pip install torch==2.14.1 torchvision==0.29.1 timm transformers onnx onnxscript onnxruntime onnxruntime-genai sympy
 """
 
@@ -176,6 +176,37 @@ def llm(precision):
     return build
 
 
+def link(name, model):
+    """Another name for a large file."""
+    (ZOO / f"{name}.onnx").unlink(missing_ok=True)
+    (ZOO / f"{name}.onnx").hardlink_to(model)
+
+
+def llm_prompt(decoder):
+    def build(name):
+        path, step = source(decoder)
+        link(name, path)
+        return {key: past[:, :, :0] for key, past in step.items() if past.ndim == 4} | tokens(256)
+
+    return build
+
+
+def smollm2_plain(name):
+    import decoders
+
+    feeds = decoders.smollm2(ZOO / f"{name}.d", ZOO / "hf")
+    link(name, ZOO / f"{name}.d/onnx/model.onnx")
+    return feeds
+
+
+def fastvlm(name):
+    import decoders
+
+    feeds = decoders.fastvlm(ZOO / f"{name}.d")
+    link(name, ZOO / f"{name}.d/onnx/decoder_model_merged.onnx")
+    return feeds
+
+
 def sam_decoder(name):
     """Segment Anything's prompt encoder and mask decoder, seeded; the mask's size is an input's value."""
     import torch
@@ -289,6 +320,10 @@ MODELS = {
     "sam_decoder_int8": sam_decoder_int8,
     "smollm2": llm("fp32"),
     "smollm2_int4": llm("int4"),
+    "smollm2_prompt": llm_prompt("smollm2"),
+    "smollm2_int4_prompt": llm_prompt("smollm2_int4"),
+    "smollm2_plain": smollm2_plain,
+    "fastvlm": fastvlm,
 }
 
 
