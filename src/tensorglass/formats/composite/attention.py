@@ -84,3 +84,21 @@ def rotate(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     cos, sin = (fitting(tb.unsqueeze(tb.assume_shape(t, (*t.shape[:-1], half)), axis), pairs.shape) for t in (cos, sin))
     signs = tb.along(tb.constant([-1, 1], x.dtype), axis, pairs.rank)
     return merge_axes(pairs * cos + tb.flip(pairs, axis) * (sin * signs), -2)
+
+
+def rotate_leading(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
+    """Turn as many pairs as the tables have columns, and leave the rest of the last axis."""
+    width = 2 * cos.shape[-1]
+    turned, rest = tb.split(x, -1, [width, x.shape[-1] - width])
+    y = tb.assume_shape(rotate(turned, cos, sin, interleaved), turned.shape)
+    return y if rest.size == 0 else tb.concat([y, rest], -1)
+
+
+def split_heads(x: Value, heads: int) -> Value:
+    """From [batch, length, heads * size] to [batch, heads, length, size]."""
+    expect(x.rank == 3, f"expected 3 axes, but got {x.type}")
+    return tb.move_axis(split_axis(x, 2, heads), 2, 1)
+
+
+def join_heads(x: Value) -> Value:
+    return merge_axes(tb.move_axis(x, 1, 2), 2)

@@ -61,6 +61,15 @@ class OnnxNode:
         """Whether the model uses this output."""
         return position < len(self.proto.output) and self.proto.output[position] != ""
 
+    def refuse_inputs(self, **positions: int) -> None:
+        for name, position in positions.items():
+            if self.optional(position):
+                raise UnsupportedError(f"the input {name} is not supported")
+
+    def refuse_flags(self, *names: str) -> None:
+        for name in filter(self.flag, names):
+            raise UnsupportedError(f"{name}={self.integer(name)} is not supported")
+
     def has(self, name: str) -> bool:
         return name in self.attributes
 

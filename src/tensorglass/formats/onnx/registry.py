@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -33,3 +34,7 @@ def operator(*names: str, domain: str = "", numpy_step: bool = False, note: str 
         return convert
 
     return register
+
+
+contributed = functools.partial(operator, domain="com.microsoft")
+"""For the operators of ONNX Runtime's own domain."""

@@ -82,7 +82,7 @@ class TensorLoader:
             raise ModelError(f"{dtype}{dims.format_shape(shape)} takes {nbytes} bytes, but it has {raw.size}")
         if dtype is DType.BOOL:
             return (raw != 0).reshape(shape) if raw.max(initial=0) > 1 else raw.view(np.bool_).reshape(shape)
-        return (_unpack(raw, dtype.bits, count) if dtype.bits < 8 else raw).view(dtype.numpy).reshape(shape)
+        return (unpack(raw, dtype.bits, count) if dtype.bits < 8 else raw).view(dtype.numpy).reshape(shape)
 
     def _external(self, tensor: onnx.TensorProto, nbytes: int) -> Array:
         entries = {entry.key: text_of(entry.value) for entry in tensor.external_data}
@@ -160,7 +160,7 @@ def _count(entries: dict[str, str], key: str, default: int) -> int:
     return int(text)
 
 
-def _unpack(packed: Array, bits: int, count: int) -> Array:
+def unpack(packed: Array, bits: int, count: int) -> Array:
     """One byte for each element of a stream that starts at the lowest bit."""
     if 8 % bits:
         stream = np.unpackbits(packed, count=count * bits, bitorder="little")

@@ -6,8 +6,8 @@ import functools
 import math
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite.attention import attend, rotate
-from tensorglass.formats.composite.operands import merge_axes, split_axis, widen
+from tensorglass.formats.composite.attention import attend, join_heads, rotate_leading, split_heads
+from tensorglass.formats.composite.operands import widen
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -89,18 +89,18 @@ def rotary_embedding(node: OnnxNode) -> Value:
     if positions := node.optional(3):
         tables = [tb.gather(table, positions, 0) for table in tables]
     expect(all(table.rank == 3 for table in tables), "cos and sin need a row for each token of each sample")
-    cos, sin = (tb.unsqueeze(table, 1) for table in tables)
     width = node.integer("rotary_embedding_dim", 0) or x.shape[3]
-    turned, rest = tb.split(x, 3, [width, x.shape[3] - width])
-    y = rotate(turned, cos, sin, node.flag("interleaved"))
-    return tb.assume_shape(_join_heads(y if rest.size == 0 else tb.concat([y, rest], 3), node[0].rank), node[0].shape)
+    tb.require(dims.equal(width % 2, 0), "can't rotate {} elements in pairs", width)
+    cos, sin = (tb.unsqueeze(tb.assume_shape(table, (*table.shape[:2], width // 2)), 1) for table in tables)
+    y = rotate_leading(x, cos, sin, node.flag("interleaved"))
+    return tb.assume_shape(_join_heads(y, node[0].rank), node[0].shape)
 
 
 def _split_heads(node: OnnxNode, x: Value, attribute: str) -> Value:
     """As [batch, heads, length, size]."""
     expect(x.rank in (3, 4), f"expected 3 or 4 axes, but got {x.type}")
-    return x if x.rank == 4 else tb.move_axis(split_axis(x, 2, node.integer(attribute)), 2, 1)
+    return x if x.rank == 4 else split_heads(x, node.integer(attribute))
 
 
 def _join_heads(x: Value, rank: int) -> Value:
-    return x if rank == 4 else merge_axes(tb.move_axis(x, 1, 2), 2)
+    return x if rank == 4 else join_heads(x)

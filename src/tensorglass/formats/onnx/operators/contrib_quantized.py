@@ -9,16 +9,14 @@ from collections.abc import Callable
 from tensorglass.formats.composite.operands import fitting, fitting_along
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators import quantization, recurrent
-from tensorglass.formats.onnx.registry import OPERATORS, operator
+from tensorglass.formats.onnx.registry import OPERATORS, contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
-_contrib = functools.partial(operator, domain="com.microsoft")
-
-_contrib("QuantizeLinear")(quantization.quantize_linear)
-_contrib("DequantizeLinear")(quantization.dequantize_linear)
+contributed("QuantizeLinear")(quantization.quantize_linear)
+contributed("DequantizeLinear")(quantization.dequantize_linear)
 
 
 def _with_inputs(node: OnnxNode, *inputs: Value | None) -> OnnxNode:
@@ -52,19 +50,21 @@ def _channels_first(node: OnnxNode, function: Callable[[Value], Value], x: Value
     return tb.move_axis(function(tb.move_axis(x, -1, 1)), 1, -1) if node.flag("channels_last") else function(x)
 
 
-@_contrib("QLinearAdd", "QLinearMul")
+@contributed("QLinearAdd", "QLinearMul")
 def binary(node: OnnxNode) -> Value:
     a, b = _dequantized(node, 0), _dequantized(node, 3)
     return _quantized(node, a + b if node.op_type == "QLinearAdd" else a * b, 6, node[0].dtype)
 
 
-@_contrib("QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", "QLinearAveragePool", "QLinearGlobalAveragePool")
+@contributed(
+    "QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", "QLinearAveragePool", "QLinearGlobalAveragePool"
+)
 def unary(node: OnnxNode) -> Value:
     real = _channels_first(node, functools.partial(_in_float, node), _dequantized(node, 0))
     return _quantized(node, real, 3, node[0].dtype)
 
 
-@_contrib("QLinearSoftmax")
+@contributed("QLinearSoftmax")
 def softmax(node: OnnxNode) -> Value:
     versioned = copy.copy(node)
     # The default axis is the last in every version, and there the versions agree.
@@ -72,25 +72,25 @@ def softmax(node: OnnxNode) -> Value:
     return unary(versioned)
 
 
-@_contrib("QLinearWhere")
+@contributed("QLinearWhere")
 def where(node: OnnxNode) -> Value:
     return _quantized(node, tb.where(node[0], _dequantized(node, 1), _dequantized(node, 4)), 7, node[1].dtype)
 
 
-@_contrib("QLinearConcat")
+@contributed("QLinearConcat")
 def concat(node: OnnxNode) -> Value:
     stored = node[2].dtype
     parts = [_quantized(node, _dequantized(node, first), 0, stored) for first in range(2, len(node.operands), 3)]
     return tb.concat(parts, node.integer("axis"))
 
 
-@_contrib("QLinearConv")
+@contributed("QLinearConv")
 def conv(node: OnnxNode) -> Value:
     rest = node.operands[1:]
     return _channels_first(node, lambda x: quantization.quantized_conv(_with_inputs(node, x, *rest)), node[0])
 
 
-@_contrib("QGemm")
+@contributed("QGemm")
 def gemm(node: OnnxNode) -> Value:
     a, b = node[0], node[3]
     expect(a.rank == b.rank == 2, f"the operands must be matrices, but they are {a.type} and {b.type}")
@@ -105,7 +105,7 @@ def gemm(node: OnnxNode) -> Value:
     return tb.apply("quantize", tb.cast(total, DType.F32) * (scale / y_scale), 1, y_zero)
 
 
-@_contrib("MatMulIntegerToFloat")
+@contributed("MatMulIntegerToFloat")
 def matmul_integer_to_float(node: OnnxNode) -> Value:
     total = quantization.matmul_integer(_with_inputs(node, node[0], node[1], node.optional(4), node.optional(5)))
     a_scale, b_scale = (_per_column(tb.cast(node[position], DType.F32), total) for position in (2, 3))
@@ -113,7 +113,7 @@ def matmul_integer_to_float(node: OnnxNode) -> Value:
     return y + _per_column(bias, y) if (bias := node.optional(6)) else y
 
 
-@_contrib("DynamicQuantizeMatMul")
+@contributed("DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(node: OnnxNode) -> Value:
     a, scale, zero = quantization.dynamic_quantize_linear(node)
     return matmul_integer_to_float(_with_inputs(node, a, node[1], scale, node[2], zero, *node.operands[3:]))
@@ -123,7 +123,7 @@ def _per_column(parameter: Value, product: Value) -> Value:
     return tb.reshape(parameter, ()) if parameter.size == 1 else fitting(parameter, product.shape)
 
 
-@_contrib(
+@contributed(
     "DynamicQuantizeLSTM", note="The input and the state stay in float, where ONNX Runtime rounds them to 8 bits."
 )
 def dynamic_quantize_lstm(node: OnnxNode) -> list[Value]:

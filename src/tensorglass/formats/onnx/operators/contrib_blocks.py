@@ -1,0 +1,132 @@
+"""ONNX Runtime's operators on weights that are quantized in blocks."""
+
+from __future__ import annotations
+
+from tensorglass.errors import UnsupportedError
+from tensorglass.formats.composite.operands import fitting, merge_axes, widen
+from tensorglass.formats.composite.sharing import once_per_graph
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.registry import contributed
+from tensorglass.formats.onnx.tensors import unpack
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Shape
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect, replace_at
+
+_CODE_TYPES = {2: DType.U2, 4: DType.U4, 8: DType.U8}
+_INT8_ACCURACY = 4
+
+
+@contributed(
+    "MatMulNBits",
+    note="2, 4 or 8 bits. Accuracy level 4 rounds the input to 8 bits in blocks, and the others compute in float32. "
+    "`g_idx` and `weight_prepacked` are refused.",
+)
+def matmul_n_bits(node: OnnxNode) -> Value:
+    node.refuse_inputs(g_idx=4)
+    node.refuse_flags("weight_prepacked")
+    depth, columns, block = node.integer("K"), node.integer("N"), _block_size(node.integer("block_size"))
+    stored, count = _code_type(node), dims.ceildiv(depth, block)
+    x = widen(tb.assume_shape(node[0], (*node[0].shape[:-1], depth)))
+    x = tb.pad_axis(x, -1, 0, count * block - depth)
+    if node.integer("accuracy_level", 0) == _INT8_ACCURACY:
+        x = merge_axes(_round_to_int8(tb.reshape(x, (*x.shape[:-1], count, block))), -2)
+
+    codes = _reshaped(_unpacked(node[1], stored), (columns, count, block))
+    scales = tb.cast(tb.reshape(node[2], (columns, count, 1)), x.dtype)
+    zeros = node.optional(3)
+    if zeros is None:
+        weights = tb.apply("dequantize", codes, scales, _middle(stored))
+    elif zeros.dtype.is_float:
+        weights = (tb.cast(codes, x.dtype) - tb.cast(tb.reshape(zeros, scales.shape), x.dtype)) * scales
+    else:
+        rows = tb.reshape(_unpacked(zeros, stored), (columns, -1, 1))
+        weights = tb.apply("dequantize", codes, scales, tb.narrow(rows, 1, 0, count))
+    y = tb.matmul(x, tb.swap_last_axes(merge_axes(weights, 1)))
+    if bias := node.optional(5):
+        y += fitting(widen(bias), y.shape)
+    return tb.cast(y, node[0].dtype)
+
+
+def _round_to_int8(blocks: Value) -> Value:
+    """A block of zeros has a scale of 0, which gives zeros whatever its codes."""
+    scale, zero = tb.reduce("max", tb.absolute(blocks), [-1]) / 127, tb.scalar(0, DType.I8)
+    return tb.apply("dequantize", tb.apply("quantize", blocks, scale, zero), scale, zero)
+
+
+@contributed("GatherBlockQuantized", note="The codes must be integers.")
+def gather_block_quantized(node: OnnxNode) -> Value:
+    codes, indices, scales, zeros = node[0], node[1], node[2], node.optional(3)
+    if not codes.dtype.is_integer:
+        raise UnsupportedError(f"codes of type {codes.dtype} are not supported")
+    zero = tb.scalar(0, codes.dtype)
+    if codes.dtype is DType.U8:
+        stored = _code_type(node)
+        codes, zero = _unpacked(codes, stored), _middle(stored)
+        zeros = zeros and tb.narrow(_unpacked(zeros, stored), -1, 0, scales.shape[-1])
+    gathered = tb.axis_of(node.integer("gather_axis", 0), codes.rank)
+    blocked = tb.axis_of(node.integer("quantize_axis", 1), codes.rank)
+    block, length, rows = _block_size(node.integer("block_size", 128)), codes.shape[blocked], codes.shape[gathered]
+    count = dims.ceildiv(length, block)
+    parameters = [tb.assume_shape(p, replace_at(codes.shape, blocked, count)) for p in (scales, zeros) if p]
+
+    indices = tb.cast(indices, DType.I64)
+    exists = (indices >= -rows) & (indices < rows)
+    indices = tb.where(exists, tb.where(indices < 0, indices + rows, indices), 0)
+
+    def dequantize(codes: Value, scales: Value, zeros: Value = zero) -> Value:
+        return tb.apply("dequantize", codes, scales, zeros)
+
+    if gathered == blocked:
+        y = dequantize(
+            tb.gather(codes, indices, gathered), *(tb.gather(p, indices / block, gathered) for p in parameters)
+        )
+    else:
+        padded = tb.pad_axis(codes, blocked, 0, count * block - length)
+        blocks = _reshaped(padded, replace_at(codes.shape, blocked, count, block))
+        tables = [blocks, *(tb.unsqueeze(p, blocked + 1) for p in parameters)]
+        y = dequantize(*(tb.gather(table, indices, gathered + (gathered > blocked)) for table in tables))
+        axis = blocked + (indices.rank - 1) * (blocked > gathered)
+        y = tb.narrow(merge_axes(y, axis), axis, 0, length)
+    return tb.where(tb.reshape(exists, (*indices.shape, *[1] * (codes.rank - 1 - gathered))), y, 0)
+
+
+def _block_size(size: int) -> int:
+    expect(size >= 16 and size.bit_count() == 1, f"block_size must be a power of 2 from 16 up, not {size}")
+    return size
+
+
+def _code_type(node: OnnxNode) -> DType:
+    bits = node.integer("bits", 4)
+    if bits not in _CODE_TYPES:
+        raise UnsupportedError(f"bits must be 2, 4 or 8, not {bits}")
+    return _CODE_TYPES[bits]
+
+
+def _middle(stored: DType) -> Value:
+    return tb.scalar(2 ** (stored.bits - 1), stored)
+
+
+def _reshaped(x: Value, shape: Shape) -> Value:
+    """From before any other reshape, so that a tied embedding and its product read one constant."""
+    while made := x.made_by(ops.Reshape):
+        (x,) = made[1]
+    return tb.reshape(x, shape)
+
+
+@once_per_graph
+def _unpacked(packed: Value, stored: DType) -> Value:
+    """Each byte of the last axis as several codes, from its lowest bits up."""
+    expect(packed.dtype is DType.U8 and packed.rank > 0, f"packed codes must be bytes, but these are {packed.type}")
+    if stored is DType.U8:
+        return packed
+    shape = (*packed.shape[:-1], packed.shape[-1] * (8 // stored.bits))
+    if (made := packed.made_by(ops.Reshape)) and made[1][0].rank > 0:
+        return tb.reshape(_unpacked(made[1][0], stored), shape)
+    if packed.is_constant:
+        codes = unpack(packed.data.ravel(), stored.bits, packed.data.size * 8 // stored.bits)
+        return tb.constant(codes.view(stored.numpy).reshape(dims.static(shape)))
+    shifts = tb.constant(range(0, 8, stored.bits), DType.U8)
+    return tb.reshape(tb.cast((tb.unsqueeze(packed, -1) >> shifts) & (2**stored.bits - 1), stored), shape)

@@ -1,0 +1,62 @@
+"""ONNX Runtime's norms, and the sums that it fuses into them."""
+
+from __future__ import annotations
+
+from tensorglass.formats.composite.operands import fitting, widen
+from tensorglass.formats.composite.reductions import moments
+from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.operators.norms import rms_normalization
+from tensorglass.formats.onnx.registry import contributed, operator
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect
+
+_EPSILON = 1e-12
+
+
+@operator("SimplifiedLayerNormalization", note="ONNX Runtime's name for RMSNormalization.")
+def simplified_layer_normalization(node: OnnxNode) -> list[Value]:
+    y = rms_normalization(node)
+    if not node.wants(1):
+        return [y]
+    axes = range(tb.axis_of(node.integer("axis", -1), y.rank), y.rank)
+    _, inverse_deviation = _statistics(node[0], axes, node.real("epsilon", 1e-5), centered=False)
+    return [y, tb.cast(inverse_deviation, node.dtype("stash_type", DType.F32))]
+
+
+@contributed("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def skip_layer_normalization(node: OnnxNode) -> list[Value | None]:
+    centered, epsilon = node.op_type == "SkipLayerNormalization", node.real("epsilon", _EPSILON)
+    beta, bias = (node.optional(3), node.optional(4)) if centered else (None, node.optional(3))
+    total = _plus(_plus(node[0], node[1]), bias)
+    y = _plus(tb.norm(total, [-1], epsilon, centered) * fitting(node[2], total.shape), beta)
+    if not (node.wants(1) or node.wants(2)):
+        return [y, None, None, total]
+    return [y, *(tb.cast(s, DType.F32) for s in _statistics(total, range(-1, 0), epsilon, centered)), total]
+
+
+@contributed("EmbedLayerNormalization")
+def embed_layer_normalization(node: OnnxNode) -> list[Value]:
+    words, segments, mask, positions = node[0], node.optional(1), node.optional(7), node.optional(8)
+    expect(words.rank == 2, f"the ids must be a matrix, but they are {words.type}")
+    places = tb.gather(node[3], positions, 0) if positions else tb.narrow(node[3], 0, 0, words.shape[1])
+    total = _plus(_plus(tb.gather(node[2], words, 0), places), segments and tb.gather(node[4], segments, 0))
+    y = tb.norm(total, [-1], node.real("epsilon", _EPSILON), centered=True) * fitting(node[5], total.shape)
+    if mask:
+        lengths = tb.reduce("sum", tb.cast(tb.equal(tb.assume_shape(mask, words.shape), 1), DType.I32), [1], keep=False)
+    else:
+        lengths = tb.full(words.shape[:1], 0, DType.I32)
+    return [_plus(y, node[6]), lengths, total]
+
+
+def _plus(x: Value, term: Value | None) -> Value:
+    return tb.assume_shape(x + fitting(term, x.shape), x.shape) if term else x
+
+
+def _statistics(x: Value, axes: range, epsilon: float, centered: bool) -> tuple[Value, Value]:
+    """What the norm subtracts, and what it then multiplies by."""
+    mean, variance = moments(widen(x), axes)
+    if not centered:
+        mean, variance = tb.full(mean.shape, 0, mean.dtype), variance + mean * mean
+    return mean, 1 / tb.sqrt(variance + epsilon)
