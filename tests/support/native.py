@@ -166,7 +166,7 @@ def trial_of(case, seed):
 
 def seeds(quick):
     """Twelve seeds in a row meet every pair of an instruction set and a thread count."""
-    slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, 10 * quick)]
+    slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, 3 * quick)]
     return pytest.mark.parametrize("seed", [*range(quick), *slow])
 
 

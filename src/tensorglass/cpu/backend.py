@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -85,11 +86,19 @@ def _object_code(source: str, isa: InstructionSet, cache: Cache) -> bytes:
 
 
 def _lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
-    offsets, end = {}, 0
+    """Constants with the same bytes share a place."""
+    offsets: dict[Buffer, int] = {}
+    alike: dict[object, list[Buffer]] = {}
+    end = 0
     for buffer, data in constants.items():
-        offsets[buffer] = end
-        end += -(-data.nbytes // ALIGNMENT) * ALIGNMENT
+        candidates = alike.setdefault((data.shape, data.dtype, data.flat[:: data.size // 16 + 1].tobytes()), [])
+        twin = next((other for other in candidates[-4:] if constants[other].tobytes() == data.tobytes()), None)
+        offsets[buffer] = end if twin is None else offsets[twin]
+        if twin is None:
+            candidates.append(buffer)
+            end += -(-data.nbytes // ALIGNMENT) * ALIGNMENT
     block = memory.allocate(end)
-    for buffer, data in constants.items():
+    for buffer in itertools.chain.from_iterable(alike.values()):
+        data = constants[buffer]
         np.copyto(block[offsets[buffer] :][: data.nbytes].view(data.dtype).reshape(data.shape), data)
     return block, offsets

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorglass.cpu import integer_rules
+from tensorglass.cpu import integer_rules, scaled_rules
 from tensorglass.cpu.isa import Target
 from tensorglass.cpu.kernels import depthwise, dots
 from tensorglass.ir import build as tb
@@ -136,5 +136,5 @@ def passes(target: Target) -> tuple[Pass, ...]:
     own = (convolve_each_phase, overlap_and_add, pad_explicitly, quantized.pad_codes, reduce_in_two_stages)
     return (
         Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, widening)),
-        Pass("prepare for the CPU", (*pipeline.CLEANUP, *own)),
+        Pass("prepare for the CPU", (*pipeline.CLEANUP, scaled_rules.scaled_products(target.isa), *own)),
     )

@@ -17,7 +17,7 @@ from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Origins, Value
+from tensorglass.ir.graph import Node, Origins, Value
 from tensorglass.ir.layout import AxisOrder, Layout
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.types import with_rank
@@ -35,6 +35,8 @@ class Scheduler:
         self.steps: list[schedule.Step] = []
         self.tensors: dict[Value, Tensor] = {}
         self.origins = Origins()
+        self.products: list[Node] = []
+        """The matrix products of the whole model, for lookups that share their weights."""
         self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
 
     def tensor(self, value: Value) -> Tensor:

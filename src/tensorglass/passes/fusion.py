@@ -10,7 +10,7 @@ from tensorglass.ir.graph import Node, Value
 from tensorglass.ir.scalar import Region, RegionBuilder
 from tensorglass.passes.rule import Declined, Outcome, rule
 
-ANCHORS = (ops.MatMul, ops.Conv, ops.Pool, ops.Attention, ops.Reduce, ops.Softmax, ops.Norm)
+ANCHORS = (ops.MatMul, ops.ScaledMatMul, ops.Conv, ops.Pool, ops.Attention, ops.Reduce, ops.Softmax, ops.Norm)
 """The ops that take an epilogue."""
 _SWEEPS = (ops.Reduce, ops.Softmax, ops.Norm, ops.Pool)
 """The ops that take a prologue."""

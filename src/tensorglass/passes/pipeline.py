@@ -1,6 +1,17 @@
 """The passes, in order. A target's own rules go between the two lists."""
 
-from tensorglass.passes import affine, algebra, attention, folding, fusion, propagation, recognition, siblings, views
+from tensorglass.passes import (
+    affine,
+    algebra,
+    attention,
+    folding,
+    fusion,
+    heads,
+    propagation,
+    recognition,
+    siblings,
+    views,
+)
 from tensorglass.passes.rule import Pass
 
 CLEANUP = (*folding.RULES, *views.RULES, *algebra.RULES)
@@ -15,7 +26,7 @@ SIMPLIFY = (
 FUSE = (
     Pass("merge products", (*folding.RULES, siblings.merge_sibling_products)),
     Pass("fuse scalar functions", (*folding.RULES, *views.RULES, fusion.fuse_pointwise, *propagation.RULES)),
-    Pass("recognise attention", (attention.attention,)),
+    Pass("recognise attention", (attention.attention, heads.share_heads, *views.RULES)),
     Pass("fuse epilogues", (fusion.fuse_epilogue,)),
     Pass("fuse prologues", (fusion.fuse_prologue,)),
 )

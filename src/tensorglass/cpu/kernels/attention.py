@@ -15,9 +15,10 @@ from tensorglass.cpu.kernel import Kernel, Lanes, Operand, extent
 from tensorglass.cpu.kernels import microkernel
 from tensorglass.cpu.kernels.microkernel import Run, Tile
 from tensorglass.cpu.kernels.regions import Formula, Sink
-from tensorglass.cpu.llvm.values import Index, Val, transposed
+from tensorglass.cpu.llvm.values import Index, Pointer, Val, transposed
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 
 F32 = DType.F32
@@ -31,6 +32,15 @@ def attention(
 ) -> Kernel:
     """Every operand has the result's leading axes."""
     return _Attention(target, q, keys, v, score, zero_nan_rows, sink).k
+
+
+def weigh_by_zero(k: Kernel, v: Operand, item: Index, keys: Dim, columns: int, row: Pointer) -> None:
+    """The result for weights of zero, which is zero except in a column where some value is not finite."""
+    with k.loop(0, columns) as column:
+        total = k.variable(k.constant(0, F32))
+        with k.loop(0, k.size(keys)) as key:
+            total.value += v.load([item, key, column]) * 0.0
+        (row + column).store(total.value)
 
 
 class _Attention:
@@ -168,15 +178,6 @@ class _Attention:
 
         k.vectors(0, self.value_size, self.value_size, Lanes(2, self.width), columns)
 
-    def _weigh_by_zero(self, query: Index) -> None:
-        """That gives zero, except in a column where some value is not finite."""
-        k = self.k
-        with k.loop(0, self.value_size) as column:
-            total = k.variable(k.constant(0, F32))
-            with k.loop(0, k.size(self.key_count)) as key:
-                total.value += self.v.load([self.item, key, column]) * 0.0
-            (self.outputs + (query * self.pitch + column)).store(total.value)
-
     def _finish(self) -> None:
         k, total = self.k, self.total.load(self.width)
         is_zero = ~(total > 0) if self.zero_nan_rows else k.index(k.size(self.key_count)).equals(0)
@@ -185,7 +186,9 @@ class _Attention:
             inverse = (self.factors + query).load()
             if self.zero_nan_rows:
                 with k.when((self.total + query).load().is_nan()):
-                    self._weigh_by_zero(query)
+                    weigh_by_zero(
+                        k, self.v, self.item, self.key_count, self.value_size, self.outputs + query * self.pitch
+                    )
 
             def store(column: Index, lanes: Lanes) -> None:
                 value = (self.outputs + (query * self.pitch + column)).load(lanes.width) * inverse

@@ -72,20 +72,28 @@ def _pmaddwd(a: Val, b: Val) -> Val:
     return a.function.call(_BY_WIDTH[a.lanes // 2][0], [a, b], I32, a.lanes // 2)
 
 
-def _in_order(total: Val) -> Val:
+def in_order(total: Val) -> Val:
     """An empty instruction. Without it LLVM regroups a tile's integer sums, and runs out of registers."""
-    kind = "v" if total.lanes == 16 else "x"
-    return total.function.value(f'call {total.type} asm "", "={kind},0"({total.typed})', I32, total.lanes)
+    kind = "v" if total.lanes * total.dtype.bits == 512 else "x"
+    return total.function.value(f'call {total.type} asm "", "={kind},0"({total.typed})', total.dtype, total.lanes)
 
 
 def _x86_pairs(a: Val, b: Val, total: Val) -> Val:
-    return _in_order(total + _pmaddwd(a.bits_as(I16), b.bits_as(I16)))
+    return in_order(total + _pmaddwd(a.bits_as(I16), b.bits_as(I16)))
+
+
+def byte_pairs(unsigned: Val, signed: Val) -> Val:
+    """Sums of two neighbouring products of bytes, in 16 bits. They saturate."""
+    a, b = unsigned.bits_as(DType.U8), signed.bits_as(DType.I8)
+    return a.function.call(_BY_WIDTH[a.lanes // 4][1], [a, b], I16, a.lanes // 2)
+
+
+def add_halves(halves: Val) -> Val:
+    return _pmaddwd(halves, halves.function.constant(1, I16, halves.lanes))
 
 
 def _x86_quads(a: Val, b: Val, total: Val) -> Val:
-    f = a.function
-    halves = f.call(_BY_WIDTH[a.lanes][1], [a.bits_as(DType.U8), b.bits_as(DType.I8)], I16, 2 * a.lanes)
-    return _in_order(total + _pmaddwd(halves, f.constant(1, I16, halves.lanes)))
+    return in_order(total + add_halves(byte_pairs(a, b)))
 
 
 def _vnni(a: Val, b: Val, total: Val) -> Val:

@@ -119,16 +119,22 @@ def _checked_index(k: Kernel, indices: Operand, at: Sequence[Index], size: Dim) 
     return k.select(index < 0, index + limit, index)
 
 
-def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor) -> Kernel:
+def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor, packed: Tensor | None = None) -> Kernel:
+    """`packed`, if given, holds the same elements as `x`, with the gathered axis split into several."""
     k = Kernel("gather", target)
-    x, out = _as_raw(x, out)
-    tensors = [out, _first_along(x, axis, out.shape), _spread(indices, axis, out.shape)]
+    size = x.shape[axis]
+    x, out = _as_raw(packed or x, out)
+    split = range(axis, axis + x.rank + indices.rank - out.rank)
+    whole = x.only_axes([other for other in range(x.rank) if other not in split[1:]])
+    tensors = [out, _first_along(whole, axis, out.shape), _spread(indices, axis, out.shape)]
     groups = groups_for(tensors)
     result, source, positions = (Operand(k, tensor, groups) for tensor in tensors)
     widest = 2 * target.lanes(out.dtype) if positions.stride(len(groups) - 1) == 0 else 1
 
     def visit(at: list[Index], lanes: Lanes) -> None:
-        offset = _checked_index(k, positions, at, x.shape[axis]) * k.size(x.strides[axis])
+        index = _checked_index(k, positions, at, size)
+        parts = k.unflatten(index, [x.shape[part] for part in split]) if packed else [index]
+        offset = sum(part * k.size(x.strides[along]) for part, along in zip(parts, split, strict=True))
         result.store(at, source.load(at, lanes, offset), lanes)
 
     walk(k, out, groups, widest, 4, visit)

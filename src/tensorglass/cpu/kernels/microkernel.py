@@ -131,11 +131,24 @@ def spill(start: Pointer, sums: Sequence[Sequence[Val]]) -> None:
         (start + position * value.lanes).store(value)
 
 
+def is_interleaved(dtype: DType, width: int, lanes: int) -> bool:
+    """Whether two vectors of a panel share their 32-bit lanes. For bfloat16, widening is then one instruction each."""
+    return dtype is DType.BF16 and width % (2 * lanes) == 0
+
+
 def panel_reader(k: Kernel, panel: Pointer, dtype: DType, width: int, tile: Tile) -> Callable[[Index, int], list[Val]]:
     """Reads a packed panel, in which each step is `width` consecutive elements."""
 
     def read(base: Index, extra: int) -> list[Val]:
         step = panel + base * width
+        if is_interleaved(dtype, width, tile.lanes):
+            words = (
+                (step + (extra * width + v * tile.lanes)).cast(DType.U32).load(tile.lanes)
+                for v in range(0, tile.vectors, 2)
+            )
+            return [half.bits_as(DType.F32) for word in words for half in (word << 16, word & 0xFFFF0000)][
+                : tile.vectors
+            ]
         raw = ((step + (extra * width + v * tile.lanes)).load(tile.lanes) for v in range(tile.vectors))
         return [storage.decode(vector, dtype, k.target.isa) for vector in raw]
 

@@ -20,6 +20,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout, coalesce
 
+_WORTH_NARROWING = 4096
 _LEAST_BLOCK_ROWS = 64
 """With fewer, weights would not arrive from memory as fast as they are used."""
 _INLINED_EPILOGUE_COST = 8
@@ -52,6 +53,24 @@ def pack(weights: Array, width: int) -> Array:
     return panels
 
 
+def narrowed(weights: Array) -> Array:
+    """Float32 in 16 bits if that loses nothing, as when a model was trained in them."""
+    if weights.dtype == np.float32 and weights.size >= _WORTH_NARROWING:
+        for dtype in (DType.BF16, DType.F16):
+            with np.errstate(all="ignore"):
+                if all(np.array_equal(part.astype(dtype.numpy), part) for part in (weights[..., :1, :], weights)):
+                    return weights.astype(dtype.numpy)
+    return weights
+
+
+def constant_panels(weights: Array, tile: Tile) -> Tensor:
+    """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed and narrowed panels."""
+    panels = pack(narrowed(weights), tile.columns)
+    halves = 2 if microkernel.is_interleaved(DType.of(panels.dtype), tile.columns, tile.lanes) else 1
+    split = panels.reshape(*panels.shape[:-1], tile.vectors // halves, halves, tile.lanes)
+    return Tensor.constant(split, (*range(split.ndim - 2), split.ndim - 1, split.ndim - 2))
+
+
 def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int) -> tuple[Kernel, Tensor]:
     """Like `pack`, for [..., *K, N] with `depth_axes` axes in K."""
     k = Kernel("pack", target)
@@ -73,11 +92,12 @@ def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int)
 
 
 def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: str) -> Kernel:
-    """`panels` has an axis for each batch axis, and then those that `pack` gives."""
+    """`panels` has an axis for each batch axis, one for the panel, one for the sum, and the rest for a step."""
     k = Kernel(name, target)
     left, sink, batch_axes, row_axes, column_axis, multiply_add = problem
     out = sink.tensor
-    rows, columns, (count, depth, width) = extent(out, row_axes), out.shape[column_axis], panels.shape[-3:]
+    rows, columns, width = extent(out, row_axes), out.shape[column_axis], tile.columns
+    count, depth = panels.shape[len(batch_axes) :][:2]
     lengths, (strides,) = coalesce(left.shape[out.rank :], [left.strides[out.rank :]])
     runs = list(map(Run, lengths, strides))
     source = Operand(k, left, [batch_axes, row_axes])
@@ -102,7 +122,7 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
             vectors = -(-lanes.present // tile.lanes) if isinstance(lanes.present, int) else tile.vectors
             shape = Tile(height, vectors, tile.lanes)
             ahead = following + (row - start) // tile.rows * k.size(share * depth)
-            most = share if isinstance(share, int) else step_bytes // 2
+            most = share if isinstance(share, int) else step_bytes // (2 if height == tile.rows else 1)
             for r in range(height if is_large else 0):
                 result.prefetch([item, row + r, column], along=1)
             sums = microkernel.multiply(

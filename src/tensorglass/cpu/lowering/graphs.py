@@ -25,6 +25,7 @@ def lower(
     graph: Graph, target: Target, progress: Callable[[int, int], None] = lambda *_: None, caches: Sequence[Cache] = ()
 ) -> schedule.Schedule:
     scheduler = Scheduler(target)
+    scheduler.products = [node for node in graph.walk() if node.op.name == ops.MatMul().name]
     inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
     scheduler.bind(*(size for value in graph.inputs for size in value.shape))
     outputs = [_output(scheduler, value.dtype, value.shape) for value in graph.outputs]

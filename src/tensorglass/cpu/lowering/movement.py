@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorglass.cpu import schedule
-from tensorglass.cpu.kernels import elementwise
+from tensorglass.cpu.kernels import elementwise, microkernel, product
 from tensorglass.cpu.lowering.registry import Site, lowers
 from tensorglass.cpu.placement import slot
 from tensorglass.cpu.tensors import Buffer, Tensor
@@ -62,7 +64,23 @@ def gather(site: Site, op: ops.Gather) -> None:
     for axis in x.layout.order:
         added = range(axis, axis + indices.rank)
         order += added if axis == op.axis else [axis if axis < op.axis else axis + indices.rank - 1]
-    site.launch(elementwise.gather(site.target, x, indices, op.axis, site.result(order)))
+    out, rows = site.result(order), _rows_of_tied_product(site, x) if op.axis == 0 else None
+    site.launch(elementwise.gather(site.target, x, indices, op.axis, out, rows))
+
+
+def _rows_of_tied_product(site: Site, table: Tensor) -> Tensor | None:
+    """An embedding whose transpose is also a product's weights, as [*row, column] inside those packed weights.
+
+    Equal constants are stored once, so packing it in the same way is all that it takes.
+    """
+    if table.rank != 2 or not table.dtype.is_float or (data := table.array()) is None:
+        return None
+    for node in site.scheduler.products:
+        x, weights = node.inputs[:2]
+        if weights.is_constant and weights.shape == table.shape[::-1] and np.array_equal(weights.data, data.T):
+            tile = microkernel.choose_tile(site.target, x.dtype, dims.product(x.shape[:-1]), table.shape[0])
+            return product.constant_panels(weights.data, tile).transposed([0, 2, 3, 4, 1])
+    return None
 
 
 @lowers(ops.Resample)

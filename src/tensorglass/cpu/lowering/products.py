@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and attention: choosing a kernel, a layout and a packing."""
+"""Matrix products and convolutions: choosing a kernel, a layout and a packing."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tensorglass.cpu.kernel import extent
-from tensorglass.cpu.kernels import attention, depthwise, dots, microkernel, product, winograd
+from tensorglass.cpu.kernels import depthwise, dots, microkernel, product, scaled, winograd
 from tensorglass.cpu.kernels.dots import Dot
 from tensorglass.cpu.kernels.product import Product
 from tensorglass.cpu.kernels.regions import Sink
@@ -41,6 +41,15 @@ def matmul(site: Site, op: ops.MatMul) -> None:
     rows = [axis for axis in range(last) if axis not in batch]
     left, right = a.split_axis(last, 1, a.shape[last]), b.only_axes([*batch, last - 1, last])
     _multiply(site, Product(left, sink, batch, rows, last), right, dot, "matmul")
+
+
+@lowers(ops.ScaledMatMul)
+def scaled_matmul(site: Site, op: ops.ScaledMatMul) -> None:
+    x, codes, scales, zeros, *quantized = site.tensors
+    if quantized and x.strides[-1] != 1:
+        x = site.scheduler.in_order(x, range(x.rank))
+    weights = scaled.pack(site.target, _constant(codes), _constant(scales), _constant(zeros), bool(quantized))
+    site.launch(scaled.scaled_product(site.target, x, quantized, weights, site.sink()))
 
 
 @lowers(ops.Conv)
@@ -77,7 +86,7 @@ def conv(site: Site, op: ops.Conv) -> None:
 
 def _constant(weights: Tensor) -> Array:
     data = weights.array()
-    assert data is not None, "only products with constant weights widen"
+    assert data is not None, "rules make this op only from constant weights"
     return data
 
 
@@ -122,7 +131,7 @@ def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name
     tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
     if (weights := right.array()) is not None:
         matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
-        panels = Tensor.constant(product.pack(dot.words(matrix) if dot else matrix, tile.columns))
+        panels = product.constant_panels(dot.words(matrix) if dot else matrix, tile)
     else:
         k, panels = product.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
         site.scheduler.launch(k, panels)
@@ -132,25 +141,3 @@ def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name
 
 def _named(kernel: str, dot: Dot | None) -> str:
     return f"{dot.name} {kernel}" if dot else kernel
-
-
-@lowers(ops.Attention)
-def attend(site: Site, op: ops.Attention) -> None:
-    sink = site.sink()
-    *batch, queries, _ = sink.tensor.shape
-    q, keys, v = (tensor.broadcast((*batch, *tensor.shape[-2:])) for tensor in site.tensors[:3])
-    rank = len(batch) + 2
-    across_queries = (*range(rank - 2), rank - 1, rank - 2)
-    if v.strides[-1] not in (0, 1):
-        v = site.scheduler.in_order(site.tensors[2], range(site.tensors[2].rank)).broadcast(v.shape)
-    score = site.scheduler.formula(op.score, site.operands[3:], (*batch, queries, keys.shape[-1]), across_queries)
-    masks = []
-    for mask, stretched in zip(site.tensors[3:], score.operands, strict=True):
-        if stretched.strides[-2] not in (0, 1):
-            stretched = site.scheduler.in_order(mask.broadcast(with_rank(mask.shape, rank)), across_queries).broadcast(
-                stretched.shape
-            )
-        masks.append(stretched)
-    site.launch(
-        attention.attention(site.target, q, keys, v, score._replace(operands=tuple(masks)), op.zero_nan_rows, sink)
-    )

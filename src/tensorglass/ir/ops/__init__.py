@@ -5,14 +5,46 @@ from tensorglass.ir.ops.control import ControlFlow, If, Loop
 from tensorglass.ir.ops.host import Host
 from tensorglass.ir.ops.movement import Concat, Gather, Pad, Resample, Scatter
 from tensorglass.ir.ops.pointwise import Fused, Pointwise
-from tensorglass.ir.ops.products import Attention, Conv, ConvTranspose, MatMul, Pool, Window
+from tensorglass.ir.ops.products import Attention, Conv, ConvTranspose, MatMul, Pool, ScaledMatMul, Window
 from tensorglass.ir.ops.reductions import Cumulative, Norm, Reduce, ReduceKind, Softmax, TopIndices
 from tensorglass.ir.ops.sizes import Bind, Check, Iota, Sizes, Tick
 from tensorglass.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View
 
 __all__ = [
-    "Attention", "Bind", "Broadcast", "Check", "Concat", "ControlFlow", "Conv", "ConvTranspose", "Cumulative",
-    "Fused", "Gather", "Host", "If", "Iota", "Loop", "MatMul", "Norm", "Op", "Pad", "Pointwise", "Pool", "Reduce",
-    "ReduceKind", "Resample", "Reshape", "Return", "Scatter", "Sizes", "Slice", "Softmax", "Tick", "TopIndices",
-    "Transpose", "View", "Window",
-]  # fmt: skip
+    "Attention",
+    "Bind",
+    "Broadcast",
+    "Check",
+    "Concat",
+    "ControlFlow",
+    "Conv",
+    "ConvTranspose",
+    "Cumulative",
+    "Fused",
+    "Gather",
+    "Host",
+    "If",
+    "Iota",
+    "Loop",
+    "MatMul",
+    "Norm",
+    "Op",
+    "Pad",
+    "Pointwise",
+    "Pool",
+    "Reduce",
+    "ReduceKind",
+    "Resample",
+    "Reshape",
+    "Return",
+    "ScaledMatMul",
+    "Scatter",
+    "Sizes",
+    "Slice",
+    "Softmax",
+    "Tick",
+    "TopIndices",
+    "Transpose",
+    "View",
+    "Window",
+]

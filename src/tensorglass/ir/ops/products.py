@@ -48,6 +48,32 @@ class MatMul(Op):
 
 
 @op
+class ScaledMatMul(Op):
+    """[..., K] times the matrix `(codes - zeros) * scales`, whose scales and zeros have a row for each block of K.
+
+    If the left operand is int8, its own scale and its sum for each block follow.
+    """
+
+    dtype: DType
+
+    def infer(
+        self, x: TensorType, codes: TensorType, scales: TensorType, zeros: TensorType, *own: TensorType
+    ) -> TensorType:
+        fits = codes.shape == (x.shape[-1], scales.shape[1]) and zeros == codes.with_shape(scales.shape)
+        expect(fits and len(own) == 2 * (x.dtype is DType.I8), f"can't multiply {x} by {codes} in blocks")
+        return TensorType(self.dtype, (*x.shape[:-1], codes.shape[1]))
+
+    def evaluate(self, x: Array, codes: Array, scales: Array, zeros: Array, *own: Array) -> Array:
+        block = len(codes) // len(scales)
+        weights = (codes.astype(np.float32) - zeros.repeat(block, 0)) * scales.repeat(block, 0)
+        result: Array = (x * own[0].repeat(block, -1) if own else x) @ weights
+        return result
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return 2 * output.size * inputs[0].shape[-1]
+
+
+@op
 class Attention(Op):
     """`softmax(score(q @ keys, *extras)) @ v`. Scaling, masks and soft caps are all just the `score` region."""
 

@@ -1,0 +1,121 @@
+"""The kernels that a decoder needs: narrow and block-quantized weights, few queries, and shared tensors."""
+
+import numpy as np
+import pytest
+from support import native
+from support.ir_graphs import tensor, trace
+
+from tensorglass.engine import compiler
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.runtime.cache import Cache
+
+ISAS = list(dict.fromkeys([native.HOST, "sse4", "avx512"]))
+RANDOM = np.random.default_rng
+
+
+def normal(*shape, seed=0):
+    return RANDOM(seed).standard_normal(shape).astype(np.float32)
+
+
+def check(function, types, runs, isa=native.HOST):
+    """Native code against the interpreter on the graph as built. Returns the kernels' names."""
+    target = native.target_for(isa, threads=2)
+    compiled = native.compile_graph(trace(function, *types), target)
+    for arrays in runs:
+        for got, want in zip(compiled(*arrays), native.interpret(trace(function, *types), *arrays), strict=True):
+            native.assert_close(got, want, 1e-5)
+    return [launch.name for launch in native.schedule(trace(function, *types), target).launches()]
+
+
+def weight_bytes(function, *types):
+    return len(compiler.build(trace(function, *types), native.target_for(), Cache(False), native.silent)[1])
+
+
+def block_weights(dtype, depth, columns, block, symmetric):
+    low, high = dtype.finite_range
+    shape, random = (columns, depth // block), RANDOM(1)
+    codes = tb.constant(random.choice([low, high, *random.integers(low, high + 1, 6)], (*shape, block)), dtype)
+    zeros = tb.constant((low + high + 1) // 2 if symmetric else random.integers(low, high + 1, (*shape, 1)), dtype)
+    real = tb.apply("dequantize", codes, tb.constant(normal(*shape, 1)), zeros)
+    return tb.swap_last_axes(tb.reshape(real, (columns, depth)))
+
+
+def rounded_in_blocks(x, block):
+    blocks = tb.reshape(x, (*x.shape[:-1], x.shape[-1] // block, block))
+    scale, zero = tb.reduce("max", tb.absolute(blocks), [-1]) / 127, tb.constant(0, DType.I8)
+    return tb.reshape(tb.apply("dequantize", tb.apply("quantize", blocks, scale, zero), scale, zero), x.shape)
+
+
+ROWS = [[normal(rows, 192, seed=rows)] for rows in (0, 1, 3, 7, 101)]
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(
+    ("dtype", "block", "symmetric"),
+    [(DType.U4, 32, True), (DType.I4, 64, False), (DType.U2, 16, False), (DType.I8, 192, True), (DType.U8, 3, False)],
+)
+def test_block_quantized_weights(dtype, block, symmetric, isa):
+    def product(x):
+        return tb.maximum(tb.matmul(x, block_weights(dtype, 192, 75, block, symmetric)) + tb.constant(normal(75)), 0)
+
+    assert check(product, [tensor("rows", 192)], ROWS, isa) == [f"{max(dtype.bits, 4)}-bit matmul"]
+
+
+@pytest.mark.parametrize("isa", ISAS[:2])
+@pytest.mark.parametrize(("block", "symmetric"), [(16, True), (32, True), (64, False)])
+def test_block_quantized_weights_and_activations(block, symmetric, isa):
+    def product(x):
+        return tb.matmul(rounded_in_blocks(x, block), block_weights(DType.U4, 192, 75, block, symmetric))
+
+    extreme = [np.float32([[1] * 192, [-1] * 192, [0] * 192])]
+    kernels = check(product, [tensor("rows", 192)], [*ROWS, extreme], isa)
+    assert "4-bit integer matmul" in kernels or native.target_for(isa).isa.architecture != "x86_64"
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("dtype", [DType.BF16, DType.F16, DType.F32])
+def test_weights_are_stored_narrow_only_if_nothing_is_lost(dtype, isa):
+    weights = normal(192, 200).astype(dtype.numpy).astype(np.float32)
+
+    def product(x):
+        return tb.matmul(x, tb.constant(weights))
+
+    check(product, [tensor("rows", 192)], ROWS, isa)
+    assert weight_bytes(product, tensor("rows", 192)) // weights.size == dtype.itemsize
+
+
+@pytest.mark.parametrize("dtype", [DType.BF16, DType.F32])
+def test_a_tied_embedding_is_stored_once(dtype):
+    table = normal(333, 64).astype(dtype.numpy).astype(np.float32)
+
+    def model(ids):
+        hidden = tb.gather(tb.constant(table), ids, 0)
+        return hidden, tb.matmul(hidden, tb.constant(table.T.copy()))
+
+    check(model, [tensor("n", dtype=DType.I64)], [[np.arange(-333, 333)]])
+    assert weight_bytes(model, tensor("n", dtype=DType.I64)) // table.size == dtype.itemsize
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("size", "zero_nan_rows"), [(64, False), (13, True), (136, False)])
+def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa):
+    def attend(q, k, v, mask):
+        def repeated(x):
+            batch, groups, *rest = x.shape
+            return tb.reshape(
+                tb.broadcast_to(tb.unsqueeze(x, 2), (batch, groups, 3, *rest)), (batch, 3 * groups, *rest)
+            )
+
+        weights = tb.softmax(tb.matmul(q, tb.swap_last_axes(repeated(k))) * 0.25 + mask, -1)
+        return tb.matmul(tb.where(tb.isnan(weights), 0, weights) if zero_nan_rows else weights, repeated(v))
+
+    def feeds(queries, keys):
+        mask = np.where(RANDOM(keys).random((2, 1, queries, keys)) < 0.3, -np.inf, 0).astype(np.float32)
+        mask[0, :, :, :600] = -np.inf
+        return normal(2, 6, queries, size), normal(2, 2, keys, size, seed=1), normal(2, 2, keys, size, seed=2), mask
+
+    types = [tensor(2, 6, "q", size), tensor(2, 2, "k", size), tensor(2, 2, "k", size), tensor(2, 1, "q", "k")]
+    runs = [feeds(*sizes) for sizes in [(1, 0), (1, 1), (1, 1100), (3, 37), (4, 37), (70, 700)]]
+    # The one copy is of the mask.
+    assert check(attend, types, runs, isa) == ["layout copy", "decode attention", "attention"]
