@@ -9,15 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from tensorglass.engine import compiler
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import pin
 from tensorglass.errors import InputError
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.writer import save_model, write_model
-from tensorglass.ir.signature import Signature
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.runtime.cache import Cache
@@ -53,8 +50,7 @@ def convert(
     with compiler.collector_paused(), origin.naming_errors():
         graph = compiler.read(origin, pin(signature, shapes, dims, values))
         Driver().run(graph, pipeline.SIMPLIFY)
-        model = write_model(graph, signature.metadata)
-    _name_output_sizes(model, signature)
+        model = write_model(graph, signature)
     files = save_model(model, path)
     return Conversion(
         files=tuple(map(str, files)),
@@ -63,15 +59,3 @@ def convert(
         source_ops=origin.parsed.op_counts(),
         ops=OnnxModel(model).op_counts(),
     )
-
-
-def _name_output_sizes(model: onnx.ModelProto, signature: Signature) -> None:
-    """An output's size that is neither fixed nor an input's keeps its name, unless that would claim it to be one."""
-    declared = {spec.name: spec.shape or () for spec in signature.outputs}
-    of_inputs = {size for spec in signature.inputs for size in spec.shape or ()}
-    for output in model.graph.output:
-        sizes, names = output.type.tensor_type.shape.dim, declared.get(output.name, ())
-        for axis, (size, name) in enumerate(zip(sizes, names, strict=True) if len(sizes) == len(names) else ()):
-            is_own = name not in of_inputs and name != f"{output.name}.{axis}"
-            if isinstance(name, str) and is_own and size.WhichOneof("value") is None:
-                size.dim_param = name

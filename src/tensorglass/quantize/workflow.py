@@ -14,7 +14,7 @@ from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.samples import complete_inputs
 from tensorglass.errors import InputError, UnsupportedError
-from tensorglass.formats.onnx.writer import save_model
+from tensorglass.formats.onnx.writer import save_model, write_model
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.quantize import budget
@@ -23,7 +23,6 @@ from tensorglass.quantize.calibrate import Calibration, calibrate
 from tensorglass.quantize.convert import convert
 from tensorglass.quantize.data import Source as Data
 from tensorglass.quantize.data import open_samples
-from tensorglass.quantize.export import export
 from tensorglass.quantize.images import ImageOptions
 from tensorglass.quantize.measures import judge, race
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
@@ -81,7 +80,7 @@ def quantize_model(
     chosen = chosen or list(ranking)[-1:]  # the figures then show how near the best choice came
 
     # What is measured is the very file that will be written, and not a simulation of it.
-    written = export(convert(annotation, calibration, chosen), signature)
+    written = write_model(convert(annotation, calibration, chosen), signature)
     quantized = compile(written, threads=threads, progress=progress)
     error, top1 = judge(original, quantized, held_out, progress)
     feeds = samples[held_out.positions[0]].feeds

@@ -52,7 +52,7 @@ def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
 def hard_swish(scope: Scope, result: Value, a: Value, b: Value) -> Tensor | None:
     sixth = float(np.array(1 / 6).astype(result.dtype.numpy))
     x = next((x for x, gate in ((a, b), (b, a)) if _hard_sigmoid(gate) == (x, sixth, 0.5)), None)
-    return x and scope.call("HardSwish", scope[x])
+    return scope.call("HardSwish", scope[x]) if x else None
 
 
 @idiom("select")

@@ -17,11 +17,12 @@ from tensorglass.formats.onnx.writer.opsets import least_opset
 from tensorglass.formats.onnx.writer.scope import Scope
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
+from tensorglass.ir.signature import Signature
 from tensorglass.version import __version__
 
 
-def write_model(graph: Graph, metadata: Mapping[str, Any] | None = None) -> onnx.ModelProto:
-    """A graph that is not yet fused, in standard operators. `metadata` is as in a model's `Signature`."""
+def write_model(graph: Graph, signature: Signature | None = None) -> onnx.ModelProto:
+    """A graph that is not yet fused, in standard operators. The source's `signature` gives names and metadata."""
     draft = Scope()
     draft.inputs = [Tensor(value.dtype) for value in graph.inputs]
     draft.raise_graph(graph, draft.inputs)
@@ -33,13 +34,42 @@ def write_model(graph: Graph, metadata: Mapping[str, Any] | None = None) -> onnx
 
     opsets = [helper.make_opsetid("", least_opset(calls))]
     model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
-    _describe(model, metadata or {})
+    _describe(model, signature.metadata if signature else {})
     encoder = _Encoder(calls, {tensor: name for name, tensor in ends.items()}, _named_sizes(graph))
     encoder.fill(model.graph, draft)
     for tensor, name in encoder.tensor_names.items():
         if tensor.data is not None:
             model.graph.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(tensor.data, order="C"), name))
+    _unshare_signed_bytes(model.graph)
+    if signature:
+        _name_output_sizes(model, signature)
     return model
+
+
+def _unshare_signed_bytes(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime's exact mode fails to load a model in which two nodes share an int8 zero point or weight."""
+    stored = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+    used: set[str] = set()
+    for node in graph.node:
+        for position, name in enumerate(node.input):
+            if name in used:
+                own = graph.initializer.add()
+                own.CopyFrom(stored[name])
+                own.name = node.input[position] = f"{node.name}/{name}/{position}"
+            elif name in stored:
+                used.add(name)
+
+
+def _name_output_sizes(model: onnx.ModelProto, signature: Signature) -> None:
+    """An output's size that is neither fixed nor an input's keeps its name, unless that would claim it to be one."""
+    declared = {spec.name: spec.shape or () for spec in signature.outputs}
+    of_inputs = {size for spec in signature.inputs for size in spec.shape or ()}
+    for output in model.graph.output:
+        sizes, names = output.type.tensor_type.shape.dim, declared.get(output.name, ())
+        for axis, (size, name) in enumerate(zip(sizes, names, strict=True) if len(sizes) == len(names) else ()):
+            is_own = name not in of_inputs and name != f"{output.name}.{axis}"
+            if isinstance(name, str) and is_own and size.WhichOneof("value") is None:
+                size.dim_param = name
 
 
 def _describe(model: onnx.ModelProto, metadata: Mapping[str, Any]) -> None:

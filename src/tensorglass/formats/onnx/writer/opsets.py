@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import onnx
 
@@ -40,7 +40,7 @@ def _first_opset(
     raise UnsupportedError(f"it can't be written as ONNX, where no {op_type} operator works on {types}")
 
 
-def _fit(formals: list[onnx.defs.OpSchema.FormalParameter], dtypes: tuple[DType | None, ...]) -> bool:
+def _fit(formals: Sequence[onnx.defs.OpSchema.FormalParameter], dtypes: tuple[DType | None, ...]) -> bool:
     """The last formal parameter may stand for many."""
     return all(
         f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})" in formals[min(i, len(formals) - 1)].types
