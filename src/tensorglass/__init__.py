@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tensorglass.engine.inspection import Inspection, inspect
     from tensorglass.engine.model import Model, compile
     from tensorglass.engine.state import State
+    from tensorglass.generate.generation import Generation
+    from tensorglass.generate.text_model import TextModel, generate_text
     from tensorglass.ir.signature import TensorSpec
     from tensorglass.quantize.images import ImageOptions
     from tensorglass.quantize.results import Quantization
@@ -33,6 +35,7 @@ __all__ = [
     "Conversion",
     "Error",
     "ExecutionMode",
+    "Generation",
     "GraphOptimizationLevel",
     "ImageOptions",
     "InferenceSession",
@@ -50,11 +53,13 @@ __all__ = [
     "ShapeError",
     "State",
     "TensorSpec",
+    "TextModel",
     "UnsupportedError",
     "__version__",
     "backend",
     "compile",
     "convert",
+    "generate_text",
     "get_available_providers",
     "get_device",
     "inspect",
@@ -73,6 +78,9 @@ _HOMES = {
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
     "ImageOptions": "quantize.images",
+    "generate_text": "generate.text_model",
+    "TextModel": "generate.text_model",
+    "Generation": "generate.generation",
     "State": "engine.state",
     "TensorSpec": "ir.signature",
     "KernelTime": "runtime.program",

@@ -10,6 +10,7 @@ import click
 
 from tensorglass.cli.bench import bench
 from tensorglass.cli.convert import convert
+from tensorglass.cli.generate import generate
 from tensorglass.cli.inspect import inspect
 from tensorglass.cli.quantize import quantize
 from tensorglass.cli.run import run
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, quantize, convert],
+    commands=[run, inspect, bench, quantize, convert, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")

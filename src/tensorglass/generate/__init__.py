@@ -1,0 +1,1 @@
+"""Text from language and vision-language models."""

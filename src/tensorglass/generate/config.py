@@ -1,0 +1,68 @@
+"""What the configuration files say, whichever of them says it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorglass.errors import ModelError
+from tensorglass.generate.folder import Folder
+from tensorglass.generate.tokenizer import Tokenizer
+
+
+def context_length(folder: Folder) -> int | None:
+    stated = (
+        folder.setting("genai_config.json", "model.context_length"),
+        *(_architecture(folder, key) for key in ("max_position_embeddings", "n_positions", "max_seq_len")),
+    )
+    return next((length for length in stated if isinstance(length, int) and length > 0), None)
+
+
+def head_size(folder: Folder) -> int | None:
+    size = folder.setting("genai_config.json", "model.decoder.head_size") or _architecture(folder, "head_dim")
+    return size if isinstance(size, int) and size > 0 else None
+
+
+def positions_depend_on_length(folder: Folder) -> bool:
+    """Some rotary embeddings take other frequencies for every token once the input is long."""
+    scaling = _architecture(folder, "rope_scaling") or _architecture(folder, "rope_parameters")
+    return isinstance(scaling, dict) and scaling.get("rope_type", scaling.get("type")) in ("dynamic", "longrope", "su")
+
+
+def special_tokens(folder: Folder) -> dict[str, str]:
+    """By role, such as `eos_token`."""
+    entries = folder.json("special_tokens_map.json") | folder.json("tokenizer_config.json")
+    texts = {role: x.get("content") if isinstance(x, dict) else x for role, x in entries.items()}
+    return {role: text for role, text in texts.items() if role.endswith("_token") and isinstance(text, str)}
+
+
+def end_tokens(folder: Folder, tokenizer: Tokenizer) -> frozenset[int]:
+    named = tokenizer.encode(special_tokens(folder).get("eos_token", ""))
+    stated = (
+        folder.setting("genai_config.json", "model.eos_token_id"),
+        folder.setting("generation_config.json", "eos_token_id"),
+        _architecture(folder, "eos_token_id"),
+        named if len(named) == 1 else None,
+    )
+    return frozenset(token for x in stated for token in (x if isinstance(x, list) else [x]) if isinstance(token, int))
+
+
+def image_settings(folder: Folder) -> dict[str, Any]:
+    settings = folder.json("preprocessor_config.json") or folder.setting("processor_config.json", "image_processor")
+    return settings if isinstance(settings, dict) else {}
+
+
+def image_token(folder: Folder, tokenizer: Tokenizer) -> tuple[str, int]:
+    """The text and the number of the token that marks an image's place in a prompt."""
+    numbers = [_architecture(folder, key) for key in ("image_token_id", "image_token_index")]
+    stated = [
+        tokenizer.decode([n], skip_special_tokens=False) for n in numbers if isinstance(n, int) and 0 <= n < 2**32
+    ]
+    for text in (*stated, special_tokens(folder).get("image_token", "<image>")):
+        if len(tokens := tokenizer.encode(text)) == 1:
+            return text, tokens[0]
+    raise ModelError(f"{folder.label}: the tokenizer has no token for an image; check image_token_id in config.json")
+
+
+def _architecture(folder: Folder, key: str) -> Any:
+    found = folder.setting("config.json", f"text_config.{key}")
+    return folder.setting("config.json", key) if found is None else found
