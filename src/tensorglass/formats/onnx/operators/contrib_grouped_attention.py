@@ -89,7 +89,7 @@ def _layout(last_positions: Value, total_length: Value, batch: Dim, held: Dim, l
         return dims.both(dims.equal(total, held + length), _all_end_at(last_positions, total))
 
     if tb.assume(is_usual, "sequences that fill the cache, with no padding"):
-        return _Layout(held, tb.iota(length, 1, 2) + held, None, held + length, held + length)
+        return _Layout(held, tb.unsqueeze(tb.iota(length) + held, 0), None, held + length, held + length)
     return _padded_layout(last_positions, total_length, batch, held, length)
 
 
@@ -116,7 +116,7 @@ def _padded_layout(last_positions: Value, total_length: Value, batch: Dim, held:
     ends = tb.cast(tb.reshape(last_positions, (batch, 1)), DType.I64) + 1
     tb.require(dims.equal(_count((ends < 1) | (ends > total)), 0), "seqlens_k must be from 0 to {}", total - 1)
     start = tb.maximum(ends - length, 0)
-    return _Layout(start, start + tb.iota(length, 1, 2), ends, total, dims.maximum(total, held))
+    return _Layout(start, start + tb.iota(length), ends, total, dims.maximum(total, held))
 
 
 def _rotary_rows(table: Value, layout: _Layout, given: Value | None) -> Value:
