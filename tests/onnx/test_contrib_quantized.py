@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 from onnx.helper import make_node
-from support.onnx_models import assert_matches_onnxruntime, assert_same, make_model, run, run_onnxruntime
+from support.contrib_models import case, check, reals
+from support.onnx_models import assert_same, make_model, run, run_onnxruntime
 
 import tensorglass as tg
 
@@ -14,10 +14,6 @@ each_type = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def codes(dtype, *shape, seed=0):
     limits = np.iinfo(dtype)
     return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
-
-
-def reals(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, f32)
 
 
 def weights(dtype, *shape):
@@ -31,21 +27,6 @@ def scales(*shape):
 
 def zero(dtype, offset):
     return dtype(np.iinfo(dtype).min + offset)
-
-
-def case(op, *inputs, fed=0, outputs=("y",), domain="com.microsoft", **attributes):
-    """One input is fed, with a symbolic first axis, and the rest are constants."""
-    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
-    constants = {name: x for name, x in zip(names, inputs, strict=True) if name}
-    feeds = {names[fed]: constants.pop(names[fed])}
-    node = make_node(op, names, outputs, domain=domain, **attributes)
-    model = make_model([node], feeds, outputs, constants, shapes={names[fed]: ("n", *inputs[fed].shape[1:])})
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return model, feeds
-
-
-def check(op, *inputs, **options):
-    assert_matches_onnxruntime(*case(op, *inputs, **options))
 
 
 @each_type

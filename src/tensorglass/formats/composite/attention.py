@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorglass.formats.composite.operands import fitting, merge_axes, split_axis, widen
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
@@ -94,7 +95,7 @@ def rotate_leading(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value
     return y if rest.size == 0 else tb.concat([y, rest], -1)
 
 
-def split_heads(x: Value, heads: int) -> Value:
+def split_heads(x: Value, heads: Dim) -> Value:
     """From [batch, length, heads * size] to [batch, heads, length, size]."""
     expect(x.rank == 3, f"expected 3 axes, but got {x.type}")
     return tb.move_axis(split_axis(x, 2, heads), 2, 1)
