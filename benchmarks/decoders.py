@@ -12,7 +12,7 @@ PROMPTS = (
     "Write a Python function that tests whether a number is prime, and explain it.",
     "Tell me a long story about a lighthouse keeper.",
     "How do I bake bread? Give every step.",
-    "Décris la ville de Paris en détail, s'il te plaît.",
+    "Describe a café in São Paulo in great detail.",
 )
 IMAGE_PROMPT = "w11 w7 w42 w23 w99"
 """The seeded models' words are w0, w1 and so on."""

@@ -19,14 +19,19 @@ def require_pillow() -> None:
         raise InputError('reading images needs Pillow; install the extra with pip install "tensorglass[images]"')
 
 
-def decode_image(path: Path, channels: int) -> Image:
-    """Upright, without alpha, and with white at 255. Deep grey images stay in one channel of floats."""
+def decode_image(path: Path, channels: int, on_white: bool = False) -> Image:
+    """Upright, without alpha, and with white at 255. Deep grey images stay in one channel of floats.
+
+    Alpha is ignored, unless the image is to be laid `on_white`.
+    """
     from PIL import Image, ImageOps
 
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
         if not image.mode.startswith(("I", "F")):
+            if on_white and image.has_transparency_data:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             # Pillow warns when a palette with transparency goes straight to a mode without it.
             return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB" if channels == 3 else "L")
     except Exception as error:  # each of Pillow's decoders has its own ways to reject a damaged file
