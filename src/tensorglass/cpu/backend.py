@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tensorglass.cpu import machine, schedule
 from tensorglass.cpu.assembler import Assembler
 from tensorglass.cpu.isa import InstructionSet
-from tensorglass.cpu.llvm import codegen
+from tensorglass.cpu.llvm import codegen, parallel
 from tensorglass.cpu.llvm.linker import Image
 from tensorglass.cpu.planner import plan_memory
 from tensorglass.cpu.tensors import Buffer
@@ -32,10 +32,8 @@ def build(
 ) -> tuple[Program, Array]:
     runtime = machine.runtime_sources(isa)
     sources = list(dict.fromkeys([*runtime, *(launch.source for launch in plan.launches())]))
-    image, entries = Image(), {}
-    for done, source in enumerate(sources):
-        progress(done, len(sources))
-        entries[source] = image.add(_object_code(source, isa, cache))
+    image, objects = Image(), _object_code(sources, isa, cache, progress)
+    entries = {source: image.add(objects[source]) for source in sources}
 
     buffers = dict.fromkeys(buffer for step in schedule.walk(plan.steps) for buffer in schedule.buffers_of(step))
     constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
@@ -73,16 +71,19 @@ _recent: dict[str, bytes] = {}
 _MOST_RECENT = 1024
 
 
-def _object_code(source: str, isa: InstructionSet, cache: Cache) -> bytes:
-    key = key_of(compiler_identity(), codegen.LLVM_VERSION, isa, source)
-    code = _recent.get(key) or cache.read("kernels", key)
-    if code is None:
-        code = codegen.compile_object(source, isa)
-        cache.write("kernels", key, code)
+def _object_code(
+    sources: Sequence[str], isa: InstructionSet, cache: Cache, progress: Callable[[int, int], None]
+) -> dict[str, bytes]:
+    keys = {source: key_of(compiler_identity(), codegen.LLVM_VERSION, isa, source) for source in sources}
+    objects = {s: code for s, key in keys.items() if (code := _recent.get(key) or cache.read("kernels", key))}
+    for source, code in parallel.compile_objects([source for source in sources if source not in objects], isa):
+        progress(len(objects), len(sources))
+        objects[source] = code
+        cache.write("kernels", keys[source], code)
     if len(_recent) >= _MOST_RECENT:
         _recent.clear()
-    _recent[key] = code
-    return code
+    _recent.update((keys[source], code) for source, code in objects.items())
+    return objects
 
 
 def _lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:

@@ -51,6 +51,7 @@ class DType(Enum):
         return self.label
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are looked up all the time
 
     @staticmethod
     def named(label: str) -> DType:

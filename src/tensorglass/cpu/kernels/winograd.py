@@ -104,10 +104,11 @@ def pack(plan: Plan, weights: Array, width: int) -> Array:
     """[filters, channels, *kernel] as [panels, points * channels, width]."""
     filters, channels = weights.shape[:2]
     both = np.kron(plan.down.weights, plan.across.weights)
-    transformed = (both.astype(np.float64) @ weights.transpose(2, 3, 1, 0).reshape(-1, channels * filters)).reshape(
-        -1, filters
-    )
-    return product.pack(plan.dot.words(transformed) if plan.dot else transformed.astype(np.float32), width)
+    taps = product.pack(weights.transpose(2, 3, 1, 0).reshape(-1, filters), width)
+    panels = np.empty((len(taps), plan.points * channels, width), np.int16 if plan.dot else np.float32)
+    for panel, own in zip(panels, taps, strict=True):  # one at a time, so that the float64 stays in the cache
+        panel.reshape(plan.points, -1)[:] = both.astype(np.float64) @ own.reshape(-1, channels * width)
+    return plan.dot.words(panels) if plan.dot else panels
 
 
 def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -18,6 +19,7 @@ Scalar: TypeAlias = "Val | float"
 _FLOAT_TYPES = {DType.F16: "half", DType.F32: "float", DType.F64: "double"}
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> str:
     element = _FLOAT_TYPES.get(dtype) or f"i{dtype.bits}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
