@@ -11,7 +11,7 @@ from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
 from tensorglass.engine.state import State
-from tensorglass.engine.variants import Variants, conflicting_sizes, silent
+from tensorglass.engine.variants import Variants, silent
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
@@ -129,16 +129,15 @@ class Model:
             return self.run(feeds)
         arrays = self._checked(feeds, held=state.inputs)
         with state._lock:
-            pasts = state._pasts(arrays)
-            is_as_declared = len(arrays) + len(pasts) == len(self.inputs)
+            is_as_declared = len(arrays) + len(state.inputs) == len(self.inputs)
             optimistic = True
-            if is_as_declared and not conflicting_sizes(self.inputs, arrays | pasts):
+            if state._fits(arrays) and is_as_declared:
                 try:
                     return state._advance(arrays)
                 except AssumptionError:
                     optimistic = False
             # An unusual call goes the way of one with no state, at the price of copying the caches.
-            outputs = self._call(arrays | pasts, _named_outputs, optimistic)
+            outputs = self._call(arrays | state._pasts(), _named_outputs, optimistic)
             state._replace([outputs.pop(name) for name in state.outputs])
             return outputs
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tensorglass.engine.variants import conflicting_sizes
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
@@ -46,6 +47,8 @@ class State:
         self._owner, self._executable, self._specs = owner, executable, specs
         self._ports = ports = executable.program.caches if executable else ()
         self._caches: list[_Growing] = []
+        self._distinct: list[tuple[int, str]] = []
+        """The position and name of one cache of each shape. Checking them all would slow every token."""
         self._lock = threading.Lock()
         self.inputs: tuple[str, ...] = tuple(port.past for port in ports)
         self.outputs: tuple[str, ...] = tuple(port.present for port in ports)
@@ -61,9 +64,14 @@ class State:
         """Empty every cache."""
         self._caches = []
 
-    def _pasts(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        if not self._caches:
+    def _fits(self, feeds: Mapping[str, Array]) -> bool:
+        """Whether each named size has one value, in the feeds and the caches. Empty caches adapt to the feeds."""
+        if not any(cache.length for cache in self._caches):  # a first call that failed must not fix the batch
             self._replace([self._empty(port, feeds) for port in self._ports])
+        arrays = {**feeds, **{name: self._caches[position].contents for position, name in self._distinct}}
+        return not conflicting_sizes([self._specs[name] for name in arrays], arrays)
+
+    def _pasts(self) -> dict[str, Array]:
         return {name: cache.contents for name, cache in zip(self.inputs, self._caches, strict=True)}
 
     def _empty(self, port: CachePort, feeds: Mapping[str, Array]) -> Array:
@@ -84,6 +92,11 @@ class State:
     def _replace(self, contents: Sequence[Array]) -> None:
         pairs = zip(contents, self._ports, strict=True)
         self._caches = [_Growing(x, port.axis, max(_FIRST_CAPACITY, 2 * x.shape[port.axis])) for x, port in pairs]
+        kinds = {
+            (self._specs[port.past].shape, *port.declared, contents[position].shape): (position, port.past)
+            for position, port in enumerate(self._ports)
+        }
+        self._distinct = list(kinds.values())
 
     def _advance(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """A run that fails leaves the lengths as they were."""
@@ -91,7 +104,7 @@ class State:
         assert executable
         inputs = [feeds[port.name] for port in executable.program.inputs[: len(feeds)]]
         while True:
-            lengths = {cache.length: np.empty((cache.length, 0), np.uint8) for cache in self._caches}
+            lengths = {n: np.empty((n, 0), np.uint8) for n in {cache.length for cache in self._caches}}
             try:
                 results = executable.run([*inputs, *(x for c in self._caches for x in (c.whole, lengths[c.length]))])
             except CapacityError:
