@@ -59,7 +59,7 @@ def test_a_full_cache(length, held, batch, options):
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
-@pytest.mark.parametrize(("length", "held", "ends"), [(4, 0, [4, 2]), (4, 7, [3, 4]), (1, 5, [3, 6]), (3, 9, [5])])
+@pytest.mark.parametrize(("length", "held", "ends"), [(4, 0, [4, 2]), (4, 7, [3, 4]), (1, 5, [3, 6]), (3, 12, [5])])
 def test_padding_and_spare_room(length, held, ends, options):
     model, feeds = attention(length, held, ends, **options)
     for name in ("x3", "x4"):
@@ -92,7 +92,7 @@ def test_the_usual_case_grows_its_cache_in_place():
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        ((1, 12, [13]), {"pairs": 16}, "rotary tables|out of range"),
+        ((1, 12, [13]), {"pairs": 16}, "rotary tables"),
         ((1, 2, [9]), {}, "total_sequence_length is 9"),
         ((1, 2, [3, 0]), {}, "seqlens_k must be"),
         ((1, 2, [3]), {"sliding_window_cache": 1}, "sliding_window_cache"),

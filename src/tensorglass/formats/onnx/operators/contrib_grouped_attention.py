@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from tensorglass.formats.composite.attention import attend, join_heads, rotate_leading, split_heads
@@ -47,12 +48,12 @@ def group_query_attention(node: OnnxNode) -> list[Value]:
     expect(all(past.rank == 4 for past in pasts), "the past keys and values must have 4 axes")
     pasts = [tb.assume_shape(past, (batch, kv_heads, past.shape[2], size)) for past in pasts]
     held = tb.same_size(pasts[0].shape[2], pasts[1].shape[2], "past keys and values differ in length") if pasts else 0
-    layout = _layout(node[5], node[6], batch, held, length)
+    layout = _layout(node, batch, held, length)
 
     if node.flag("do_rotary"):
         cos, sin = (_rotary_rows(node[position], layout, node.optional(9)) for position in (7, 8))
         q, k = (rotate_leading(x, cos, sin, node.flag("rotary_interleaved")) for x in (q, k))
-    presents = [_append(past, new, layout) for past, new in zip(pasts or [None, None], (k, v), strict=True)]
+    presents = [_append(pasts[position] if pasts else None, new, layout) for position, new in enumerate((k, v))]
     k, v = (_contents(present, layout) for present in presents)
     bias = node.optional(10)
     result = attend(
@@ -81,14 +82,21 @@ def _operands(node: OnnxNode) -> list[Value]:
     return [q, *(split_heads(tb.assume_shape(node[position], shape), kv_heads) for position in (1, 2))]
 
 
-def _layout(last_positions: Value, total_length: Value, batch: Dim, held: Dim, length: Dim) -> _Layout:
+def _layout(node: OnnxNode, batch: Dim, held: Dim, length: Dim) -> _Layout:
+    last_positions, total_length = node[5], node[6]
     (total,) = tb.dims_of(total_length)
     tb.require(dims.equal(last_positions.size, batch), "seqlens_k needs an element for each of {} samples", batch)
 
     def is_usual() -> Dim:
         return dims.both(dims.equal(total, held + length), _all_end_at(last_positions, total))
 
-    if tb.assume(is_usual, "sequences that fill the cache, with no padding"):
+    def is_covered() -> Dim:
+        by_position = ((node.optional(7), 0), (node.optional(8), 0), (node.optional(10), -1))
+        return functools.reduce(dims.both, [1, *(dims.at_most(held + length, x.shape[i]) for x, i in by_position if x)])
+
+    # Checks of shapes alone run before those of data, so a past with spare room must not fail them as an error.
+    usual = "sequences that fill the cache, with no padding"
+    if tb.assume(is_covered, usual) and tb.assume(is_usual, usual):
         return _Layout(held, tb.unsqueeze(tb.iota(length) + held, 0), None, held + length, held + length)
     return _padded_layout(last_positions, total_length, batch, held, length)
 
@@ -128,10 +136,11 @@ def _rotary_rows(table: Value, layout: _Layout, given: Value | None) -> Value:
         first = tb.narrow(tb.reshape(given, (given.size,)), 0, 0, 1)
         is_first_prompt = tb.equal(tb.scalar(layout.total, DType.I64), length)
         positions = tb.where(is_first_prompt, first + positions, fitting(given, (given.shape[0], length)))
-    elif not isinstance(layout.start, Value):
+    else:
         fits = dims.at_most(layout.total, table.shape[0])
         tb.require(fits, "{} tokens are more than the {} that the rotary tables cover", layout.total, table.shape[0])
-        return tb.unsqueeze(tb.narrow(table, 0, layout.start, length), 0, 1)
+        if not isinstance(layout.start, Value):
+            return tb.unsqueeze(tb.narrow(table, 0, layout.start, length), 0, 1)
     return tb.unsqueeze(tb.gather(table, positions, 0), 1)
 
 
