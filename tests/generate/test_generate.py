@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -46,7 +47,8 @@ def test_layouts(tmp_path, name, files, variant):
     assert finished(tmp_path, {"onnx/model.onnx": None, name: decoder(), **files}, variant=variant).tokens == EXPECTED
 
 
-def test_only_the_needed_files_are_downloaded(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_only_the_needed_files_are_downloaded(tmp_path, monkeypatch, is_mirror):
     import huggingface_hub as hub
 
     save_folder(tmp_path / "commit", {"onnx/model_q4.onnx": decoder(), "onnx/embed_tokens_q4.onnx": "not needed"})
@@ -54,7 +56,9 @@ def test_only_the_needed_files_are_downloaded(tmp_path, monkeypatch):
 
     def download(repo, name, revision=None):
         if repo != "owner/tiny" or not (tmp_path / "commit" / name).exists():
-            raise hub.errors.EntryNotFoundError(name)
+            answer = OSError()
+            answer.response = SimpleNamespace(status_code=404)
+            raise (hub.errors.LocalEntryNotFoundError if is_mirror else hub.errors.EntryNotFoundError)(name) from answer
         downloaded.add(name)
         return str(tmp_path / "commit" / name)
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -95,13 +96,17 @@ class Folder:
 def _is_absent(repo: str, name: str) -> bool:
     """The hub's cache remembers that a file is absent, so a second start needs no network."""
     import huggingface_hub as hub
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
     with suppress(Exception):  # `locate` meets any other failure again, and explains it
         if (cached := hub.try_to_load_from_cache(repo, name)) is not None:
             return not isinstance(cached, str)
         try:
             hub.hf_hub_download(repo, name)
-        except errors.EntryNotFoundError as error:
-            return not isinstance(error, errors.LocalEntryNotFoundError)
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror may answer with a bare 404. A network that is down proves nothing, unless the user chose that.
+            response = getattr(error.__cause__, "response", None)
+            return constants.HF_HUB_OFFLINE or getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND
+        except errors.EntryNotFoundError:
+            return True
     return False

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
 
 import numpy as np
 
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dtypes import Array
+
+_Number = int | float | np.number
 
 
 class Sampler:
@@ -17,9 +18,9 @@ class Sampler:
     def __init__(self, temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None) -> None:
         if temperature is None:
             temperature = 0 if top_k is None and top_p is None else 1
-        if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        if not (isinstance(temperature, _Number) and 0 <= temperature < math.inf):
             raise InputError(f"the temperature must be 0 or more, not {temperature!r}")
-        if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        if top_p is not None and not (isinstance(top_p, _Number) and 0 < top_p <= 1):
             raise InputError(f"top-p must be above 0 and at most 1, not {top_p!r}")
         require_count("top-k", top_k, least=1)
         require_count("the seed", seed, least=0)
@@ -35,7 +36,7 @@ class Sampler:
             )
         if not self._temperature:
             return best
-        least = np.partition(logits, -self._top_k)[-self._top_k] if (self._top_k or math.inf) < len(logits) else -np.inf
+        least = np.partition(logits, -k)[-k] if (k := self._top_k) and k < len(logits) else -np.inf
         tokens = np.flatnonzero(logits >= least)
         with np.errstate(over="ignore", under="ignore"):
             weights = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self._temperature)
@@ -48,5 +49,5 @@ class Sampler:
 
 
 def require_count(what: str, value: object, least: int) -> None:
-    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+    if value is not None and not (isinstance(value, int | np.integer) and int(value) >= least):
         raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}")

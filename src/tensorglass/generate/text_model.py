@@ -66,7 +66,7 @@ class TextModel:
         """An iterator over the pieces of the answer to a text, or to messages that have a `role` and a `content`."""
         sampler = Sampler(temperature, top_k, top_p, seed)
         require_count("the number of tokens", max_tokens, least=1)
-        stops = list(stop) if isinstance(stop, list | tuple) else [stop]
+        stops: list[Any] = list(stop) if isinstance(stop, list | tuple) else [stop]
         if not all(text and isinstance(text, str) for text in stops):
             raise InputError(f"each stop must be a text that is not empty, not {stop!r}")
         pixels = None if image is None else self._pixels(image)
