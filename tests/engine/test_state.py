@@ -72,9 +72,8 @@ def test_a_step_does_not_copy_the_cache(form):
         """By the kernels that append: with the state, and with explicit pasts."""
         model, step = compiled(form), feeds(form, context, context + 1)
         check_call(form, state := model.new_state(), 0, context)
-        arrays = [np.ascontiguousarray(step[port.name]) for port in state._executable.program.inputs[: len(step)]]
-        held = [x for cache in state._caches for x in (cache.whole, np.empty((context, 0), np.uint8))]
-        profiles = state._executable.profile(arrays + held, 1), model.profile(step | {x: state[x] for x in PASTS}, 1)
+        arrays = state._arguments(state._executable, {name: np.ascontiguousarray(x) for name, x in step.items()})
+        profiles = state._executable.profile(arrays, 1), model.profile(step | {x: state[x] for x in PASTS}, 1)
         return [sum(k.bytes for k in kernels if {op for _, op in k.layers} & {"Concat", "If"}) for kernels in profiles]
 
     in_place, explicit = np.subtract(copied_bytes(200), copied_bytes(10))

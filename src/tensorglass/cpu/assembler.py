@@ -7,6 +7,7 @@ the body is nothing but launches.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,8 +58,10 @@ class Assembler:
 
         for tensor in plan.inputs.values():
             self._early.update(self._symbol(size) for size in tensor.shape if not isinstance(size, int))
-        # Sizes are checked before any memory is asked for.
-        early = {id(s): s for s in plan.steps if isinstance(s, schedule.Check) and self._is_early(s.op.condition)}
+        # Sizes are checked before any memory is asked for. What follows an assumption about data holds only if it does.
+        checks = [step for step in plan.steps if isinstance(step, schedule.Check)]
+        sure = itertools.takewhile(lambda s: s.op.kind != "assumption" or self._is_early(s.op.condition), checks)
+        early = {id(step): step for step in sure if self._is_early(step.op.condition)}
         for step in early.values():
             self._check(schedule.Check(self._without_late_details(step.op), step.origins), self._preamble)
         for symbol, definition in memory.definitions:

@@ -102,15 +102,22 @@ class State:
         """A run that fails leaves the lengths as they were."""
         executable = self._executable
         assert executable
-        inputs = [feeds[port.name] for port in executable.program.inputs[: len(feeds)]]
         while True:
-            lengths = {n: np.empty((n, 0), np.uint8) for n in {cache.length for cache in self._caches}}
             try:
-                results = executable.run([*inputs, *(x for c in self._caches for x in (c.whole, lengths[c.length]))])
+                results = executable.run(self._arguments(executable, feeds))
             except CapacityError:
                 self._caches = [cache.doubled() for cache in self._caches]
             else:
-                ordinary = len(results) - len(self._caches)
-                for cache, length in zip(self._caches, results[ordinary:], strict=True):
-                    cache.length = len(length)
-                return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}
+                break
+        ordinary = len(results) - 1 - max(port.new_length for port in self._ports)
+        for cache, port in zip(self._caches, self._ports, strict=True):
+            cache.length = len(results[ordinary + port.new_length])
+        return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}
+
+    def _arguments(self, executable: Executable, feeds: Mapping[str, Array]) -> list[Array]:
+        lengths = {port.length: cache.length for port, cache in zip(self._ports, self._caches, strict=True)}
+        return [
+            *(feeds[port.name] for port in executable.program.inputs[: len(feeds)]),
+            *(cache.whole for cache in self._caches),
+            *(np.empty((length, 0), np.uint8) for length in lengths.values()),
+        ]

@@ -38,8 +38,8 @@ class Port(NamedTuple):
 class CachePort(NamedTuple):
     """An input and an output that are one array, with room to grow along `axis`.
 
-    After its ordinary inputs, the program takes two for each cache: the whole array, and an empty one of the shape
-    [length, 0]. After its ordinary outputs, it gives the new length in the same way.
+    After its ordinary inputs, the program takes each cache's whole array, and then an empty array of the shape
+    [length, 0] for each distinct length. After its ordinary outputs, it gives the new lengths in the same way.
     """
 
     past: str
@@ -47,6 +47,9 @@ class CachePort(NamedTuple):
     axis: int
     declared: Sequence[int | str]
     """The output's sizes."""
+    length: int
+    new_length: int
+    """Which of the distinct lengths are this cache's."""
 
 
 class LaunchSite(NamedTuple):

@@ -33,16 +33,22 @@ def lower(
     gives = [(name, outputs[i]) for i, name in enumerate(graph.output_names) if i not in {c.present for c in caches}]
 
     ports = []
+    lengths = list(dict.fromkeys(graph.inputs[cache.past].shape[cache.axis] for cache in caches))
+    new_lengths = list(dict.fromkeys(graph.outputs[cache.present].shape[cache.axis] for cache in caches))
+    capacities = {length: graph.fresh_symbol() for length in lengths}
+    scheduler.bind(*capacities.values())
     for past, present, axis in caches:
         (dtype, shape), grown = graph.inputs[past].type, graph.outputs[present].shape
-        scheduler.bind(capacity := graph.fresh_symbol())
-        whole = _given(dtype, replace_at(shape, axis, capacity), "input")
+        takes[graph.input_names[past]] = whole = _given(
+            dtype, replace_at(shape, axis, capacities[shape[axis]]), "input"
+        )
         whole.buffer.capacity = whole.shape
         inputs[past], outputs[present] = _resized(whole, shape), _resized(whole, grown)
         declared = [size if isinstance(size, int) else str(size) for size in grown]
-        ports.append(port := CachePort(graph.input_names[past], graph.output_names[present], axis, declared))
-        takes |= {port.past: whole, f"the length of {port.past}": _given(DType.U8, (shape[axis], 0), "input")}
-        gives.append((port.present, _output(scheduler, DType.U8, (grown[axis], 0))))
+        names = graph.input_names[past], graph.output_names[present]
+        ports.append(CachePort(*names, axis, declared, lengths.index(shape[axis]), new_lengths.index(grown[axis])))
+    takes |= {f"the length {length}": _given(DType.U8, (length, 0), "input") for length in lengths}
+    gives += [(f"the length {length}", _output(scheduler, DType.U8, (length, 0))) for length in new_lengths]
     _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
     return schedule.Schedule(takes, gives, scheduler.steps, ports)
 
