@@ -30,11 +30,8 @@ class Step(torch.nn.Module):
         for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
             layer.lazy_initialization(keys, values)
             layer.keys, layer.values = keys, values
-        # The mask that transformers would make depends on Python's view of the lengths, which a trace freezes.
-        places = torch.arange(attention_mask.shape[1])
-        is_seen = (places <= places[past[0].shape[2] :, None]) & attention_mask[:, None, None].bool()
-        mask = torch.where(is_seen, 0.0, torch.finfo(torch.float32).min)
-        hidden = self.body(**{self.takes: tokens}, attention_mask=mask, position_ids=position_ids, cache=cache)
+        inputs = {self.takes: tokens, "attention_mask": attention_mask, "position_ids": position_ids}
+        hidden = self.body(**inputs, cache=cache)
         present = [x for layer in cache.layers for x in (layer.keys, layer.values)]
         return self.head(hidden.last_hidden_state), *present
 
