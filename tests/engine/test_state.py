@@ -4,9 +4,11 @@ import functools
 
 import numpy as np
 import pytest
+from onnx import helper
 from support.command_line import X, Y, save_dense_model
 from support.compilations import count_compilations
 from support.decoders import PASTS, PRESENTS, VOCABULARY, WIDTH, decoder, reference_logits
+from support.onnx_models import make_model
 
 import tensorglass as tg
 
@@ -130,3 +132,18 @@ def test_a_model_without_caches_has_an_empty_state(tmp_path):
     state = model.new_state()
     assert state.inputs == ()
     np.testing.assert_allclose(model.run({"x": X}, state=state)["y"], Y, atol=1e-5)
+
+
+@pytest.mark.parametrize(("queries", "mask_rows"), [(3, 3), (3, 1), (1, 3)])
+def test_a_mask_with_sizes_of_its_own_still_gives_one_attention_kernel(queries, mask_rows):
+    """In the last case it is the scores that stretch, which takes the general variant."""
+    random = np.random.default_rng(0)
+    shapes = {"q": (2, queries, 8), "k": (2, 8, 5), "v": (2, 5, 8), "mask": (mask_rows, 5)}
+    given = {name: random.standard_normal(shape).astype(np.float32) for name, shape in shapes.items()}
+    steps = [("MatMul", "q k", "s"), ("Add", "s mask", "m"), ("Softmax", "m", "p"), ("MatMul", "p v", "y")]
+    nodes = [helper.make_node(op, inputs.split(), [output]) for op, inputs, output in steps]
+    declared = {"q": [2, "new", 8], "k": [2, 8, "all"], "v": [2, "all", 8], "mask": ["rows", "columns"]}
+    model = tg.compile(make_model(nodes, given, shapes=declared))
+    powers = np.exp(given["q"] @ given["k"] + given["mask"])
+    np.testing.assert_allclose(model.run(given)["y"], powers / powers.sum(-1, keepdims=True) @ given["v"], atol=1e-5)
+    assert any("attention" in kernel.kernel for kernel in model.profile(given, 1)) == (queries >= mask_rows)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from tensorglass.ir import dims, ops
-from tensorglass.ir.build.builder import current, emit, require, require_sizes, scalar
+from tensorglass.ir.build.builder import assume, current, emit, require, require_sizes, scalar
 from tensorglass.ir.build.shapes import (
     assume_shape,
     axes_of,
@@ -32,7 +33,35 @@ def apply(function: str, *operands: Operand, to: DType | None = None) -> Value:
         dtype = DType.F32 if any(isinstance(operand, float) for operand in typed) else DType.I64
     values = [operand if isinstance(operand, Value) else scalar(operand, dtype) for operand in operands]
     region = Region.of(function, [value.dtype for value in values], to)
-    return emit(ops.Pointwise(region), *broadcast_together(values))
+    return emit(ops.Pointwise(region), *broadcast_together(_fitted_to_scores(values)))
+
+
+def _fitted_to_scores(values: list[Value]) -> list[Value]:
+    """A mask whose sizes can't be proved to be those of attention's scores usually has them, or is stretched to them.
+
+    If the scores might be the ones to stretch, they would have to exist in memory.
+    """
+    symbolic = [value for value in values if not dims.is_static(value.shape)]
+    scores = next(filter(_is_scores, symbolic), None) if len({value.shape for value in symbolic}) > 1 else None
+    if scores is None:
+        return values
+    for mask in (value for value in symbolic if value.rank <= scores.rank):
+        pairs = list(zip(mask.shape, scores.shape[scores.rank - mask.rank :], strict=True))
+        target = [want if not isinstance(have, int) and not isinstance(want, int) else have for have, want in pairs]
+        fits = [dims.either(dims.equal(a, 1), dims.equal(a, b)) for a, b in zip(mask.shape, target, strict=True)]
+        if tuple(target) != mask.shape and assume(
+            functools.partial(functools.reduce, dims.both, fits), "masks that fit"
+        ):
+            values = [emit(ops.Broadcast(tuple(target)), mask) if value is mask else value for value in values]
+    return values
+
+
+def _is_scores(value: Value, depth: int = 4) -> bool:
+    """A product of two activations in heads, perhaps scaled or masked already."""
+    if made := value.made_by(ops.MatMul):
+        return min(operand.rank for operand in made[1]) >= 3 and not any(operand.is_constant for operand in made[1])
+    scaled = value.made_by(ops.Pointwise) if depth else None
+    return scaled is not None and any(x.shape == value.shape and _is_scores(x, depth - 1) for x in scaled[1])
 
 
 def _named(function: str) -> Callable[..., Value]:
