@@ -119,3 +119,18 @@ def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa)
     runs = [feeds(*sizes) for sizes in [(1, 0), (1, 1), (1, 1100), (3, 37), (4, 37), (70, 700)]]
     # The one copy is of the mask.
     assert check(attend, types, runs, isa) == ["layout copy", "decode attention", "attention"]
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_attention_skips_masked_keys_without_changing_the_result(isa):
+    def attend(q, k, v):
+        allowed = tb.iota(k.shape[1]) <= tb.iota(q.shape[1], 0, 2) + (k.shape[1] - q.shape[1])
+        return tb.matmul(tb.softmax(tb.where(allowed, tb.matmul(q, tb.swap_last_axes(k)), -np.inf), -1), v)
+
+    def feeds(queries, keys, last_value=1.0):
+        q, k, v = normal(2, queries, 20), normal(2, keys, 20, seed=1), normal(2, keys, 20, seed=2)
+        k[1, -1], v[0, -1, 17] = np.nan, last_value
+        return q, k, v
+
+    runs = [feeds(17, 17), feeds(300, 301), feeds(70, 400), feeds(40, 9), feeds(200, 200, np.inf)]
+    check(attend, [tensor(2, "q", 20), tensor(2, "k", 20), tensor(2, "k", 20)], runs, isa)

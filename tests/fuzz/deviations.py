@@ -34,6 +34,8 @@ _DEVIATIONS = (
     ("a norm is regrouped", {"InstanceNormalization", "BatchNormalization"}, lambda x: _has_infinity(x[1:-1])),
     # The prose has the largest finite number as the default bound, but the operator's function body has no bound.
     ("Clip without a bound makes infinity finite", {"Clip"}, _has_infinity),
+    # Its approximation is accurate in absolute terms only, and gives 0 where the result is tiny.
+    ("Sigmoid loses a result that is tiny throughout", {"Sigmoid"}, lambda x: np.abs(x[-1]).max(initial=0) < 1e-2),
     # Whether a pixel of weight zero is read at all is left open.
     ("Resize spreads what is not finite differently", {"Resize"}, _is_not_finite),
 )

@@ -53,9 +53,14 @@ def _compiling_for(target):
 
 def judge(case, target):
     """A verdict for each run: that all agreed, or why a difference is no fault. Anything else raises."""
-    with _compiling_for(target):
-        compiled = tg.compile(case.model, threads=target.threads, cache=False)
-        results = [list(compiled.run(feeds).values()) for feeds in case.runs]
+    try:
+        with _compiling_for(target):
+            compiled = tg.compile(case.model, threads=target.threads, cache=False)
+            results = [list(compiled.run(feeds).values()) for feeds in case.runs]
+    except tg.UnsupportedError as error:
+        if "convolution weights must have a fixed shape" not in str(error):
+            raise
+        return ["we refuse: the shape of a convolution's weights depends on data"]
     graph, verdicts = None, []
     for feeds, native in zip(case.runs, results, strict=True):
         if graph is None or len(graph.inputs) < len(feeds):  # the reader may have built in an input's value

@@ -1,6 +1,7 @@
 """Faults that random graphs found, each with its right value. A seed would not do: recipes change what it draws."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from support.onnx_graphs import parse
 
@@ -47,3 +48,11 @@ def test_a_transposed_convolution_spreads_infinity_no_further_than_its_taps(attr
 def test_a_transposed_convolution_has_no_padding_for_an_infinite_weight_to_meet():
     text = "g (float[1,1,2] x, float[1,1,2] w) => (float[?,?,?] y) { y = ConvTranspose(x, w) }"
     np.testing.assert_array_equal(run(text, x=[[[1, 2]]], w=[[[np.inf, 3]]]), [[[np.inf, np.inf, 6]]])
+
+
+def test_attention_adds_its_causal_mask_so_a_nan_in_a_masked_key_shows():
+    text = """<ir_version: 10, opset_import: ["" : 23]> g (float[1,1,2,1] q, float[1,1,2,1] k) => (float[?,?,?,?] y) {
+        y = Attention<is_causal = 1>(q, k, q)
+    }"""
+    feeds = {"q": np.ones((1, 1, 2, 1), np.float32), "k": np.float32([1, np.nan]).reshape(1, 1, 2, 1)}
+    assert np.isnan(tg.compile(onnx.parser.parse_model(text)).run(feeds)["y"]).all()

@@ -7,6 +7,7 @@ lie, with any strides, only a few queries are ever packed, and the softmax needs
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 from tensorglass.cpu import vector_math
@@ -14,12 +15,13 @@ from tensorglass.cpu.isa import Target
 from tensorglass.cpu.kernel import Kernel, Lanes, Operand, extent
 from tensorglass.cpu.kernels import microkernel
 from tensorglass.cpu.kernels.microkernel import Run, Tile
-from tensorglass.cpu.kernels.regions import Formula, Sink
+from tensorglass.cpu.kernels.regions import BoundFormula, Formula, Sink
 from tensorglass.cpu.llvm.values import Index, Pointer, Val, transposed
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
+from tensorglass.ir.scalar import Region, Step
 
 F32 = DType.F32
 _TILES_PER_KEY_BLOCK = 24
@@ -41,6 +43,17 @@ def weigh_by_zero(k: Kernel, v: Operand, item: Index, keys: Dim, columns: int, r
         with k.loop(0, k.size(keys)) as key:
             total.value += v.load([item, key, column]) * 0.0
         (row + column).store(total.value)
+
+
+def _can_mask_outright(score: Region) -> bool:
+    """Whether the score is `where(allowed, ..., -inf)`, with a condition that does not look at the product."""
+    last, from_product = score.steps[-1], {0}
+    for position, step in enumerate(score.steps):
+        if from_product.intersection(step.args):
+            from_product.add(position)
+    if last.function != "select" or last.args[0] in from_product:
+        return False
+    return score.steps[last.args[2]] == Step("constant", last.dtype, literal="-inf")
 
 
 class _Attention:
@@ -112,6 +125,7 @@ class _Attention:
 
     def _attend(self, start: Index, stop: Index) -> None:
         k, width = self.k, self.width
+        stop = self._without_masked_end(start, stop) if _can_mask_outright(self.score.region) else stop
         before = self.largest.load(width)
         self.largest.store(largest := self._score_keys(start, stop, before))
         # While every key so far is masked, any finite shift gives the weights of zero that they should have.
@@ -126,6 +140,31 @@ class _Attention:
             total.value += both.resized(width) + both.shuffle(range(width, 2 * width))
         self.total.store(total.value)
         self._add_values(start, stop)
+
+    def _without_masked_end(self, start: Index, stop: Index) -> Index:
+        """The block's end, less whole tiles of keys that no query may see. With a causal mask, that is half of all."""
+        k, rows, (_, region, operands) = self.k, self.tile.rows, self.score
+        condition = Region(region.steps[: region.steps[-1].args[0] + 1])
+        end, unused = k.variable(stop), k.constant(0, F32)
+        with k.forever() as leave_if:
+            leave_if(end.value <= start)
+            at, lanes = [self.item, self.first_query, end.value - 1], Lanes(1, self.width, self.present)
+            allowed = BoundFormula(k, condition, operands).evaluate(at, lanes, unused)
+            leave_if(allowed.to(DType.I8).fold_lanes(operator.or_).differs(0))
+            end.value -= 1
+        kept = k.minimum((end.value + (rows - 1)) // rows * rows, stop)
+
+        # A weight of zero still makes NaN of a value that is not finite.
+        probe = k.variable(k.constant(0, F32, self.width))
+        with k.loop(kept, stop) as key:
+            row = k.variable(k.constant(0, F32, self.width))
+
+            def add(column: Index, part: Lanes) -> None:
+                row.value += self.v.load([self.item, key, column], part)
+
+            k.vectors(0, self.value_size, self.value_size, Lanes(2, self.width), add)
+            probe.value += row.value * 0.0
+        return k.select(probe.value.fold_lanes(operator.add).is_nan(), stop, kept)
 
     def _score_keys(self, start: Index, stop: Index, largest_before: Val) -> Val:
         k, tile, width = self.k, self.tile, self.width

@@ -34,11 +34,13 @@ def attend(
     allowed: Value | None = None,
     softmax_dtype: DType | None = None,
     zero_masked_rows: bool = True,
+    masks_by_adding: bool = False,
 ) -> Attended:
     """Operands are [batch, heads, length, size], and several query heads may share a head of keys and values.
 
     `bias` is added to the scores, and only keys that are `allowed` take part. A query that is left with no key
-    gives zeros; a caller who knows that there is none turns `zero_masked_rows` off.
+    gives zeros; a caller who knows that there is none turns `zero_masked_rows` off. With `masks_by_adding`, a key
+    is masked by adding -inf to its score, so that a NaN there still shows.
     """
     expect(q.rank == k.rank == v.rank == 4, f"can't attend with {q.type}, {k.type} and {v.type}")
     details = ("can't attend with the shapes {}, {} and {}", q.shape, k.shape, v.shape)
@@ -60,13 +62,13 @@ def attend(
     scores = tb.matmul(queries, tb.swap_last_axes(grouped(k))) * factor
     capped = tb.tanh(scores / softcap) * softcap if softcap > 0 else scores
     bias, allowed = (x and grouped(fitting(x, shape)) for x in (bias and tb.cast(bias, q.dtype), allowed))
-    masked = _mask(capped + bias if bias else capped, allowed)
+    penalty = _mask(bias or tb.scalar(0, q.dtype), allowed)
+    masked = capped + penalty if allowed and masks_by_adding else _mask(capped + bias if bias else capped, allowed)
     weights = tb.cast(tb.softmax(tb.cast(masked, (softmax_dtype or q.dtype).wide), -1), q.dtype)
     output = tb.matmul(weights, grouped(v))
     if zero_masked_rows and (bias or allowed):
         # Judged by the masks and applied after the product: NaN from the operands still shows, and nothing comes
         # between the softmax and the product that would keep them from fusing.
-        penalty = _mask(bias or tb.scalar(0, q.dtype), allowed)
         blind = tb.equal(tb.reduce("max", penalty, range(penalty.rank)[-1:]), -math.inf)
         output, weights = tb.where(blind, 0, output), tb.where(blind, 0, weights)
     stages = (output, scores, capped, masked, weights)

@@ -45,6 +45,7 @@ def attention(node: OnnxNode) -> tuple[Value, ...]:
         bias=mask if mask and mask.dtype is not DType.BOOL else None,
         allowed=functools.reduce(Value.__and__, conditions) if conditions else None,
         softmax_dtype=node.dtype("softmax_precision", q.dtype),
+        masks_by_adding=True,
         zero_masked_rows=bool(mask or lengths) or node.integer("left_window_size", -1) >= 0,
     )
     stage = (result.scores, result.capped, result.masked, result.weights)[mode]
