@@ -6,7 +6,6 @@ in the axis order that makes a later reshape free.
 
 from __future__ import annotations
 
-from tensorglass.cpu.isa import Target
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
@@ -24,8 +23,7 @@ def storage_type(dtype: DType) -> DType:
 
 
 class Placement:
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self) -> None:
         self.bound: set[Atom] = set()
         """The symbols that have values at this point of the schedule."""
         self.required: dict[Value, Tensor] = {}
@@ -57,14 +55,8 @@ class Placement:
     def _from_use(self, value: Value, user: Node, order: AxisOrder, depth: int) -> Tensor | None:
         op = user.op
         if isinstance(op, ops.Concat | ops.Pad | ops.Scatter):
-            # Other users must be able to read the slot as it lies, and must never see it overwritten.
-            others = [other.op for other in value.uses if other is not user]
-            if any(isinstance(op, ops.Scatter) or isinstance(other, ops.Reshape) for other in others):
-                return None
             position = user.inputs.index(value)
-            if (position and not isinstance(op, ops.Concat)) or (
-                isinstance(op, ops.Scatter) and value in user.inputs[1:]
-            ):
+            if not _can_fill_slot(value, user, position):
                 return None
             whole = self._is_sized(*slot_starts(user, position)) and self._place_ahead(user.output, order, depth)
             return slot(whole, user, position) if whole else None
@@ -80,6 +72,14 @@ class Placement:
             layout = viewed and viewed.layout.reshaped(value.shape)
             return viewed.with_layout(layout) if viewed and layout else None
         return None
+
+
+def _can_fill_slot(value: Value, user: Node, position: int) -> bool:
+    """Other users must be able to read the slot as it lies, and must never see it overwritten."""
+    if isinstance(user.op, ops.Scatter):
+        return value.sole_use is not None and value not in user.inputs[1:]
+    is_reshaped = any(isinstance(other.op, ops.Reshape) for other in value.uses)
+    return not is_reshaped and (position == 0 or isinstance(user.op, ops.Concat))
 
 
 def slot_starts(node: Node, position: int) -> tuple[Dim, ...]:

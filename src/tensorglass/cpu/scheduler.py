@@ -31,7 +31,7 @@ class Scheduler:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.placement = Placement(target)
+        self.placement = Placement()
         self.steps: list[schedule.Step] = []
         self.tensors: dict[Value, Tensor] = {}
         self.origins = Origins()
