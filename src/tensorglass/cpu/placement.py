@@ -6,7 +6,7 @@ in the axis order that makes a later reshape free.
 
 from __future__ import annotations
 
-from tensorglass.cpu.tensors import Tensor
+from tensorglass.cpu.tensors import Buffer, Tensor
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import DType
@@ -29,6 +29,8 @@ class Placement:
         self.required: dict[Value, Tensor] = {}
         """Where some results must end up. One that is not written there is copied there."""
         self._chosen: dict[Value, Tensor] = {}
+        self._overwritten: set[Buffer] = set()
+        """Those that a scatter updates in place. What is put there must have no other reader."""
 
     def place(self, value: Value, order: AxisOrder) -> Tensor:
         """A home for `value`, whose producer would write `order` fastest, but can write any."""
@@ -48,7 +50,10 @@ class Placement:
         if (home := self.required.get(value)) and self._is_sized(home.buffer.nbytes, home.layout.offset):
             return home if _suits(home, order) else None
         for user in value.uses:
-            if (tensor := self._from_use(value, user, order, depth)) and _suits(tensor, order):
+            tensor = self._from_use(value, user, order, depth)
+            if tensor and isinstance(user.op, ops.Scatter):
+                self._overwritten.add(tensor.buffer)
+            if tensor and _suits(tensor, order) and (value.sole_use or tensor.buffer not in self._overwritten):
                 return tensor
         return None
 
