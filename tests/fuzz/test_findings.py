@@ -60,7 +60,7 @@ def test_attention_adds_its_causal_mask_so_a_nan_in_a_masked_key_shows():
 
 @pytest.mark.parametrize("grown", ["Pad(a, pads)", "Concat<axis = 0>(a, x)"])
 def test_a_scatter_in_place_spares_a_value_that_was_written_into_its_operand(grown):
-    text = f"""g (float[2] x) => (float[?] y) <int64[2] pads = {{0, 2}}, int64[1,1] at = {{0}}, float[1] new = {{50}}> {{
-        a = Neg(x)  whole = {grown}  changed = ScatterND(whole, at, new)  top = ReduceMax(changed)  y = Add(a, top)
+    text = f"""g (float[2] x) => (float[?] y) <int64[2] pads = {{0, 2}}, int64[1,1] at = {{0}}, float[1] u = {{50}}> {{
+        a = Neg(x)  whole = {grown}  changed = ScatterND(whole, at, u)  top = ReduceMax(changed)  y = Add(a, top)
     }}"""
     np.testing.assert_array_equal(run(text, x=[1, 2]), [49, 48])
