@@ -296,4 +296,4 @@ def _atom(symbol: Dim) -> Atom:
 
 
 def _layers(origins: Origins) -> Layers:
-    return [tuple(layer) for layer in origins]
+    return [(layer.name, layer.op_type) for layer in origins]

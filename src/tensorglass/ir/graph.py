@@ -23,6 +23,8 @@ class Layer(NamedTuple):
 
     name: str
     op_type: str
+    source: str = ""
+    """The line of the user's program that made it, where the format keeps that."""
 
 
 class Origins:

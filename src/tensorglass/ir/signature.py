@@ -28,12 +28,22 @@ class TensorSpec(NamedTuple):
         return f"{self.element}{'[...]' if self.shape is None else format_shape(self.shape)}"
 
 
+class Buffer(NamedTuple):
+    """A tensor that a model keeps from call to call, such as a mutated PyTorch buffer or a Core ML state."""
+
+    spec: TensorSpec
+    updated: str
+    """The name of the output that holds its next value. A graph has that output if it has the buffer as an input."""
+
+
 class Signature(NamedTuple):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     optional_inputs: tuple[TensorSpec, ...]
     """Those that have a stored default."""
     metadata: dict[str, Any]
+    buffers: tuple[Buffer, ...] = ()
+    """They are in none of the lists above."""
 
 
 class NeedsInputValuesError(ModelError):

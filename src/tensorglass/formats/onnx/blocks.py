@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import onnx
 
 from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.layers import describe
 from tensorglass.ir.graph import Layer
-from tensorglass.ir.printer import quote
 
 MAX_NESTING = 30
 """Subgraphs and function calls within one another. Protocol Buffers itself parses few more levels."""
@@ -55,10 +55,6 @@ def model_block(graph: onnx.GraphProto) -> Block:
 
 def function_block(function: onnx.FunctionProto, outputs: Sequence[str]) -> Block:
     return _closed(_Planner(function.node).block(function.input, [], function.node, outputs))
-
-
-def describe(layer: Layer) -> str:
-    return f"{quote(layer.op_type)} node {layer.name!r}"
 
 
 def text_of(raw: bytes | str) -> str:

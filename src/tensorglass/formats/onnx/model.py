@@ -15,7 +15,8 @@ from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.onnx.blocks import MAX_NESTING, check_nesting, text_of, walk_nodes
 from tensorglass.formats.onnx.program import Program
 from tensorglass.formats.onnx.reader import Reader
-from tensorglass.formats.onnx.tensors import TensorLoader, dtype_of, failed_download, map_file
+from tensorglass.formats.onnx.tensors import TensorLoader, dtype_of
+from tensorglass.formats.stored import failed_download, map_file
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature, TensorSpec
@@ -32,7 +33,7 @@ class OnnxModel:
     @property
     def external_files(self) -> list[Path]:
         """The weight files that `read` has opened."""
-        return list(self._tensors.files)
+        return list(self._tensors.folder.files)
 
     def signature(self) -> Signature:
         graph = self.proto.graph
@@ -54,6 +55,9 @@ class OnnxModel:
 
     def op_counts(self) -> dict[str, int]:
         return dict(Counter(text_of(node.op_type) for node in walk_nodes(self.proto.graph.node)).most_common())
+
+    def initial_buffers(self) -> dict[str, Array]:
+        return {}
 
     def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tensorglass.errors import Error, ModelError, ShapeError, UnsupportedError
+from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.composite.control import branch
-from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, describe, function_block, text_of
+from tensorglass.formats.layers import LayerContext
+from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, text_of
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.program import Function, Program
 from tensorglass.formats.onnx.registry import OPERATORS
@@ -17,19 +18,15 @@ from tensorglass.formats.onnx.schemas import Schema, domain_of, find_schema, ops
 from tensorglass.formats.onnx.scope import Scope
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.ir import build as tb
-from tensorglass.ir.dependencies import demand, dependencies
+from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.graph import Graph, Layer, Origins, Value
+from tensorglass.ir.graph import Graph, Layer, Value
 from tensorglass.ir.types import TensorType
 
 READS_PER_NODE, SPARE_READS = 16, 20_000
 """A loop's body is read again when a size varies, and nodes after a change of rank are read once for each rank.
 Nesting multiplies both, so the total is held to this many reads for each node of the model, and this many more."""
-_SHOWN_OPERANDS, _SHOWN_INPUTS = 6, 4
-
-_MISHAPS = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
-"""What an operator's function runs into when a node is malformed in a way that it does not look for."""
 
 
 class Reader:
@@ -40,7 +37,7 @@ class Reader:
         self._depth = -1
         self._stored: dict[tuple[Block, str], Value] = {}
         self._named: set[tuple[Value, str]] = set()
-        self._explained: Error | None = None
+        self._layers = LayerContext()
 
     def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool) -> Graph:
         graph, main = Graph(optimistic=optimistic), self._program.main
@@ -139,19 +136,9 @@ class Reader:
         if scope.prefix is None:
             return self._convert(step, scope)
         layer = Layer(scope.prefix + step.layer.name, step.layer.op_type)
-        tb.current().origins = Origins(layer)
-        try:
+        with self._layers.reading(layer, lambda: {name: scope.values[name] for name in step.proto.input if name}):
             self._spend_a_read()
             self._convert(step, scope)
-        except Error as error:
-            if error is not self._explained:
-                operands = _describe_operands(step, scope) if type(error) is ShapeError else ""
-                error.args = (f"{describe(layer)}: {error}{operands}",)
-                self._explained = error
-            raise
-        except _MISHAPS as error:
-            self._explained = ModelError(f"{describe(layer)}: its inputs or attributes make no sense ({error!r})")
-            raise self._explained from error
 
     def _spend_a_read(self) -> None:
         self._reads_left -= 1
@@ -199,18 +186,3 @@ class Reader:
         given = dict.fromkeys(formal) | dict(zip(formal, node.operands, strict=False))
         scope = Scope(ChainMap(), function.opsets, {**function.defaults, **node.attributes}, node.subgraphs, prefix)
         return self.read_block(function.block, given, scope)
-
-
-def _describe_operands(step: Step, scope: Scope) -> str:
-    lines = [
-        f"\n  {name!r} is {value.type}, {_describe_source(dependencies(value).names)}"
-        for name in dict.fromkeys(filter(None, step.proto.input[:_SHOWN_OPERANDS]))
-        if isinstance(value := scope.values[name], Value)
-    ]
-    return "".join(lines)
-
-
-def _describe_source(inputs: Sequence[str]) -> str:
-    more = f" and {len(inputs) - _SHOWN_INPUTS} more" if len(inputs) > _SHOWN_INPUTS else ""
-    listed = ", ".join(map(repr, inputs[:_SHOWN_INPUTS])) + more
-    return f"from the input{'s' * (len(inputs) > 1)} {listed}" if inputs else "from no input's contents"

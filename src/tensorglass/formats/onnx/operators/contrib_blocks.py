@@ -7,7 +7,7 @@ from tensorglass.formats.composite.operands import fitting, merge_axes, widen
 from tensorglass.formats.composite.sharing import once_per_graph
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import contributed
-from tensorglass.formats.onnx.tensors import unpack
+from tensorglass.formats.stored import unpack
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
