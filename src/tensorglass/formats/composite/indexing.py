@@ -9,7 +9,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Value
+from tensorglass.ir.graph import Operand, Value
 from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import expect
 
@@ -85,6 +85,13 @@ def true_positions(mask: Value) -> Value:
     # The false ones all land in one spare slot at the end.
     slots = tb.where(flat, tb.cumulative("add", ones, 0) - 1, count)
     return tb.narrow(tb.scatter(tb.full((count + 1,), 0, DType.I64), slots, tb.iota(flat.size)), 0, 0, count)
+
+
+def triangle(x: Value, diagonal: Operand, upper: bool) -> Value:
+    """Each matrix with zeros on one side of a diagonal, which is counted to the right of the main one."""
+    expect(x.rank >= 2, f"the input must hold matrices, but it is {x.type}")
+    diagonals = tb.iota(x.shape[-1]) - tb.iota(x.shape[-2], 0, 2)
+    return tb.where(diagonals >= diagonal if upper else diagonals <= diagonal, x, 0)
 
 
 def _scatter_mean(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.composite.ranges import real_range, whole_range
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims, ops
+from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -57,20 +58,8 @@ def range_(node: OnnxNode) -> Value:
     whole = [_whole_number(node[position]) for position in range(3)]
     start, limit, delta = whole
     if start is not None and limit is not None and delta is not None:
-        tb.require(1 - dims.equal(delta, 0), "a range's step can't be 0")
-        count = dims.ceildiv(limit - start, delta) if dims.bounds(delta)[0] > 0 else -((start - limit) // delta)
-        steps = tb.iota(_as_length(count))
-        steps = steps if delta == 1 else steps * delta
-        return tb.cast(steps if start == 0 else steps + start, dtype)
-    first, last, step = (tb.cast(tb.reshape(node[position], ()), dtype.wide) for position in range(3))
-    (count,) = tb.dims_of(tb.cast(tb.ceil((last - first) / step), DType.I64))
-    return tb.cast(first + tb.cast(tb.iota(_as_length(count)), dtype.wide) * step, dtype)
-
-
-def _as_length(count: Dim) -> Dim:
-    length = dims.maximum(count, 0)
-    tb.require(dims.at_most(length, dims.MAX_SIZE), "a range of {} elements is too long", length)
-    return tb.as_size(length)
+        return tb.cast(whole_range(start, limit, delta), dtype)
+    return tb.cast(real_range(*(tb.cast(tb.reshape(node[position], ()), dtype.wide) for position in range(3))), dtype)
 
 
 def _whole_number(value: Value) -> Dim | None:

@@ -80,11 +80,8 @@ def reverse_sequence(node: OnnxNode) -> Value:
 
 @operator("Trilu")
 def trilu(node: OnnxNode) -> Value:
-    x, k = node[0], node.optional(1)
-    expect(x.rank >= 2, f"the input must hold matrices, but it is {x.type}")
-    diagonals = tb.iota(x.shape[-1]) - tb.iota(x.shape[-2], 0, 2)
-    limit = 0 if k is None else tb.reshape(k, ())
-    return tb.where(diagonals >= limit if node.flag("upper", True) else diagonals <= limit, x, 0)
+    k = node.optional(1)
+    return indexing.triangle(node[0], 0 if k is None else tb.reshape(k, ()), node.flag("upper", True))
 
 
 @operator("NonZero")
