@@ -1,0 +1,1 @@
+"""Core ML's ML Programs: packages, compiled folders and MIL text."""
