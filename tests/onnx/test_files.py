@@ -80,7 +80,7 @@ def test_a_file_past_2_gb_is_mapped(tmp_path):
         file.write(floats(2).tobytes())
     loader = TensorLoader(tmp_path)
     data = loader.load(external(shape=[2**30 + 2]))
-    assert np.may_share_memory(data, loader.files[tmp_path / "w.bin"])
+    assert np.may_share_memory(data, loader.folder.files[tmp_path / "w.bin"])
     assert_same([data[-2:], loader.load(external(shape=[2], offset=2**32))], [floats(2)] * 2)
 
 

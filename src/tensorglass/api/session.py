@@ -6,7 +6,7 @@ import copy
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tensorglass.api.options import RunOptions, SessionOptions
 from tensorglass.api.providers import ProviderOptions, Providers, get_available_providers, warn_of_unused
@@ -17,6 +17,9 @@ from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.runtime.cache import Cache
+
+if TYPE_CHECKING:
+    from tensorglass.formats.onnx import OnnxModel
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 _UNWRITTEN_FILES = {
@@ -126,8 +129,9 @@ def _overridden_sizes(origin: Origin, signature: Signature, options: SessionOpti
     """One set of options often serves several models, so an override that matches nothing is no error."""
     symbols = {size for spec in signature.inputs for size in spec.shape or ()}
     sizes = {name: size for name, size in options.sizes_by_name.items() if name in symbols}
-    if options.sizes_by_denotation:
-        axes = {value.name: value.type.tensor_type.shape.dim for value in origin.parsed.proto.graph.input}
+    if options.sizes_by_denotation and origin.format == "onnx":
+        declared = cast("OnnxModel", origin.parsed).proto.graph.input
+        axes = {value.name: value.type.tensor_type.shape.dim for value in declared}
         for spec in signature.inputs:
             for symbol, axis in zip(spec.shape or (), axes[spec.name], strict=True):
                 if isinstance(symbol, str) and axis.denotation.lower() in options.sizes_by_denotation:

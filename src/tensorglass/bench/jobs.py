@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorglass.compare.engines import Job
+from tensorglass.engine.origin import Origin
 from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs
-from tensorglass.engine.sources import locate
-from tensorglass.errors import InputError, ModelError
-from tensorglass.formats.onnx import OnnxModel
+from tensorglass.engine.sources import locate, split_function
+from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import Signature
+from tensorglass.runtime.cache import Cache
 
 
 class Prepared(NamedTuple):
@@ -31,8 +31,9 @@ def prepare(
     values: Mapping[str, Any] | None = None,
 ) -> Prepared:
     """With no inputs and no sizes given, NAME.npz beside NAME.onnx gives the inputs, if it holds nothing else."""
-    path = locate(source)
-    signature = _read_signature(path)
+    file, function = split_function(source)
+    path = locate(file)
+    signature = Origin(source, Cache(enabled=False)).signature()
     specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
     given, shapes, dims, values = dict(inputs or {}), dict(shapes or {}), dict(dims or {}), values or {}
     if unknown := [name for name in (*given, *shapes, *values) if name not in specs]:
@@ -46,12 +47,5 @@ def prepare(
             given, inputs_file = arrays, beside
     given |= {name: fit_value(specs[name], value) for name, value in values.items()}
     feeds = complete_inputs(signature.inputs, given, shapes, dims)
-    job = Job(path, signature.inputs, feeds, threads, shapes, dims, tuple(values))
+    job = Job(path, signature.inputs, feeds, threads, shapes, dims, tuple(values), function)
     return Prepared(job, [name for name in feeds if name not in given], inputs_file)
-
-
-def _read_signature(path: Path) -> Signature:
-    try:
-        return OnnxModel(path).signature()
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None

@@ -35,9 +35,8 @@ def inspect(
         show(
             table(["input", "type"], [(spec.name, spec.describe()) for spec in result.inputs]),
             table(["output", "type"], [(spec.name, spec.describe()) for spec in result.outputs]),
-            table(["op", ">count"], result.ops.items()),
-            _passes(result),
-            _totals(result),
+            table(["op", ">count"], [*result.ops.items(), ("total", f"{sum(result.ops.values()):,}")]),
+            *([result.incomplete] if result.incomplete else [_passes(result), _totals(result)]),
         )
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tensorglass.engine.origin import format_of
 from tensorglass.engine.samples import bind_sizes
 from tensorglass.errors import Error
 from tensorglass.ir.dtypes import Array
@@ -37,6 +40,23 @@ class Job:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     pinned_values: Sequence[str] = ()
+    function: str | None = None
+    """Which one of a Core ML model's."""
+
+    @property
+    def source(self) -> str:
+        return f"{self.path}#{self.function}" if self.function else str(self.path)
+
+    @contextmanager
+    def as_onnx(self) -> Iterator[str]:
+        """The path of the model as an ONNX file, which lasts for the block if it had to be written."""
+        if format_of(self.path) == "onnx":
+            yield str(self.path)
+            return
+        from tensorglass.engine.conversion import convert
+
+        with tempfile.TemporaryDirectory() as folder:
+            yield convert(self.source, Path(folder, "model.onnx")).files[0]
 
     @property
     def pinned_sizes(self) -> dict[str, int]:
@@ -60,7 +80,7 @@ def _tensorglass(job: Job, progress: Progress) -> Loaded:
     from tensorglass.engine.model import compile
 
     values, feeds = {name: job.feeds[name] for name in job.pinned_values}, job.free_feeds
-    model = compile(job.path, job.shapes, job.dims, values, job.threads, progress=progress)
+    model = compile(job.source, job.shapes, job.dims, values, job.threads, progress=progress)
     return Loaded(lambda: list(model.run(feeds).values()), __version__, model.threads, model)
 
 
@@ -72,7 +92,8 @@ def _onnxruntime(job: Job, progress: Progress) -> Loaded:
     options.intra_op_num_threads = job.threads
     for symbol, size in job.pinned_sizes.items():
         options.add_free_dimension_override_by_name(symbol, size)
-    session, feeds = ort.InferenceSession(str(job.path), options, ["CPUExecutionProvider"]), dict(job.feeds)
+    with job.as_onnx() as path:
+        session, feeds = ort.InferenceSession(path, options, ["CPUExecutionProvider"]), dict(job.feeds)
     return Loaded(lambda: session.run(None, feeds), ort.__version__, job.threads)
 
 
@@ -82,7 +103,8 @@ def _openvino(job: Job, progress: Progress) -> Loaded:
     import openvino as ov
 
     core = ov.Core()
-    model = core.read_model(str(job.path))
+    with job.as_onnx() as path:
+        model = core.read_model(path)
     if sizes := job.pinned_sizes:
         shapes = {
             spec.name: [size if isinstance(size, int) else sizes.get(size, -1) for size in spec.shape]
@@ -106,7 +128,8 @@ def _openvino(job: Job, progress: Progress) -> Loaded:
 def _tract(job: Job, progress: Progress) -> Loaded:
     import tract
 
-    model = tract.onnx().load(job.path)
+    with job.as_onnx() as path:
+        model = tract.onnx().load(path)
     feeds = [job.feeds[model.input_name(index)] for index in range(model.input_count())]
     for index, x in enumerate(feeds):
         element = "bool" if x.dtype.kind == "b" else f"{x.dtype.kind}{8 * x.itemsize}"
@@ -121,7 +144,7 @@ def _tract(job: Job, progress: Progress) -> Loaded:
 def _torch(job: Job, progress: Progress) -> Loaded:
     program = job.path.with_suffix(".pt2")
     if not program.is_file():
-        raise EngineError(f"torch can't run ONNX; save the same model as {program} with torch.export.save")
+        raise EngineError(f"torch can't run this format; save the same model as {program} with torch.export.save")
     import torch
     from torch.utils._pytree import tree_leaves
 

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from tensorglass.compare.engines import ENGINES, EngineError, Job
 from tensorglass.errors import Error
+from tensorglass.extras import install_advice
 
 _LEAST_CALLS = 3  # so that the median passes over the first call, which finds cold caches and sleeping threads
 
@@ -59,7 +60,7 @@ class Worker:
             return type(error), str(error)
         name = self._engine
         if isinstance(error, ModuleNotFoundError) and error.name == name:
-            return EngineError, f'{name} is not installed; install the extra with pip install "tensorglass[{name}]"'
+            return EngineError, f"{name} is not installed; {install_advice(name)}"
         return EngineError, f"{name} failed: {type(error).__name__}: {' '.join(str(error).split())[:400]}"
 
     def _send(self, kind: str, content: Any) -> None:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tensorglass.errors import InputError
+from tensorglass.extras import require_extra
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 
 def require_pillow() -> None:
-    if importlib.util.find_spec("PIL") is None:
-        raise InputError('reading images needs Pillow; install the extra with pip install "tensorglass[images]"')
+    require_extra("images", "PIL", "reading images")
 
 
 def decode_image(path: Path, channels: int, on_white: bool = False) -> Image:

@@ -12,8 +12,10 @@ from tensorglass.cpu.isa import Target
 from tensorglass.cpu.planner import plan_memory
 from tensorglass.engine import compiler
 from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import pin
+from tensorglass.engine.pins import Variant, pin
+from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
+from tensorglass.formats.source import IncompleteModelError
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
@@ -50,11 +52,13 @@ class Inspection:
     numpy_steps: tuple[str, ...]
     passes: tuple[PassSummary, ...]
     stage_text: str | None
+    incomplete: str | None = None
+    """Why the model can't be run, if it lacks its weights or types. Then only the first three fields say anything."""
 
     def to_json(self) -> dict[str, Any]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         for side in ("inputs", "outputs"):
-            fields[side] = [{"name": s.name, "dtype": s.element.label, "shape": list(s.shape)} for s in fields[side]]
+            fields[side] = [{"name": s.name, "dtype": s.element.label, "shape": _listed(s.shape)} for s in fields[side]]
         return fields | {"numpy_steps": list(self.numpy_steps), "passes": list(map(dataclasses.asdict, self.passes))}
 
 
@@ -70,7 +74,18 @@ def inspect(
     if stage is not None and stage not in STAGES:
         raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
     origin = Origin(source, Cache(enabled=False))
-    variant = pin(origin.signature(), shapes, dims, values)
+    signature = None
+    try:
+        signature = origin.signature()
+        return _compiled(origin, pin(signature, shapes, dims, values), stage, progress or silent)
+    except IncompleteModelError as error:
+        if stage is not None:
+            raise
+        inputs, outputs = signature[:2] if signature else ((), ())
+        return Inspection(inputs, outputs, origin.parsed.op_counts(), 0, 0, 0, 0, 0, (), (), None, str(error))
+
+
+def _compiled(origin: Origin, variant: Variant, stage: str | None, progress: Progress) -> Inspection:
     texts: dict[str | None, str] = {}
 
     def keep_text(name: str, graph: Graph) -> None:
@@ -81,7 +96,7 @@ def inspect(
         graph = compiler.read(origin, variant, optimistic=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
         target = Target.of(host.this_cpu(), host.available_cores())
-        plan, log = compiler.schedule(graph, target, progress or (lambda *_: None), keep_text)
+        plan, log = compiler.schedule(graph, target, progress, keep_text)
     if stage == "scheduled":
         texts[stage] = schedule.format_steps(plan.steps)
     memory = plan_memory(plan)
@@ -99,6 +114,10 @@ def inspect(
         passes=tuple(PassSummary(p.name, p.nodes_before, p.nodes_after, p.fired(), p.declined()) for p in log),
         stage_text=texts.get(stage),
     )
+
+
+def _listed(shape: tuple[int | str, ...] | None) -> list[int | str] | None:
+    return None if shape is None else list(shape)
 
 
 def _shown(dim: Dim) -> int | str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
-from tensorglass.engine.state import State
+from tensorglass.engine.state import BufferState, CacheState, State
 from tensorglass.engine.variants import Variants, silent
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
@@ -38,10 +39,10 @@ def compile(
 ) -> Model:
     """Compile a model to native code for this machine, once for all input sizes.
 
-    `source` is a path, `hf:owner/repo/path/in/repo`, ONNX bytes or an `onnx.ModelProto`. `shapes` pins inputs' shapes,
-    `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads` defaults to the cores that
-    the process may use. With `cache=False`, nothing is read from or written to the compile cache. `progress` is
-    called with the name of a phase, the steps done and the steps in all.
+    `source` is a path, `hf:owner/repo/path/in/repo`, ONNX bytes, an `onnx.ModelProto` or an `ExportedProgram`.
+    `shapes` pins inputs' shapes, `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads`
+    defaults to the cores that the process may use. With `cache=False`, nothing is read from or written to the compile
+    cache. `progress` is called with the name of a phase, the steps done and the steps in all.
     """
     store = Cache(cache)
     return Model(Origin(source, store), shapes, dims, values, thread_count(threads), store, progress)
@@ -93,6 +94,8 @@ class Model:
         self.outputs: tuple[TensorSpec, ...] = signature.outputs
         self.metadata: dict[str, Any] = signature.metadata
         self._specs = {spec.name: spec for spec in (*self.inputs, *self.optional_inputs)}
+        self._origin, self._buffers = origin, signature.buffers
+        self._specs |= {buffer.spec.name: buffer.spec for buffer in self._buffers}
         if first := self._variants.as_declared(progress or silent):
             self.outputs = tuple(port.spec for port in first.program.outputs)
 
@@ -115,8 +118,18 @@ class Model:
         return self._call(feeds, _named_outputs, optimistic)
 
     def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
-        """Empty caches, for `run`. The first one compiles the model to work on them in place."""
-        return State(self._variants, self._variants.as_declared(progress or silent, stateful=True), self._specs)
+        """Fresh buffers or empty caches, for `run`. The first one compiles the model to work on them."""
+        if not self._buffers:
+            return CacheState(
+                self._variants, self._variants.as_declared(progress or silent, stateful=True), self._specs
+            )
+        initial = self._initial_buffers
+        self._variants.as_declared(progress or silent, also=[buffer.spec for buffer in self._buffers])
+        return BufferState(self._variants, self._buffers, initial)
+
+    @functools.cached_property
+    def _initial_buffers(self) -> dict[str, Array]:
+        return self._origin.initial_buffers()
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> list[KernelTime]:
         """Each kernel's mean time over `runs` inferences, in order, with the layers of the model that it computes."""
@@ -131,13 +144,14 @@ class Model:
         with state._lock:
             is_as_declared = len(arrays) + len(state.inputs) == len(self.inputs)
             optimistic = True
-            if state._fits(arrays) and is_as_declared:
+            if isinstance(state, CacheState) and state._fits(arrays) and is_as_declared:
                 try:
                     return state._advance(arrays)
                 except AssumptionError:
                     optimistic = False
-            # An unusual call goes the way of one with no state, at the price of copying the caches.
-            outputs = self._call(arrays | state._pasts(), _named_outputs, optimistic)
+            # Buffers always go the way of a call with no state. Caches do in an unusual call, at the price of a copy.
+            feeds = {**arrays, **state._contents()}
+            outputs = self.run(feeds) if optimistic else self._call(feeds, _named_outputs, optimistic)
             state._replace([outputs.pop(name) for name in state.outputs])
             return outputs
 

@@ -10,36 +10,55 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tensorglass.engine.sources import locate
+from tensorglass.engine.sources import locate, split_function
 from tensorglass.errors import InputError, ModelError
-from tensorglass.ir.dtypes import DType
-from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.extras import require_extra
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import Signature
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
 
 if TYPE_CHECKING:
     import onnx
+    import torch
 
-    from tensorglass.formats.onnx import OnnxModel
+    from tensorglass.formats.source import SourceModel
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | torch.export.ExportedProgram"
+Format: TypeAlias = Literal["onnx", "torch", "coreml"]
+
+_FORMATS: dict[str, Format] = {".pt2": "torch", ".mil": "coreml", ".mlmodel": "coreml"}
+
+
+def format_of(main_file: Path) -> Format:
+    return _FORMATS.get(main_file.suffix.lower(), "onnx")
 
 
 class Origin:
     def __init__(self, source: Source, cache: Cache) -> None:
         self._cache = cache
-        self._content: Path | bytes | onnx.ModelProto
+        self._content: Any
+        self._function: str | None = None
+        self.label: str | None = None
+        self.format: Format = "onnx"
         if isinstance(source, str | os.PathLike):
-            self.label: str | None = os.fspath(source)
-            self._content = locate(source).absolute()
+            self.label = os.fspath(source)
+            file, self._function = split_function(source)
+            self._content = locate(file).absolute()
+            self.format = format_of(self._content)
         elif isinstance(source, bytes | bytearray | memoryview):
-            self.label, self._content = None, bytes(source)
-        elif "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
-            self.label, self._content = None, _snapshot(source)
+            self._content = bytes(source)
+        elif _is_instance(source, "onnx", "ModelProto"):
+            self._content = _snapshot(source)
+        elif _is_instance(source, "torch.export", "ExportedProgram"):
+            self._content, self.format = source, "torch"
+        elif _is_instance(source, "torch.nn", "Module"):
+            raise InputError("a module must be exported first: pass torch.export.export(module.eval(), example_inputs)")
         else:
             raise InputError(
-                f"a model is a path, hf:owner/repo/file, bytes or an onnx.ModelProto, not {type(source).__name__}"
+                "a model is a path, hf:owner/repo/file, ONNX bytes, an onnx.ModelProto or a "
+                f"torch.export.ExportedProgram, not {type(source).__name__}"
             )
         self.digest = self._current_digest()
         """None if it is not to be cached."""
@@ -50,19 +69,31 @@ class Origin:
         if isinstance(self._content, bytes):
             return hashlib.sha256(self._content).hexdigest()
         try:
-            return self._cache.digest(self._content)
+            return key_of(self._cache.digest(self._content), self.format, self._function)
         except OSError as error:
             raise ModelError(f"{self.label} can't be read: {error.strerror}") from None
 
     @functools.cached_property
-    def parsed(self) -> OnnxModel:
-        from tensorglass.formats.onnx import OnnxModel
-
+    def parsed(self) -> SourceModel:
         with self.naming_errors():
-            model = OnnxModel(self._content)
+            model = self._parse()
             if isinstance(self._content, Path) and self._current_digest() != self.digest:
                 raise ModelError("it has changed since it was opened; compile it again")
         return model
+
+    def _parse(self) -> SourceModel:
+        if self.format == "torch":
+            require_extra("torch", "torch", "reading a PyTorch program")
+            from tensorglass.formats.torch import TorchModel
+
+            return TorchModel(self._content)
+        if self.format == "coreml":
+            from tensorglass.formats.coreml.model import CoreMlModel
+
+            return CoreMlModel(self._content, self._function)
+        from tensorglass.formats.onnx import OnnxModel
+
+        return OnnxModel(self._content)
 
     def release(self) -> None:
         """Let go of the parsed model, which holds a second copy of the weights."""
@@ -80,14 +111,16 @@ class Origin:
     def signature(self) -> Signature:
         key = key_of(compiler_identity(), self.digest, "signature")
         if self.digest and (stored := self._cache.read("programs", key)):
-            *lists, metadata = json.loads(stored)
-            inputs, outputs, optional = (tuple(_spec(*spec) for spec in specs) for specs in lists)
-            return Signature(inputs, outputs, optional, metadata)
+            return Signature.from_json(json.loads(stored))
         with self.naming_errors():
             signature = self.parsed.signature()
         if self.digest:
             self._cache.write("programs", key, json.dumps(signature, default=str).encode())
         return signature
+
+    def initial_buffers(self) -> dict[str, Array]:
+        with self.naming_errors():
+            return {name: data.copy() for name, data in self.parsed.initial_buffers().items()}
 
     def stored_bytes(self) -> int:
         """With the weight files that reading has opened."""
@@ -95,6 +128,8 @@ class Origin:
             return sum(path.stat().st_size for path in {self._content, *self.parsed.external_files})
         if isinstance(self._content, bytes):
             return len(self._content)
+        if self.format == "torch":
+            return sum(tensor.nbytes for tensor in self._content.state_dict.values())
         return sum(tensor.ByteSize() for tensor in self._content.graph.initializer)
 
     def external_digests(self) -> dict[str, str]:
@@ -114,7 +149,12 @@ class Origin:
             return False
 
 
-def _snapshot(model: onnx.ModelProto) -> bytes | onnx.ModelProto:
+def _is_instance(source: object, module: str, kind: str) -> bool:
+    """Without importing the module: whoever holds an instance has done so."""
+    return module in sys.modules and isinstance(source, getattr(sys.modules[module], kind))
+
+
+def _snapshot(model: Any) -> bytes | onnx.ModelProto:
     """The caller may change its message later. One past protobuf's limit of 2 GB has no form as bytes."""
     from google.protobuf.message import EncodeError
 
@@ -122,7 +162,3 @@ def _snapshot(model: onnx.ModelProto) -> bytes | onnx.ModelProto:
         return model.SerializeToString()
     except (EncodeError, ValueError):
         return model
-
-
-def _spec(name: str, element: str, shape: list[Any] | None) -> TensorSpec:
-    return TensorSpec(name, DType.named(element), None if shape is None else tuple(shape))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import posixpath
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,34 @@ from tensorglass.errors import ModelError
 from tensorglass.files import atomic_write
 
 _HUB_SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)/(.+)", re.ASCII)
+_CORE_ML_FOLDERS = (".mlpackage", ".mlmodelc")
+_WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil))/?#([^/]+)", re.IGNORECASE)
+
+
+def split_function(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:
+    """`m.mlpackage#decode` names one function of a Core ML model."""
+    match = _WITH_FUNCTION.fullmatch(os.fspath(source))
+    return (match[1], match[2]) if match and not os.path.lexists(source) else (source, None)
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
     """The readable file for a path or for `hf:owner/repo/path/in/repo`, which is downloaded if need be.
 
+    Of a Core ML folder, that is the file which holds the program.
+
     Symbolic links are not resolved: in the hub's cache, only the link has the model's weight files beside it.
     """
-    if isinstance(source, str) and source.startswith("hf:"):
-        return _readable(_locate_on_hub(source))
-    return _readable(Path(source))
+    path = _locate_on_hub(source) if isinstance(source, str) and source.startswith("hf:") else Path(source)
+    if os.path.isdir(path) and _is_core_ml(path):
+        from tensorglass.formats.coreml.package import main_file
+
+        path = main_file(path)
+    return _readable(path)
+
+
+def _is_core_ml(folder: Path) -> bool:
+    marks = (folder / name for name in ("Manifest.json", "model.mil"))
+    return folder.suffix.lower() in _CORE_ML_FOLDERS or any(map(os.path.isfile, marks))
 
 
 def _readable(path: Path) -> Path:
@@ -50,6 +69,10 @@ def _locate_on_hub(source: str) -> Path:
     if not match or not _stays_inside(match[2]):
         raise ModelError(f"{source} is not of the form hf:owner/repo/path/in/repo")
     repo, name = match[1], posixpath.normpath(match[2])
+    if name.lower().endswith(_CORE_ML_FOLDERS):
+        return _fetch_folder(repo, name)
+    if name.lower().endswith(".mil"):
+        return _fetch_folder(repo, posixpath.dirname(name), posixpath.basename(name), "weights/*") / Path(name).name
     if cached := _find_complete(repo, name):
         return cached
 
@@ -93,11 +116,27 @@ def _hub_folder(variable: str, default: str) -> Path:
 
 def _fetch(repo: str, name: str, revision: str) -> Path:
     import huggingface_hub as hub
+
+    with _explaining_the_hub(repo, name):
+        cached = hub.try_to_load_from_cache(repo, name, revision=revision)
+        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, name, revision=revision))
+
+
+def _fetch_folder(repo: str, folder: str, *patterns: str) -> Path:
+    import huggingface_hub as hub
+
+    wanted = [posixpath.join(glob.escape(folder), pattern) for pattern in patterns or ["*"]]
+    with _explaining_the_hub(repo, folder):
+        return Path(hub.snapshot_download(repo, allow_patterns=wanted)) / folder
+
+
+@contextmanager
+def _explaining_the_hub(repo: str, name: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
-        cached = hub.try_to_load_from_cache(repo, name, revision=revision)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, name, revision=revision))
+        yield
+        return
     except errors.GatedRepoError:
         problem = "the repository is gated; accept its terms on the hub, and set HF_TOKEN"
     except errors.RepositoryNotFoundError:

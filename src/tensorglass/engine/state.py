@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tensorglass.engine.variants import conflicting_sizes
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import TensorSpec
+from tensorglass.ir.signature import Buffer, TensorSpec
 from tensorglass.runtime import memory
 from tensorglass.runtime.executable import CapacityError, Executable
 from tensorglass.runtime.program import CachePort
@@ -36,32 +37,61 @@ class _Growing:
         return _Growing(self.contents, self.axis, 2 * self.whole.shape[self.axis])
 
 
-class State:
-    """A model's caches, for one sequence of calls. Get one from `Model.new_state`.
+class State(ABC):
+    """What a model keeps over one sequence of calls. Get one from `Model.new_state`."""
 
-    A cache is an input that an output extends, as `present` extends `past` in a decoder. With a state, both are left
-    out of each call, and the cache grows in place. It starts empty.
-    """
+    def __init__(self, owner: object, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+        self._owner = owner
+        self._lock = threading.Lock()
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        """The names of the model's inputs and outputs that the state stands in for."""
+
+    def __getitem__(self, name: str) -> Array:
+        """A copy of what a cache or a buffer holds, by its name."""
+        if name not in (held := self._contents()):
+            raise InputError(f"the state holds nothing named {name!r}" + (" yet" if name in self.inputs else ""))
+        return held[name].copy()
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Go back to how it was before the first call."""
+
+    @abstractmethod
+    def _contents(self) -> Mapping[str, Array]: ...
+
+    @abstractmethod
+    def _replace(self, contents: Sequence[Array]) -> None: ...
+
+
+class BufferState(State):
+    """Tensors of fixed shapes, which each call reads and replaces."""
+
+    def __init__(self, owner: object, buffers: Sequence[Buffer], initial: Mapping[str, Array]) -> None:
+        super().__init__(owner, (buffer.spec.name for buffer in buffers), (buffer.updated for buffer in buffers))
+        self._initial = self._held = initial
+
+    def reset(self) -> None:
+        self._held = self._initial
+
+    def _contents(self) -> Mapping[str, Array]:
+        return self._held
+
+    def _replace(self, contents: Sequence[Array]) -> None:
+        self._held = dict(zip(self.inputs, contents, strict=True))
+
+
+class CacheState(State):
+    """Inputs that outputs extend, as `present` extends `past` in a decoder. They start empty, and grow in place."""
 
     def __init__(self, owner: object, executable: Executable | None, specs: Mapping[str, TensorSpec]) -> None:
-        self._owner, self._executable, self._specs = owner, executable, specs
+        self._executable, self._specs = executable, specs
         self._ports = ports = executable.program.caches if executable else ()
         self._caches: list[_Growing] = []
         self._distinct: list[tuple[int, str]] = []
         """The position and name of one cache of each shape. Checking them all would slow every token."""
-        self._lock = threading.Lock()
-        self.inputs: tuple[str, ...] = tuple(port.past for port in ports)
-        self.outputs: tuple[str, ...] = tuple(port.present for port in ports)
-        """The names of the model's inputs and outputs that the state stands in for."""
-
-    def __getitem__(self, name: str) -> Array:
-        """A copy of what a cache holds, by the name of its input."""
-        if name not in self.inputs or not self._caches:
-            raise InputError(f"the state holds nothing named {name!r}" + ("" if self._caches else " yet"))
-        return self._caches[self.inputs.index(name)].contents.copy()
+        super().__init__(owner, (port.past for port in ports), (port.present for port in ports))
 
     def reset(self) -> None:
-        """Empty every cache."""
         self._caches = []
 
     def _fits(self, feeds: Mapping[str, Array]) -> bool:
@@ -71,8 +101,8 @@ class State:
         arrays = {**feeds, **{name: self._caches[position].contents for position, name in self._distinct}}
         return not conflicting_sizes([self._specs[name] for name in arrays], arrays)
 
-    def _pasts(self) -> dict[str, Array]:
-        return {name: cache.contents for name, cache in zip(self.inputs, self._caches, strict=True)}
+    def _contents(self) -> dict[str, Array]:
+        return {name: cache.contents for name, cache in zip(self.inputs, self._caches, strict=False)}
 
     def _empty(self, port: CachePort, feeds: Mapping[str, Array]) -> Array:
         """Each size is fixed by the input or by the output, or is named by another input, or else is the batch."""

@@ -34,12 +34,14 @@ class Variants:
         self.structural_inputs: set[str] = set()
         """Those whose values must be built in."""
 
-    def as_declared(self, progress: Progress, stateful: bool = False) -> Executable | None:
-        """None for a model that can't be compiled until its inputs are seen."""
+    def as_declared(
+        self, progress: Progress, stateful: bool = False, also: Sequence[TensorSpec] = ()
+    ) -> Executable | None:
+        """With `also` as further inputs. None for a model that can't be compiled until its inputs are seen."""
         if self.structural_inputs or self._needs_shapes or any(spec.shape is None for spec in self._pinned.inputs):
             return None
         with self._lock:
-            return self._load(self._pinned._replace(stateful=stateful), progress)
+            return self._load(self._pinned._replace(inputs=(*self._pinned.inputs, *also), stateful=stateful), progress)
 
     def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Executable:
         with self._lock:

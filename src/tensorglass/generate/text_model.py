@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from tensorglass.engine.model import compile, thread_count
 from tensorglass.errors import InputError, ModelError
+from tensorglass.extras import require_extra
 from tensorglass.generate import config
 from tensorglass.generate.decoder import Decoder, Decoding
 from tensorglass.generate.folder import Folder
@@ -38,8 +38,8 @@ class TextModel:
         threads: int | None = None,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
-        if not all(map(importlib.util.find_spec, ("tokenizers", "jinja2"))):
-            raise InputError('generating text needs an extra; install it with pip install "tensorglass[generate]"')
+        for module in ("tokenizers", "jinja2"):
+            require_extra("generate", module, "generating text")
         self._threads, self._progress = thread_count(threads), progress
         self._folder = folder = Folder(source, variant)
         self._tokenizer = Tokenizer(folder)

@@ -45,6 +45,19 @@ class Signature(NamedTuple):
     buffers: tuple[Buffer, ...] = ()
     """They are in none of the lists above."""
 
+    @staticmethod
+    def from_json(stored: list[Any]) -> Signature:
+        """The inverse of `json.dumps(signature, default=str)`."""
+        *lists, metadata, buffers = stored
+        inputs, outputs, optional = (tuple(_spec(*spec) for spec in specs) for specs in lists)
+        return Signature(
+            inputs, outputs, optional, metadata, tuple(Buffer(_spec(*spec), name) for spec, name in buffers)
+        )
+
+
+def _spec(name: str, element: str, shape: list[Any] | None) -> TensorSpec:
+    return TensorSpec(name, DType.named(element), None if shape is None else tuple(shape))
+
 
 class NeedsInputValuesError(ModelError):
     """The graph's structure depends on the values of these inputs, so it can be built only once they are known."""
