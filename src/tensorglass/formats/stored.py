@@ -36,6 +36,10 @@ def failed_download(content: Array) -> str | None:
     return None
 
 
+class MissingWeightsError(ModelError):
+    """A weights file is absent, or a failed download stands in its place."""
+
+
 class WeightFolder:
     """The files beside a model, which it may name only by a path that stays inside the folder."""
 
@@ -58,11 +62,12 @@ class WeightFolder:
             try:
                 content = map_file(path)
             except FileNotFoundError:
-                raise ModelError(f"the weights file {location!r} is missing; put it beside the model") from None
+                problem = f"the weights file {location!r} is missing; put it beside the model"
+                raise MissingWeightsError(problem) from None
             except OSError as error:
                 raise ModelError(f"the weights file {location!r} can't be read: {error.strerror}") from None
             if impostor := failed_download(content):
-                raise ModelError(f"the weights file {location!r} is {impostor}")
+                raise MissingWeightsError(f"the weights file {location!r} is {impostor}")
             self.files[path] = content
         return self.files[path]
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from tensorglass.errors import UnsupportedError
 from tensorglass.ir.dtypes import DType
 
-MAX_NESTING = 48
-"""Of blocks, types and values together."""
+MAX_NESTING = 32
+"""Of blocks, of types and of values."""
 
 
 class Element(NamedTuple):
@@ -64,7 +65,7 @@ class Container(NamedTuple):
 
 
 Type: TypeAlias = "Tensor | Container | None"
-"""None where the text has lost it."""
+"""None where the file gives none."""
 
 
 class Blob(NamedTuple):
@@ -104,6 +105,13 @@ class Operation:
     def name(self) -> str:
         return text_of(self.attributes.get("name")) or (self.outputs[0].name if self.outputs else self.type)
 
+    @property
+    def operands(self) -> Mapping[str, Sequence[Argument]]:
+        """The inputs, and the attributes that serve as inputs."""
+        if self.type != "const" and not self.type.startswith("constexpr_"):
+            return self.inputs
+        return {**{name: [value] for name, value in self.attributes.items() if name != "name"}, **self.inputs}
+
 
 @dataclass
 class Block:
@@ -131,6 +139,14 @@ class Function:
 class Program:
     functions: Mapping[str, Function]
     attributes: Mapping[str, Constant] = field(default_factory=dict)
+    has_types: bool = True
+    """False for text that has lost them, of which only the kinds of the operations are kept."""
+
+
+def deeper(depth: int) -> int:
+    if depth >= MAX_NESTING:
+        raise UnsupportedError(f"its blocks, types or values are nested past the limit of {MAX_NESTING} levels")
+    return depth + 1
 
 
 def plain(constant: Constant | None) -> Any:

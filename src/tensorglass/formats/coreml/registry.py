@@ -48,12 +48,22 @@ _Conversion = Callable[[Sequence[Any], str], Any]
 """From a parameter's arguments and its name."""
 
 
+@dataclass(eq=False)
+class State:
+    """A function's input that outlives the call."""
+
+    value: Value
+    """What it holds at the point that reading has reached."""
+
+
 class Call(NamedTuple):
     operation: Operation
     opset: int
     """The version of iOS, from 15."""
     blocks: Sequence[Callable[..., list[Any]]]
     """Each reads a nested block with these arguments, and gives its results."""
+    states: Sequence[State] = ()
+    """Those that the nested blocks may write."""
 
     @property
     def type(self) -> str:
