@@ -47,6 +47,7 @@ def lstm_cell(
     output: Activation,
     peepholes: Value | None = None,
     coupled: bool = False,
+    cell_limit: float | None = None,
 ) -> Cell:
     """The gates are input, output, forget and cell. If `coupled`, the forget gate is one minus the input gate."""
     recurrence = tb.swap_last_axes(weights.hidden)
@@ -58,6 +59,7 @@ def lstm_cell(
         admitted = gate(_peep(i, peep_i, cell))
         kept = 1 - admitted if coupled else gate(_peep(f, peep_f, cell))
         cell = kept * cell + admitted * candidate(c)
+        cell = cell if cell_limit is None else tb.clip(cell, -cell_limit, cell_limit)
         return [gate(_peep(o, peep_o, cell)) * output(cell), cell]
 
     return Cell(weights.input, _sum(weights.input_bias, weights.hidden_bias), step)

@@ -30,7 +30,10 @@ MAPPINGS = (*_CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", "t
 
 @dataclass(frozen=True)
 class Method:
-    """Named as in ONNX. The rounding "outward" is floor when enlarging and ceil when shrinking."""
+    """Named as in ONNX. The rounding "outward" is floor when enlarging and ceil when shrinking.
+
+    The mapping "offset_corners" is Core ML's: the centres of equal bins between the first and the last element.
+    """
 
     mode: str
     mapping: str = "half_pixel"
@@ -67,7 +70,8 @@ def scaled_size(size: Dim, scale: Value) -> Dim:
 def resize(x: Value, targets: Sequence[Target], method: Method) -> Value:
     factors = {target.axis: _whole_factor(x.shape[target.axis], target) for target in targets}
     can_repeat = method.mode == "nearest" and (method.mapping, method.rounding) in _REPEATING
-    repeats = {axis: factor for axis, factor in factors.items() if factor == 1 or (factor and can_repeat)}
+    can_keep = method.mapping != "offset_corners"
+    repeats = {axis: n for axis, n in factors.items() if (n == 1 and can_keep) or (n and can_repeat)}
     # Shrinking first leaves less for the later axes to do.
     others = sorted(
         (target for target in targets if target.axis not in repeats),
@@ -145,6 +149,8 @@ def _source_positions(length: Dim, target: Target, method: Method) -> Value:
             return unscaled(positions + 0.5)
         case "align_corners":
             return positions * (length - 1) / dims.maximum(size - 1, 1)
+        case "offset_corners":
+            return (positions + 0.5) * dims.maximum(length - 1, 1) / size
         case "tf_crop_and_resize":
             assert target.region
             start, end = (tb.cast(bound, dtype) for bound in target.region)

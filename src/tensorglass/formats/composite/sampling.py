@@ -25,7 +25,7 @@ def grid_sample(x: Value, grid: Value, mode: str, padding: str, align_corners: b
     for axis, size in enumerate(x.shape[2:]):
         shifted = tb.index_axis(grid, -1, -1 - axis) + 1
         points.append(shifted / 2 * (size - 1) if align_corners else (shifted * size - 1) / 2)
-    sampled = _sample(tb.move_axis(x, 1, -1), points, mode, padding, 0 if align_corners else 0.5)
+    sampled = sample(tb.move_axis(x, 1, -1), points, mode, padding, 0 if align_corners else 0.5)
     return tb.move_axis(tb.cast(sampled, x.dtype), -1, 1)
 
 
@@ -56,7 +56,7 @@ def deform_conv(
         tb.index_axis(offsets, 1 + rank, axis) + tb.cast(places - window.before[axis], offsets.dtype)
         for axis, places in enumerate(tap_grid(window, kernel, counts))
     ]
-    sampled = tb.move_axis(_sample(image, points, "linear", "zeros"), -1, 1)
+    sampled = tb.move_axis(sample(image, points, "linear", "zeros"), -1, 1)
     if mask is not None:
         mask = tb.assume_shape(mask, (batch, offset_groups * taps, *counts))
         sampled *= tb.reshape(widen(mask), (images, 1, *kernel, *counts))
@@ -68,13 +68,16 @@ def deform_conv(
     return tb.cast(tb.reshape(tb.matmul(weights, columns), (batch, w.shape[0], *counts)), x.dtype)
 
 
-def _sample(image: Value, points: Sequence[Value], mode: str, padding: str, margin: float = 0) -> Value:
+def sample(
+    image: Value, points: Sequence[Value], mode: str, padding: str, margin: float = 0, images: Value | None = None
+) -> Value:
     """Reads [N, *spatial, C] at pixel coordinates [N, ...], one tensor for each axis, to give [N, ..., C].
 
-    Reflection is about a line `margin` past the centre of the last pixel.
+    Reflection is about a line `margin` past the centre of the last pixel. `images` says which image each point is in,
+    if that is not its position along the first axis.
     """
     rank, shape = len(points), points[0].shape
-    coordinates, weights, conditions = [tb.iota(image.shape[0], 0, len(shape))], [], []
+    coordinates, weights, conditions = [images or tb.iota(image.shape[0], 0, len(shape))], [], []
     for axis, (point, size) in enumerate(zip(points, image.shape[1:-1], strict=True)):
         radius = filter_radius(mode)
         # Farther out, every tap is in the padding; this keeps infinity out of the weights.

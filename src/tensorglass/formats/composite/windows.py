@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tensorglass.formats.composite.indexing import flat_positions, scatter_at
+from tensorglass.formats.composite.operands import merge_axes, widen
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
@@ -66,6 +67,16 @@ def average_pool(x: Value, kernel: Sequence[int], window: ops.Window, counted: o
     if not shares:
         return mean
     return tb.cast(tb.cast(mean, x.dtype.wide) * math.prod(shares[1:], start=shares[0]), x.dtype)
+
+
+def local_response_norm(x: Value, size: int, before: int, alpha: float, beta: float, bias: float) -> Value:
+    """Each channel is damped by the energy of `size` neighbours, of which `before` precede it."""
+    wide = widen(x)
+    # The channels become the rows of an image, down which a pooling window slides.
+    image = tb.unsqueeze(merge_axes(wide, 2, x.rank - 2), 1)
+    window = ops.Window.dense(2)._replace(before=(before, 0), after=(size - 1 - before, 0))
+    energy = tb.reshape(tb.pool("mean", image * image, (size, 1), window), x.shape)
+    return tb.cast(wide / tb.power(energy * alpha + bias, beta), x.dtype)
 
 
 def max_pool_positions(x: Value, pooled: Value, kernel: Sequence[int], window: ops.Window) -> Value:

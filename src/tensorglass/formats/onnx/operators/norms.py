@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite.operands import fitting, fitting_along, merge_axes, split_axis, widen
+from tensorglass.formats.composite.operands import fitting, fitting_along, split_axis, widen
 from tensorglass.formats.composite.reductions import l2_norm, moments
+from tensorglass.formats.composite.windows import local_response_norm
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
-from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
@@ -106,10 +106,6 @@ def lp_normalization(node: OnnxNode) -> Value:
 
 @operator("LRN")
 def local_response_normalization(node: OnnxNode) -> Value:
-    x, size = widen(_with_channels(node[0], 3)), node.integer("size")
-    # The channels become the rows of an image, down which a pooling window slides.
-    image = tb.unsqueeze(merge_axes(x, 2, x.rank - 2), 1)
-    window = ops.Window.dense(2)._replace(before=((size - 1) // 2, 0), after=(size // 2, 0))
-    energy = tb.reshape(tb.pool("mean", image * image, (size, 1), window), x.shape)
-    divisor = tb.power(energy * node.real("alpha", 1e-4) + node.real("bias", 1), node.real("beta", 0.75))
-    return tb.cast(x / divisor, node[0].dtype)
+    x, size = _with_channels(node[0], 3), node.integer("size")
+    alpha, beta, bias = node.real("alpha", 1e-4), node.real("beta", 0.75), node.real("bias", 1)
+    return local_response_norm(x, size, (size - 1) // 2, alpha, beta, bias)

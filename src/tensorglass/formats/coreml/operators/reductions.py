@@ -1,0 +1,77 @@
+"""Reductions, running sums and sorting."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from tensorglass.formats.composite import (
+    indexing,
+    reductions,
+)
+from tensorglass.formats.composite.operands import widen
+from tensorglass.formats.coreml.registry import Call, operation
+from tensorglass.ir import build as tb
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+
+_Reduction = Callable[[Value, Sequence[int]], Value]
+
+
+def _wide(x: Value) -> Value:
+    return tb.cast(x, x.dtype.wide)
+
+
+_REDUCTIONS: dict[str, _Reduction] = {
+    "reduce_sum": functools.partial(tb.reduce, "sum"),
+    "reduce_mean": functools.partial(tb.reduce, "mean"),
+    "reduce_prod": functools.partial(tb.reduce, "prod"),
+    "reduce_max": functools.partial(tb.reduce, "max"),
+    "reduce_min": functools.partial(tb.reduce, "min"),
+    "reduce_l1_norm": lambda x, axes: tb.reduce("sum", tb.absolute(x), axes),
+    "reduce_l2_norm": lambda x, axes: reductions.l2_norm(widen(x), axes),
+    "reduce_log_sum": lambda x, axes: tb.log(tb.reduce("sum", widen(x), axes)),
+    "reduce_log_sum_exp": lambda x, axes: reductions.log_sum_exp(widen(x), axes),
+    "reduce_sum_square": lambda x, axes: tb.reduce("sum", _wide(x) * _wide(x), axes),
+}
+
+
+@operation(*_REDUCTIONS)
+def reduce(call: Call, x: Value, axes: tuple[int, ...] | None = None, keep_dims: bool = False) -> Value:
+    reduced = tb.axes_of(range(x.rank) if axes is None else axes, x.rank)
+    y = tb.cast(_REDUCTIONS[call.type](x, reduced), x.dtype)
+    return y if keep_dims else tb.squeeze(y, *reduced)
+
+
+@operation("reduce_argmax", "reduce_argmin")
+def search(call: Call, x: Value, axis: int = -1, keep_dims: bool = False, output_dtype: DType = DType.I32) -> Value:
+    index = tb.cast(reductions.best_index(x, axis, largest=call.type == "reduce_argmax"), output_dtype)
+    return index if keep_dims else tb.squeeze(index, axis)
+
+
+@operation("cumsum")
+def cumsum(x: Value, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Value:
+    return reductions.running("add", x, axis, exclusive, reverse)
+
+
+@operation("argsort")
+def argsort(x: Value, axis: int = -1, ascending: bool = False) -> Value:
+    return tb.cast(tb.top_indices(x, axis, x.shape[tb.axis_of(axis, x.rank)], not ascending), DType.I32)
+
+
+@operation("topk")
+def topk(
+    x: Value,
+    k: Dim = 1,
+    axis: int = -1,
+    ascending: bool = False,
+    sort: bool = True,
+    return_indices: bool = True,
+    output_indices_dtype: DType = DType.I32,
+) -> list[Value]:
+    """Without `sort` any order will do, so the sorted one serves."""
+    count = x.shape[tb.axis_of(axis, x.rank)] if k == -1 else tb.as_size(k)
+    indices = tb.top_indices(x, axis, count, not ascending)
+    values = indexing.gather_elements(x, indices, axis)
+    return [values, tb.cast(indices, output_indices_dtype)] if return_indices else [values]
