@@ -5,45 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of
-from tensorglass.ir.dtypes import DType
+from tensorglass.formats.onnx.writer.scope import Scope, idiom
+from tensorglass.formats.patterns import as_clip, as_hard_sigmoid, operands_of, with_number
 from tensorglass.ir.graph import Value
-
-_FLOATS = (DType.F16, DType.F32)
-"""The types that runtimes have these operators for, and whose numbers an attribute can hold."""
-
-
-def _with_number(value: Value, function: str) -> tuple[Value, float] | None:
-    """If `value` is a function of a float tensor and then a number, those two."""
-    match operands_of(value, function):
-        case [x, number] if number.scalar is not None and x.shape == value.shape and x.dtype in _FLOATS:
-            return x, number.scalar
-    return None
-
-
-def _clipped(value: Value) -> tuple[Value, float, float] | None:
-    upper = _with_number(value, "min")
-    lower = upper and _with_number(upper[0], "max")
-    return (*lower, upper[1]) if upper and lower and lower[1] <= upper[1] else None
-
-
-def _hard_sigmoid(value: Value) -> tuple[Value, float, float] | None:
-    clipped = _clipped(value)
-    shifted = _with_number(clipped[0], "add") if clipped and clipped[1:] == (0, 1) else None
-    scaled = shifted and _with_number(shifted[0], "mul")
-    return (*scaled, shifted[1]) if shifted and scaled else None
 
 
 @idiom("max")
 def relu(scope: Scope, result: Value, x: Value, _: Value) -> Tensor | None:
-    return scope.call("Relu", scope[x]) if _with_number(result, "max") == (x, 0) else None
+    return scope.call("Relu", scope[x]) if with_number(result, "max") == (x, 0) else None
 
 
 @idiom("min")
 def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
-    if ramp := _hard_sigmoid(result):
+    if ramp := as_hard_sigmoid(result):
         return scope.call("HardSigmoid", scope[ramp[0]], alpha=ramp[1], beta=ramp[2])
-    if clipped := _clipped(result):
+    if clipped := as_clip(result):
         return scope.call("Clip", scope[clipped[0]], *(scope.constant(end, result.dtype) for end in clipped[1:]))
     return None
 
@@ -51,16 +27,16 @@ def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
 @idiom("mul")
 def hard_swish(scope: Scope, result: Value, a: Value, b: Value) -> Tensor | None:
     sixth = float(np.array(1 / 6).astype(result.dtype.numpy))
-    x = next((x for x, gate in ((a, b), (b, a)) if _hard_sigmoid(gate) == (x, sixth, 0.5)), None)
+    x = next((x for x, gate in ((a, b), (b, a)) if as_hard_sigmoid(gate) == (x, sixth, 0.5)), None)
     return scope.call("HardSwish", scope[x]) if x else None
 
 
 @idiom("select")
 def rectifier(scope: Scope, result: Value, condition: Value, negative: Value, x: Value) -> Tensor | None:
     """What treats negative numbers in its own way, and keeps the rest."""
-    if _with_number(condition, "less") != (x, 0) or x.shape != result.shape:
+    if with_number(condition, "less") != (x, 0) or x.shape != result.shape:
         return None
-    curve, alpha = _with_number(negative, "mul") or (negative, 1.0)
+    curve, alpha = with_number(negative, "mul") or (negative, 1.0)
     if curve is x:
         return scope.call("LeakyRelu", scope[x], alpha=alpha)
     if operands_of(curve, "expm1") == [x]:
@@ -75,4 +51,4 @@ def softplus(scope: Scope, result: Value, ramp: Value, rest: Value) -> Tensor | 
         if not (operands := operands_of(rest, function)):
             return None
         (rest,) = operands
-    return scope.call("Softplus", scope[rest]) if _with_number(ramp, "max") == (rest, 0) else None
+    return scope.call("Softplus", scope[rest]) if with_number(ramp, "max") == (rest, 0) else None

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, operands_of
+from tensorglass.formats.onnx.writer.scope import Scope
+from tensorglass.formats.patterns import operands_of
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value

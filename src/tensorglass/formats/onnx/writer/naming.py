@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tensorglass.formats.onnx.writer.draft import Call, Tensor
+from tensorglass.formats.writing import Names
 
 _LAYERS_CONSIDERED = 32
 """A node at the end of a long folded chain has all of it as origins."""
 
 
-class _Names:
-    def __init__(self) -> None:
-        self.taken: set[str] = set()
-        self._repeats: Counter[str] = Counter()
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self.taken:
-            self._repeats[wanted] += 1
-            name = f"{wanted}_{self._repeats[wanted]}"
-        self.taken.add(name)
-        return name
-
-
 def name_calls(calls: Sequence[Call]) -> dict[Call, str]:
     """A layer's name goes to a call of its own operator if there is one, and else to the last that came from it."""
-    names, result = _Names(), {}
+    names, result = Names(), {}
     layers = {call: list(itertools.islice(call.origins, _LAYERS_CONSIDERED)) for call in calls}
     for must_match in (True, False):
         for call in reversed(calls):
@@ -51,7 +37,7 @@ def name_tensors(calls: Mapping[Call, str], fixed: Mapping[Tensor, str]) -> dict
         for position, tensor in enumerate(call.inputs):
             if tensor:
                 invented.setdefault(tensor, f"{name}_input_{position}")
-    names, result = _Names(), dict(fixed)
+    names, result = Names(), dict(fixed)
     names.taken.update(fixed.values())
     for tensor in sorted(invented, key=lambda tensor: not tensor.name):
         if tensor not in result:

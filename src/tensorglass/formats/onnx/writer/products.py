@@ -10,17 +10,12 @@ from tensorglass.formats.composite.windows import same_padding
 from tensorglass.formats.onnx.writer.draft import Tensor
 from tensorglass.formats.onnx.writer.integers import centred
 from tensorglass.formats.onnx.writer.quantization import product_bias
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of, spelling
+from tensorglass.formats.onnx.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.patterns import is_per_channel, operands_of, uncropped
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
-from tensorglass.ir.types import with_rank
-
-
-def is_per_channel(parameter: Value, whole: Value, axis: int) -> bool:
-    wanted = tuple(size if i == axis else 1 for i, size in enumerate(whole.shape))
-    return with_rank(parameter.shape, whole.rank) == wanted
 
 
 @spelling(ops.MatMul)
@@ -61,20 +56,9 @@ def conv_transpose(
     return scope.compute("ConvTranspose", scope[x], scope[w], bias, group=op.groups, **attributes)
 
 
-def _uncropped(value: Value) -> tuple[Value, tuple[int, ...]]:
-    """If `value` is the middle of a transposed convolution, that and the `pads` that crop it so."""
-    if made := value.made_by(ops.Slice):
-        op, (full,) = made
-        after = tuple(n - start - size for n, start, size in zip(full.shape, op.starts, op.sizes, strict=True))
-        is_crop = set(op.steps) == {1} and op.sizes[:2] == full.shape[:2] and dims.is_static(op.starts + after)
-        if is_crop and full.sole_use and full.made_by(ops.ConvTranspose):
-            return full, dims.static(op.starts[2:] + after[2:])
-    return value, ()
-
-
 @idiom("slice")
 def cropped_conv_transpose(scope: Scope, result: Value, _: Value) -> Tensor | None:
-    full, crop = _uncropped(result)
+    full, crop = uncropped(result)
     if not (made := full.made_by(ops.ConvTranspose)):
         return None
     scope.absorb(full)
@@ -84,7 +68,7 @@ def cropped_conv_transpose(scope: Scope, result: Value, _: Value) -> Tensor | No
 @idiom("add")
 def biased_product(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
     for term, bias in ((first, second), (second, first)):
-        product, crop = _uncropped(term)
+        product, crop = uncropped(term)
         node = product.producer
         if not (node and term.sole_use and term.dtype.is_float and term is not bias and is_per_channel(bias, term, 1)):
             continue

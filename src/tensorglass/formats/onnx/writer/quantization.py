@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of
+from tensorglass.formats.onnx.writer.scope import Scope, idiom
+from tensorglass.formats.patterns import operands_of
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType

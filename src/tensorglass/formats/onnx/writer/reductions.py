@@ -6,9 +6,9 @@ import numpy as np
 
 from tensorglass.formats.onnx.writer.carriers import carrier
 from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.products import is_per_channel
 from tensorglass.formats.onnx.writer.quantization import channel_vector
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, operands_of, spelling
+from tensorglass.formats.onnx.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.patterns import is_per_channel, operands_of
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value

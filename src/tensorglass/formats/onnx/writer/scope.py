@@ -2,48 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Sequence
 
-from tensorglass.errors import UnsupportedError
 from tensorglass.formats.onnx.writer.draft import Draft, Tensor
 from tensorglass.formats.onnx.writer.sizes import Sizes
-from tensorglass.ir import dims, ops
+from tensorglass.formats.writing import Phrasebook
+from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.graph import Graph, Origins, Value
 
-Raiser: TypeAlias = Callable[..., "Tensor | list[Tensor] | None"]
-RaiserT = TypeVar("RaiserT", bound=Raiser)
-
-_SPELLINGS: dict[type[ops.Op], Raiser] = {}
-_IDIOMS: dict[str, list[Raiser]] = defaultdict(list)
-
-
-def spelling(kind: type[ops.Op]) -> Callable[[RaiserT], RaiserT]:
-    """Registers `function(scope, op, *inputs)`, which writes any node of this kind."""
-
-    def register(function: RaiserT) -> RaiserT:
-        _SPELLINGS[kind] = function
-        return function
-
-    return register
-
-
-def idiom(*op_names: str) -> Callable[[RaiserT], RaiserT]:
-    """Registers `function(scope, result, *inputs)`, which writes a node and some before it as one, or gives None."""
-
-    def register(function: RaiserT) -> RaiserT:
-        for name in op_names:
-            _IDIOMS[name].append(function)
-        return function
-
-    return register
-
-
-def operands_of(value: Value, op_name: str) -> list[Value] | None:
-    node = value.producer
-    return node.inputs if node and node.op.name == op_name else None
+_PHRASES = Phrasebook[Tensor]()
+spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
 
 
 class Scope(Draft):
@@ -73,13 +42,8 @@ class Scope(Draft):
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self[value] = tensor
         for node in graph.nodes:
-            if type(node.op) not in _SPELLINGS or getattr(node.op, "widens", False):
-                raise UnsupportedError(f"{node.op} has no spelling in ONNX; write the graph before it is fused")
             self.origins = node.origins
-            attempts = (attempt(self, node.output, *node.inputs) for attempt in _IDIOMS.get(node.op.name, ()))
-            results = next(filter(None, attempts), None) or _SPELLINGS[type(node.op)](self, node.op, *node.inputs)
-            assert results is not None
-            for value, tensor in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
+            for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
                 self[value] = tensor
         self.finish([self[value] for value in graph.outputs])
 
