@@ -101,7 +101,7 @@ class CoreMlModel:
         return _filled(checked_shape(sizes, spec.element), feature.default or 0, spec.element)
 
     def _results(self) -> dict[str, Variable]:
-        results = {}
+        results: dict[str, Variable] = {}
         for operation in self._function.body.operations:
             outputs = operation.outputs
             if operation.type == "classify":

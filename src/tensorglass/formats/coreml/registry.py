@@ -39,13 +39,15 @@ from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.coreml.program import ELEMENTS, Operation, Tensor
 from tensorglass.ir import build as tb
 from tensorglass.ir.dependencies import demand
-from tensorglass.ir.dims import Dim
+from tensorglass.ir.dims import Expr
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
 
 ConvertT = TypeVar("ConvertT", bound=Callable[..., Any])
 _Conversion = Callable[[Sequence[Any], str], Any]
 """From a parameter's arguments and its name."""
+_ALIASES = {"Array": np.ndarray, "Dim": Expr}
+"""Classes that stand for the aliases which are only strings at run time."""
 
 
 @dataclass(eq=False)
@@ -103,7 +105,7 @@ class Operator:
     def _parameters(self) -> dict[str, tuple[_Conversion | None, bool]]:
         return {
             name: (None if p.annotation is Call else _conversion(p.annotation), p.default is p.empty)
-            for name, p in inspect.signature(self.convert, eval_str=True).parameters.items()
+            for name, p in inspect.signature(self.convert, eval_str=True, locals=_ALIASES).parameters.items()
         }
 
 
@@ -130,8 +132,7 @@ def dtype_named(element: str) -> DType:
 
 def _conversion(annotation: Any) -> _Conversion:
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        present = [option for option in typing.get_args(annotation) if option is not type(None)]
-        annotation = Dim if len(present) > 1 else present[0]
+        (annotation,) = (option for option in typing.get_args(annotation) if option is not type(None))
     if typing.get_origin(annotation) is list:
         item = typing.get_args(annotation)[0]
         return lambda arguments, name: [_convert(item, argument, name) for argument in arguments]
@@ -152,7 +153,7 @@ def _convert(annotation: Any, argument: Any, name: str) -> Any:
         raise ModelError(f"the input {name!r} must be a tensor")
     if annotation is Value:
         return argument
-    if origin is np.ndarray:
+    if annotation is np.ndarray:
         return _known(argument, name)
     if origin is tuple:
         return tuple(_numbers(options[0], argument, name))
@@ -169,7 +170,7 @@ def _choice(text: str, options: Sequence[str], name: str) -> str:
 def _numbers(kind: Any, value: Value, name: str) -> Sequence[Any]:
     if value.size == 0:
         return ()
-    if kind not in (int, float, bool):
+    if kind is Expr:
         return tb.dims_of(value)
     return [kind(number) for number in _known(value, name).astype(value.dtype.wide.numpy).ravel().tolist()]
 
