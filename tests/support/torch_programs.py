@@ -4,11 +4,11 @@ import copy
 
 import numpy as np
 import torch
-from tensorglass.formats.torch.tensors import array_of
 from torch.utils import _pytree as pytree
 
 import tensorglass as tg
 from tensorglass.formats.torch import TorchModel
+from tensorglass.formats.torch.tensors import array_of
 from tensorglass.ir import dims, interpreter
 from tensorglass.ir.types import TensorType
 from tensorglass.ir.verifier import verify
@@ -44,7 +44,7 @@ def run(program, *inputs, native=False):
     }
     graph = source.read(types, {})
     verify(graph)
-    return interpreter.run(graph, arrays)
+    return list(interpreter.Interpreter().run(graph, dict(zip(types, arrays, strict=True))).values())
 
 
 def assert_same(got, expected, rtol=1e-5, atol=1e-5):

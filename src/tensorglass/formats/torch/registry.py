@@ -4,7 +4,7 @@ A function gets the arguments of the operator's schema by position, with the def
 `Value`, even where the program gave a number; `SymInt` and `SymBool` are dimensions; `ScalarType` is a `DType`; and a
 `Scalar` is a number, a dimension, or a `Value` of rank 0 if it is a float that only a run can tell. The arguments in
 `STORAGE_ARGUMENTS` are left out. A function that has the keyword-only parameter `result` gets the element type of the
-first result there.
+first result there, and one that has `count` gets the number of results.
 
 It returns one result, or a tuple or list. The reader casts each to the element type that PyTorch recorded, and checks
 its rank and fixed sizes. A result that is None is refused only if the program uses it.
@@ -31,7 +31,7 @@ STORAGE_ARGUMENTS = frozenset(
 class Operator(NamedTuple):
     convert: Callable[..., Any]
     promote: Promotion
-    wants_result: bool
+    keywords: frozenset[str]
     numpy_step: bool
     note: str
 
@@ -51,11 +51,11 @@ def aten(
     """
 
     def register(convert: ConvertT) -> ConvertT:
-        parameter = inspect.signature(convert).parameters.get("result")
-        wants_result = parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
+        parameters = inspect.signature(convert).parameters.values()
+        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY) & {"result", "count"}
         for name in names:
             assert f"{namespace}::{name}" not in OPERATORS, name
-            OPERATORS[f"{namespace}::{name}"] = Operator(convert, promote, wants_result, numpy_step, note)
+            OPERATORS[f"{namespace}::{name}"] = Operator(convert, promote, keywords, numpy_step, note)
         return convert
 
     return register

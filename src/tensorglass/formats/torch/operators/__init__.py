@@ -1,1 +1,20 @@
 """One module for each family of operators. Importing this package registers them all."""
+
+from tensorglass.formats.torch.operators import (  # noqa: F401
+    activations,
+    control,
+    factories,
+    indexing,
+    norms,
+    pointwise,
+    products,
+    quantized,
+    rearranging,
+    recurrent,
+    reductions,
+    resampling,
+    scalars,
+    sizes,
+    views,
+    windows,
+)

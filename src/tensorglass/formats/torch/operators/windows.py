@@ -1,0 +1,185 @@
+"""Convolutions and pools. Each takes a batch, or one image without that axis."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from tensorglass.formats.composite import windows
+from tensorglass.formats.composite.operands import merge_axes, widen
+from tensorglass.formats.composite.reductions import best_index
+from tensorglass.formats.torch.registry import aten
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dependencies import demand
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+
+Sizes = Sequence[Dim]
+
+
+def _per_axis(values: Sizes, rank: int) -> tuple[int, ...]:
+    """One number stands for all."""
+    for value in values:
+        if not isinstance(value, int):
+            raise demand(value, "the window")
+    return dims.static(values) * (rank if len(values) == 1 else 1)
+
+
+def _window(rank: int, strides: Sizes, padding: Sizes, dilations: Sizes) -> ops.Window:
+    return ops.Window(*(_per_axis(values, rank) for values in (strides, dilations, padding, padding)))
+
+
+def _in_batch(x: Value, rank: int, function: Callable[[Value], Sequence[Value]]) -> list[Value]:
+    if x.rank == rank + 2:
+        return list(function(x))
+    return [tb.squeeze(y, 0) for y in function(tb.unsqueeze(x, 0))]
+
+
+@aten("convolution", "_convolution.default")
+def convolution(
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    strides: Sizes,
+    padding: Sizes | str,
+    dilations: Sizes,
+    transposed: bool,
+    extra: Sizes,
+    groups: int,
+    *_: bool,
+) -> Value:
+    rank = w.rank - 2
+    window = _window(rank, strides, [0] if isinstance(padding, str) else padding, dilations)
+
+    def convolve(x: Value) -> list[Value]:
+        if transposed:
+            after = [more - less for more, less in zip(_per_axis(extra, rank), window.after, strict=True)]
+            full = tb.conv_transpose(x, w, window.unpadded(), groups)
+            y = tb.pad(full, [0, 0, *(-amount for amount in window.before)], [0, 0, *after])
+        elif padding == "same":
+            y = tb.conv(x, w, windows.same_padding(window, x.shape[2:], w.shape[2:], extra_first=False), groups)
+        else:
+            y = tb.conv(x, w, window, groups)
+        return [y + tb.along(bias, 1, y.rank) if bias else y]
+
+    return _in_batch(x, rank, convolve)[0]
+
+
+@aten("conv1d", "conv2d", "conv3d")
+def conv(
+    x: Value, w: Value, bias: Value | None, strides: Sizes, padding: Sizes | str, dilations: Sizes, groups: int
+) -> Value:
+    return convolution(x, w, bias, strides, padding, dilations, False, [0], groups)
+
+
+@aten("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+def conv_transpose(
+    x: Value, w: Value, bias: Value | None, strides: Sizes, padding: Sizes, extra: Sizes, groups: int, dilations: Sizes
+) -> Value:
+    return convolution(x, w, bias, strides, padding, dilations, True, extra, groups)
+
+
+def max_pool(
+    rank: int, with_indices: bool, x: Value, kernel: Sizes, strides: Sizes, padding: Sizes, dilations: Sizes, ceil: bool
+) -> Value | list[Value]:
+    taps, stated = _per_axis(kernel, rank), _window(rank, strides or kernel, padding, dilations)
+
+    def pool(x: Value) -> list[Value]:
+        window = windows.with_overhang(stated, x.shape[2:], taps) if ceil else stated
+        y = tb.pool("max", x, taps, window)
+        return [y, windows.max_pool_positions(x, y, taps, window)] if with_indices else [y]
+
+    results = _in_batch(x, rank, pool)
+    return results if with_indices else results[0]
+
+
+def average_pool(
+    rank: int,
+    x: Value,
+    kernel: Sizes,
+    strides: Sizes,
+    padding: Sizes,
+    ceil: bool,
+    counts_padding: bool,
+    divisor: int | None = None,
+) -> Value:
+    taps, stated = _per_axis(kernel, rank), _window(rank, strides or kernel, padding, [1])
+
+    def pool(x: Value) -> list[Value]:
+        window = windows.with_overhang(stated, x.shape[2:], taps) if ceil else stated
+        if divisor:
+            return [tb.pool("mean", widen(x), taps, window) * (math.prod(taps) / divisor)]
+        return [windows.average_pool(x, taps, window, stated if counts_padding else stated.unpadded())]
+
+    return _in_batch(x, rank, pool)[0]
+
+
+def _bins(size: Dim, count: Dim) -> tuple[Value, Value]:
+    """[count, taps]: the positions in each bin of an adaptive pool, the last repeated, and which are not repeats."""
+    index = tb.iota(count, 0, 2)
+    start, stop = index * size / count, ((index + 1) * size + (count - 1)) / count
+    wanted = start + tb.iota(tb.as_size(dims.minimum(dims.ceildiv(size, count) + 1, size)))
+    return tb.minimum(wanted, stop - 1), wanted < stop
+
+
+def _even_pool(kind: Literal["max", "mean"], x: Value, counts: Sizes) -> Value | None:
+    """An adaptive pool whose bins are all alike, as a plain one."""
+    rank = len(counts)
+    if all(count == 1 for count in counts):
+        return tb.reduce(kind, x, range(-rank, 0))
+    pairs = list(zip(x.shape[-rank:], counts, strict=True))
+    if not all(
+        isinstance(size, int) and isinstance(count, int) and count and size % count == 0 for size, count in pairs
+    ):
+        return None
+    taps = dims.static(size // count for size, count in pairs)
+    return _in_batch(x, rank, lambda x: [tb.pool(kind, x, taps, _window(rank, taps, [0], [1]))])[0]
+
+
+@aten(
+    *(f"{prefix}adaptive_avg_pool{rank}d" for prefix in ("", "_") for rank in (1, 2, 3) if (prefix, rank) != ("_", 1))
+)
+def adaptive_average_pool(x: Value, counts: Sizes) -> Value:
+    if even := _even_pool("mean", x, counts):
+        return even
+    x = widen(x)
+    for axis, count in enumerate(counts, x.rank - len(counts)):
+        positions, counted = _bins(x.shape[axis], count)
+        counted = tb.reshape(counted, (*counted.shape, *[1] * (x.rank - 1 - axis)))
+        total = tb.reduce("sum", tb.where(counted, tb.gather(x, positions, axis), 0), [axis + 1], keep=False)
+        x = total / tb.reduce("sum", tb.cast(counted, x.dtype), [1], keep=False)
+    return x
+
+
+@aten("adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(x: Value, counts: Sizes) -> list[Value]:
+    rank, first = len(counts), x.rank - len(counts)
+    bins, offsets = x, tb.scalar(0, DType.I64)
+    for axis, (size, count) in enumerate(zip(x.shape[first:], counts, strict=True)):
+        positions, _ = _bins(size, count)
+        bins = tb.gather(bins, positions, first + 2 * axis)
+        offsets = tb.reshape(offsets, (*offsets.shape, 1, 1)) * size + positions
+
+    def taps_last(x: Value) -> Value:
+        lead = x.rank - 2 * rank
+        order = [*range(lead), *range(lead, x.rank, 2), *range(lead + 1, x.rank, 2)]
+        return merge_axes(tb.transpose(x, order), lead + rank, rank)
+
+    bins, offsets = taps_last(bins), taps_last(offsets)
+    is_best = tb.equal(tb.iota(bins.shape[-1]), best_index(bins, -1, largest=True))
+    largest = _even_pool("max", x, counts) or tb.reduce("max", bins, [-1], keep=False)
+    return [largest, tb.reduce("sum", tb.where(is_best, offsets, 0), [-1], keep=False)]
+
+
+def _register(name: str, function: Callable[..., Any], *leading: object) -> None:
+    aten(name)(functools.partial(function, *leading))
+
+
+for _rank in (1, 2, 3):
+    _register(f"max_pool{_rank}d", max_pool, _rank, False)
+    _register(f"max_pool{_rank}d_with_indices", max_pool, _rank, True)
+    _register(f"avg_pool{_rank}d", average_pool, _rank)
