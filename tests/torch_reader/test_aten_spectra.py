@@ -1,0 +1,31 @@
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from support.aten_tables import ENGINES, check_table, noise
+from support.torch_programs import export, run
+
+import tensorglass as tg
+
+
+@pytest.mark.parametrize("native", ENGINES)
+def test_transforms(native):
+    def table(x, signal, window):
+        parts, fft = torch.view_as_real, torch.fft
+        z = torch.view_as_complex(torch.stack([x, x * x], -1))
+        spectrum = torch.stft(signal, 16, 4, window=window, return_complex=True)
+        return {
+            "from real": (parts(fft.rfft(x)), parts(fft.rfft2(x, norm="ortho")), parts(fft.fft(x, dim=0))),
+            "to real": (fft.irfft(z), fft.irfft2(fft.rfft2(x), x.shape, norm="forward")),
+            "complex": (parts(fft.fft2(z)), parts(fft.ifft(z, dim=0, norm="ortho"))),
+            "spectrogram": spectrum[..., :-1].abs() ** 2,
+        }
+
+    check_table(table, noise(4, 7), noise(50), torch.hann_window(16), native=native, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("use", [lambda z: z.exp().abs(), lambda z: z, lambda z: torch.cat([z, z], -1).abs()])
+def test_other_uses_of_complex_tensors_are_refused(use):
+    with pytest.raises(tg.Error, match="complex"):
+        run(export(lambda x: use(torch.fft.rfft(x)), noise(8)), noise(8))
