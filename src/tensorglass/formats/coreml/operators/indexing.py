@@ -163,7 +163,7 @@ def scatter(
     data: Value, indices: Value, updates: Value, axis: int = 0, mode: _Mode = "add", validate_indices: bool = False
 ) -> Value:
     axis = tb.axis_of(axis, data.rank)
-    places = tb.reshape(_positions(indices), (indices.size,))
+    places = tb.reshape(tb.cast(_positions(indices), DType.I64), (indices.size,))
     rows = tb.move_axis(tb.reshape(updates, replace_at(data.shape, axis, indices.size)), axis, 0)
     y = _scattered(
         lambda x, new, how: indexing.scatter_at(x, [places], new, how), tb.move_axis(data, axis, 0), rows, mode

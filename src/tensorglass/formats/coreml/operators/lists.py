@@ -64,4 +64,4 @@ def list_scatter(ls: Any, indices: Value, value: Value) -> Stacked:
         tb.require(fits, "a list of shape {} can't hold items of shape {}", items.shape, value.shape[1:])
     room = [want - have for have, want in zip(items.shape, shape, strict=True)]
     grown = tb.assume_shape(tb.pad(items, [0] * items.rank, room), shape)
-    return Stacked(tb.scatter(grown, indices, alike(value, items)))
+    return Stacked(tb.scatter(grown, tb.cast(indices, DType.I64), alike(value, items)))

@@ -35,7 +35,9 @@ _MAPPINGS = {
     "OFFSET_CORNERS": "offset_corners",
     "UNALIGN_CORNERS": "half_pixel",
 }
-_NEAREST = resize.Method("nearest", "asymmetric", "floor")
+_UPSAMPLE_NEAREST = resize.Method("nearest", "asymmetric", "floor")
+_RESIZE_NEAREST = resize.Method("nearest", "tf_half_pixel_for_nn", "floor")
+"""The two differ: coremltools maps TensorFlow's `half_pixel_centers` to the second."""
 
 
 def _resized(x: Value, sizes: Sequence[Dim], method: resize.Method) -> Value:
@@ -62,12 +64,12 @@ def _scaled_sizes(x: Value, *factors: float) -> list[Dim]:
 
 @operation("upsample_nearest_neighbor")
 def upsample_nearest_neighbor(x: Value, scale_factor_height: float = 1, scale_factor_width: float = 1) -> Value:
-    return _resized(x, _scaled_sizes(x, scale_factor_height, scale_factor_width), _NEAREST)
+    return _resized(x, _scaled_sizes(x, scale_factor_height, scale_factor_width), _UPSAMPLE_NEAREST)
 
 
 @operation("resize_nearest_neighbor")
 def resize_nearest_neighbor(x: Value, target_size_height: Dim, target_size_width: Dim) -> Value:
-    return _resized(x, (target_size_height, target_size_width), _NEAREST)
+    return _resized(x, (target_size_height, target_size_width), _RESIZE_NEAREST)
 
 
 @operation("upsample_bilinear")
@@ -108,7 +110,7 @@ def resize_(
         return _interpolated(x, sizes, sampling_mode)
     if sampling_mode != "DEFAULT":
         raise UnsupportedError(f"MIL does not say which neighbour is the nearest under {sampling_mode}; use DEFAULT")
-    return _resized(x, sizes, _NEAREST)
+    return _resized(x, sizes, _RESIZE_NEAREST)
 
 
 @operation("resample")

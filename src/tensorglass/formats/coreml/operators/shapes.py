@@ -72,7 +72,7 @@ def _size_or(size: Dim, inherited: Dim) -> Dim:
 
 @operation("reshape_like")
 def reshape_like(
-    x: Value, ref_tensors: list[Value], begins: tuple[int, ...], ends: tuple[int, ...], end_masks: tuple[bool, ...]
+    x: Value, ref_tensors: list[Value], begins: list[int], ends: list[int], end_masks: list[bool]
 ) -> Value:
     expect(len(ref_tensors) == len(begins) == len(ends) == len(end_masks), "each reference needs its own bounds")
     parts = zip(ref_tensors, begins, ends, end_masks, strict=True)
