@@ -13,22 +13,33 @@ from tensorglass.cli.text import quantity, table
 
 @click.command()
 @click.argument("source", metavar="MODEL")
-@click.option("-o", "--output", required=True, metavar="OUT.onnx", help="The file to write.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="What to write: an .onnx, .mlpackage or .mil.")
+@click.option("--precision", metavar="float16|float32", help="For Core ML. By default, each layer keeps its own.")
+@click.option("--max-size", type=int, metavar="N", help="For Core ML, the bound of symbolic sizes. By default, 16384.")
 @options.pins
 @options.as_json
 def convert(
-    source: str, output: str, shapes: options.Shapes, dims: dict[str, int], values: dict[str, Any], as_json: bool
+    source: str,
+    output: str,
+    precision: str | None,
+    max_size: int | None,
+    shapes: options.Shapes,
+    dims: dict[str, int],
+    values: dict[str, Any],
+    as_json: bool,
 ) -> None:
-    """Write the simplified model in standard ONNX operators."""
+    """Write the simplified model as standard ONNX or as Core ML."""
     from tensorglass.engine import conversion
 
-    result = conversion.convert(source, output, shapes, dims, values)
+    result = conversion.convert(source, output, shapes, dims, values, precision=precision, max_size=max_size)
     if as_json:
         show_json(result.to_json())
         return
     sides = (result.source_ops, result.ops)
     rows = [(name, *(counts.get(name, 0) for counts in sides)) for name in result.source_ops | result.ops]
+    opset = f"opset {result.opset}" if result.format == "onnx" else f"for iOS {result.opset} or later"
     show(
         table(["op", ">before", ">after"], [*rows, ("total", *(sum(counts.values()) for counts in sides))]),
-        f"wrote {' and '.join(result.files)}: {quantity(result.file_bytes, 'B')}, opset {result.opset}",
+        "\n".join([*(f"renamed {old!r} to {new!r}" for old, new in result.renamed.items()), *result.notes]),
+        f"wrote {' and '.join(result.files)}: {quantity(result.file_bytes, 'B')}, {opset}",
     )

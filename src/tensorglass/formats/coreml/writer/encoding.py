@@ -1,0 +1,110 @@
+"""From a draft to a program's plain data, in which everything has a legal name of its own."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tensorglass.formats.coreml import program as mil
+from tensorglass.formats.coreml.writer.draft import COMPRESSED_WEIGHT, ELEMENT_NAMES, Call, Draft, Tensor
+from tensorglass.formats.writing import Names
+
+_RESERVED = {
+    *mil.ELEMENTS,
+    "any",
+    "program",
+    "func",
+    "tensor",
+    "list",
+    "dict",
+    "tuple",
+    "true",
+    "false",
+    "string",
+    "state",
+}
+_LAYERS_CONSIDERED = 32
+"""A node at the end of a long folded chain has all of it as origins."""
+
+
+def legal(name: str) -> str:
+    name = re.sub(r"\W", "_", name, flags=re.ASCII)
+    return f"{name}_" if name in _RESERVED else name if re.match("[A-Za-z_]", name) else f"var_{name}"
+
+
+def name_ends(wanted: Iterable[tuple[Tensor, str]]) -> dict[Tensor, str]:
+    """For the inputs and outputs. A name that is legal as it stands has the first claim."""
+    names = Names()
+    return {x: names.claim(legal(name)) for x, name in sorted(wanted, key=lambda end: legal(end[1]) != end[1])}
+
+
+def text(value: str) -> mil.Constant:
+    return mil.Constant(mil.Tensor("string"), np.array(value, object))
+
+
+def _type(x: Tensor) -> mil.Tensor:
+    shape = tuple(size if isinstance(size, int) else None for size in x.shape)
+    return mil.Tensor(ELEMENT_NAMES.get(x.dtype, x.dtype.label), shape)
+
+
+def _constant(x: Tensor | str) -> mil.Constant:
+    return text(x) if isinstance(x, str) else mil.Constant(_type(x), x.data)
+
+
+class Encoder:
+    def __init__(self, draft: Draft, ends: Mapping[Tensor, str]) -> None:
+        self._variables: dict[Tensor | str, str] = dict(ends.items())
+        self._names, self._layers = Names(), Names()
+        self._names.taken.update(ends.values())
+        self._constants: list[mil.Operation] = []
+        self._call_names = self._name_calls(list(draft.walk()))
+
+    def _name_calls(self, calls: list[Call]) -> dict[Call, str]:
+        """A layer's name goes to the last call that came from it."""
+        result = {}
+        for call in reversed(calls):
+            layers = [legal(layer.name) for layer in itertools.islice(call.origins, _LAYERS_CONSIDERED)]
+            free = next((name for name in layers if name not in self._layers.taken), None)
+            result[call] = self._layers.claim(free or "_".join([*layers[:1], call.op_type]))
+        return result
+
+    def block(self, draft: Draft, owner: str | None = None) -> mil.Block:
+        """Constants go in the function's own block, where all others can see them."""
+        inputs = [self._variable(x, f"{owner}_input") for x in draft.inputs]
+        operations = []
+        for call in draft.calls:
+            operation = self._operation(call)
+            if owner is None:
+                operations += self._constants
+                self._constants = []
+            operations.append(operation)
+        return mil.Block(inputs, operations, [self._variables[y] for y in draft.outputs])
+
+    def _variable(self, x: Tensor, otherwise: str) -> mil.Variable:
+        if x not in self._variables:
+            self._variables[x] = self._names.claim(legal(x.name or otherwise))
+        return mil.Variable(self._variables[x], mil.Container("state", (_type(x),)) if x.is_state else _type(x))
+
+    def _operation(self, call: Call) -> mil.Operation:
+        name = self._call_names[call]
+        inputs: dict[str, list[mil.Argument]] = {}
+        for parameter, given in call.arguments.items():
+            arguments: Iterable[Tensor | str] = given if isinstance(given, list) else [given]
+            in_place = call.op_type == COMPRESSED_WEIGHT
+            inputs[parameter] = [_constant(x) if in_place else self._read(x, f"{name}_{parameter}") for x in arguments]
+        blocks = [self.block(block, name) for block in call.blocks]
+        outputs = [self._variable(y, name) for y in call.outputs]
+        return mil.Operation(call.op_type, inputs, outputs, {"name": text(name)}, blocks)
+
+    def _read(self, x: Tensor | str, otherwise: str) -> str:
+        if x not in self._variables:
+            assert isinstance(x, str) or x.data is not None, f"nothing defines {otherwise}"
+            is_weight = isinstance(x, Tensor) and x.shape
+            name = self._variables[x] = self._names.claim(legal((is_weight and getattr(x, "name", None)) or otherwise))
+            value = _constant(x)
+            attributes = {"name": text(self._layers.claim(name)), "val": value}
+            self._constants.append(mil.Operation("const", {}, [mil.Variable(name, value.type)], attributes))
+        return self._variables[x]

@@ -1,0 +1,98 @@
+"""Raises the nodes of a graph in order, each by the first idiom that fits it, or else by its op's plain spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorglass.formats.coreml.writer.draft import Draft, InexpressibleError, Tensor, refusal
+from tensorglass.formats.coreml.writer.sizes import Sizes
+from tensorglass.formats.writing import Phrasebook
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Shape
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Graph, Node, Origins, Value
+
+_PHRASES = Phrasebook[Tensor]()
+spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
+
+_TAMING = frozenset(("norm", "sigmoid", "tanh", "erf", "log", "sin", "cos", "sign"))
+"""Their results fit float16, whatever their operands are."""
+
+
+class Scope(Draft):
+    """A draft that knows which tensor holds each value of the IR. A tensor's type may differ from its value's."""
+
+    def __init__(self, precision: DType | None, outer: Scope | None = None) -> None:
+        super().__init__(in_half=outer.in_half if outer else False, shared=dict(outer.shared) if outer else {})
+        self.precision = precision
+        """None to keep that of each value."""
+        self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
+        self._tensors: dict[Value, Tensor] = outer._tensors if outer else {}
+
+    def nested(self) -> Scope:
+        scope = Scope(self.precision, self)
+        scope.origins = self.origins
+        return scope
+
+    def __getitem__(self, value: Value) -> Tensor:
+        if value not in self._tensors:
+            self._name(value, self.constant(value.data))
+        return self._tensors[value]
+
+    def _name(self, value: Value, tensor: Tensor) -> None:
+        assert tensor.shape == value.shape, f"{value.producer} gave the shape {tensor.shape} for {value}"
+        self._tensors[value] = tensor
+        tensor.name = tensor.name or next(iter(value.names), None)
+
+    def raise_graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        for value, tensor in zip(graph.inputs, inputs, strict=True):
+            self._name(value, tensor)
+            self.sizes.learn_from(tensor)
+        origins = self.origins
+        for node in graph.nodes:
+            try:
+                self._raise_node(node)
+            except InexpressibleError as reason:
+                raise refusal(node.origins, reason) from None
+        self.origins = origins
+        return [self[value] for value in graph.outputs]
+
+    def _raise_node(self, node: Node) -> None:
+        types = {value.dtype for value in (*node.inputs, *node.outputs) if value.dtype.is_float}
+        self.in_half = self.precision is DType.F16 if self.precision else types == {DType.F16}
+        self.origins = node.origins
+        for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
+            tensor.exceeds_half &= node.op.name not in _TAMING
+            self._name(value, tensor)
+            self.sizes.learn_from(tensor)
+
+    def absorb(self, value: Value) -> None:
+        """The calls that follow also stand for the producer of `value`, and take its layer's name."""
+        assert value.producer
+        self.origins = Origins(value.producer.origins, self.origins)
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        """Chains of reshapes fold. So a tensor of too high a rank vanishes if its readers ask for a lower one."""
+        source = x.reshaped_from or x
+        if shape in (x.shape, source.shape):
+            return x if x.shape == shape else source
+        if source.data is not None and dims.is_static(shape):
+            result = self.constant(source.data.reshape(dims.static(shape)))
+            result.name = result.name or source.name
+            return result
+        result = self._reshape(source, shape)
+        result.reshaped_from = source
+        return result
+
+    def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        if not shape:
+            return self.call("squeeze", shape, x=x, axes=list(range(len(x.shape))))
+        if not x.shape:
+            return self.call("expand_dims", shape, x=x, axes=list(range(len(shape))))
+        if sum(not isinstance(size, int) for size in shape) == 1:
+            return self.call("reshape", shape, x=x, shape=[size if isinstance(size, int) else -1 for size in shape])
+        return self.call("reshape", shape, x=x, shape=self.sizes.vector(shape))
+
+    def around(self, x: Tensor, axis: int) -> Tensor:
+        """`x` with three axes: all before `axis`, that one, and all after it."""
+        return self.reshape(x, (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])))

@@ -1,0 +1,93 @@
+"""Symbolic dimensions as int32 tensors. Each is computed once, as a vector of one element."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from tensorglass.formats.coreml.writer.draft import MAX_RANK, Draft, InexpressibleError, Tensor, held
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Atom, Dim, Shape
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Origins
+
+
+class Sizes:
+    def __init__(self, draft: Draft, outer: Sizes | None = None) -> None:
+        self._draft = draft
+        self._known: dict[Shape, Tensor] = dict(outer._known) if outer else {}
+
+    def define(self, symbol: Dim, vector: Tensor) -> None:
+        self._known[symbol,] = vector
+
+    def learn_from(self, x: Tensor) -> None:
+        """The first tensor that has a symbol as a size defines it."""
+        draft, rank = self._draft, len(x.shape)
+        new = {n: axis for axis, n in enumerate(x.shape) if dims.as_symbol(n) and (n,) not in self._known}
+        if new and rank <= MAX_RANK:
+            origins, draft.origins = draft.origins, Origins()  # they are shared, so they belong to no one layer
+            shape = draft.call("shape", (rank,), DType.I32, x=x if x.dtype.is_float else draft.cast(x, held(x.dtype)))
+            for size, axis in new.items():
+                self.define(size, draft.call("slice_by_size", (1,), x=shape, begin=[axis], size=[1]))
+            draft.origins = origins
+
+    def vector(self, sizes: Sequence[Dim]) -> Tensor:
+        key = tuple(sizes)
+        if dims.is_static(key):
+            return self._draft.constant(key, DType.I32)
+        if key not in self._known:
+            self._known[key] = self._polynomial(key[0]) if len(key) == 1 else self._joined(key)
+        return self._known[key]
+
+    def scalar(self, size: Dim) -> Tensor:
+        if isinstance(size, int):
+            return self._draft.constant(size, DType.I32)
+        return self._draft.call("squeeze", (), x=self._one(size), axes=[0])
+
+    def _one(self, size: Dim) -> Tensor:
+        return self.vector([size])
+
+    def _joined(self, sizes: Shape) -> Tensor:
+        parts = []
+        for is_static, group in itertools.groupby(sizes, lambda size: isinstance(size, int)):
+            run = list(group)
+            parts += [self.vector(run)] if is_static else [self._one(size) for size in run]
+        return self._draft.concat(parts, 0)
+
+    def _polynomial(self, size: Dim) -> Tensor:
+        if atom := dims.as_atom(size):
+            return self._function(atom)
+        *rest, (monomial, coefficient) = dims.terms(size)
+        factors: list[Dim] = [atom.dim for atom in monomial]
+        if rest:
+            last = dims.product(factors) * coefficient
+            return self._draft.apply("add", self._one(size - last), self._one(last))
+        factors += [coefficient] if coefficient != 1 else []
+        return functools.reduce(functools.partial(self._draft.apply, "mul"), map(self._one, factors))
+
+    def _function(self, atom: Atom) -> Tensor:
+        draft = self._draft
+        if not atom.args:
+            raise InexpressibleError("it needs a size before the step that decides that size")
+        if atom.name in ("min", "max"):
+            return draft.apply(f"{atom.name}imum", *(self._one(saturated(size)) for size in atom.args))
+        if atom.name == "floordiv":
+            a, b = atom.args
+            is_zero = dims.equal(b, 0)  # which gives a quotient of zero
+            return draft.apply("floor_div", self._one(a * (1 - is_zero)), self._one(b + is_zero))
+        first, *others = map(self._one, atom.args)
+        match atom.name:
+            case "broadcast":
+                return draft.select(draft.apply("equal", first, 1), others[0], first)
+            case "select":
+                return draft.select(draft.apply("equal", first, 0), others[1], others[0])
+            case "is_zero":
+                return draft.cast(draft.apply("equal", first, 0), DType.I32)
+        return draft.cast(draft.apply("less_equal", 0, first), DType.I32)
+
+
+def saturated(limit: Dim) -> Dim:
+    """A limit beyond int32 is as good as the end of that range."""
+    low, high = map(int, DType.I32.finite_range)
+    return min(max(limit, low), high) if isinstance(limit, int) else limit

@@ -1,0 +1,58 @@
+"""Written programs pass coremltools' type rules, and give the source's results when they are read back."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fuzz.judge import compare
+from support.onnx_models import assert_same, interpret
+from support.random_graphs import generate
+from support.written_coreml import check_types, run_written
+
+import tensorglass as tg
+
+SHARED = Path(__file__).parents[3] / "shared"
+QUICK_SEEDS, SEEDS = 30, 300
+
+
+def check_random_graph(seed, folder, suffix):
+    case, path = generate(seed), folder / f"m{suffix}"
+    try:
+        conversion = tg.convert(case.model, path)
+    except tg.ModelError as error:
+        assert any(cause in str(error) for cause in ("can't be written as Core ML", "pin ", "fixed shape")), error
+        assert not list(folder.iterdir())
+        return
+    if suffix == ".mlpackage":
+        check_types(path)
+    for feeds in case.runs:
+        expected = interpret(case.model, feeds)
+        if all(x.size for x in feeds.values()):
+            got = run_written(conversion, feeds)
+            got = [a.astype(b.dtype) for a, b in zip(got, expected, strict=True)]
+            compare("the written program", got, expected, case.model, feeds)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK_SEEDS)) for seed in range(SEEDS)]
+)
+def test_random_graphs(seed, tmp_path):
+    if seed % 2:
+        pytest.importorskip("coremltools")
+    check_random_graph(seed, tmp_path, ".mlpackage" if seed % 2 else ".mil")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", [*SHARED.glob("cases/*/"), *SHARED.glob("models/*/")], ids=lambda path: path.name)
+def test_shared_models(folder, tmp_path):
+    pytest.importorskip("coremltools")
+    feeds, expected = (dict(np.load(folder / name)) for name in ("inputs.npz", "expected.npz"))
+    try:
+        conversion = tg.convert(folder / "model.onnx", tmp_path / "m.mlpackage")
+    except tg.ModelError as error:
+        assert "pin " in str(error), error
+        shapes, values = {name: x.shape for name, x in feeds.items()}, {n: x for n, x in feeds.items() if not x.ndim}
+        conversion = tg.convert(folder / "model.onnx", tmp_path / "m.mlpackage", shapes, values=values)
+    check_types(tmp_path / "m.mlpackage")
+    for got, want in zip(run_written(conversion, feeds), expected.values(), strict=True):
+        assert_same([got.astype(want.dtype)], [want], 2e-3 if want.dtype == np.float16 else 1e-4)
