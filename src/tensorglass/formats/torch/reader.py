@@ -14,8 +14,9 @@ from torch.fx.node import map_arg
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.layers import LayerContext
 from tensorglass.formats.torch.arguments import bind
-from tensorglass.formats.torch.nodes import layers_of, op_type, operator_for, schema_of
+from tensorglass.formats.torch.nodes import layers_of, name_of, op_type, operator_for, schema_of
 from tensorglass.formats.torch.preparation import require_known
+from tensorglass.formats.torch.registry import find
 from tensorglass.formats.torch.tensors import array_of, dtype_of
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Expr
@@ -58,6 +59,10 @@ class Reader:
 
     def _call(self, node: Node, values: dict[Node, Any]) -> Any:
         found, recorded = operator_for(node.target), node.meta.get("val")
+        if any(_is_complex(source.meta.get("val")) for source in node.all_input_nodes):
+            found = find(f"complex::{name_of(node.target).removeprefix('aten::')}")
+            if found is None:
+                raise UnsupportedError("it is not supported on complex tensors; use torch.view_as_real first")
         assert found
         args, kwargs = map_arg(node.args, values.__getitem__), map_arg(node.kwargs, values.__getitem__)
         dtype = _first_dtype(recorded) if found.promote or "result" in found.keywords else None
@@ -78,6 +83,10 @@ def _operands(node: Node, values: dict[Node, Any]) -> dict[str, Any]:
     return {source.name: values[source] for source in node.all_input_nodes}
 
 
+def _is_complex(recorded: Any) -> bool:
+    return isinstance(recorded, torch.Tensor) and recorded.is_complex()
+
+
 def _first_dtype(recorded: Any) -> DType | None:
     first = recorded[0] if isinstance(recorded, list | tuple) and recorded else recorded
     return dtype_of(first.dtype) if isinstance(first, torch.Tensor) else None
@@ -96,6 +105,8 @@ def _conformed(result: Any, recorded: Any) -> Any:
         return [_conformed(*pair) for pair in zip(padded, recorded, strict=False)]
     if not isinstance(recorded, torch.Tensor) or result is None:
         return result
+    if recorded.is_complex() and isinstance(result, Value) and result.rank == recorded.ndim + 1:
+        return tb.cast(result, dtype_of(recorded.dtype.to_real()))  # the last axis holds its two parts
     if isinstance(result, int | float | Expr):
         result = tb.scalar(result, dtype_of(recorded.dtype))
     if result.rank != recorded.ndim:

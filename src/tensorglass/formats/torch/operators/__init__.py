@@ -15,6 +15,7 @@ from tensorglass.formats.torch.operators import (  # noqa: F401
     resampling,
     scalars,
     sizes,
+    spectra,
     views,
     windows,
 )
