@@ -20,8 +20,14 @@ ZOO = Path(os.environ.get("ZOO", Path.home() / ".cache/tensorglass-zoo"))
 class FromTorch:
     """Builds a model that is exported from a module. `make` gives the module and its inputs."""
 
-    def __init__(self, make):
-        self.make = make
+    def __init__(self, make, longest=None):
+        self.make, self.longest = make, longest
+
+    def dynamic_shapes(self, feeds):
+        """With `longest`, the second axis of each input may have any length up to that."""
+        import torch
+
+        return self.longest and (({1: torch.export.Dim("length", max=self.longest)},) * len(feeds),)
 
     def __call__(self, name):
         import torch
@@ -29,7 +35,13 @@ class FromTorch:
         module, feeds = self.make()
         args = tuple(map(torch.from_numpy, feeds.values()))
         torch.onnx.export(
-            module.eval(), args, ZOO / f"{name}.onnx", input_names=list(feeds), external_data=False, verbose=False
+            module.eval(),
+            args,
+            ZOO / f"{name}.onnx",
+            input_names=list(feeds),
+            dynamic_shapes=self.dynamic_shapes(feeds),
+            external_data=False,
+            verbose=False,
         )
         return feeds
 
@@ -37,7 +49,8 @@ class FromTorch:
         import torch
 
         module, feeds = self.make()
-        program = torch.export.export(module.eval(), tuple(map(torch.from_numpy, feeds.values())))
+        args = tuple(map(torch.from_numpy, feeds.values()))
+        program = torch.export.export(module.eval(), args, dynamic_shapes=self.dynamic_shapes(feeds))
         torch.export.save(program, ZOO / f"{name}.pt2")
 
 
@@ -82,7 +95,7 @@ def hub(repo, file, feeds):
     return build
 
 
-def encoder(repo, feeds, part=lambda m: m):
+def encoder(repo, feeds, part=lambda m: m, longest=None):
     def make():
         import torch
         import transformers
@@ -99,7 +112,12 @@ def encoder(repo, feeds, part=lambda m: m):
 
         return Hidden(), values
 
-    return FromTorch(make)
+    return FromTorch(make, longest)
+
+
+def without_cache(model):
+    model.config.use_cache = False
+    return model
 
 
 def source(name):
@@ -309,7 +327,9 @@ MODELS = {
     "minilm_batch32": hub(MINILM, "onnx/model.onnx", lambda: tokens(128, True, batch=32)),
     "minilm_int8": hub(MINILM, "onnx/model_quantized.onnx", lambda: tokens(128, True)),
     "bert": encoder("google-bert/bert-base-cased", lambda: tokens(128)),
+    "bert_dynamic": encoder("google-bert/bert-base-cased", lambda: tokens(128), longest=512),
     "bert_fp16": bert_fp16,
+    "distilgpt2": encoder("distilbert/distilgpt2", lambda: tokens(128), without_cache),
     "vit": encoder("google/vit-base-patch16-224", lambda: {"pixel_values": normal(1, 3, 224, 224)}),
     "whisper": encoder("openai/whisper-tiny", lambda: {"input_features": normal(1, 80, 3000)}, lambda m: m.encoder),
     "detr": encoder("facebook/detr-resnet-50", lambda: {"pixel_values": normal(1, 3, 480, 640)}),

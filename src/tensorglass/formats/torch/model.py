@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.torch import archive
@@ -87,7 +87,7 @@ class TorchModel:
         arguments = []
         for position, spec in enumerate(self._prepared.graph_signature.input_specs):
             if spec.kind is InputKind.USER_INPUT:
-                arguments.append(user.get(position, getattr(spec.arg, "value", None)))
+                arguments.append(user[position])
             elif spec.target is None or spec.kind is InputKind.CUSTOM_OBJ:
                 raise UnsupportedError(f"its input {spec.arg.name!r} is a custom object or an effect, and not a tensor")
             elif spec.target in self._ports.buffers and spec.target in given:
@@ -100,7 +100,8 @@ class TorchModel:
     def _user_arguments(self, given: Mapping[str, Value]) -> dict[int, Any]:
         """By position, and checked against all that tracing assumed."""
         ports = self._ports.inputs
-        arguments: dict[int, Any] = {}
+        specs = enumerate(self._prepared.graph_signature.input_specs)
+        arguments: dict[int, Any] = {at: spec.arg.value for at, spec in specs if isinstance(spec.arg, ConstantArgument)}
         sizes = []
         for name, position, traced in ports:
             if isinstance(traced, torch.Tensor):
@@ -117,7 +118,7 @@ class TorchModel:
         for name, position, traced in ports:
             if isinstance(traced, torch.Tensor):
                 arguments[position] = symbols.fitted(name, given[name], traced)
-        by_source = {source: arguments.get(position) for source, position in self._ports.sources.items()}
+        by_source = {source: arguments[position] for source, position in self._ports.sources.items()}
         for code in getattr(self.program, "_guards_code", ()):
             require_guard(code, by_source)
         return arguments

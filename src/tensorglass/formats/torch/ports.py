@@ -125,7 +125,7 @@ def _sources(program: ExportedProgram, count: int) -> list[list[str]]:
     found = []
     for flat, path in enumerate(_leaf_paths(program.call_spec.in_spec, count)):
         _, first, *rest = path or (0, flat)
-        roots = [f"L[{first!r}]"]
+        roots = [f"L[{first!r}]", f"L['kwargs'][{first!r}]"]
         if isinstance(first, int):
             name = names[first] if first < len(names) else ""
             group, _, member = name.rpartition("_")  # `*inputs` are listed as inputs_0, inputs_1...

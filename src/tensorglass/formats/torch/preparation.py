@@ -27,13 +27,24 @@ _ALLOCATING = frozenset(
 """Composite operators whose result is known to be new. Another, such as dropout, may return its operand unannounced."""
 
 
+def _dropout(x: torch.Tensor, p: float, train: bool) -> Any:
+    return torch.ops.aten.native_dropout(x, p, train)[0] if train and p > 0 else x
+
+
+_SHOWING_ALIASES: Decompositions = {
+    torch.ops.aten.dropout.default: _dropout,
+    torch.ops.aten.type_as.default: lambda x, other: x.to(other.dtype),
+}
+"""Kept whole, these would be traced as copies, and a later write would miss the operand that they return."""
+
+
 def prepared(program: ExportedProgram) -> ExportedProgram:
     """It may still hold unknown operators, which `require_known` reports."""
     if not unknown_calls(program.graph_module) and not _needs_tracing(program.graph_module):
         return program
     if any(isinstance(node.target, str) for node in calls(program.graph_module)):
         return program
-    usual = lacking(torch.export.default_decompositions())
+    usual = lacking(torch.export.default_decompositions()) | _SHOWING_ALIASES
     try:
         program = _decomposed(program, usual)
     except Exception as error:  # tracing runs much of PyTorch, which raises errors of every kind

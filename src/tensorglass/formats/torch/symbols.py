@@ -129,6 +129,8 @@ def _evaluate_guard(node: ast.expr, inputs: Mapping[str, Any]) -> Any:
             return inputs[ast.unparse(tensor)].shape[axis]
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             return apply(type(op).__name__, left, right)
+        case ast.Compare(left, [op, *ops], [middle, *rest]):
+            return apply("And", ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, rest))
         case ast.BoolOp(op, operands):
             return apply(type(op).__name__, *operands)
         case ast.UnaryOp(op, operand):

@@ -1,0 +1,176 @@
+"""`torch.compile(module, backend="tensorglass")`, for inference.
+
+PyTorch's AOT layer hands over a graph of ATen operators with no mutation, and writes back what a call updates.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+from tensorglass.api.torch_weights import Snapshot
+from tensorglass.engine.graphs import CompiledGraph
+from tensorglass.engine.model import thread_count
+from tensorglass.engine.variants import silent
+from tensorglass.errors import InputError
+from tensorglass.formats.torch.ports import as_output
+from tensorglass.formats.torch.preparation import lacking
+from tensorglass.formats.torch.reader import Reader
+from tensorglass.formats.torch.symbols import Symbols, expression_of
+from tensorglass.formats.torch.tensors import array_of, dtype_of, tensor_of
+from tensorglass.ir import build as tb
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Graph, Value
+from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
+from tensorglass.ir.types import TensorType
+
+_MOST_SHAPES = 16
+_NEEDS_GRADIENTS = (
+    "tensorglass computes no gradients, so this call runs in PyTorch; "
+    "call the model under torch.no_grad() or torch.inference_mode()"
+)
+
+
+def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+    """The one option is `threads`, as in `torch.compile(..., options={"threads": 2})`."""
+    settings = dict(options.get("options") or {})
+    threads = thread_count(settings.pop("threads", None))
+    if settings:
+        raise InputError(f"the tensorglass back end has no option {next(iter(settings))!r}; it has 'threads'")
+    if devices := {x.device.type for x in example_inputs if isinstance(x, torch.Tensor)} - {"cpu"}:
+        raise InputError(f"the tensorglass back end runs on the CPU, but a tensor is on {min(devices)}")
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in example_inputs):
+        warnings.warn(_NEEDS_GRADIENTS, stacklevel=2)
+        return graph_module.forward
+
+    def for_inference(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        facts = torch._guards.TracingContext.get().fw_metadata
+        assert facts
+        return _Compiled(module, set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices), threads)
+
+    def for_training(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        warnings.warn(_NEEDS_GRADIENTS, stacklevel=2)
+        return torch._functorch.aot_autograd.make_boxed_func(module.forward)  # type: ignore[no-any-return]
+
+    lower = aot_autograd(inference_compiler=for_inference, fw_compiler=for_training, decompositions=_decompositions())
+    return lower(graph_module, example_inputs)
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    return lacking(torch._decomp.core_aten_decompositions())
+
+
+class _Compiled:
+    """Weights are built in. One that changes is built in anew, and one that changes again becomes an input."""
+
+    _boxed_call = True
+
+    def __init__(self, module: GraphModule, weights: set[int], threads: int) -> None:
+        self._reader, self._threads = Reader(module), threads
+        self._traced = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        self._results = torch.fx.node.map_arg(module.graph.output_node().args[0], lambda node: node.meta.get("val"))
+        self._weights: dict[int, Snapshot | None] = {at: None for at in weights if _is_fixed(self._traced[at])}
+        self._changed: set[int] = set()
+        self._needs_shapes = False
+        self._graphs: dict[object, CompiledGraph] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        with self._lock:
+            self._notice_changes(arguments)
+            graph = self._graph_for(arguments)
+            free = [(at, x) for at, x in enumerate(arguments) if at not in self._weights]
+        arrays = iter(graph.run({str(at): array_of(x) if torch.is_tensor(x) else np.asarray(x) for at, x in free}))
+        return [None if traced is None else _returned(next(arrays), traced) for traced in self._results]
+
+    def _notice_changes(self, arguments: Sequence[Any]) -> None:
+        for position, snapshot in list(self._weights.items()):
+            if snapshot and snapshot.matches(arguments[position]):
+                continue
+            self._graphs.clear()
+            if position in self._changed:
+                del self._weights[position]
+            else:
+                self._weights[position] = Snapshot(arguments[position])
+            if snapshot:
+                self._changed.add(position)
+
+    def _graph_for(self, arguments: Sequence[Any]) -> CompiledGraph:
+        key = tuple(getattr(x, "shape", x) for x in arguments) if self._needs_shapes else ()
+        if key not in self._graphs:
+            try:
+                compiled = CompiledGraph(self._read(arguments), self._threads, silent)
+            except (NeedsInputShapesError, NeedsInputValuesError):
+                if self._needs_shapes:
+                    raise
+                self._needs_shapes = True
+                return self._graph_for(arguments)
+            if len(self._graphs) >= _MOST_SHAPES:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[key] = compiled
+        return self._graphs[key]
+
+    def _read(self, arguments: Sequence[Any]) -> Graph:
+        graph = Graph()
+        with tb.Builder(graph):
+            tensors = {at: self._tensor(graph, at, x) for at, x in enumerate(arguments) if torch.is_tensor(x)}
+            symbols = Symbols(
+                pair for at, x in tensors.items() for pair in zip(self._traced[at].shape, x.shape, strict=True)
+            )
+            given = [
+                symbols.fitted(str(at), tensors[at], self._traced[at])
+                if at in tensors
+                else self._number(graph, at, x, symbols)
+                for at, x in enumerate(arguments)
+            ]
+            pairs = zip(self._reader.read(given), self._results, strict=True)
+            graph.exit.set_inputs([as_output(result, traced) for result, traced in pairs if traced is not None])
+        graph.output_names = [f"output_{position}" for position in range(len(graph.outputs))]
+        return graph
+
+    def _tensor(self, graph: Graph, position: int, tensor: torch.Tensor) -> Value:
+        if position in self._weights:
+            return tb.constant(array_of(tensor.detach().clone()))  # a view would end the sharing with its snapshot
+        sizes = map(expression_of, tensor.shape if self._needs_shapes else self._traced[position].shape)
+        shape = tuple(size if isinstance(size, int) else dims.symbol(str(size)) for size in sizes)
+        return _add_input(graph, position, TensorType(dtype_of(tensor.dtype), shape))
+
+    def _number(self, graph: Graph, position: int, number: Any, symbols: Symbols) -> Any:
+        traced = self._traced[position]
+        if self._needs_shapes or not isinstance(traced, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return number
+        if isinstance(traced, torch.SymInt) and (size := symbols.value(traced)) is not None:
+            return size
+        value = _add_input(graph, position, TensorType(DType.of(np.asarray(number).dtype), ()))
+        return value if value.dtype.is_float else tb.dims_of(value)[0]
+
+
+def _add_input(graph: Graph, position: int, type: TensorType) -> Value:
+    graph.input_names.append(str(position))
+    return graph.add_input(type)
+
+
+def _is_fixed(traced: Any) -> bool:
+    return isinstance(traced, torch.Tensor) and all(isinstance(expression_of(size), int) for size in traced.shape)
+
+
+def _returned(array: Any, traced: Any) -> Any:
+    """Code after a graph break was traced with eager mode's order of axes in memory, and may take a view of it."""
+    if not isinstance(traced, torch.Tensor):
+        return array.item()
+    tensor = tensor_of(array)
+    strides = [size if isinstance(size, int) else size.node.hint for size in traced.stride()]
+    if None in strides or 0 in strides or strides == sorted(strides, reverse=True):
+        return tensor
+    order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
