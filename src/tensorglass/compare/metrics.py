@@ -18,6 +18,7 @@ class Difference(NamedTuple):
     cosine: float
 
 
+_CHUNK = 1 << 15
 IDENTICAL = Difference(0.0, 0.0, 1.0)
 UNRELATED = Difference(math.inf, math.inf, 0.0)
 
@@ -49,6 +50,73 @@ def worst_difference(got: Sequence[Array], reference: Sequence[Array]) -> Differ
         return UNRELATED
     relative, absolute, cosine = zip(IDENTICAL, *map(difference, got, reference), strict=True)
     return Difference(max(relative), max(absolute), min(cosine))
+
+
+class Deviation:
+    """Sums from which each metric follows, over any number of samples. NaNs and infinities count as in `difference`."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.max_absolute = 0.0
+        self.peak = 0.0
+        """The reference's largest magnitude."""
+        self._squared_error = self._squared_reference = self._squared_got = 0.0
+
+    def include(self, got: Array, reference: Array) -> None:
+        self.count += reference.size
+        if got.shape != reference.shape:
+            self._squared_error = self.max_absolute = math.inf
+            return
+        order = np.argsort(reference.strides)[::-1]  # as they lie in memory
+        a, b = (x.transpose(order).reshape(-1) for x in (got, reference))
+        for start in range(0, a.size, _CHUNK):
+            self._include(a[start : start + _CHUNK].astype(np.float64), b[start : start + _CHUNK].astype(np.float64))
+
+    def _include(self, a: Array, b: Array) -> None:
+        with np.errstate(all="ignore"):
+            error = a - b
+            if not math.isfinite(squared := _squared(error)):
+                finite = np.isfinite(a) & np.isfinite(b)
+                if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                    self._squared_error = self.max_absolute = math.inf
+                a, b, error = a[finite], b[finite], error[finite]
+                squared = _squared(error)
+            self._squared_error += squared
+            self._squared_got += _squared(a)
+            self._squared_reference += _squared(b)
+        self.max_absolute = max(self.max_absolute, float(np.abs(error).max(initial=0)))
+        self.peak = max(self.peak, float(np.abs(b).max(initial=0)))
+
+    @property
+    def mse(self) -> float:
+        return self._squared_error / max(self.count, 1)
+
+    @property
+    def relative_l2(self) -> float:
+        if not self._squared_error:
+            return 0.0
+        is_measurable = self._squared_reference and self._squared_error < math.inf
+        return math.sqrt(self._squared_error / self._squared_reference) if is_measurable else math.inf
+
+    @property
+    def psnr(self) -> float:
+        """In decibels, against the reference's largest magnitude."""
+        if not self.mse:
+            return math.inf
+        return 20 * math.log10(self.peak) - 10 * math.log10(self.mse) if self.peak else -math.inf
+
+    @property
+    def cosine(self) -> float:
+        if not self._squared_error:
+            return 1.0
+        norms = math.sqrt(self._squared_got) * math.sqrt(self._squared_reference)
+        dot = (self._squared_got + self._squared_reference - self._squared_error) / 2
+        return max(-1.0, min(dot / norms, 1.0)) if norms and math.isfinite(dot) else 0.0
+
+
+def _squared(x: Array) -> float:
+    """Not a dot product: the threads of NumPy's BLAS would spin against a model's."""
+    return float(np.einsum("i,i", x, x))
 
 
 def _norm(x: Array) -> float:

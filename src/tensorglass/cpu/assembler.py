@@ -24,9 +24,9 @@ from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Origins
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
-from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Layers, Port, Slot
+from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Layers, Port, Slot, TapSite
 
-Site = LaunchSite | CheckSite | HostSite
+Site = LaunchSite | CheckSite | HostSite | TapSite
 
 
 class _Instruction:
@@ -223,6 +223,8 @@ class Assembler:
                     self._assign([first, first + 1, second, second + 1], [second, second + 1, first, first + 1])
                 case schedule.HostCall():
                     self._host_call(step)
+                case schedule.Tap():
+                    self._tap(step)
                 case schedule.Branch():
                     self._branch(step)
                 case schedule.Repeat():
@@ -266,6 +268,14 @@ class Assembler:
         inputs = [self._slot(tensor, self._address(tensor)) for tensor in step.inputs]
         outputs = [self._slot(tensor, self._place(tensor.buffer)) for tensor in step.outputs]
         site = HostSite(_layers(step.origins), step.op.function, dict(step.op.attributes), inputs, outputs)
+        self._body.append(_Instruction(Opcode.YIELD, site=site))
+
+    def _tap(self, step: schedule.Tap) -> None:
+        tensor = step.tensor
+        is_own = tensor.buffer.role not in ("constant", "input") and not tensor.layout.is_broadcast
+        site = TapSite(
+            step.number, self._slot(tensor, self._address(tensor)), [*map(self._dim, tensor.strides)], is_own
+        )
         self._body.append(_Instruction(Opcode.YIELD, site=site))
 
     def _branch(self, step: schedule.Branch) -> None:

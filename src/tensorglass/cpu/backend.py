@@ -19,7 +19,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.abi import ALIGNMENT, Register
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
-from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Program
+from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Program, TapSite
 
 _WEIGHT_BYTES = 16 << 10
 """A smaller constant is stored with its program. Such ones often depend on sizes, and weights must not."""
@@ -56,6 +56,7 @@ def build(
         launches=sites(LaunchSite),
         checks=sites(CheckSite),
         host_steps=sites(HostSite),
+        taps=sites(TapSite),
         machine_offset=entries[runtime[0]],
         worker_offset=entries[runtime[1]],
         imports=image.imports,

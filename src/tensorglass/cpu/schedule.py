@@ -58,6 +58,13 @@ class HostCall(NamedTuple):
     origins: Origins
 
 
+class Tap(NamedTuple):
+    """A pause in which the host may read a tensor, or overwrite it."""
+
+    number: int
+    tensor: Tensor
+
+
 class Branch(NamedTuple):
     condition: Dim
     if_true: list[Step]
@@ -73,7 +80,7 @@ class Repeat(NamedTuple):
     body: list[Step]
 
 
-Step: TypeAlias = Launch | Check | Read | Assign | Swap | HostCall | Branch | Repeat
+Step: TypeAlias = Launch | Check | Read | Assign | Swap | HostCall | Tap | Branch | Repeat
 
 
 class Schedule(NamedTuple):
@@ -105,6 +112,8 @@ def buffers_of(step: Step) -> list[Buffer]:
             return [argument.buffer for argument in step.arguments if isinstance(argument, Address)]
         case Read():
             return [step.source.buffer]
+        case Tap():
+            return [step.tensor.buffer]
         case HostCall():
             return [tensor.buffer for tensor in (*step.inputs, *step.outputs)]
     return []
@@ -133,6 +142,8 @@ def _describe(step: Step) -> str:
             return f"assign {list(step.targets)} = {list(step.values)}"
         case HostCall():
             return f"numpy {step.op.function}"
+        case Tap():
+            return f"tap {step.number}"
         case Branch():
             return f"if {step.condition}"
         case Repeat():

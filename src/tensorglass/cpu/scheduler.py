@@ -37,6 +37,7 @@ class Scheduler:
         self.origins = Origins()
         self.products: list[Node] = []
         """The matrix products of the whole model, for lookups that share their weights."""
+        self.taps: dict[Value, int] = {}
         self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
 
     def tensor(self, value: Value) -> Tensor:

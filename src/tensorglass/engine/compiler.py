@@ -44,6 +44,21 @@ def read(origin: Origin, variant: Variant, optimistic: bool = False) -> Graph:
         return origin.parsed.read(types, variant.values, optimistic)
 
 
+def optimise(
+    graph: Graph,
+    target: Target,
+    driver: Driver,
+    progress: Progress,
+    on_stage: Callable[[str, Graph], None] = lambda *_: None,
+) -> None:
+    """Rewrites `graph` in place. `on_stage` sees it at each stage, before the next one changes it."""
+    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*rules.passes(target), *pipeline.FUSE)}
+    for done, (stage, passes) in enumerate(stages.items()):
+        progress("optimising", done, len(stages))
+        driver.run(graph, passes)
+        on_stage(stage, graph)
+
+
 def schedule(
     graph: Graph,
     target: Target,
@@ -51,13 +66,8 @@ def schedule(
     on_stage: Callable[[str, Graph], None] = lambda *_: None,
     stateful: bool = False,
 ) -> Scheduled:
-    """Rewrites `graph` in place. `on_stage` sees it at each stage, before the next one changes it."""
     driver = Driver()
-    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*rules.passes(target), *pipeline.FUSE)}
-    for done, (stage, passes) in enumerate(stages.items()):
-        progress("optimising", done, len(stages))
-        driver.run(graph, passes)
-        on_stage(stage, graph)
+    optimise(graph, target, driver, progress, on_stage)
     return Scheduled(
         lowering.lower(
             graph, target, functools.partial(progress, "writing kernels"), find_caches(graph) if stateful else ()

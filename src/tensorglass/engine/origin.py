@@ -154,7 +154,7 @@ def _is_instance(source: object, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(source, getattr(sys.modules[module], kind))
 
 
-def _snapshot(model: Any) -> bytes | onnx.ModelProto:
+def _snapshot(model: Any) -> Any:
     """The caller may change its message later. One past protobuf's limit of 2 GB has no form as bytes."""
     from google.protobuf.message import EncodeError
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -31,10 +31,9 @@ def fold(node: Node, inputs: Sequence[Array]) -> Array:
 
 
 class Interpreter:
-    def __init__(self, round_each_op: bool = False, observe: Callable[[Value, Array], None] | None = None) -> None:
+    def __init__(self, round_each_op: bool = False) -> None:
         """With `round_each_op`, narrow floats are rounded after every op, as on an accelerator."""
         self._round_each_op = round_each_op
-        self._observe = observe
         self._ticks = {True: 0, False: random.getrandbits(63)}
 
     def run(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -42,10 +41,22 @@ class Interpreter:
         outputs = zip(graph.output_names, results, graph.outputs, strict=True)
         return {name: np.array(_rounded(result, value)) for name, result, value in outputs}
 
+    def trace(self, graph: Graph, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
+        """Each result outside loops and branches, in order. What is written to it is what later nodes read."""
+        arrays = {value: np.asarray(feeds[name]) for value, name in zip(graph.inputs, graph.input_names, strict=True)}
+        for value in self._walk(graph, arrays, {}):
+            arrays[value] = np.array(arrays[value])  # it may be a view of another
+            yield value, arrays[value]
+
     def _call(self, graph: Graph, inputs: Sequence[Array], outer: Sizes) -> list[Array]:
-        sizes = dict(outer)
-        _bind_sizes(graph.inputs, inputs, sizes)
         arrays = dict(zip(graph.inputs, inputs, strict=True))
+        for _ in self._walk(graph, arrays, dict(outer)):
+            pass
+        return [value.data if value.is_constant else arrays[value] for value in graph.outputs]
+
+    def _walk(self, graph: Graph, arrays: dict[Value, Array], sizes: Sizes) -> Iterator[Value]:
+        """`arrays` starts with the inputs, and holds what is live. Each value is yielded as it is added."""
+        _bind_sizes(graph.inputs, arrays.values(), sizes)
         uses_left = {value: len(value.uses) for value in graph.inputs}
         for node in graph.nodes:
             results = self._step(node, [v.data if v.is_constant else arrays[v] for v in node.inputs], sizes)
@@ -54,13 +65,11 @@ class Interpreter:
                 keep_wide = value.dtype.is_float and not self._round_each_op
                 arrays[value] = result if keep_wide else _rounded(result, value)
                 uses_left[value] = len(value.uses)
-                if self._observe:
-                    self._observe(value, arrays[value])
+                yield value
             for value in set(node.inputs) & uses_left.keys():
                 uses_left[value] -= 1
                 if not uses_left[value]:
                     del arrays[value]
-        return [value.data if value.is_constant else arrays[value] for value in graph.outputs]
 
     def _step(self, node: Node, inputs: list[Array], sizes: Sizes) -> list[Array]:
         match op := node.op:

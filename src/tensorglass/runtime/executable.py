@@ -6,9 +6,10 @@ import ctypes
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dims import format_shape
@@ -52,6 +53,10 @@ class Executable:
             return frame.run(self, inputs)
         finally:
             self._idle_frames.append(frame)
+
+    def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[int, Array]]:
+        """Runs up to each tap in turn, and gives its number and a view of its tensor that lasts until the next."""
+        return _Frame(self).trace(self, inputs)
 
     def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]:
         if runs < 1:
@@ -109,6 +114,24 @@ class _Frame:
             registers[register] = memory.address(block)
 
     def run(self, owner: Executable, inputs: Sequence[Array]) -> list[Array]:
+        outputs = self._prepare(owner, inputs)
+        self._execute(owner, self._program.body, self._end)
+        for position, slot in self._late_outputs:
+            outputs.insert(position, self._view(slot).copy())
+        return outputs
+
+    def trace(self, owner: Executable, inputs: Sequence[Array]) -> Iterator[tuple[int, Array]]:
+        outputs, at = self._prepare(owner, inputs), self._program.body - 1
+        while (at := self._execute(owner, at + 1, self._end, self._program.taps)) != self._end:
+            number, slot, strides, is_writable = self._program.taps[at]
+            first = memory.view_at(self.registers[slot.address], DType.named(slot.dtype).numpy, ())
+            steps = [stride * first.itemsize for stride in self._shape(strides)]
+            view = as_strided(first.view(f"u{first.itemsize}"), self._shape(slot.shape), steps, writeable=is_writable)
+            yield number, view.view(first.dtype)
+        del outputs  # the program has been writing to them
+
+    def _prepare(self, owner: Executable, inputs: Sequence[Array]) -> list[Array]:
+        """Returns the outputs whose sizes are known beforehand, not yet written."""
         registers, address = self.registers, memory.address
         shapes = [array.shape for array in inputs]
         if shapes != self._input_shapes:
@@ -120,9 +143,6 @@ class _Frame:
             outputs.append(array := np.empty(shape, dtype))
             registers[register] = address(array)
         registers[_POOL] = shared_pool(owner.threads, owner.code, self._program.worker_offset)
-        self._execute(owner, self._program.body, self._end)
-        for position, slot in self._late_outputs:
-            outputs.insert(position, self._view(slot).copy())
         return outputs
 
     def _set_sizes(self, owner: Executable, shapes: list[tuple[int, ...]]) -> None:
@@ -137,14 +157,15 @@ class _Frame:
         memory.require_memory(sum(math.prod(shape) * d.itemsize for _, shape, d in self._outputs))
         self._input_shapes = shapes
 
-    def _execute(self, owner: Executable, start: int, end: int) -> None:
+    def _execute(self, owner: Executable, start: int, end: int, pauses: Container[int] = ()) -> int:
+        """Returns where it stopped: at the end, or at one of the pauses."""
         registers = self.registers
         registers[_PC] = start
         while True:
             status = owner.machine(self._address)
             at = registers[_PC]
-            if at == end:
-                return
+            if at == end or at in pauses:
+                return at
             if status == Status.NEEDS_MEMORY:
                 _, block, size, keep, _ = owner.instructions[at].tolist()
                 self._grow(block, registers[size], keep)
@@ -154,6 +175,8 @@ class _Frame:
                 raise self._fault(self._program.launches[at].layers)
             elif at in self._program.checks:
                 raise self._failed_check(self._program.checks[at])
+            elif at in self._program.taps:
+                registers[_PC] = at + 1
             elif status == Status.YIELDED:
                 self._run_on_host(at, self._program.host_steps[at])
                 registers[_PC] = at + 1

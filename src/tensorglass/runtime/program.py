@@ -77,6 +77,13 @@ class HostSite(NamedTuple):
     outputs: Sequence[Slot]
 
 
+class TapSite(NamedTuple):
+    number: int
+    slot: Slot
+    strides: Sequence[int]
+    is_writable: bool
+
+
 class KernelTime(NamedTuple):
     """One kernel's share of an inference."""
 
@@ -98,7 +105,8 @@ class Program(NamedTuple):
     launches: dict[int, LaunchSite]
     checks: dict[int, CheckSite]
     host_steps: dict[int, HostSite]
-    """These three are keyed by the position of their instruction."""
+    taps: dict[int, TapSite]
+    """These four are keyed by the position of their instruction. A program with taps is never stored."""
     machine_offset: int
     worker_offset: int
     imports: Sequence[tuple[int, str]]

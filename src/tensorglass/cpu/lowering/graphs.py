@@ -22,9 +22,15 @@ from tensorglass.runtime.program import CachePort
 
 
 def lower(
-    graph: Graph, target: Target, progress: Callable[[int, int], None] = lambda *_: None, caches: Sequence[Cache] = ()
+    graph: Graph,
+    target: Target,
+    progress: Callable[[int, int], None] = lambda *_: None,
+    caches: Sequence[Cache] = (),
+    taps: Sequence[Value] = (),
 ) -> schedule.Schedule:
+    """Tapping a value changes no kernel."""
     scheduler = Scheduler(target)
+    scheduler.taps = {value: number for number, value in enumerate(taps)}
     scheduler.products = [node for node in graph.walk() if node.op.name == ops.MatMul().name]
     inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
     scheduler.bind(*(size for value in graph.inputs for size in value.shape))

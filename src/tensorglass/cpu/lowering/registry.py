@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorglass.cpu.kernel import Kernel
 from tensorglass.cpu.kernels.regions import Formula, Sink
+from tensorglass.cpu.schedule import Tap
 from tensorglass.cpu.scheduler import Scheduler
 from tensorglass.cpu.tensors import Tensor
 from tensorglass.ir import ops
@@ -70,3 +71,4 @@ def lower_node(scheduler: Scheduler, node: Node) -> None:
     site = Site(scheduler, node)
     _LOWERINGS[type(site.op)](site, site.op)
     scheduler.bind(*node.op.defines)
+    scheduler.steps += [Tap(scheduler.taps[v], scheduler.tensor(v)) for v in node.outputs if v in scheduler.taps]

@@ -1,0 +1,95 @@
+"""The error at each layer: how much has built up there, and how much that layer adds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tensorglass.compare.metrics import Deviation
+from tensorglass.compare.traces import Holder, Trace
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Graph, Layer, Node, Value
+
+
+@dataclass
+class LayerError:
+    value: str
+    """The reference's name for the tensor that is compared."""
+    layers: tuple[Layer, ...]
+    """Those of the reference that make it from the compared tensors before it. The main one comes first."""
+    accumulated: Deviation = field(default_factory=Deviation)
+    added: Deviation = field(default_factory=Deviation)
+    """From a reference that is given the subject's own inputs to these layers."""
+
+
+class LayerComparison:
+    """Runs two traces in step, so that only live tensors are in memory, however many layers and samples there are."""
+
+    def __init__(self, reference: Trace, subject: Trace, pairs: Mapping[str, str] | None = None) -> None:
+        """`pairs` has the subject's name for each of the reference's values. By default, like names are paired."""
+        self._reference, self._subject = reference, subject
+        pairs = {name: name for name in reference.holders if name in subject.holders} if pairs is None else pairs
+        chosen = {
+            reference.holders[name].value: name
+            for name in sorted(pairs, key=lambda n: subject.holders[pairs[n]].scale is not None)
+        }
+        self._pairs = {value: (reference.holders[name], subject.holders[pairs[name]]) for value, name in chosen.items()}
+        groups = _groups(reference.graph, chosen)
+        self._errors = {value: LayerError(chosen[value], layers) for value, layers in groups.items()}
+        self.errors = list(self._errors.values())
+        """In the reference's order."""
+
+    def include(self, feeds: Mapping[str, Array], subject_feeds: Mapping[str, Array] | None = None) -> None:
+        wanted = [theirs for _, theirs in self._pairs.values()]
+        subject = _Reader(self._subject.run(feeds if subject_feeds is None else subject_feeds), wanted)
+        for (value, free), (_, led) in zip(self._reference.run(feeds), self._reference.run(feeds), strict=True):
+            if value not in self._pairs:
+                continue
+            ours, theirs = self._pairs[value]
+            got, error = subject.take(theirs), self._errors[value]
+            got = got.reshape(free.shape) if got.size == free.size else got
+            error.accumulated.include(got, free if ours.scale is None else ours.decode(free))
+            error.added.include(got, led if ours.scale is None else ours.decode(led))
+            if led.flags.writeable and led.shape == got.shape:
+                led[...] = ours.encode(got)
+
+
+class _Reader:
+    """Takes a run's tensors in any order. One that comes early is kept until it has been taken."""
+
+    def __init__(self, run: Iterator[tuple[Value, Array]], wanted: Collection[Holder]) -> None:
+        self._run = run
+        self._holders: dict[Value, list[Holder]] = {}
+        for holder in wanted:
+            self._holders.setdefault(holder.value, []).append(holder)
+        self._early: dict[int, list[Array]] = {}
+
+    def take(self, holder: Holder) -> Array:
+        while not self._early.get(id(holder)):
+            value, stored = next(self._run)
+            for each in self._holders.get(value, ()):
+                self._early.setdefault(id(each), []).append(each.decode(stored))
+        return self._early[id(holder)].pop()
+
+
+def _groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple[Layer, ...]]:
+    """Each node goes to the first compared value that needs it."""
+    groups: dict[Value, tuple[Layer, ...]] = {}
+    taken: set[Node] = set()
+    for root in graph.nodes:
+        for value in filter(compared.__contains__, root.outputs):
+            members, pending = [], [root]
+            while pending:
+                members.append(node := pending.pop())
+                taken.add(node)
+                pending += dict.fromkeys(v.producer for v in node.inputs if v.producer and v.producer not in taken)
+            members.sort(key=_arithmetic, reverse=True)
+            groups[value] = tuple(dict.fromkeys(layer for node in members for layer in node.origins))
+    return groups
+
+
+def _arithmetic(node: Node) -> int:
+    if len(node.outputs) != 1:
+        return 0
+    return dims.estimate(node.op.flops([value.type for value in node.inputs], node.output.type))
