@@ -7,6 +7,8 @@ from support.mil_programs import ct, mb, program_of, run, save, target, types
 import tensorglass as tg
 from tensorglass.errors import UnsupportedError
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).standard_normal((2, 3), np.float32)
 
 
