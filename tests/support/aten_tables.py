@@ -13,9 +13,9 @@ def noise(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
 
 
-def check_table(table, *inputs, dynamic=None, also=(), native=False, core=False, tolerance=1e-5):
+def check_table(table, *inputs, dynamic=None, also=(), native=False, tolerance=1e-5):
     """`table` takes the inputs and returns a dictionary of results. Every entry that differs is named."""
-    program = export(table, *inputs, dynamic=dynamic, core=core)
+    program = export(table, *inputs, dynamic=dynamic)
     failures = []
     for given in (inputs, *also):
         got = iter(run(program, *given, native=native))

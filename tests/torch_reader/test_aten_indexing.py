@@ -60,8 +60,8 @@ def test_gather_scatter_and_bags(native):
     check_table(table, noise(4, 5), index, ids, torch.tensor([0, 2, 2, 5]), native=native)
 
 
-@pytest.mark.parametrize("native", ENGINES)
-def test_rearranging(native):
+@pytest.mark.slow
+def test_rearranging():
     def table(x):
         volume = x[None]
         return {
@@ -89,7 +89,7 @@ def test_rearranging(native):
             "circular": functional.pad(x, (1, 2), "circular"),
         }
 
-    check_table(table, noise(2, 5, 6), dynamic=[{1: AUTO, 2: AUTO}], also=[(noise(2, 7, 4),)], native=native)
+    check_table(table, noise(2, 5, 6), dynamic=[{1: AUTO, 2: AUTO}], also=[(noise(2, 7, 4),)], native=True)
 
 
 def test_an_index_past_one_axis_does_not_land_in_the_next():

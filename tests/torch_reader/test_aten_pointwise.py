@@ -50,6 +50,7 @@ def test_functions_of_two_floats(native):
             "powers": [a**exponent for exponent in (0, 2, 3, 0.5, -0.5, -1)],
             "number first": (2**a, 2 - a, 2 / a, torch.remainder(3, a)),
             "clamp": (a.clamp(-1, 2), a.clamp(min=0), a.clamp(max=0), a.clamp(2, 1), a.clamp(b, b + 1)),
+            "out": torch.atan2(a, b, out=a + b),
             "decimals": (a.round(decimals=1), a.round(decimals=-1)),
             "where": (torch.where(a > b, a, b), torch.where(a > 0, a, 2), a.masked_fill(b < 0, -math.inf)),
         }

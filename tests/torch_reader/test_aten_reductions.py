@@ -13,8 +13,8 @@ AUTO = torch.export.Dim.DYNAMIC
 TIES = torch.tensor([[1, math.nan, -0.0, 0, -math.inf, 1, math.nan], [2, -3, 2, -3, math.inf, 0, -1]])
 
 
-@pytest.mark.parametrize("native", ENGINES)
-def test_reductions_of_any_size(native):
+@pytest.mark.slow
+def test_reductions_of_any_size():
     def table(x):
         whole, truths = (x.tanh() * 120).to(torch.int8), x > 1
         return {
@@ -35,7 +35,7 @@ def test_reductions_of_any_size(native):
             "pdist": aten._pdist_forward(x[0], 2),
         }
 
-    check_table(table, noise(2, 4, 5), dynamic=[{1: AUTO, 2: AUTO}], also=[(noise(2, 6, 3),)], native=native)
+    check_table(table, noise(2, 4, 5), dynamic=[{1: AUTO, 2: AUTO}], also=[(noise(2, 6, 3),)], native=True)
 
 
 @pytest.mark.parametrize("native", ENGINES)

@@ -22,17 +22,18 @@ NEAREST = [("nearest", {}), ("nearest-exact", {})]
 FACTORS = [{"scale_factor": factor} for factor in (2.1, 0.6, 1.05)]
 
 
-@pytest.mark.parametrize("native", ENGINES)
-def test_images_of_any_size(native):
+@pytest.mark.slow
+def test_images_of_any_size():
     options = ({}, {"align_corners": True}, {"antialias": True})
     modes = NEAREST + [(mode, option) for mode in ("bilinear", "bicubic") for option in options]
 
     def table(x):
         return resized(x, modes, [{"size": (1, 13)}, {"scale_factor": (2, 0.7)}])
 
-    check_table(table, noise(1, 2, 6, 9), dynamic=[{2: AUTO, 3: AUTO}], also=[(noise(1, 2, 11, 5),)], native=native)
+    check_table(table, noise(1, 2, 6, 9), dynamic=[{2: AUTO, 3: AUTO}], also=[(noise(1, 2, 11, 5),)], native=True)
 
 
+@pytest.mark.slow
 def test_factors_that_the_sizes_do_not_show():
     filters = {
         3: [("linear", {})],

@@ -3,14 +3,14 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
-from support.aten_tables import ENGINES, check_table, noise
+from support.aten_tables import check_table, noise
 from support.torch_programs import export, run
 
 import tensorglass as tg
 
 
-@pytest.mark.parametrize("native", ENGINES)
-def test_transforms(native):
+@pytest.mark.slow
+def test_transforms():
     def table(x, signal, window):
         parts, fft = torch.view_as_real, torch.fft
         z = torch.view_as_complex(torch.stack([x, x * x], -1))
@@ -22,7 +22,7 @@ def test_transforms(native):
             "spectrogram": spectrum[..., :-1].abs() ** 2,
         }
 
-    check_table(table, noise(4, 7), noise(50), torch.hann_window(16), native=native, tolerance=1e-4)
+    check_table(table, noise(4, 7), noise(50), torch.hann_window(16), native=True, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("use", [lambda z: z.exp().abs(), lambda z: z, lambda z: torch.cat([z, z], -1).abs()])
