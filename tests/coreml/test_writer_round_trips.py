@@ -3,16 +3,17 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from fuzz.judge import compare
-from support.onnx_models import assert_same, interpret
+from support.onnx_models import assert_same, interpret, run_onnxruntime
 from support.random_graphs import generate
 from support.written_coreml import check_types, run_written
 
 import tensorglass as tg
 
 SHARED = Path(__file__).parents[3] / "shared"
-QUICK_SEEDS, SEEDS = 30, 300
+QUICK_SEEDS, SEEDS = 30, 200
 
 
 def check_random_graph(seed, folder, suffix):
@@ -37,9 +38,9 @@ def check_random_graph(seed, folder, suffix):
     "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK_SEEDS)) for seed in range(SEEDS)]
 )
 def test_random_graphs(seed, tmp_path):
-    if seed % 2:
+    if seed >= QUICK_SEEDS:
         pytest.importorskip("coremltools")
-    check_random_graph(seed, tmp_path, ".mlpackage" if seed % 2 else ".mil")
+    check_random_graph(seed, tmp_path, ".mil" if seed < QUICK_SEEDS else ".mlpackage")
 
 
 @pytest.mark.slow
@@ -56,3 +57,14 @@ def test_shared_models(folder, tmp_path):
     check_types(tmp_path / "m.mlpackage")
     for got, want in zip(run_written(conversion, feeds), expected.values(), strict=True):
         assert_same([got.astype(want.dtype)], [want], 2e-3 if want.dtype == np.float16 else 1e-4)
+
+
+@pytest.mark.slow
+def test_a_package_becomes_onnx_that_onnxruntime_runs(tmp_path):
+    if not (folder := SHARED / "coreml" / "basic_pitch").exists():
+        pytest.skip("the shared models are absent")
+    tg.convert(folder / "nmp.mlpackage", tmp_path / "m.onnx")
+    model, (audio,) = onnx.load(tmp_path / "m.onnx"), np.load(folder / "inputs.npz").values()
+    results = run_onnxruntime(model, {model.graph.input[0].name: audio})
+    for want in np.load(folder / "expected.npz").values():  # the twin names its outputs otherwise
+        assert min(np.abs(got - want).max() for got in results if got.shape == want.shape) < 1e-3

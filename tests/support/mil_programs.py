@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tensorglass.formats.coreml.model import CoreMlModel
 
 import tensorglass as tg
+from tensorglass.formats.coreml.model import CoreMlModel
 from tensorglass.formats.coreml.package import main_file
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.interpreter import Interpreter

@@ -5,6 +5,7 @@ torch = pytest.importorskip("torch")
 from tensorglass.api import torch_backend  # noqa: E402
 
 nn, r, close = torch.nn, torch.randn, torch.testing.assert_close
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)

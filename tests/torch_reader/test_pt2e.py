@@ -48,13 +48,7 @@ def test_products_run_on_integers(dynamic):
     x = torch.randn(2, 16, 4, 4)
     module = quantized(nn.Sequential(*front, nn.Flatten(), nn.Linear(256, 32)), x, is_dynamic=dynamic)
     program = torch.export.export(module, (x,))
-    products = [
-        line
-        for line in inspect(program, stage="simplified").stage_text.splitlines()
-        if "conv" in line.lower() or "matmul" in line.lower()
-    ]
-    assert len(products) == 2 - dynamic
-    assert all("int32" in line for line in products), products
+    assert inspect(program, stage="fused").stage_text.count("widens=True") == 2 - dynamic
     model = tg.compile(program)
     (got,) = model.run({model.inputs[0].name: x.numpy()}).values()
     expected = module(x).detach().numpy()

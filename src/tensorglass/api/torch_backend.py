@@ -40,7 +40,7 @@ _NEEDS_GRADIENTS = (
 )
 
 
-def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
     """The one option is `threads`, as in `torch.compile(..., options={"threads": 2})`."""
     settings = dict(options.get("options") or {})
     threads = thread_count(settings.pop("threads", None))

@@ -44,7 +44,7 @@ def _frozen(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _place(tensor: torch.Tensor) -> tuple[object, ...]:
-    return torch._C._data_address(tensor), tensor.storage_offset(), tensor.stride()  # type: ignore[attr-defined]
+    return torch._C._data_address(tensor), tensor.storage_offset(), tensor.stride()
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

@@ -47,5 +47,5 @@ class _Commands(click.Group):
 def main() -> None:
     """An inference compiler that you can see through.
 
-    MODEL is the path of an ONNX file, or hf:owner/repo/path/in/repo.
+    MODEL is an .onnx, .pt2, .mlpackage, .mlmodelc or .mil path, or hf:owner/repo/path/in/repo.
     """

@@ -68,7 +68,7 @@ class _Archive:
         _require_registered(document["graph_module"]["graph"])
         weights = self._tensors("data/weights", f"{name}_weights_config.json")
         constants = self._tensors("data/constants", f"{name}_constants_config.json")
-        parsed = serialize._dict_to_dataclass(schema.ExportedProgram, document)  # type: ignore[no-untyped-call]
+        parsed = serialize._dict_to_dataclass(schema.ExportedProgram, document)
         return serialize.ExportedProgramDeserializer().deserialize(parsed, weights, constants, b"")
 
     def _model_name(self) -> str:

@@ -82,6 +82,6 @@ def _common_dtype(tensors: Sequence[Any], scalars: Sequence[Any]) -> DType:
         rank = max(getattr(a, "ndim", 0), getattr(b, "ndim", 0))
         return torch.empty((0,) * rank, dtype=torch.result_type(a, b), device="meta")
 
-    operands = [*map(stand_in, tensors), *(0.0 if isinstance(s, Value) else stand_in(s) for s in scalars)]
+    operands: list[Any] = [*map(stand_in, tensors), *(0.0 if isinstance(s, Value) else stand_in(s) for s in scalars)]
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         return dtype_of(functools.reduce(join, operands, operands[0]).dtype)

@@ -107,7 +107,7 @@ def _leaf_paths(tree: Any, count: int) -> list[tuple[Any, ...]]:
 
 def _keys(node: Any) -> Sequence[Any]:
     context = node.context
-    if node.type is pytree.namedtuple:  # type: ignore[attr-defined]
+    if node.type is pytree.namedtuple:
         context = list(context._fields)
     elif isinstance(context, list) and context and isinstance(context[0], list):  # a dataclass: its fields, and Nones
         context = context[0]

@@ -5,6 +5,7 @@ Tracing it again takes seconds, so that is done only if it must be.
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,22 +21,12 @@ from tensorglass.ir.printer import quote
 Decompositions = dict[Any, Callable[..., Any]]
 
 _SHOWN_LAYERS = 3
+_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _ALLOCATING = frozenset(
     {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "linear", "matmul"}
     | {"batch_norm", "layer_norm", "group_norm", "instance_norm", "max_pool2d", "adaptive_avg_pool2d"}
 )
 """Composite operators whose result is known to be new. Another, such as dropout, may return its operand unannounced."""
-
-
-def _dropout(x: torch.Tensor, p: float, train: bool) -> Any:
-    return torch.ops.aten.native_dropout(x, p, train)[0] if train and p > 0 else x
-
-
-_SHOWING_ALIASES: Decompositions = {
-    torch.ops.aten.dropout.default: _dropout,
-    torch.ops.aten.type_as.default: lambda x, other: x.to(other.dtype),
-}
-"""Kept whole, these would be traced as copies, and a later write would miss the operand that they return."""
 
 
 def prepared(program: ExportedProgram) -> ExportedProgram:
@@ -44,14 +35,33 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
         return program
     if any(isinstance(node.target, str) for node in calls(program.graph_module)):
         return program
-    usual = lacking(torch.export.default_decompositions()) | _SHOWING_ALIASES
+    usual = lacking(torch.export.default_decompositions())
     try:
-        program = _decomposed(program, usual)
+        program = _decomposed(_with_aliases_shown(program), usual)
     except Exception as error:  # tracing runs much of PyTorch, which raises errors of every kind
         require_known(program.graph_module)
         reason = str(error).strip().partition("\n")[0]
         raise UnsupportedError(f"PyTorch failed to rewrite it without mutation: {reason}") from error
     return _decomposed_further(program, usual)
+
+
+def _with_aliases_shown(program: ExportedProgram) -> ExportedProgram:
+    """Tracing takes some calls that return their operand for copies, so that a later write would miss it."""
+    if not any(map(_returns_operand, calls(program.graph_module))):
+        return program
+    module = copy.deepcopy(program.graph_module)
+    for node in filter(_returns_operand, calls(module)):
+        node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
+    for part in module.modules():
+        if isinstance(part, GraphModule):
+            part.recompile()
+    return program._update(module, program.graph_signature)
+
+
+def _returns_operand(node: Node) -> bool:
+    if op_type(node) == "type_as":
+        return bool(node.meta["val"].dtype == node.all_input_nodes[0].meta["val"].dtype)
+    return op_type(node) in _DROPOUTS and not all(node.args[1:3])
 
 
 def _decomposed_further(program: ExportedProgram, usual: Decompositions) -> ExportedProgram:

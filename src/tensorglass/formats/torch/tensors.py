@@ -31,7 +31,8 @@ def array_of(tensor: torch.Tensor) -> Array:
         kind = type(tensor).__name__ if tensor.layout is torch.strided else tensor.layout
         raise UnsupportedError(f"a tensor of the kind {kind} is not supported; make it a plain dense one")
     dtype = dtype_of(tensor.dtype)
-    return tensor.detach().cpu().resolve_neg().view(torch_dtype(_carrier(dtype))).numpy().view(dtype.numpy)
+    carried: Array = tensor.detach().cpu().resolve_neg().view(torch_dtype(_carrier(dtype))).numpy()
+    return carried.view(dtype.numpy)
 
 
 def tensor_of(array: Array) -> torch.Tensor:

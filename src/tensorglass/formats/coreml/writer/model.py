@@ -125,7 +125,7 @@ def _least_valid_size(graph: Graph, most: int) -> int:
     symbols = dims.symbols(*(size for value in graph.inputs for size in value.shape))
     positive = {node.op.condition for node in graph.nodes if isinstance(node.op, ops.Check)}
     positive.update(size for node in graph.nodes for value in node.outputs for size in value.shape)
-    for size in (2**power for power in range(most.bit_length())):
+    for size in (1 << power for power in range(most.bit_length())):
         if all(dims.bounds(dims.substitute(n, dict.fromkeys(symbols, size)))[1] > 0 for n in positive):
             return size
     return 1

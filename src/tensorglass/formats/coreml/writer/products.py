@@ -116,7 +116,7 @@ def pool(scope: Scope, op: ops.Pool, x: Value) -> Tensor:
         return _pool_by_taps(scope, op, x, shape)
     amounts = zip(window.before + window.after, op.kernel * 2, strict=True)
     is_apart = not all(dims.provably_at_most(amount + 1, size) for amount, size in amounts)
-    image, arguments = _window(scope, window, *scope.unify(scope[x]), op.kernel, op.fill(x.dtype), is_apart)
+    image, arguments = _window(scope, window, scope.unify(scope[x])[0], op.kernel, op.fill(x.dtype), is_apart)
     arguments |= {"kernel_sizes": op.kernel, "ceil_mode": False}
     if op.kind == "max":
         return scope.call("max_pool", shape, x=image, **arguments)
