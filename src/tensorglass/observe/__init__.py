@@ -1,0 +1,1 @@
+"""Stage records, lenses, verification and the viewer."""
