@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 
 
@@ -123,3 +124,43 @@ def _norm(x: Array) -> float:
     """Scaled first, so that squares neither overflow nor vanish."""
     scale = float(np.abs(x).max())
     return scale * float(np.linalg.norm(x / scale)) if scale else 0.0
+
+
+class Hits:
+    """How often the label is the class with the highest score, or among the highest five."""
+
+    def __init__(self) -> None:
+        self.count = self._first = self._within_five = 0
+        self.is_per_token = False
+
+    def include(self, scores: Array, labels: Array | int) -> None:
+        """`scores` has the classes last, and a row for each label. A negative label is passed over."""
+        wanted = np.asarray(labels).reshape(-1)
+        while scores.ndim > 2 and scores.shape[-1] == 1:  # a classifier that ends in a convolution
+            scores = scores[..., 0]
+        classes = scores.shape[-1] if scores.ndim else 1
+        if scores.size != wanted.size * classes:
+            raise InputError(
+                f"{wanted.size} labels don't fit the first output, of shape {list(scores.shape)}; "
+                "give one for each row of scores"
+            )
+        if wanted.max(initial=-1) >= classes:
+            raise InputError(f"there is a label {wanted.max()}, but the first output scores only {classes} classes")
+        self.is_per_token |= math.prod(scores.shape[1:-1]) > 1
+        rows = scores.reshape(wanted.size, classes)[wanted >= 0].astype(np.float64)
+        wanted = wanted[wanted >= 0].astype(np.int64)[:, None]
+        own = np.take_along_axis(rows, wanted, 1)
+        # A tie goes to the earlier class, as in argmax.
+        ahead = ((rows > own) | ((rows == own) & (np.arange(classes) < wanted))).sum(1)
+        ahead = ahead[~np.isnan(rows).any(1)]
+        self.count += len(rows)
+        self._first += int((ahead < 1).sum())
+        self._within_five += int((ahead < 5).sum())
+
+    @property
+    def top1(self) -> float | None:
+        return self._first / self.count if self.count else None
+
+    @property
+    def top5(self) -> float | None:
+        return self._within_five / self.count if self.count else None

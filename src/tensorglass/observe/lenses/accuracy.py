@@ -1,0 +1,53 @@
+"""How near each stage's outputs are to the reference's, and to the labels."""
+
+from __future__ import annotations
+
+from tensorglass.compare.metrics import Deviation, Hits
+from tensorglass.errors import RunError
+from tensorglass.observe.lens import Lens, Notebook, Snapshot
+
+RELATIVE_ERROR = "relative error"
+_METRICS = ((RELATIVE_ERROR, ""), ("PSNR", "dB"), ("cosine", ""), ("MSE", ""), ("largest error", ""))
+
+
+class Accuracy(Lens):
+    name = "accuracy"
+
+    def look(self, stage: Snapshot, found: Notebook) -> None:
+        if stage.outputs is None:
+            return
+        deviations: list[Deviation] = []
+        hits, expected = Hits(), iter(stage.expected)
+        ran = compared = 0
+        for outputs in stage.outputs:
+            if (reference := next(expected, None)) is not None:
+                if len(outputs) != len(reference):
+                    raise RunError(f"it has {len(outputs)} outputs, and the reference has {len(reference)}")
+                deviations = deviations or [Deviation() for _ in outputs]
+                for deviation, got, wanted in zip(deviations, outputs, reference, strict=True):
+                    deviation.include(got, wanted)
+                compared += 1
+            if outputs and ran < len(stage.samples) and (label := stage.samples[ran].label) is not None:
+                hits.include(outputs[0], label)
+            ran += 1
+
+        if deviations:
+            _write_deviations(deviations, stage, found)
+        if hits.count:
+            note = f"of {hits.count} labels in {ran} samples"
+            found.fact("masked-token accuracy" if hits.is_per_token else "top-1", hits.top1, "share", note)
+            found.fact("masked-token top-5" if hits.is_per_token else "top-5", hits.top5, "share", note)
+        found.fact("samples", compared or ran)
+        for name, text in (("measured on", stage.method), ("reference", stage.reference if compared else "")):
+            if text:
+                found.fact(name, text)
+
+
+def _write_deviations(deviations: list[Deviation], stage: Snapshot, found: Notebook) -> None:
+    rows = [(d.relative_l2, d.psnr, d.cosine, d.mse, d.max_absolute) for d in deviations]
+    for (name, unit), worst, values in zip(_METRICS, (max, min, min, max, max), zip(*rows, strict=True), strict=True):
+        found.fact(name, worst(values), unit, "of the worst output" if len(rows) > 1 else "")
+    if len(rows) > 1:
+        names = [node.label for node in stage.nodes if node.kind == "output"]
+        names = names if len(names) == len(rows) else [f"output {place}" for place in range(len(rows))]
+        found.table("outputs", ["output", *_METRICS], [(name, *row) for name, row in zip(names, rows, strict=True)])
