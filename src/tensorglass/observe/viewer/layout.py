@@ -1,0 +1,188 @@
+"""Layered drawings of graphs.
+
+Rows are chosen here. All the long edges that leave a node share one *trunk*, a chain of waypoints with one in each
+row that it passes, so a mask that feeds every block is one line with branches. fast-sugiyama then orders and aligns
+the rows. It runs in a child process, and a graph that it does not finish gets a plainer arrangement.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+SLOT = 100
+"""The least distance between neighbours in a row."""
+
+_ARRANGER = Path(__file__).with_name("arranger.py")
+_PATIENCE_SECONDS = 15.0
+_WAYPOINTS_PER_NODE = 3
+_SPARE_WAYPOINTS = 2000
+_SHELF_WIDTH = 12 * SLOT
+
+
+@dataclass(frozen=True)
+class Topology:
+    """Nodes `0 .. size - 1` and the edges between them."""
+
+    size: int
+    edges: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each node is. `trunks[n]` is the x of node n's trunk in each row below it."""
+
+    x: list[int]
+    row: list[int]
+    trunks: dict[int, list[int]]
+
+
+@dataclass(frozen=True)
+class _Layered:
+    """A graph whose edges all join adjacent rows. Waypoints are numbered after the nodes."""
+
+    row: list[int]
+    edges: list[tuple[int, int]]
+    trunks: dict[int, range]
+
+
+def lay_out(topologies: Sequence[Topology]) -> list[Layout]:
+    layered = [_layer(topology) for topology in topologies]
+    layouts = []
+    for topology, graph, arranged in zip(topologies, layered, _arrange(layered), strict=True):
+        x, row = _shelve(graph, arranged)
+        trunks = {node: [x[point] for point in points] for node, points in graph.trunks.items()}
+        layouts.append(Layout(x[: topology.size], row[: topology.size], trunks))
+    return layouts
+
+
+def _rows(successors: list[list[int]]) -> list[int]:
+    """Each node goes below its inputs, and one that only prepares an operand sinks to just above its first use."""
+    waiting = [0] * len(successors)
+    for targets in successors:
+        for target in targets:
+            waiting[target] += 1
+    inputs = list(waiting)
+    row = [0] * len(successors)
+    order = [node for node, count in enumerate(waiting) if not count]
+    for node in order:
+        for target in successors[node]:
+            row[target] = max(row[target], row[node] + 1)
+            waiting[target] -= 1
+            if not waiting[target]:
+                order.append(target)
+    anchored = [False] * len(successors)
+    for node in order:
+        if anchored[node] or len(successors[node]) > 1:
+            for target in successors[node]:
+                anchored[target] = True
+    for node in reversed(order):
+        if successors[node] and not anchored[node] and (len(successors[node]) == 1 or inputs[node] <= 1):
+            row[node] = max(row[node], min(row[target] for target in successors[node]) - 1)
+    return row
+
+
+def _layer(topology: Topology) -> _Layered:
+    successors: list[list[int]] = [[] for _ in range(topology.size)]
+    for source, target in topology.edges:
+        successors[source].append(target)
+    row = _rows(successors)
+    reach = [max((row[target] - row[node] for target in targets), default=1) for node, targets in enumerate(successors)]
+    budget = _WAYPOINTS_PER_NODE * topology.size + _SPARE_WAYPOINTS
+    edges: list[tuple[int, int]] = []
+    trunks = {}
+    # The longest trunks are the first to go without waypoints. Their edges are drawn straight.
+    for node in sorted(range(topology.size), key=reach.__getitem__):
+        length = reach[node] - 1 if 1 < reach[node] <= budget else 0
+        budget -= length
+        points = range(len(row), len(row) + length)
+        row.extend(range(row[node] + 1, row[node] + 1 + length))
+        chain = [node, *points]
+        edges.extend(zip(chain, points, strict=False))
+        edges.extend((chain[gap], to) for to in successors[node] if 0 <= (gap := row[to] - row[node] - 1) <= length)
+        if length:
+            trunks[node] = points
+    return _Layered(row, sorted(edges), trunks)
+
+
+def _arrange(graphs: Sequence[_Layered]) -> list[dict[int, float]]:
+    """The x that fast-sugiyama gives each vertex; empty for a graph that it did not finish."""
+    order = sorted((i for i, graph in enumerate(graphs) if graph.edges), key=lambda i: len(graphs[i].edges))
+    arranged: list[dict[int, float]] = [{} for _ in graphs]
+    if not order:
+        return arranged
+    request = json.dumps({"spacing": SLOT, "graphs": [graphs[i].edges for i in order]}).encode()
+    command = [sys.executable, "-P", str(_ARRANGER)]
+    try:
+        answer = subprocess.run(command, input=request, capture_output=True, timeout=_PATIENCE_SECONDS).stdout
+    except subprocess.TimeoutExpired as late:
+        answer = late.stdout or b""
+    except OSError:
+        answer = b""
+    for index, line in zip(order, answer.splitlines(), strict=False):
+        with contextlib.suppress(ValueError):  # The child may have died in the middle of a line.
+            arranged[index] = dict(json.loads(line))
+    return arranged
+
+
+def _components(graph: _Layered) -> list[list[int]]:
+    neighbours: list[list[int]] = [[] for _ in graph.row]
+    for source, target in graph.edges:
+        neighbours[source].append(target)
+        neighbours[target].append(source)
+    seen = [False] * len(graph.row)
+    components = []
+    for start in range(len(graph.row)):
+        if seen[start]:
+            continue
+        seen[start] = True
+        members = [start]
+        for vertex in members:
+            for neighbour in neighbours[vertex]:
+                if not seen[neighbour]:
+                    seen[neighbour] = True
+                    members.append(neighbour)
+        components.append(members)
+    return sorted(components, key=len, reverse=True)
+
+
+def _shelve(graph: _Layered, arranged: dict[int, float]) -> tuple[list[int], list[int]]:
+    """Spreads each row so that nothing overlaps, and sets the connected parts side by side on shelves."""
+    above: dict[int, list[int]] = defaultdict(list)
+    for source, target in graph.edges:
+        above[target].append(source)
+    x, row = [0] * len(graph.row), list(graph.row)
+
+    def wish(vertex: int) -> float:
+        if vertex in arranged:
+            return arranged[vertex]
+        return sum(x[source] for source in above[vertex]) / max(1, len(above[vertex]))
+
+    left = top = bottom = 0
+    for members in _components(graph):
+        rows: dict[int, list[int]] = defaultdict(list)
+        for vertex in members:
+            rows[graph.row[vertex]].append(vertex)
+        for _, vertices in sorted(rows.items()):
+            vertices.sort(key=wish)
+            for place, vertex in enumerate(vertices):
+                wanted = round(wish(vertex))
+                x[vertex] = max(wanted, x[vertices[place - 1]] + SLOT) if place else wanted
+            drift = round(sum(x[vertex] - wish(vertex) for vertex in vertices) / len(vertices))
+            for vertex in vertices:
+                x[vertex] -= drift
+        if left > _SHELF_WIDTH:
+            left, top = 0, bottom + 2
+        shift, first = left - min(x[vertex] for vertex in members), min(rows)
+        for vertex in members:
+            x[vertex] += shift
+            row[vertex] += top - first
+        left = max(x[vertex] for vertex in members) + SLOT
+        bottom = max(bottom, top + max(rows) - first)
+    return x, row
