@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tensorglass.generate.generation import Generation
     from tensorglass.generate.text_model import TextModel, generate_text
     from tensorglass.ir.signature import TensorSpec
+    from tensorglass.observe.verify.results import Verification
+    from tensorglass.observe.verify.workflow import verify
     from tensorglass.quantize.images import ImageOptions
     from tensorglass.quantize.results import Quantization
     from tensorglass.quantize.workflow import quantize_model
@@ -55,6 +57,7 @@ __all__ = [
     "TensorSpec",
     "TextModel",
     "UnsupportedError",
+    "Verification",
     "__version__",
     "backend",
     "compile",
@@ -65,6 +68,7 @@ __all__ = [
     "inspect",
     "quantize_model",
     "set_default_logger_severity",
+    "verify",
 ]
 
 # Each is imported on first use, so that `--help` loads no NumPy and a warm start loads no compiler.
@@ -75,6 +79,8 @@ _HOMES = {
     "Conversion": "engine.conversion",
     "inspect": "engine.inspection",
     "Inspection": "engine.inspection",
+    "verify": "observe.verify.workflow",
+    "Verification": "observe.verify.results",
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
     "ImageOptions": "quantize.images",

@@ -28,6 +28,25 @@ class EngineError(Error):
     """An engine is not installed, refused the model, or crashed."""
 
 
+class EngineCrashError(EngineError):
+    """Its process died."""
+
+
+class EngineHangError(EngineError):
+    """It gave no answer in time, and its process was ended."""
+
+
+@dataclass(frozen=True)
+class Switches:
+    """How ONNX Runtime's session differs from the default one."""
+
+    optimise: bool = True
+    disabled: Sequence[str] = ()
+    """Graph transformers and rewrite rules. It ignores a name that it does not know."""
+    exact_integers: bool = False
+    log_transformers: bool = False
+
+
 @dataclass(frozen=True)
 class Job:
     """A model with its inputs. Every engine is told of the same pinned sizes, and may specialise on them."""
@@ -42,6 +61,7 @@ class Job:
     pinned_values: Sequence[str] = ()
     function: str | None = None
     """Which one of a Core ML model's."""
+    switches: Switches = Switches()
 
     @property
     def source(self) -> str:
@@ -88,12 +108,20 @@ def _onnxruntime(job: Job, progress: Progress) -> Loaded:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    levels, switches = ort.GraphOptimizationLevel, job.switches
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if switches.optimise else levels.ORT_DISABLE_ALL
+    if switches.exact_integers:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    if switches.log_transformers:
+        options.log_severity_level = 0
     options.intra_op_num_threads = job.threads
     for symbol, size in job.pinned_sizes.items():
         options.add_free_dimension_override_by_name(symbol, size)
     with job.as_onnx() as path:
-        session, feeds = ort.InferenceSession(path, options, ["CPUExecutionProvider"]), dict(job.feeds)
+        session = ort.InferenceSession(
+            path, options, ["CPUExecutionProvider"], disabled_optimizers=set(switches.disabled)
+        )
+    feeds = dict(job.feeds)
     return Loaded(lambda: session.run(None, feeds), ort.__version__, job.threads)
 
 

@@ -89,6 +89,11 @@ class Deviation:
         self.peak = max(self.peak, float(np.abs(b).max(initial=0)))
 
     @property
+    def squares(self) -> tuple[float, float]:
+        """The sums of the squares of the error and of the reference."""
+        return self._squared_error, self._squared_reference
+
+    @property
     def mse(self) -> float:
         return self._squared_error / max(self.count, 1)
 

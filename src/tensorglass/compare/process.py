@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from tensorglass.compare.engines import EngineError, Job, Progress
+from tensorglass.compare.engines import EngineCrashError, EngineHangError, Job, Progress
 from tensorglass.ir.dtypes import Array
 
 if TYPE_CHECKING:
@@ -28,24 +29,38 @@ class EngineProcess:
     Every failure is raised as an `Error`: tensorglass's own as they are, and all others as an `EngineError`.
     """
 
-    def __init__(self, engine: str, job: Job, progress: Progress | None = None) -> None:
-        self.engine, self._progress = engine, progress
+    def __init__(
+        self, engine: str, job: Job | None, progress: Progress | None = None, timeout: float | None = None
+    ) -> None:
+        """`timeout` is in seconds, for each request."""
+        self.engine, self._progress, self.timeout = engine, progress, timeout
+        self._is_overdue = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the process)
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", "tensorglass.compare.worker", engine],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=_environment(job.threads),
+            env=_environment(job.threads if job else 1),
             # In a group of its own the child misses Ctrl-C, and the kernel ends it if we die while it is suspended.
             process_group=0 if _CAN_SUSPEND else None,
         )
         try:
-            loaded: tuple[str, int] = self._ask("load", job)
+            if job:
+                self.load(job)
         except BaseException:
             self.close()
             raise
+
+    def load(self, job: Job) -> None:
+        """In place of the one before."""
+        loaded: tuple[str, int] = self._ask("load", job)
         self.version, self.threads = loaded
+
+    def log(self) -> str:
+        """All that the engine has printed."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
 
     @property
     def pid(self) -> int:
@@ -78,6 +93,20 @@ class EngineProcess:
         self.close()
 
     def _ask(self, request: str, *arguments: object) -> Any:
+        if self.timeout is None:
+            return self._exchange(request, arguments)
+        watchdog = threading.Timer(self.timeout, self._give_up)
+        watchdog.start()
+        try:
+            return self._exchange(request, arguments)
+        finally:
+            watchdog.cancel()
+
+    def _give_up(self) -> None:
+        self._is_overdue = True
+        self._child.kill()
+
+    def _exchange(self, request: str, arguments: tuple[object, ...]) -> Any:
         if _CAN_SUSPEND:
             self._child.send_signal(signal.SIGCONT)
         assert self._child.stdin is not None
@@ -103,10 +132,11 @@ class EngineProcess:
             return pickle.load(self._child.stdout)
         except (EOFError, pickle.UnpicklingError):
             status = self._child.wait()
+        if self._is_overdue:
+            raise EngineHangError(f"{self.engine} gave no answer in {self.timeout:g} s")
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        self._log.seek(0)
-        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise EngineError(f"{self.engine} crashed ({cause})" + (f": {last_line}" if last_line else ""))
+        last_line = self.log().strip().rpartition("\n")[2][:300]
+        raise EngineCrashError(f"{self.engine} crashed ({cause})" + (f": {last_line}" if last_line else ""))
 
 
 def _environment(threads: int) -> dict[str, str]:

@@ -174,7 +174,7 @@ class Model:
         given = {*feeds, *held}
         if missing := [spec.name for spec in self.inputs if spec.name not in given]:
             raise InputError(f"no value was given for the input {list_names(missing)}")
-        arrays = {name: _as_array(self._specs[name], value) for name, value in feeds.items()}
+        arrays = {name: as_array(self._specs[name], value) for name, value in feeds.items()}
         for name, array in arrays.items():
             require_shape(self._specs[name], array.shape)
         return arrays
@@ -194,7 +194,7 @@ def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
     return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
 
 
-def _as_array(spec: TensorSpec, value: Any) -> Array:
+def as_array(spec: TensorSpec, value: Any) -> Array:
     """Plain Python numbers take the input's type. Anything that has a type of its own must have the right one."""
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
         return np.asarray(fit_value(spec, value), order="C")

@@ -1,0 +1,108 @@
+"""tensorglass verify"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tensorglass.cli import options
+from tensorglass.cli.data_options import data_options
+from tensorglass.cli.terminal import CHECK_FAILED, progress_bar, show, show_json, warn
+from tensorglass.cli.text import listing, printable, seeded_note, table
+
+if TYPE_CHECKING:
+    from tensorglass.observe.verify.results import Verification
+
+_SHOWN_LAYERS = 10
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.option("--engine", default="tensorglass", metavar="E", help="tensorglass, onnxruntime, openvino or tract.")
+@click.option("--against", metavar="OTHER", help="Compare with another model, layer by layer.")
+@click.option("--precision", metavar="fp16", help="Find the layers that overflow or underflow in float16.")
+@click.option("--rtol", type=float, metavar="X", help="The default is 1e-3, and more for 16-bit types.")
+@click.option("--atol", type=float, metavar="X", help="The default is 1e-3, and more for 16-bit types.")
+@click.option("--argmax", is_flag=True, help="Ask only that the largest element of each row is the same one.")
+@click.option("-o", "--output", metavar="F.onnx", help="Where a minimal failing model goes. The default is a new file.")
+@click.option("--timeout", type=float, default=120, metavar="SECONDS", help="When another engine counts as hanging.")
+@options.inputs
+@data_options
+@options.pins
+@options.threads
+@options.as_json
+def verify(
+    source: str, output: str | None, archive: str | None, files: dict[str, str], as_json: bool, **settings: Any
+) -> None:
+    """Check a model's results. If they are wrong, find the layer and the rewrite."""
+    from tensorglass.engine.samples import load_inputs
+    from tensorglass.observe.verify import workflow
+
+    with progress_bar() as progress:
+        feeds = load_inputs(archive, files)
+        result = workflow.verify(source, feeds, minimal=output or True, progress=progress, **settings)
+    for note in [seeded_note(result.seeded_inputs.items())] * bool(result.seeded_inputs) + list(result.notes):
+        warn(f"note: {note}")
+    if as_json:
+        show_json({"model": source, **result.to_json()})
+    else:
+        show(_outputs(result), _layers(result), _ranges(result), _verdict(result), _culprit(result))
+    if not result.passed:
+        click.get_current_context().exit(CHECK_FAILED)
+
+
+def _outputs(result: Verification) -> str:
+    rows = [
+        (
+            check.name,
+            f"{check.max_absolute:.3g}",
+            f"{check.relative_l2:.3g}",
+            f"{check.mismatched} of {check.elements}",
+            "ok" if check.passed else check.problem or "wrong",
+        )
+        for check in result.outputs
+    ]
+    return table(["output", ">largest error", ">relative error", ">mismatched", ""], rows) if rows else ""
+
+
+def _layers(result: Verification) -> str:
+    rows = [(x.name, x.op_type, f"{x.added:.3g}", f"{x.accumulated:.3g}") for x in result.layers if x.added]
+    return _first_rows(["layer", "op", ">error added", ">accumulated"], rows)
+
+
+def _ranges(result: Verification) -> str:
+    rows = [(p.name, p.op_type, f"{p.kind} ({p.tensor})", f"{p.magnitude:.3g}", p.remedy) for p in result.ranges]
+    return _first_rows(["layer", "op", "in float16", ">magnitude", "remedy"], rows)
+
+
+def _first_rows(header: list[str], rows: Sequence[Sequence[str]]) -> str:
+    rest = f"\nand {len(rows) - _SHOWN_LAYERS} more, which --json lists" if len(rows) > _SHOWN_LAYERS else ""
+    return table(header, rows[:_SHOWN_LAYERS]) + rest if rows else ""
+
+
+def _verdict(result: Verification) -> str:
+    if result.error:
+        return printable(f"FAILED: {result.error}")
+    measure = "argmax" if result.argmax else f"rtol {result.rtol:g}, atol {result.atol:g}"
+    terms = measure + (f", {result.samples} samples" if result.samples > 1 else "")
+    if result.passed:
+        return printable(f"passed: {result.subject} agrees with {result.reference} ({terms})")
+    return printable(f"FAILED: {result.subject} differs from {result.reference} ({terms})")
+
+
+def _culprit(result: Verification) -> str:
+    if (culprit := result.culprit) is None:
+        return ""
+    minimal = result.minimal
+    facts = {
+        "sample": result.failed_sample,
+        "layer": culprit.layer,
+        "nodes": listing(culprit.nodes),
+        "rewrite": culprit.rewrite,
+        "kernel": culprit.kernel,
+        "why": culprit.explanation,
+        "wrote": minimal and f"{minimal.model} (nodes: {minimal.nodes}) and its inputs, {minimal.inputs}",
+    }
+    return "\n".join(f"{label:<8} {printable(text)}" for label, text in facts.items() if text)

@@ -1,0 +1,1 @@
+"""Are the results right? If not, where and why?"""

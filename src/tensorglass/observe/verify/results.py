@@ -1,0 +1,113 @@
+"""What `verify` returns."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+Cause: TypeAlias = Literal["rewrite", "kernel", "layer", "rounding", "random", "precision", "unknown"]
+Symptom: TypeAlias = Literal["mismatch", "refusal", "crash", "hang"]
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """Over several samples, it is the worst one's."""
+
+    name: str
+    passed: bool
+    mismatched: int
+    elements: int
+    """With `argmax`, both count rows."""
+    max_absolute: float
+    relative_l2: float
+    cosine: float
+    problem: str | None = None
+    """Why the elements could not be compared."""
+
+
+@dataclass(frozen=True)
+class LayerCheck:
+    name: str
+    op_type: str
+    nodes: tuple[str, ...]
+    """All the layers between this comparison and those before it."""
+    value: str
+    counterpart: str
+    """The reference's name for `value`."""
+    added: float
+    accumulated: float
+    """Both are the norm of the error over the norm of the reference."""
+
+
+@dataclass(frozen=True)
+class RangeProblem:
+    name: str
+    op_type: str
+    kind: Literal["overflow", "underflow", "not finite"]
+    tensor: Literal["input", "constant", "result"]
+    magnitude: float
+    """The tensor's largest, in the model's own precision."""
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Culprit:
+    cause: Cause
+    explanation: str
+    nodes: tuple[str, ...] = ()
+    layer: str | None = None
+    """The first of the model's layers whose result is wrong."""
+    rewrites: tuple[str, ...] = ()
+    """All of these must be on for the fault to show."""
+    kernel: str | None = None
+
+    @property
+    def rewrite(self) -> str | None:
+        return " + ".join(self.rewrites) or None
+
+
+@dataclass(frozen=True)
+class Minimal:
+    model: str
+    inputs: str
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    subject: str
+    reference: str
+    rtol: float
+    atol: float
+    argmax: bool
+    samples: int
+    seeded_inputs: dict[str, tuple[int, ...]]
+    outputs: tuple[OutputCheck, ...]
+    symptom: Symptom | None = None
+    error: str | None = None
+    """What the engine said, if it gave no outputs."""
+    failed_sample: str | None = None
+    culprit: Culprit | None = None
+    minimal: Minimal | None = None
+    layers: tuple[LayerCheck, ...] = ()
+    """The one that adds the most error comes first."""
+    ranges: tuple[RangeProblem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.symptom is None
+
+    def to_json(self) -> dict[str, Any]:
+        document = {"passed": self.passed, **dataclasses.asdict(self), "seeded_inputs": list(self.seeded_inputs)}
+        if self.culprit:
+            document["culprit"] |= {"rewrite": self.culprit.rewrite}
+        listed: dict[str, Any] = _listed(document)
+        return listed
+
+
+def _listed(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _listed(value) for key, value in item.items()}
+    return list(map(_listed, item)) if isinstance(item, list | tuple) else item

@@ -1,0 +1,93 @@
+import importlib.util
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from support.command_line import save_dense_model, tensorglass
+from support.onnx_models import make_model
+
+import tensorglass as tg
+
+X = np.random.default_rng(0).uniform(1, 2, (2, 3)).astype(np.float32)
+
+FRAGILE_ENGINE = """
+import os, time, types
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+__version__ = "0"
+SessionOptions = types.SimpleNamespace
+GraphOptimizationLevel = types.SimpleNamespace(ORT_ENABLE_ALL=1, ORT_DISABLE_ALL=0)
+
+def InferenceSession(path, *_, **__):
+    model = onnx.load(path)
+    if any(node.op_type == "Sin" for node in model.graph.node):
+        {}
+    return ReferenceEvaluator(model)
+"""
+
+
+def needs(package):
+    return pytest.mark.skipif(importlib.util.find_spec(package) is None, reason=f"{package} is not installed")
+
+
+@needs("onnxruntime")
+def test_the_optimisers_of_onnxruntime_are_named(tmp_path, monkeypatch):
+    nodes = [
+        helper.make_node("Cast", ["x"], ["same"], "cast", to=onnx.TensorProto.FLOAT),
+        helper.make_node("Div", ["one", "d"], ["inverse"], "div"),
+        helper.make_node("Mul", ["inverse", "same"], ["m"], "mul"),
+        helper.make_node("Exp", ["m"], ["y"], "exp"),
+    ]
+    onnx.save(make_model(nodes, {"x": X, "d": X}, constants={"one": np.float32(1)}, opset=17), tmp_path / "m.onnx")
+    if tg.verify(tmp_path / "m.onnx", engine="onnxruntime", threads=1).passed:
+        pytest.skip("this version of ONNX Runtime has mended the fault")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.minimal.npz").write_text("the user's")
+    run = tensorglass("verify", "m.onnx", "--engine", "onnxruntime", "--threads", 1, "--json", status=1)
+    document = json.loads(run.stdout)
+    assert "seeded" in run.stderr and document["passed"] is False
+    assert document["culprit"]["rewrite"] == "CastElimination + DivMulFusion"
+    assert document["culprit"]["nodes"] == ["cast", "div", "mul"]
+    assert document["minimal"]["model"] == "m.minimal-2.onnx"
+    assert (tmp_path / "m.minimal.npz").read_text() == "the user's"
+
+
+@needs("onnxruntime")
+def test_a_saturating_product_is_named():
+    import onnxruntime
+
+    feeds, weights = {"a": np.full((4, 32), 250, np.uint8)}, np.full((32, 16), 120, np.int8)
+    nodes = [helper.make_node("MatMulInteger", ["a", "w"], ["p"], "product"), helper.make_node("Neg", ["p"], ["y"])]
+    model = make_model(nodes, feeds, constants={"w": weights})
+    saturates = (onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0] != -250 * 120 * 32).any()
+    result = tg.verify(model, feeds, engine="onnxruntime", threads=1)
+    assert result.passed != saturates
+    if saturates:
+        assert (result.culprit.rewrite, result.culprit.nodes) == (None, ("product",))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "symptom"), [("os._exit(3)", "crash"), ("time.sleep(99)", "hang")])
+def test_an_engine_that_dies_or_hangs_is_a_finding(fault, symptom, tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text(FRAGILE_ENGINE.format(fault))
+    monkeypatch.syspath_prepend(tmp_path)
+    nodes = [helper.make_node("Sin", ["x"], ["s"], "sine"), helper.make_node("Neg", ["s"], ["y"])]
+    timeout = 3 if symptom == "hang" else 120
+    result = tg.verify(make_model(nodes, {"x": X}), engine="onnxruntime", timeout=timeout, threads=1)
+    assert (result.symptom, result.culprit.nodes) == (symptom, ("sine",))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", [pytest.param(name, marks=needs(name)) for name in ("openvino", "tract")])
+def test_other_engines_pass_a_plain_model(engine, tmp_path):
+    run = tensorglass("verify", save_dense_model(tmp_path / "m.onnx"), "--engine", engine, "--threads", 1)
+    assert f"passed: {engine}" in run.stdout
+
+
+def test_a_missing_engine_names_its_extra(monkeypatch, tmp_path):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(tg.InputError, match=r"tensorglass\[tract\]"):
+        tg.verify(save_dense_model(tmp_path / "m.onnx"), engine="tract")
