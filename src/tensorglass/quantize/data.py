@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
 
 import numpy as np
 
-from tensorglass.engine.pins import list_names, require_shape
+from tensorglass.engine.pins import list_names, require_known, require_shape
 from tensorglass.engine.samples import FilePath, complete_inputs, fit_value, load_inputs
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
@@ -24,13 +24,15 @@ class Sample(NamedTuple):
     name: str
     """Its file, or its place in a list."""
     feeds: dict[str, Array]
-    label: int | None
+    label: Array | int | None
+    """A class for each row of the first output's scores. A negative one stands for none."""
 
 
 class _Entry(NamedTuple):
     name: str
     read: Callable[[], Mapping[str, Any]]
     label: int | None = None
+    holds_label: bool = False
 
 
 class Samples(Sequence[Sample]):
@@ -52,9 +54,12 @@ class Samples(Sequence[Sample]):
         entry = self._entries[index]
         given = entry.read()
         try:
-            return Sample(entry.name, _feeds(given, self._inputs), entry.label)
+            return Sample(entry.name, _feeds(given, self._inputs), _label(given) if entry.holds_label else entry.label)
         except InputError as error:
             raise InputError(f"{entry.name}: {error}") from None
+
+    def pick(self, positions: Iterable[int]) -> Samples:
+        return Samples([self._entries[position] for position in positions], self._inputs)
 
 
 def open_samples(source: Source, inputs: Sequence[TensorSpec], images: ImageOptions | None = None) -> Samples:
@@ -69,9 +74,22 @@ def open_samples(source: Source, inputs: Sequence[TensorSpec], images: ImageOpti
             labels = _labels(Path(source), paths) if images.labels else {}
             return Samples([_Entry(str(p), partial(reader.read, p), labels.get(p)) for p in paths], inputs)
         entries = [_Entry(str(path), partial(load_inputs, path)) for path in paths]
-    if images != ImageOptions():
+    if images != ImageOptions(labels=images.labels):
         raise InputError(f"the options for images don't apply to arrays such as {entries[0].name}; leave them out")
-    return Samples(entries, inputs)
+    return Samples([entry._replace(holds_label=images.labels) for entry in entries], inputs)
+
+
+def one_sample(
+    given: Mapping[str, Any],
+    inputs: Sequence[TensorSpec],
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Samples:
+    """With seeded values for the inputs that are not given."""
+    specs = {spec.name: spec for spec in inputs}
+    require_known("input", given, specs)
+    feeds = complete_inputs(inputs, {name: _as_array(specs[name], x) for name, x in given.items()}, shapes, dims)
+    return Samples([_Entry("the inputs", lambda: feeds)], inputs)
 
 
 def _listed(source: Sequence[Mapping[str, Any]]) -> list[_Entry]:
@@ -120,6 +138,16 @@ def _labels(root: Path, paths: Sequence[Path]) -> dict[Path, int]:
     numbered = all(name.isdecimal() for name in names)
     numbers = {name: int(name) if numbered else place for place, name in enumerate(names)}
     return {path: numbers[name] for path, name in classes.items()}
+
+
+def _label(given: Mapping[str, Any]) -> Array:
+    name = next((name for name in ("label", "labels") if name in given), None)
+    if name is None:
+        raise InputError(f"--labels needs an array named 'label' or 'labels'; it has {list_names(given) or 'none'}")
+    label = np.asarray(given[name])
+    if label.dtype.kind not in "iu":
+        raise InputError(f"{name!r} must hold the numbers of classes as integers, not as {label.dtype.name}")
+    return label
 
 
 def _feeds(given: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> dict[str, Array]:

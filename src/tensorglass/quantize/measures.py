@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tensorglass.compare.metrics import Deviation, Hits
 from tensorglass.engine.compiler import Progress
 from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
@@ -40,13 +41,9 @@ class OutputError:
 
 
 def _squares(got: Array, reference: Array) -> tuple[float, float]:
-    """Of the error and of the reference. A NaN or an infinity is no error where both have it."""
-    a, b = got.astype(np.float64).ravel(), reference.astype(np.float64).ravel()
-    finite = np.isfinite(b)
-    if got.shape != reference.shape or not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-        return math.inf, 1.0
-    # Not a dot product: the threads of NumPy's BLAS would spin against the model's.
-    return float(np.square(a[finite] - b[finite]).sum()), float(np.square(b[finite]).sum())
+    deviation = Deviation()
+    deviation.include(got, reference)
+    return deviation.squares
 
 
 def outputs_of(model: Model, feeds: Feeds) -> list[Array]:
@@ -55,13 +52,14 @@ def outputs_of(model: Model, feeds: Feeds) -> list[Array]:
 
 def judge(before: Model, after: Model, samples: Subset, progress: Progress) -> tuple[float, Sequence[float | None]]:
     """The error of `after`, and each model's top-1 accuracy if there are labels."""
-    error, hits = OutputError(), []
+    error, hits = OutputError(), (Hits(), Hits())
     both = samples.run(lambda feeds: (outputs_of(before, feeds), outputs_of(after, feeds)), "measuring", progress)
     for sample, (expected, got) in both:
         error.include(got, expected)
         if sample.label is not None and expected[0].size and got[0].size:
-            hits.append([outputs[0].argmax() == sample.label for outputs in (expected, got)])
-    return error.value(), np.mean(hits, axis=0).tolist() if hits else (None, None)
+            for side, outputs in zip(hits, (expected, got), strict=True):
+                side.include(outputs[0], sample.label)
+    return error.value(), [side.top1 for side in hits]
 
 
 def race(*calls: Callable[[], object]) -> list[float]:

@@ -55,7 +55,7 @@ def quantize_model(
     error on. With `max_error`, the layers that add the most error stay in float; if no choice of them keeps within
     it, `budget_met` is false and nothing is written. The pins and `progress` are as in `compile`.
     """
-    _check_choices(scheme, method, target, max_error, data is not None)
+    check_choices(scheme, method, target, max_error, data is not None)
     _check_destination(Path(output))
     threads, progress = thread_count(threads), progress or (lambda *_: None)
     origin = Origin(source, Cache(enabled=False))
@@ -106,7 +106,7 @@ def quantize_model(
     )
 
 
-def _check_choices(scheme: str, method: str, target: str, max_error: float | None, has_data: bool) -> None:
+def check_choices(scheme: str, method: str, target: str, max_error: float | None, has_data: bool) -> None:
     for kind, choice, known in (
         ("scheme", scheme, tuple(SCHEMES)),
         ("method", method, METHODS),
@@ -136,12 +136,15 @@ def _annotated(origin: Origin, variant: Variant, scheme: str, target: str) -> An
     with compiler.collector_paused(), origin.naming_errors():
         graph = compiler.read(origin, variant)
         Driver().run(graph, pipeline.SIMPLIFY)
-        annotation = annotate(graph, SCHEMES[scheme], target)
-        if not annotation.layers:
-            raise UnsupportedError(
-                "there is nothing to quantize: no convolution or matrix product outside loops and branches has "
-                "constant float32 weights; if the model is quantized or 16-bit already, start from its float32 original"
-            )
+        return require_layers(annotate(graph, SCHEMES[scheme], target))
+
+
+def require_layers(annotation: Annotation) -> Annotation:
+    if not annotation.layers:
+        raise UnsupportedError(
+            "there is nothing to quantize: no convolution or matrix product outside loops and branches has "
+            "constant float32 weights; if the model is quantized or 16-bit already, start from its float32 original"
+        )
     return annotation
 
 
