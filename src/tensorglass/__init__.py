@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tensorglass.generate.generation import Generation
     from tensorglass.generate.text_model import TextModel, generate_text
     from tensorglass.ir.signature import TensorSpec
+    from tensorglass.observe.lens import Lens
+    from tensorglass.observe.report import Report, report
     from tensorglass.observe.verify.results import Verification
     from tensorglass.observe.verify.workflow import verify
     from tensorglass.quantize.images import ImageOptions
@@ -44,11 +46,13 @@ __all__ = [
     "InputError",
     "Inspection",
     "KernelTime",
+    "Lens",
     "Model",
     "ModelError",
     "ModelMetadata",
     "NodeArg",
     "Quantization",
+    "Report",
     "RunError",
     "RunOptions",
     "SessionOptions",
@@ -67,6 +71,7 @@ __all__ = [
     "get_device",
     "inspect",
     "quantize_model",
+    "report",
     "set_default_logger_severity",
     "verify",
 ]
@@ -81,6 +86,9 @@ _HOMES = {
     "Inspection": "engine.inspection",
     "verify": "observe.verify.workflow",
     "Verification": "observe.verify.results",
+    "report": "observe.report",
+    "Report": "observe.report",
+    "Lens": "observe.lens",
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
     "ImageOptions": "quantize.images",

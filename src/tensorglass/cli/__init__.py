@@ -13,6 +13,7 @@ from tensorglass.cli.convert import convert
 from tensorglass.cli.generate import generate
 from tensorglass.cli.inspect import inspect
 from tensorglass.cli.quantize import quantize
+from tensorglass.cli.report import report
 from tensorglass.cli.run import run
 from tensorglass.cli.terminal import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, discard_output, warn
 from tensorglass.cli.verify import verify
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, verify, quantize, convert, generate],
+    commands=[run, inspect, bench, verify, report, quantize, convert, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")

@@ -35,7 +35,7 @@ class LayerComparison:
             for name in sorted(pairs, key=lambda n: subject.holders[pairs[n]].scale is not None)
         }
         self._pairs = {value: (reference.holders[name], subject.holders[pairs[name]]) for value, name in chosen.items()}
-        groups = _groups(reference.graph, chosen)
+        groups = layer_groups(reference.graph, chosen)
         self._errors = {value: LayerError(chosen[value], layers) for value, layers in groups.items()}
         self.errors = list(self._errors.values())
         """In the reference's order."""
@@ -73,7 +73,7 @@ class _Reader:
         return self._early[id(holder)].pop()
 
 
-def _groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple[Layer, ...]]:
+def layer_groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple[Layer, ...]]:
     """Each node goes to the first compared value that needs it."""
     groups: dict[Value, tuple[Layer, ...]] = {}
     taken: set[Node] = set()

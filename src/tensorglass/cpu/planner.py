@@ -27,13 +27,13 @@ class MemoryPlan(NamedTuple):
     """The buffers in the arena at its fullest moment, for typical sizes."""
 
 
-class _Lifetime(NamedTuple):
+class Lifetime(NamedTuple):
     first: int
     last: int
 
 
 def plan_memory(plan: schedule.Schedule) -> MemoryPlan:
-    lifetimes = {b: span for b, span in _lifetimes(plan.steps).items() if b.role == "temporary"}
+    lifetimes = {b: span for b, span in find_lifetimes(plan.steps).items() if b.role == "temporary"}
     known = dims.symbols(*(size for tensor in plan.inputs.values() for size in tensor.shape))
     blocks = {buffer: buffer.block for buffer in lifetimes if buffer.block}
     in_arena = {b: span for b, span in lifetimes.items() if not b.block and dims.symbols(b.nbytes) <= known}
@@ -67,9 +67,9 @@ def plan_memory(plan: schedule.Schedule) -> MemoryPlan:
     return MemoryPlan(offsets, blocks, arena_bytes, definitions, sum(buffer.nbytes for buffer in fullest))
 
 
-def _lifetimes(steps: Sequence[schedule.Step]) -> dict[Buffer, _Lifetime]:
+def find_lifetimes(steps: Sequence[schedule.Step]) -> dict[Buffer, Lifetime]:
     """In order of birth. A buffer that is used both inside and outside a loop lasts through all of the loop."""
-    spans: dict[Buffer, _Lifetime] = {}
+    spans: dict[Buffer, Lifetime] = {}
     born_in_loop_at: dict[Buffer, int] = {}
     clock = 0
 
@@ -80,7 +80,7 @@ def _lifetimes(steps: Sequence[schedule.Step]) -> dict[Buffer, _Lifetime]:
             start = clock = clock + 1
             for buffer in schedule.buffers_of(step):
                 first = born_in_loop_at.get(buffer, spans[buffer].first) if buffer in spans else start
-                spans[buffer] = _Lifetime(first, clock)
+                spans[buffer] = Lifetime(first, clock)
                 used.add(buffer)
             for buffer in set().union(*map(visit, schedule.bodies(step))):
                 used.add(buffer)
@@ -95,7 +95,7 @@ def _lifetimes(steps: Sequence[schedule.Step]) -> dict[Buffer, _Lifetime]:
 
 
 def _overlaps(
-    lifetimes: dict[Buffer, _Lifetime], sizes: dict[Buffer, int]
+    lifetimes: dict[Buffer, Lifetime], sizes: dict[Buffer, int]
 ) -> tuple[dict[Buffer, list[Buffer]], list[Buffer]]:
     """For each buffer, those alive at some same moment; and the ones alive at the fullest moment."""
     neighbours: dict[Buffer, list[Buffer]] = {}
@@ -120,7 +120,7 @@ def _best_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
     return min(gaps)[1] if gaps else end
 
 
-def _share_blocks(lifetimes: dict[Buffer, _Lifetime]) -> dict[Buffer, Block]:
+def _share_blocks(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, Block]:
     busy_until: dict[Block, int] = {}
     blocks = {}
     for buffer, span in lifetimes.items():

@@ -21,6 +21,7 @@ from tensorglass.observe.encoding import decode, encode
 
 FORMAT, VERSION = "tensorglass-report", 1
 
+Kind: TypeAlias = Literal["op", "input", "output", "constant"]
 Cell: TypeAlias = bool | float | str | None
 """None is a value that was not measured, or does not apply."""
 
@@ -46,7 +47,7 @@ class Node:
     layers: list[int] = field(default_factory=list)
     """Those that it came from, the main one first. Nodes of two stages correspond if they share one."""
     details: dict[str, str] = field(default_factory=dict)
-    kind: Literal["op", "input", "output", "constant"] = "op"
+    kind: Kind = "op"
 
 
 @dataclass

@@ -6,7 +6,7 @@ from tensorglass.compare.metrics import Deviation, Hits
 from tensorglass.errors import RunError
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
 
-RELATIVE_ERROR = "relative error"
+RELATIVE_ERROR, TOP1, MASKED = "relative error", "top-1", "masked-token accuracy"
 _METRICS = ((RELATIVE_ERROR, ""), ("PSNR", "dB"), ("cosine", ""), ("MSE", ""), ("largest error", ""))
 
 
@@ -17,7 +17,7 @@ class Accuracy(Lens):
         if stage.outputs is None:
             return
         deviations: list[Deviation] = []
-        hits, expected = Hits(), iter(stage.expected)
+        hits, reference_hits, expected = Hits(), Hits(), iter(stage.expected)
         ran = compared = 0
         for outputs in stage.outputs:
             if (reference := next(expected, None)) is not None:
@@ -29,14 +29,19 @@ class Accuracy(Lens):
                 compared += 1
             if outputs and ran < len(stage.samples) and (label := stage.samples[ran].label) is not None:
                 hits.include(outputs[0], label)
+                if reference is not None:
+                    reference_hits.include(reference[0], label)
             ran += 1
 
         if deviations:
             _write_deviations(deviations, stage, found)
         if hits.count:
-            note = f"of {hits.count} labels in {ran} samples"
-            found.fact("masked-token accuracy" if hits.is_per_token else "top-1", hits.top1, "share", note)
-            found.fact("masked-token top-5" if hits.is_per_token else "top-5", hits.top5, "share", note)
+            names = (MASKED, "masked-token top-5") if hits.is_per_token else (TOP1, "top-5")
+            for name, share, theirs in zip(
+                names, (hits.top1, hits.top5), (reference_hits.top1, reference_hits.top5), strict=True
+            ):
+                beside = f"; the reference has {theirs:.1%}" if reference_hits.count == hits.count else ""
+                found.fact(name, share, "share", f"labels: {hits.count}{beside}")
         found.fact("samples", compared or ran)
         for name, text in (("measured on", stage.method), ("reference", stage.reference if compared else "")):
             if text:

@@ -1,0 +1,121 @@
+"""The error at each layer: what has built up there, and what that layer adds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tensorglass.compare.layers import LayerComparison, layer_groups
+from tensorglass.compare.metrics import Deviation
+from tensorglass.compare.pairing import map_feeds, pair_values
+from tensorglass.engine.compiler import Progress
+from tensorglass.ir.graph import Graph
+from tensorglass.observe.archive import Series
+from tensorglass.observe.drawing import LayerTable
+from tensorglass.observe.lens import Lens, Notebook, Snapshot
+from tensorglass.observe.running import Compiled, Interpreted
+from tensorglass.quantize.running import Feeds, Subset
+from tensorglass.runtime.executable import AssumptionError
+
+ADDED, ACCUMULATED = "added error", "accumulated error"
+
+
+class Measured(NamedTuple):
+    added: float
+    accumulated: Deviation
+
+
+class LayerErrors(Lens):
+    """`measure` gives its results by the names of the imported graph's tensors."""
+
+    name = "error per layer"
+
+    def __init__(self, measure: Callable[[], dict[str, Measured]], imported: Graph, table: LayerTable) -> None:
+        self._measure, self._imported, self._table = measure, imported, table
+
+    def look(self, stage: Snapshot, found: Notebook) -> None:
+        measured, graph = self._measure(), self._imported
+        values = graph.named_values() | dict(zip(graph.output_names, graph.outputs, strict=True))
+        names = {values[name]: name for name in measured if name in values}
+        # The layers are read from the user's own graph, in which merged products are still apart.
+        groups = {names[value]: self._table.places(layers) for value, layers in layer_groups(graph, names).items()}
+        groups = {name: layers for name, layers in groups.items() if layers}
+        if not groups:
+            return
+        worst_last = sorted(groups, key=lambda name: measured[name].added)
+        added = {groups[name][0]: measured[name].added for name in worst_last}
+        accumulated = {groups[name][0]: measured[name].accumulated.relative_l2 for name in worst_last}
+        found.fact("tensors compared", len(groups))
+        found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
+        found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
+
+        headings = ("layer", "tensor", ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
+        rows = [
+            (self._table.name(groups[name]), name, own, total.relative_l2, total.psnr, total.cosine, total.max_absolute)
+            for name in reversed(worst_last)
+            for own, total in [measured[name]]
+        ]
+        found.table("errors", headings, rows, [groups[name] for name in reversed(worst_last)])
+        x, layers = [float(place) for place in range(len(groups))], list(groups.values())
+        series = [
+            Series("accumulated", x, [measured[name].accumulated.relative_l2 for name in groups], "line", layers),
+            Series("added", x, [measured[name].added for name in groups], "points", layers),
+        ]
+        found.chart("error along the model", "tensor", "relative error", series)
+
+
+def measure_twin(
+    reference: Interpreted | Compiled, subject: Compiled, samples: Subset, progress: Progress
+) -> dict[str, Measured]:
+    """For two forms of one model, whose tensors have the same names."""
+
+    def measure() -> dict[str, Measured]:
+        comparison = LayerComparison(reference.trace, subject.trace)
+        for _ in samples.run(comparison.include, "comparing layers", progress):
+            pass
+        return {error.value: Measured(error.added.relative_l2, error.accumulated) for error in comparison.errors}
+
+    return _whatever_the_values(measure, reference, subject)
+
+
+def measure_other(other: Compiled, subject: Compiled, samples: Subset, progress: Progress) -> dict[str, Measured]:
+    """Each model is led by the other in turn, and a layer adds the lesser of the two errors.
+
+    A tensor with a spoiled scale can't hold the other model's values, which would put blame on its readers too.
+    """
+
+    def measure() -> dict[str, Measured]:
+        feeds = samples.samples[samples.positions[0]].feeds
+        pairs = pair_values(other.trace, subject.trace, map_feeds(feeds, other.graph), feeds)
+        forward = LayerComparison(other.trace, subject.trace, pairs)
+        backward = LayerComparison(subject.trace, other.trace, {ours: theirs for theirs, ours in pairs.items()})
+
+        def include(feeds: Feeds) -> None:
+            theirs = map_feeds(feeds, other.graph)
+            forward.include(theirs, feeds)
+            backward.include(feeds, theirs)
+
+        for _ in samples.run(include, "comparing layers", progress):
+            pass
+        holders = subject.trace.holders
+        reverse = {holders[error.value].value: error.added for error in backward.errors}
+        return {
+            name: Measured(
+                min(e.added.relative_l2, reverse.get(holders[name].value, e.added).relative_l2), e.accumulated
+            )
+            for e in forward.errors
+            for name in [pairs[e.value]]
+        }
+
+    return _whatever_the_values(measure, other, subject)
+
+
+def _whatever_the_values(
+    measure: Callable[[], dict[str, Measured]], *sides: Interpreted | Compiled
+) -> dict[str, Measured]:
+    try:
+        return measure()
+    except AssumptionError:
+        for side in sides:
+            side.assume_nothing()
+        return measure()

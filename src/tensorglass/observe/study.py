@@ -1,0 +1,169 @@
+"""From a model's source and the user's options to an archive."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from tensorglass.engine import compiler
+from tensorglass.engine.model import thread_count
+from tensorglass.engine.origin import Origin, Source
+from tensorglass.engine.pins import list_names, pin
+from tensorglass.engine.variants import silent
+from tensorglass.errors import InputError
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Graph
+from tensorglass.ir.signature import Signature
+from tensorglass.observe.archive import Archive, Fact
+from tensorglass.observe.lens import Lens, require_lenses
+from tensorglass.observe.recording import Recorder
+from tensorglass.observe.rounding import rounds_activations
+from tensorglass.observe.summary import FLOAT16, FLOAT32, QUANTIZED, Tolerance, summarise
+from tensorglass.quantize.data import Samples, one_sample, open_samples
+from tensorglass.quantize.data import Source as Data
+from tensorglass.quantize.images import ImageOptions
+from tensorglass.quantize.running import split
+from tensorglass.quantize.workflow import check_choices
+from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache
+from tensorglass.version import __version__
+
+
+class Pins(NamedTuple):
+    shapes: Mapping[str, Sequence[int]] | None
+    dims: Mapping[str, int] | None
+    values: Mapping[str, Any] | None
+
+    def known_to(self, signature: Signature) -> Pins:
+        inputs = (*signature.inputs, *signature.optional_inputs)
+        names = {spec.name for spec in inputs} | {size for spec in signature.inputs for size in spec.shape or ()}
+        return Pins._make({name: v for name, v in (each or {}).items() if name in names} for each in self)
+
+
+class Study:
+    def __init__(
+        self,
+        source: Source,
+        pins: Pins,
+        threads: int | None,
+        progress: compiler.Progress | None,
+        lenses: Iterable[Lens],
+    ) -> None:
+        self._pins, self._threads, self._progress = pins, thread_count(threads), progress or silent
+        self._lenses = require_lenses(lenses)
+        self._origin = Origin(source, Cache(enabled=False))
+        self._variant = pin(self._origin.signature(), *pins)
+        self._notes: list[str] = []
+
+    def use_samples(
+        self, data: Data | None, inputs: Mapping[str, Any] | None, images: ImageOptions | None, labels: bool
+    ) -> None:
+        specs, images = self._variant.inputs, images or ImageOptions()
+        images = dataclasses.replace(images, labels=images.labels or labels)
+        self._has_data = data is not None
+        if data is not None:
+            if inputs:
+                raise InputError("give either samples with --data, or one set of inputs, but not both")
+            self._samples = open_samples(data, specs, images)
+            for _ in self._samples:  # a damaged one is refused now, and not in the middle of a lens
+                pass
+            self._data = os.fspath(data) if isinstance(data, str | os.PathLike) else "given samples"
+            return
+        if images != ImageOptions():
+            raise InputError("labels and the options for images need samples; give them with --data")
+        self._samples = one_sample(inputs or {}, specs, self._pins.shapes, self._pins.dims)
+        seeded = [spec.name for spec in specs if spec.name not in (inputs or {})]
+        self._data = "seeded inputs" if seeded else "given inputs"
+        if seeded:
+            self._notes.append(f"Seeded values stand in for {list_names(seeded)}. Give real samples with --data.")
+
+    def alone(self) -> Archive:
+        graph = self._read()
+        recorder = self._recorder(graph, self._samples)
+        if not rounds_activations(graph):
+            recorder.record_plain()
+            return self._archive(recorder, graph, _tolerance(graph), "the compiled model", "the imported graph")
+        recorder.record_rounded()
+        self._notes.append(
+            "The reference has the same quantized weights, so their error is not seen. "
+            "Give the float model with --against to see it."
+        )
+        return self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference_name)
+
+    def against(self, source: Source) -> Archive:
+        origin = Origin(source, Cache(enabled=False))
+        signature = origin.signature()
+        with compiler.collector_paused():
+            other = compiler.read(origin, pin(signature, *self._pins.known_to(signature)))
+        graph = self._read()
+        name = origin.label if _title(origin) == _title(self._origin) else origin.label and _title(origin)
+        recorder = self._recorder(graph, self._samples)
+        recorder.record_against(other, name or "the other model")
+        tolerance = max(_tolerance(graph), _tolerance(other))
+        return self._archive(recorder, graph, tolerance, "this model", recorder.reference_name)
+
+    def quantized(self, scheme: str, method: str) -> Archive:
+        check_choices(scheme, method, "cpu", None, has_data=True)
+        known, held_out = split(self._samples)
+        graph = self._read()
+        recorder = self._recorder(graph, self._samples.pick(held_out.positions))
+        with self._origin.naming_errors():
+            recorder.record_quantization(known, scheme, method, correct_biases=self._has_data)
+        self._notes.append(
+            f"Samples: {len(known.positions)} calibrated on, and {len(held_out.positions)} held out to measure on."
+            if len(self._samples) > 1
+            else "There is only one sample, so the error is measured on what was calibrated on."
+        )
+        archive = self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference_name)
+        archive.about.append(Fact("quantization", f"{scheme}, {method}"))
+        return archive
+
+    def _read(self) -> Graph:
+        if any(spec.shape is None for spec in self._variant.inputs):
+            feeds = self._samples[0].feeds
+            ranked = (s._replace(shape=feeds[s.name].shape) if s.shape is None else s for s in self._variant.inputs)
+            self._variant = self._variant._replace(inputs=tuple(ranked))
+        with compiler.collector_paused():
+            graph = compiler.read(self._origin, self._variant)
+        self._origin.release()
+        return graph
+
+    def _recorder(self, graph: Graph, samples: Samples) -> Recorder:
+        return Recorder(graph, samples, self._lenses, self._threads, self._progress)
+
+    def _archive(self, recorder: Recorder, graph: Graph, tolerance: Tolerance, subject: str, reference: str) -> Archive:
+        archive = Archive(_title(self._origin), recorder.table.layers, recorder.stages)
+        archive.summary = summarise(archive, tolerance, subject, reference)
+        if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in graph.walk()):
+            archive.summary.status = "unknown"
+            self._notes.append("The model draws random numbers, so no two runs of it agree.")
+        archive.summary.notes[:0] = self._notes
+        archive.about = [
+            Fact("model", self._origin.label or "in memory"),
+            Fact("inputs", ", ".join(f"{name} {list(x.shape)}" for name, x in self._samples[0].feeds.items())),
+            Fact("data", self._data),
+            Fact("samples", len(self._samples)),
+            Fact("processor", host.this_cpu().instruction_set),
+            Fact("threads", self._threads),
+            Fact("tensorglass", __version__),
+        ]
+        return archive
+
+
+def _title(origin: Origin) -> str:
+    return PurePath(origin.label).name if origin.label else "model"
+
+
+def _tolerance(graph: Graph) -> Tolerance:
+    """Where a model rounds, the least difference before it can move a value by a whole step."""
+    if any(node.op.name in ("quantize", "dequantize") for node in graph.walk()):
+        return QUANTIZED
+    values = (value for node in graph.walk() for value in (*node.inputs, *node.outputs))
+    types = {value.dtype for value in values if value.dtype.is_float or (value.is_constant and value.rank > 1)}
+    if any(dtype.bits <= 8 and dtype is not DType.BOOL for dtype in types):
+        return QUANTIZED
+    return FLOAT16 if any(dtype.bits == 16 for dtype in types) else FLOAT32
