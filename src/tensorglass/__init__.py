@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tensorglass.ir.signature import TensorSpec
     from tensorglass.observe.lens import Lens
     from tensorglass.observe.report import Report, report
+    from tensorglass.observe.scripts.observer import Observer, observe_script, observing
     from tensorglass.observe.verify.results import Verification
     from tensorglass.observe.verify.workflow import verify
     from tensorglass.quantize.images import ImageOptions
@@ -51,6 +52,7 @@ __all__ = [
     "ModelError",
     "ModelMetadata",
     "NodeArg",
+    "Observer",
     "Quantization",
     "Report",
     "RunError",
@@ -70,6 +72,8 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "inspect",
+    "observe_script",
+    "observing",
     "quantize_model",
     "report",
     "set_default_logger_severity",
@@ -89,6 +93,9 @@ _HOMES = {
     "report": "observe.report",
     "Report": "observe.report",
     "Lens": "observe.lens",
+    "observe_script": "observe.scripts.observer",
+    "observing": "observe.scripts.observer",
+    "Observer": "observe.scripts.observer",
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
     "ImageOptions": "quantize.images",

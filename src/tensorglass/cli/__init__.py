@@ -12,6 +12,7 @@ from tensorglass.cli.bench import bench
 from tensorglass.cli.convert import convert
 from tensorglass.cli.generate import generate
 from tensorglass.cli.inspect import inspect
+from tensorglass.cli.observe import observe
 from tensorglass.cli.quantize import quantize
 from tensorglass.cli.report import report
 from tensorglass.cli.run import run
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, verify, report, quantize, convert, generate],
+    commands=[run, inspect, bench, verify, report, observe, quantize, convert, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")

@@ -1,0 +1,90 @@
+"""A graph as it was at one moment, in a form that is the same for every format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Layer
+from tensorglass.ir.signature import TensorSpec
+
+Inputs: TypeAlias = Sequence[Array]
+"""By position, since names change from stage to stage."""
+
+Role: TypeAlias = Literal["input", "constant", "op", "part", "size", "encoding", "observer"]
+"""A `part` picks one of an op's results. An `encoding` quantizes or dequantizes. An `observer` changes nothing."""
+
+
+class Mark(NamedTuple):
+    """How PyTorch refers to a node of an earlier graph."""
+
+    graph: int
+    name: str
+
+
+@dataclass(eq=False)
+class Step:
+    name: str
+    op: str
+    role: Role
+    type: str = ""
+    inputs: list[Step] = field(default_factory=list)
+    details: dict[str, str] = field(default_factory=dict)
+    layer: Layer | None = None
+    """What it is called if this graph is the first of its model."""
+    marks: list[Mark] = field(default_factory=list)
+    """Its own, and then those of its ancestors, the nearest first."""
+    backend: str = ""
+    """The one that it is delegated to."""
+    partition: int = 0
+    """Counted from 1."""
+
+
+class Snapshot(ABC):
+    """It shares nothing with the user's graph, so neither can change the other."""
+
+    steps: list[Step]
+    """Each comes after its inputs."""
+    outputs: list[Step]
+    inputs: list[TensorSpec] | None
+    """None if the graph does not say what it takes."""
+    example: Inputs | None = None
+    """What it was exported with."""
+    engine: str
+    """What runs it."""
+    is_traceable = True
+    is_partitioned = False
+    file_bytes: int | None = None
+
+    @abstractmethod
+    def trace(self, inputs: Inputs) -> Iterator[tuple[Step, Array]]:
+        """Each tensor, in order. It lasts until the next, and later steps see what is written to it."""
+
+    def inputs_from(self, leaves: Sequence[Any]) -> Inputs | None:
+        """Copies of a call's flattened arguments. None if they don't fit."""
+        return [np.array(leaf) for leaf in leaves] if len(leaves) == len(self.inputs or ()) else None
+
+    def run(self, inputs: Inputs) -> list[Array]:
+        wanted = set(self.outputs)
+        found = {step: array.copy() for step, array in self.trace(inputs) if step in wanted}
+        return [found[step] for step in self.outputs]
+
+    def close(self) -> None:  # noqa: B027
+        """Ends any process that running it started."""
+
+    def takes_the_inputs_of(self, other: Snapshot) -> bool:
+        if self.inputs is None or other.inputs is None:
+            return True
+        return len(self.inputs) == len(other.inputs) and all(map(_agree, self.inputs, other.inputs))
+
+
+def _agree(a: TensorSpec, b: TensorSpec) -> bool:
+    if a.element != b.element or a.shape is None or b.shape is None:
+        return a.element == b.element
+    sizes = zip(a.shape, b.shape, strict=False)
+    return len(a.shape) == len(b.shape) and all(m == n or isinstance(m, str) or isinstance(n, str) for m, n in sizes)
