@@ -34,6 +34,7 @@ def needs(package):
 
 
 @needs("onnxruntime")
+@pytest.mark.slow
 def test_the_optimisers_of_onnxruntime_are_named(tmp_path, monkeypatch):
     nodes = [
         helper.make_node("Cast", ["x"], ["same"], "cast", to=onnx.TensorProto.FLOAT),

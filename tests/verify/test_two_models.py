@@ -47,6 +47,17 @@ def test_models_with_no_name_in_common_are_paired(changed):
     assert [layer.added for layer in result.layers[1:]] == [0] * 7
 
 
+@pytest.mark.parametrize("swap", [False, True])
+def test_a_relu_that_saturation_stands_in_for_adds_no_error(swap):
+    quantized = chain(scales=GOOD)
+    for relu in [node for node in quantized.graph.node if node.op_type == "Relu"]:
+        next(node for node in quantized.graph.node if node.input[0] == relu.output[0]).input[0] = relu.input[0]
+        quantized.graph.node.remove(relu)
+    model, other = (chain(), quantized) if swap else (quantized, chain())
+    layers = tg.verify(model, {"x": X}, against=other).layers
+    assert len(layers) == 4 and layers[0].added < 0.05
+
+
 def test_errors_agree_with_numpy():
     def run(weights):
         h = X.astype(np.float64)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tensorglass.compare.metrics import Deviation
 from tensorglass.compare.traces import Holder, Trace
 from tensorglass.ir import dims
@@ -29,7 +31,10 @@ class LayerComparison:
     def __init__(self, reference: Trace, subject: Trace, pairs: Mapping[str, str] | None = None) -> None:
         """`pairs` has the subject's name for each of the reference's values. By default, like names are paired."""
         self._reference, self._subject = reference, subject
-        pairs = {name: name for name in reference.holders if name in subject.holders} if pairs is None else pairs
+        if pairs is None:
+            pairs = past_clamps(
+                reference, subject, {name: name for name in reference.holders if name in subject.holders}
+            )
         chosen = {
             reference.holders[name].value: name
             for name in sorted(pairs, key=lambda n: subject.holders[pairs[n]].scale is not None)
@@ -53,6 +58,33 @@ class LayerComparison:
             error.added.include(got, led if ours.scale is None else ours.decode(led))
             if led.flags.writeable and led.shape == got.shape:
                 led[...] = ours.encode(got)
+
+
+def past_clamps(reference: Trace, subject: Trace, pairs: Mapping[str, str]) -> dict[str, str]:
+    """Quantizers drop a ReLU or a clip that saturation does anyway. The codes then stand for the clamp's result."""
+    moved: dict[str, str] = {}
+    for name, other in pairs.items():
+        ours, theirs = reference.holders[name], subject.holders[other]
+        new_name = _clamped_name(reference, ours, theirs) or name
+        if new_name == name or new_name not in pairs:
+            moved[new_name] = _clamped_name(subject, theirs, ours) or other
+    return moved
+
+
+def _clamped_name(trace: Trace, real: Holder, codes: Holder) -> str | None:
+    """Of the last clamp after `real` that would change nothing that `codes` can hold."""
+    if real.scale is not None or codes.scale is None or codes.zero is None or not codes.value.dtype.is_integer:
+        return None
+    step = codes.scale.astype(np.float32)
+    low, high = ((end - codes.zero.astype(np.float32)) * step for end in codes.value.dtype.finite_range)
+    value, name = real.value, None
+    while (node := value.sole_use) and node.op.name in ("max", "min"):
+        bound = next((operand.scalar for operand in node.inputs if operand.scalar is not None), None)
+        if bound is None or not np.all(low + step > bound if node.op.name == "max" else high - step < bound):
+            break
+        value = node.output
+        name = next((each for each in value.names if each in trace.holders), name)
+    return name
 
 
 class _Reader:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorglass.compare.layers import past_clamps
 from tensorglass.compare.traces import Holder, Trace
 from tensorglass.engine.pins import list_names
 from tensorglass.errors import InputError
@@ -81,7 +82,7 @@ def pair_values(
         return better is not None and _distance(ours[name], better) < _distance(ours[name], theirs[name]) / 100 - 1e-5
 
     namesakes = [name for name in ours if name in theirs and ours[name].size == theirs[name].size]
-    pairs = {name: name for name in namesakes if not is_chance(name)}
+    pairs = past_clamps(reference, subject, {name: name for name in namesakes if not is_chance(name)})
 
     def add(candidates: Mapping[str, str]) -> None:
         mine = {reference.holders[name].value for name in pairs}
@@ -100,7 +101,7 @@ def pair_values(
     our_roles, their_roles = _roles(reference, ours), _roles(subject, theirs)
     same = [role for role, names in our_roles.items() if len(names) == len(their_roles.get(role, ()))]
     add({name: other for role in same for name, other in zip(our_roles[role], their_roles[role], strict=True)})
-    return pairs
+    return past_clamps(reference, subject, pairs)
 
 
 def _specs_of(graph: Graph) -> list[TensorSpec]:

@@ -48,6 +48,8 @@ class Cutter:
         for value, array in Interpreter().trace(case.graph, case.feeds):
             with np.errstate(all="ignore"):
                 self._arrays |= dict.fromkeys(value.names, array.astype(value.dtype.numpy, copy=False))
+        for name, value in zip(case.graph.input_names, case.graph.inputs, strict=True):
+            self._arrays |= dict.fromkeys(value.names, case.feeds[name])
         self._arrays |= case.feeds
 
         live = self._needed(self._block.outputs, set(self._block.steps))
