@@ -1,7 +1,7 @@
 // A lens's chart, in SVG. The pointer or the arrow keys read a point, and a click or Enter shows its layers.
 
 const CHART_HEIGHT = 270;
-const CHART_MARGIN = { left: 80, right: 28, top: 12, bottom: 42 };
+const CHART_MARGIN = { left: 92, right: 40, top: 30, bottom: 42 };
 
 function linearTicks(low, high, most) {
   const rough = (high - low) / most;
@@ -44,14 +44,10 @@ class Chart {
       onclick: () => this.open(),
       onkeydown: (event) => this.onKey(event),
     });
-    const key = ({ name }, place) => h("span.key", h("i", { style: { background: this.colour(place) } }), nameText(name));
+    const key = ({ name }, place) => h("span.key", h("i", { style: { background: categoryColour(place) } }), nameText(name));
     const head = h("figcaption", h("h4", capitalised(chart.name)), chart.series.length > 1 && chart.series.map(key));
     this.element = h("figure.chart", head, this.points.length ? this.plot : h("p.empty", "No points"), this.readout);
     new ResizeObserver(() => this.draw()).observe(this.plot);
-  }
-
-  colour(place) {
-    return CATEGORY_COLOURS[place % CATEGORY_COLOURS.length];
   }
 
   draw() {
@@ -65,13 +61,12 @@ class Chart {
     for (const point of points) [point.left, point.top] = [across.at(point.x), up.at(point.y)];
     const text = (x, y, anchor, content) => svg("text", { x, y, "text-anchor": anchor }, content);
     const rule = (d) => svg("path", { d, class: "rule" });
-    const tickUnit = ({ unit }) => (unit.length > 3 && unit.endsWith("/B") ? "" : unit);
-    const title = (axis) => (tickUnit(axis) === axis.unit ? axis.name : `${axis.name} (${axis.unit})`);
     this.marker = svg("circle", { r: 6, class: "marker", visibility: "hidden" });
     const content = [
       up.ticks.map((y) => [rule(`M${left} ${up.at(y)}H${right}`), text(left - 8, up.at(y) + 4, "end", formatCell(y, chart.y.unit))]),
-      across.ticks.map((x) => text(across.at(x), bottom + 17, "middle", formatCell(x, tickUnit(chart.x)))),
-      text((left + right) / 2, bottom + 36, "middle", `${chart.y.name} against ${title(chart.x)}`),
+      across.ticks.map((x) => text(across.at(x), bottom + 17, "middle", formatCell(x, chart.x.unit))),
+      text((left + right) / 2, bottom + 36, "middle", capitalised(chart.x.name)),
+      text(18, 12, "start", capitalised(chart.y.name)),
       this.series.map((each, place) => each.length > 0 && this.drawSeries(each, place, bottom)),
     ];
     setChildren(this.plot, svg("svg", { width, height: CHART_HEIGHT, "aria-hidden": true }, content, this.marker));
@@ -79,7 +74,7 @@ class Chart {
 
   drawSeries(points, place, bottom) {
     const { style } = this.chart.series[place];
-    const colour = this.colour(place);
+    const colour = categoryColour(place);
     if (style === "points" || points.length === 1) {
       return points.map(({ left, top }) => svg("circle", { cx: left, cy: top, r: 3.5, fill: colour, class: "dot" }));
     }

@@ -9,11 +9,16 @@ const HEAT = [
 ];
 const LEGEND_ENTRIES = 6;
 
+// Past the chosen colours, hues step by the golden angle and so never repeat.
+function categoryColour(rank) {
+  return CATEGORY_COLOURS[rank] ?? `hsl(${Math.round(rank * 137.5) % 360} 38% 54%)`;
+}
+
 function categoryColours(categories) {
   const counts = new Map();
   for (const category of categories) if (category !== null) counts.set(category, (counts.get(category) ?? 0) + 1);
   const commonest = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
-  return new Map(commonest.map((category, rank) => [category, CATEGORY_COLOURS[rank % CATEGORY_COLOURS.length]]));
+  return new Map(commonest.map((category, rank) => [category, categoryColour(rank)]));
 }
 
 function categoryLegend(colours, present) {
@@ -38,14 +43,21 @@ function heatColour(severity) {
   return HEAT[Math.round(severity * (HEAT.length - 1))];
 }
 
-// Fused ops are spelled like "conv + relu", and take the colour of the first.
-function opFamily(node) {
-  return node.kind === "op" ? node.op.split(/[\s+(]/)[0].toLowerCase() : null;
+// Kernels have names like "int8 conv 3x3 + relu". Each joins the family of the plain op that it mentions.
+function opFamilies(report) {
+  const ops = new Set(report.stages.flatMap(({ nodes }) => nodes.map(({ op }) => op)));
+  const family = (op) => {
+    const main = op.split(/\s*[+(]/)[0] || op;
+    return main.split(" ").findLast((word) => ops.has(word)) ?? main;
+  };
+  const families = new Map([...ops].map((op) => [op, family(op)]));
+  return report.stages.map(({ nodes }) => nodes.map(({ op, kind }) => (kind === "op" ? families.get(op) : null)));
 }
 
 function colourByOp(report, stage) {
-  report.opColours ??= categoryColours(report.stages.flatMap((each) => each.nodes.map(opFamily)));
-  const families = stage.nodes.map(opFamily);
+  report.opFamilies ??= opFamilies(report);
+  report.opColours ??= categoryColours(report.opFamilies.flat());
+  const families = report.opFamilies[stage.place];
   return {
     colours: families.map((family) => report.opColours.get(family) ?? NO_COLOUR),
     legend: categoryLegend(report.opColours, new Set(families)),

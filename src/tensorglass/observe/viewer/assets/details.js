@@ -1,6 +1,7 @@
 // The panel beside the graphs: what is selected, what was measured on it, and what it is at each stage.
 
 const MOST_LINKS = 12;
+const LONGEST_BESIDE_NAME = 30;
 const GRAPH_KEYS = [
   ["Click, \u2190 \u2191 \u2192 \u2193", "select a node"],
   ["Drag, Shift + arrows", "pan"],
@@ -10,8 +11,13 @@ const GRAPH_KEYS = [
   ["Esc", "select nothing"],
 ];
 
+function pair(name, value, title) {
+  const long = (value.textContent ?? value).length > LONGEST_BESIDE_NAME;
+  return h(long ? "div.long" : "div", { title }, h("dt", name), h("dd", value));
+}
+
 function pairs(entries) {
-  return h("dl.pairs", entries.map(([name, value, title]) => h("div", { title }, h("dt", name), h("dd", value))));
+  return h("dl.pairs", entries.map(([name, value, title]) => pair(name, value, title)));
 }
 
 function detailGroup(title, content, count = 1) {
@@ -27,10 +33,10 @@ function detailLink(left, right, onclick) {
   return h("button.link-row", { onclick }, nameText(left), h("bdi.muted", { title: right }, right));
 }
 
-function measuredOnSelection(report) {
+function measuredOnSelection(report, numeric) {
   const { stage, node, layers } = selection;
   const readings = stage ? report.measures.map((each) => each.forGraph(stage)) : latestReadings(report, report.measures);
-  return readings.filter(Boolean).flatMap((reading) => {
+  return readings.filter((reading) => reading?.numeric === numeric).flatMap((reading) => {
     const values = stage ? reading.valuesOfNode(stage, node) : layers.flatMap((layer) => reading.valuesOfLayer(layer));
     if (reading.worst(values) === null) return [];
     const where = reading.stage && reading.stage !== stage && h("small", reading.stage.title);
@@ -58,7 +64,7 @@ function selectionDetails(explorer) {
   const properties = [["type", node?.type], ...Object.entries(node?.details ?? {}), ["source", layer?.source]]
     .filter(([, value]) => value)
     .map(([name, value]) => [name, h("bdi.code", value)]);
-  const measured = measuredOnSelection(report);
+  const [measured, found] = [true, false].map((numeric) => measuredOnSelection(report, numeric));
   const layerLink = (each) => detailLink(report.layerName(each), report.layers[each].op_type, () => selection.set([each]));
   const nodeLink = (each) =>
     detailLink(report.nodeName(stage.nodes[each]), stage.nodes[each].op, () => selection.pick(stage, each));
@@ -67,6 +73,7 @@ function selectionDetails(explorer) {
     h("h3", h("bdi", node ? report.nodeName(node) || node.op : report.groupName(layers))),
     detailGroup("Measured", pairs(measured), measured.length),
     detailGroup("At each stage", stageLinks(explorer)),
+    detailGroup("Found", pairs(found), found.length),
     detailGroup("Properties", pairs(properties), properties.length),
     (node || layers.length > 1) && linkGroup("Your layers", layers, layerLink),
     node && linkGroup("Reads", stage.graph.inputs[selection.node], nodeLink),

@@ -5,14 +5,13 @@ const DOT = " \u00b7 ";
 const PREFIXES = ["", "k", "M", "G", "T", "P"];
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
-function significant(value, digits = 3) {
+function significant(value) {
   const size = Math.abs(value);
   if (size >= 1e12 || (size && size < 1e-3)) return Number(value.toPrecision(3)).toExponential().replace("e+", "e");
   if (Number.isInteger(value) || size >= 1000) return WHOLE.format(value);
-  const rounded = Number(value.toPrecision(digits));
   // A cosine of 0.99997 must not read as 1.
-  const nearlyOne = size > 0.99 && size < 1;
-  return nearlyOne ? value.toFixed(Math.min(9, 1 - Math.floor(Math.log10(1 - size)))) : String(rounded);
+  const digits = size > 0.99 && size < 1 ? Math.min(9, 1 - Math.floor(Math.log10(1 - size))) : 3;
+  return String(Number(value.toPrecision(digits)));
 }
 
 function scaled(value, units, first = 1) {
@@ -29,7 +28,7 @@ function formatCell(value, unit = "") {
   if (!Number.isFinite(value)) return `${value < 0 ? "-" : ""}\u221e${unit === "dB" ? " dB" : ""}`;
   if (unit === "s") return value ? scaled(value, ["ns", "\u00b5s", "ms", "s"], 1e-9) : "0 s";
   if (["B", "B/s", "FLOP", "FLOP/s"].includes(unit)) return scaled(value, PREFIXES.map((prefix) => prefix + unit));
-  if (unit === "share") return `${significant(value * 100)}%`;
+  if (unit === "share") return `${significant(Number((value * 100).toPrecision(12)))}%`;
   if (unit === "x") return `${significant(value)}\u00d7`;
   return unit ? `${significant(value)} ${unit}` : significant(value);
 }

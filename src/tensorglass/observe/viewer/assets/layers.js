@@ -15,7 +15,7 @@ function readingColumn(reading) {
     note: reading.note,
     numeric: reading.numeric,
     ascendingFirst: reading.worse === "lower",
-    width: reading.role ? [150, 1.3] : [116, 1],
+    width: [Math.max(reading.role ? 150 : reading.numeric ? 96 : 150, Math.min(190, 6.6 * reading.name.length + 34)), 1],
     value,
     cell,
   };
@@ -34,8 +34,11 @@ function layerTable(report) {
     textColumn("Op", [130, 1], (layer) => report.layers[layer].op_type),
   ];
   const measures = report.measures.filter(({ role }) => role !== "detail");
+  // A figure for nodes only approximates one for layers, so it waits until its stage is chosen.
+  const latest = latestReadings(report, measures);
+  const exact = latest.filter(({ over, numeric }) => over === "layers" || !numeric);
   const choices = [
-    ["Latest of each", latestReadings(report, measures)],
+    ["Latest of each", exact.length ? exact : latest],
     ...report.stages.map((stage) => [stage.title, measures.map((each) => each.forLayers(stage)).filter(Boolean)]),
   ].filter(([, readings], choice) => readings.length || !choice);
   const all = [...report.layers.keys()];

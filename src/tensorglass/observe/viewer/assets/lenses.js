@@ -37,27 +37,31 @@ function lensTable(table) {
 function lensCard(report, lens, entries) {
   const drawn = entries.filter(({ found }) => found.charts.length || found.tables.length);
   const figures = h("div.figures");
+  const facts = factMatrix(entries);
+  // A narrow matrix shares its row with a lone figure.
+  const lone = drawn.length > 0 && drawn.every(({ found }) => found.charts.length + found.tables.length === 1);
+  const beside = lone && facts && facts.querySelector("tr")?.children.length <= 5;
   const show = (place) => {
     const { charts, tables } = drawn[place].found;
     drawn[place].figures ??= [charts.map((chart) => new Chart(report, chart).element), tables.map(lensTable)];
-    setChildren(figures, drawn[place].figures);
+    setChildren(figures, beside && facts, drawn[place].figures);
   };
   const failures = entries
     .filter(({ found }) => found.failure)
     .map(({ stage, found }) => h("p.failure", stage ? `Stopped at ${stage.title}: ` : "Stopped: ", h("bdi", found.failure)));
-  const facts = factMatrix(entries);
   if (!drawn.length && !failures.length && !facts) return null;
   if (drawn.length) show(drawn.length - 1);
   const titles = drawn.map(({ stage }) => stage?.title ?? "overall");
   const chooser = drawn.length > 1 && h("label", h("span.muted", "Figures for"), dropdown(`Stage for ${lens}`, titles, drawn.length - 1, show));
   const only = entries.length === 1 && h("span.muted", entries[0].stage?.title);
   const head = h("div.card-head", h("h3", capitalised(lens)), only, h("span.spring"), chooser);
-  return h("article.card.lens", head, failures, facts, figures);
+  return h("article.card.lens", head, failures, !beside && facts, figures);
 }
 
 // `entries` pair each lens's findings with their stage, or with null.
 function lensCards(report, entries) {
   const byLens = new Map();
   for (const entry of entries) addTo(byLens, entry.found.lens, entry);
-  return [...byLens].map(([lens, own]) => lensCard(report, lens, own)).filter(Boolean);
+  const hasCharts = ([, own]) => own.some(({ found }) => found.charts.length);
+  return [...byLens].sort((a, b) => hasCharts(b) - hasCharts(a)).map(([lens, own]) => lensCard(report, lens, own)).filter(Boolean);
 }

@@ -24,10 +24,12 @@ class Reading {
     return stage.nodes[node].layers.flatMap((layer) => this.valuesOfLayer(layer));
   }
 
-  // Says so when the figure is only the worst of several.
+  // Lists several texts, and says so when a figure is only the worst of several.
   describe(values) {
-    const several = this.numeric && new Set(values.filter((value) => value !== null)).size > 1;
-    return (several ? (this.worse === "lower" ? "min " : "max ") : "") + formatCell(this.worst(values), this.unit);
+    const distinct = [...new Set(values)].filter((value) => value !== null);
+    if (!this.numeric) return distinct.map((value) => formatCell(value, this.unit)).join("; ");
+    const bound = distinct.length < 2 ? "" : this.worse === "lower" ? "min " : "max ";
+    return bound + formatCell(this.worst(values), this.unit);
   }
 }
 

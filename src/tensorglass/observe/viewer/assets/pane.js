@@ -1,6 +1,6 @@
 // One stage's graph on a canvas: its camera, and what is marked in it.
 
-const READABLE_ZOOM = 0.9;
+const READABLE_ZOOM = 0.85;
 const LARGEST_ZOOM = 2.5;
 
 class Pane {
@@ -86,7 +86,7 @@ class Pane {
         Math.abs(graph.y[node] - camera.y) * camera.zoom < (this.height - NODE_HEIGHT * camera.zoom) / 2;
       if (!(this.aimed && inView && selection.stage === this.stage)) {
         if (camera.zoom < ZOOM_FOR_TEXT) camera.zoom = READABLE_ZOOM;
-        this.look(graph.x[node], graph.y[node]);
+        this.frameNodes([...this.selected]);
       }
     } else if (!this.aimed) {
       camera.zoom = READABLE_ZOOM;
@@ -94,6 +94,16 @@ class Pane {
       this.look(narrow ? graph.bounds.left + graph.bounds.width / 2 : graph.x[0], this.height / 2 / camera.zoom - 50);
     }
     this.aimed = true;
+  }
+
+  // Centres the nodes together if they fit, and otherwise the first.
+  frameNodes(nodes) {
+    const view = this.view();
+    const middle = (places, room) => {
+      const [low, high] = extent(nodes.map((node) => places[node]));
+      return high - low <= room ? (low + high) / 2 : places[nodes[0]];
+    };
+    this.look(middle(this.graph.x, view.width - NODE_WIDTH), middle(this.graph.y, view.height - ROW_PITCH));
   }
 
   view() {

@@ -28,6 +28,8 @@ const selection = {
       const twin = stage.nodes.findIndex((node) => node.kind === picked.kind && node.label === picked.label);
       return twin < 0 ? [] : [twin];
     }
-    return [...new Set(this.layers.flatMap((layer) => stage.nodesOfLayer.get(layer) ?? []))];
+    const nodes = [...new Set(this.layers.flatMap((layer) => stage.nodesOfLayer.get(layer) ?? []))];
+    const leads = (node) => stage.nodes[node].layers[0] === this.layers[0];
+    return nodes.sort((a, b) => leads(b) - leads(a));
   },
 };
