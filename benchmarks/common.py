@@ -10,14 +10,14 @@ from tensorglass.files import atomic_write
 FLOAT_MODELS = ["resnet50", "inception_v4", "mobilenetv3", "fastvit", "minilm", "minilm_short", "bert", "bert_fp16"]
 
 
-def make_parser(description):
+def make_parser(description, models=FLOAT_MODELS):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "models",
         nargs="*",
         metavar="MODEL",
-        default=FLOAT_MODELS,
-        help=f"a name from zoo.py, a path or an hf: source; the default is {' '.join(FLOAT_MODELS)}",
+        default=models,
+        help=f"a name from zoo.py, a path or an hf: source; the default is {' '.join(models)}",
     )
     parser.add_argument("--threads", type=positive, default=2, metavar="N", help="the default is 2")
     parser.add_argument("--json", type=Path, metavar="F.json", help="also write the results here")
