@@ -10,7 +10,8 @@ from support.viewer_archives import awkward_names, chain, residual_block
 
 import tensorglass as tg
 from tensorglass.observe.viewer import embedded, inline, layout, page, render
-from tensorglass.observe.viewer.layout import SLOT, Topology, lay_out
+from tensorglass.observe.viewer.alignment import SLOT
+from tensorglass.observe.viewer.layout import Topology, lay_out
 
 
 def random_graph(seed):
@@ -54,6 +55,13 @@ def test_a_mask_that_feeds_every_block_is_one_trunk():
     assert_readable(topology, found)
     assert list(found.trunks) == [0]
     assert max(found.x) <= 3 * SLOT
+
+
+def test_a_deep_residual_network_stays_upright():
+    topology = Topology(1201, (*itertools.pairwise(range(1201)), *((node, node + 4) for node in range(0, 1200, 4))))
+    [found] = lay_out([topology])
+    assert_readable(topology, found)
+    assert max(found.x) <= 2 * SLOT
 
 
 def test_an_operand_sits_just_above_its_use():

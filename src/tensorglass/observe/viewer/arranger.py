@@ -1,4 +1,4 @@
-"""A script that runs fast-sugiyama: graphs on standard input, and a line of `[vertex, x]` pairs for each.
+"""A script that runs fast-sugiyama: for each graph on standard input, a line with each part's `[vertex, x]` pairs.
 
 Native code that overflows its stack or never returns can only be survived from outside its process.
 """
@@ -6,7 +6,7 @@ Native code that overflows its stack or never returns can only be survived from 
 import json
 import sys
 
-_MOST_EDGES_TO_TRANSPOSE = 3000
+_MOST_EDGES_TO_TRANSPOSE = 1000
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
         except BaseException:  # A Rust panic is not an Exception.
             places = []
         else:
-            places = [(vertex, x) for positions, *_ in parts for vertex, (x, _) in positions]
+            places = [[(vertex, x) for vertex, (x, _) in positions] for positions, *_ in parts]
         print(json.dumps(places), flush=True)
 
 

@@ -1,26 +1,28 @@
 """Layered drawings of graphs.
 
 Rows are chosen here. All the long edges that leave a node share one *trunk*, a chain of waypoints with one in each
-row that it passes, so a mask that feeds every block is one line with branches. fast-sugiyama then orders and aligns
-the rows. It runs in a child process, and a graph that it does not finish gets a plainer arrangement.
+row that it passes, so a mask that feeds every block is one line with branches. fast-sugiyama then orders each row so
+that few edges cross. It runs in a child process, and what it does not finish is ordered by the row above.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-SLOT = 100
-"""The least distance between neighbours in a row."""
+from tensorglass.observe.viewer.alignment import SLOT, align
 
 _ARRANGER = Path(__file__).with_name("arranger.py")
-_PATIENCE_SECONDS = 15.0
+_PATIENCE_SECONDS = 10.0
+_BAND_EDGES = 300
+_ROWS_TO_SEEK_WAIST = 16
 _WAYPOINTS_PER_NODE = 3
 _SPARE_WAYPOINTS = 2000
 _SHELF_WIDTH = 12 * SLOT
@@ -112,12 +114,37 @@ def _layer(topology: Topology) -> _Layered:
 
 
 def _arrange(graphs: Sequence[_Layered]) -> list[dict[int, float]]:
-    """The x that fast-sugiyama gives each vertex; empty for a graph that it did not finish."""
-    order = sorted((i for i, graph in enumerate(graphs) if graph.edges), key=lambda i: len(graphs[i].edges))
+    """The x that fast-sugiyama gives each vertex, but for those of the bands that it did not finish."""
+    bands = [(index, band) for index, graph in enumerate(graphs) for band in _bands(graph)]
+    bands.sort(key=lambda entry: len(entry[1]) > 2 * _BAND_EDGES)  # The likeliest to hang go last.
     arranged: list[dict[int, float]] = [{} for _ in graphs]
-    if not order:
-        return arranged
-    request = json.dumps({"spacing": SLOT, "graphs": [graphs[i].edges for i in order]}).encode()
+    for (index, _), line in zip(bands, _ask_library([band for _, band in bands]), strict=False):
+        with contextlib.suppress(ValueError):  # The child may have died in the middle of a line.
+            _stitch(arranged[index], [dict(part) for part in json.loads(line)])
+    return arranged
+
+
+def _bands(graph: _Layered) -> Iterator[list[tuple[int, int]]]:
+    """The library's time grows faster than a graph's size, so a deep graph is cut at narrow rows."""
+    leaving: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for edge in graph.edges:
+        leaving[graph.row[edge[0]]].append(edge)
+    width = Counter(graph.row)
+    band: list[tuple[int, int]] = []
+    for row, edges in sorted(leaving.items()):
+        is_waist = width[row] == min(width[below] or width[row] for below in range(row, row + _ROWS_TO_SEEK_WAIST))
+        if len(band) >= _BAND_EDGES and is_waist:
+            yield band
+            band = []
+        band += edges
+    if band:
+        yield band
+
+
+def _ask_library(bands: list[list[tuple[int, int]]]) -> list[bytes]:
+    if not bands:
+        return []
+    request = json.dumps({"spacing": SLOT, "graphs": bands}).encode()
     command = [sys.executable, "-P", str(_ARRANGER)]
     try:
         answer = subprocess.run(command, input=request, capture_output=True, timeout=_PATIENCE_SECONDS).stdout
@@ -125,10 +152,21 @@ def _arrange(graphs: Sequence[_Layered]) -> list[dict[int, float]]:
         answer = late.stdout or b""
     except OSError:
         answer = b""
-    for index, line in zip(order, answer.splitlines(), strict=False):
-        with contextlib.suppress(ValueError):  # The child may have died in the middle of a line.
-            arranged[index] = dict(json.loads(line))
-    return arranged
+    return answer.splitlines()
+
+
+def _stitch(placed: dict[int, float], parts: list[dict[int, float]]) -> None:
+    """Moves and mirrors each connected part of a band to meet the row that it shares with the band above."""
+    right = 0.0
+    for part in sorted(parts, key=lambda part: placed.keys().isdisjoint(part)):
+        shared = [vertex for vertex in part if vertex in placed]
+        sign, shift = 1, right - min(part.values())
+        if shared:
+            here, there = (statistics.fmean(xs[vertex] for vertex in shared) for xs in (part, placed))
+            sign = -1 if sum((part[vertex] - here) * (placed[vertex] - there) for vertex in shared) < 0 else 1
+            shift = there - sign * here
+        for vertex, x in part.items():
+            right = max(right, placed.setdefault(vertex, sign * x + shift) + SLOT)
 
 
 def _components(graph: _Layered) -> list[list[int]]:
@@ -153,35 +191,22 @@ def _components(graph: _Layered) -> list[list[int]]:
 
 
 def _shelve(graph: _Layered, arranged: dict[int, float]) -> tuple[list[int], list[int]]:
-    """Spreads each row so that nothing overlaps, and sets the connected parts side by side on shelves."""
-    above: dict[int, list[int]] = defaultdict(list)
+    """Aligns each connected part, and sets the parts side by side on shelves."""
+    above: list[list[int]] = [[] for _ in graph.row]
     for source, target in graph.edges:
         above[target].append(source)
     x, row = [0] * len(graph.row), list(graph.row)
-
-    def wish(vertex: int) -> float:
-        if vertex in arranged:
-            return arranged[vertex]
-        return sum(x[source] for source in above[vertex]) / max(1, len(above[vertex]))
-
     left = top = bottom = 0
     for members in _components(graph):
         rows: dict[int, list[int]] = defaultdict(list)
         for vertex in members:
             rows[graph.row[vertex]].append(vertex)
-        for _, vertices in sorted(rows.items()):
-            vertices.sort(key=wish)
-            for place, vertex in enumerate(vertices):
-                wanted = round(wish(vertex))
-                x[vertex] = max(wanted, x[vertices[place - 1]] + SLOT) if place else wanted
-            drift = round(sum(x[vertex] - wish(vertex) for vertex in vertices) / len(vertices))
-            for vertex in vertices:
-                x[vertex] -= drift
+        aligned = align([rows[each] for each in sorted(rows)], above, arranged)
         if left > _SHELF_WIDTH:
             left, top = 0, bottom + 2
-        shift, first = left - min(x[vertex] for vertex in members), min(rows)
+        shift, first = left - min(aligned.values()), min(rows)
         for vertex in members:
-            x[vertex] += shift
+            x[vertex] = aligned[vertex] + shift
             row[vertex] += top - first
         left = max(x[vertex] for vertex in members) + SLOT
         bottom = max(bottom, top + max(rows) - first)

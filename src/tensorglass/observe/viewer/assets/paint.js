@@ -48,10 +48,11 @@ function paintEdges(context, pane, rows) {
       trunkDrawnTo[kind] = Math.max(from, graph.row[target] - 1);
     }
   }
+  // A line of one pixel is much the quickest to draw.
   for (const [kind, path] of Object.entries(paths)) {
     context.globalAlpha = kind === "edge" && (ancestors || descendants) ? 2 * DIMMED : 1;
     context.strokeStyle = theme.colours[kind];
-    context.lineWidth = Math.max(kind === "edge" ? 1.25 : 2, 0.7 / camera.zoom);
+    context.lineWidth = (kind === "edge" ? 1 : 1.75) / camera.zoom;
     context.stroke(path);
   }
 }

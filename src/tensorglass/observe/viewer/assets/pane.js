@@ -91,7 +91,8 @@ class Pane {
     } else if (!this.aimed) {
       camera.zoom = READABLE_ZOOM;
       const narrow = graph.bounds.width * camera.zoom < this.width;
-      this.look(narrow ? graph.bounds.left + graph.bounds.width / 2 : graph.x[0], this.height / 2 / camera.zoom - 50);
+      const x = narrow ? graph.bounds.left + graph.bounds.width / 2 : graph.x[graph.rows.get(0)[0]];
+      this.look(x, this.height / 2 / camera.zoom - 50);
     }
     this.aimed = true;
   }
