@@ -50,7 +50,7 @@ with open(sys.argv[1] + ".pte", "wb") as file:
     lowered.to_executorch().write_to_file(file)
 with torch.no_grad():
     outputs = {name: torch.cat([f(x) for x in samples]) for name, f in (("float", net), ("quantized", quantized))}
-np.savez(sys.argv[1], samples=torch.stack(samples), next_random=torch.rand(1), **outputs)
+np.savez(sys.argv[1], samples=torch.stack(samples), **outputs)
 """
 
 
@@ -145,10 +145,10 @@ def test_measuring_leaves_buffers_and_random_numbers_alone():
     import torch
 
     net, x = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Dropout()).train(), torch.randn(3, 4)
+    state, random = copy.deepcopy(net.state_dict()), torch.get_rng_state()
     with tg.observing() as observer:
         observer.record("again", torch.export.export(net, (x,)).module())
         observer.record("traced", torch.fx.symbolic_trace(net), inputs=[x])
-        state, random = copy.deepcopy(net.state_dict()), torch.get_rng_state()
     assert [facts(stage)["samples"] for stage in observer.report.archive.stages] == [1, 1, 1]
     assert torch.equal(torch.get_rng_state(), random)
     assert all(torch.equal(value, state[name]) for name, value in net.state_dict().items())

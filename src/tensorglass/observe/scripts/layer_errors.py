@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tensorglass.compare.metrics import Deviation
@@ -19,7 +19,7 @@ class GroupError(NamedTuple):
     """From a reference that is given the stage's own inputs to these layers."""
 
 
-def layer_errors(stage: Recorded, samples: list[Inputs]) -> list[GroupError]:
+def layer_errors(stage: Recorded, samples: Sequence[Inputs]) -> list[GroupError]:
     """The runs go in step, so only live tensors are in memory."""
     first = stage.family.stages[0]
     pairs = {ours: stage.holders[layer] for layer, ours in first.holders.items() if layer in stage.holders}

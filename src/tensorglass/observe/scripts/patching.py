@@ -37,8 +37,8 @@ class Patches:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._hooks:
             return None
-        for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader:
                     spec.loader = _Loader(spec.loader, self._apply)  # type: ignore[assignment]
                 return spec
@@ -46,7 +46,9 @@ class Patches:
 
     def _apply(self, module: ModuleType) -> None:
         for path, hook in self._hooks.get(module.__name__, {}).items():
-            found = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), module)  # type: Any
+            found: object = module
+            for name in path.split("."):
+                found = getattr(found, name, None)
             if isinstance(found, FunctionType):  # not every release has each
                 self._undo.callback(_divert(found, hook))
 
