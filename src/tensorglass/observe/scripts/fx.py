@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.torch.nodes import layers_of, name_of, op_type
 from tensorglass.formats.torch.ports import spec_of
+from tensorglass.formats.torch.symbols import expression_of
 from tensorglass.formats.torch.tensors import array_of, tensor_of
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Layer
@@ -198,7 +199,9 @@ def _user_results(source: ExportedProgram | GraphModule, results: Any) -> list[A
     if not isinstance(source, ExportedProgram):
         return [results]
     specs = source.graph_signature.output_specs
-    return [result for result, spec in zip(results, specs, strict=False) if spec.kind is OutputKind.USER_OUTPUT]
+    if len(results) != len(specs):  # to_executorch drops the others from the graph, and not from the signature
+        return list(results)
+    return [result for result, spec in zip(results, specs, strict=True) if spec.kind is OutputKind.USER_OUTPUT]
 
 
 def _is_delegate(value: Any) -> bool:
@@ -280,7 +283,8 @@ def _as_traced(array: Array, traced: Any) -> Any:
     tensor = tensor_of(np.array(array, order="C"))
     if traced is None:
         return tensor
-    is_channels_last = traced.ndim == 4 and traced.dim_order() == (0, 2, 3, 1)
+    strides = list(map(expression_of, traced.stride()))  # comparing a SymInt would add a guard to the user's program
+    is_channels_last = traced.ndim == 4 and strides[1] == 1 and strides[3] != 1
     return tensor.to(traced.device, memory_format=torch.channels_last if is_channels_last else torch.preserve_format)
 
 

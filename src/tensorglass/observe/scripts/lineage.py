@@ -123,7 +123,9 @@ def _holders(snapshot: Snapshot, origin: dict[Step, int]) -> dict[int, Step]:
     def as_read(step: Step) -> Step:
         """Past a quantizer and its dequantizer, unless something reads the value unrounded."""
         while step not in outputs and readers[step] and all(r.role in ("encoding", "observer") for r in readers[step]):
-            step = next((r for r in readers[step] if "qparams" not in r.op), readers[step][0])
+            if any("qparams" in reader.op for reader in readers[step]):
+                break  # dynamic quantization is the work of the layer that reads
+            step = readers[step][0]
         return step
 
     exits: dict[int, list[Step]] = {}
