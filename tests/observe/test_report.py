@@ -241,3 +241,12 @@ def test_the_command_writes_draws_again_and_compares(tmp_path, monkeypatch):
     assert "applies to a model" in run("a.json", "--quantize", status=2).stderr
     assert "compared again" in run("c.json", "a.json", status=2).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.html", "a.json", "b.json", "c.json", "m.onnx"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["int16", "dynamic", "weights4", "float16"])
+def test_each_scheme_gives_the_error_that_quantize_reports(scheme, tmp_path):
+    expected = tg.quantize_model(encoder(), tmp_path / "q.onnx", texts(4), scheme=scheme, threads=1).error
+    result = report(encoder(), data=texts(4), quantize=scheme)
+    assert facts(result, "scheduled")["relative error"] == pytest.approx(expected, rel=0.01)
+    assert result.summary.errors

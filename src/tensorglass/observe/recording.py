@@ -24,7 +24,7 @@ from tensorglass.observe.lenses.quantization import Choices, Ranges
 from tensorglass.observe.lenses.rewrites import Rewrites
 from tensorglass.observe.lenses.timing import Timing
 from tensorglass.observe.rounding import TracedConverter, without_rounding
-from tensorglass.observe.running import Compiled, Interpreted, Results, affordable, first
+from tensorglass.observe.running import Compiled, Interpreted, Results, affordable, first, whatever_the_values
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.quantize.annotate import annotate
@@ -119,7 +119,8 @@ class Recorder:
         self._record_portable(simplified, rewrites)
         twin = self._twin("the float model", unrounded)
         self._record("annotated", simplified, twin.outputs, unrounded.method, Choices(annotation, self.table))
-        calibration = calibrate(annotation, known, method, correct_biases, self._threads, self._progress)
+        settings = annotation, known, method, correct_biases, self._threads, self._progress
+        calibration = whatever_the_values(lambda: calibrate(*settings, unrounded.trace), unrounded)
         ranges = Ranges(annotation, calibration, len(known.positions), self.table)
         self._record("calibrated", simplified, twin.outputs, unrounded.method, ranges)
 

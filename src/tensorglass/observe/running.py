@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
 from tensorglass.cpu import backend, schedule
@@ -19,8 +20,10 @@ from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import AssumptionError, Executable
 
+T = TypeVar("T")
+
 _INTERPRETED_FLOPS = 20 * 10**9
-"""For each stage, after its first sample."""
+"""For each stage, which always gets one sample."""
 _FLOPS_PER_NUMPY_CALL = 10**6
 _KEPT_BYTES = 128 << 20
 
@@ -70,6 +73,16 @@ class Compiled:
         self.plan = self.trace.plan._replace(
             steps=[s for s in self.trace.plan.steps if not isinstance(s, schedule.Tap)]
         )
+
+
+def whatever_the_values(work: Callable[[], T], *runners: Interpreted | Compiled) -> T:
+    """Starts again if a trace meets what it assumed away, such as a NaN."""
+    try:
+        return work()
+    except AssumptionError:
+        for runner in runners:
+            runner.assume_nothing()
+        return work()
 
 
 def link(plan: schedule.Schedule, threads: int) -> Executable:

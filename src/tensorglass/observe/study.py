@@ -86,7 +86,8 @@ class Study:
         recorder = self._recorder(graph, self._samples)
         if not rounds_activations(graph):
             recorder.record_plain()
-            return self._archive(recorder, graph, _tolerance(graph), "the compiled model", "the imported graph")
+            tolerance = _tolerance(graph, is_weights_error_seen=False)
+            return self._archive(recorder, graph, tolerance, "the compiled model", "the imported graph")
         recorder.record_rounded()
         self._notes.append(
             "The reference has the same quantized weights, so their error is not seen. "
@@ -103,7 +104,7 @@ class Study:
         name = origin.label if _title(origin) == _title(self._origin) else origin.label and _title(origin)
         recorder = self._recorder(graph, self._samples)
         recorder.record_against(other, name or "the other model")
-        tolerance = max(_tolerance(graph), _tolerance(other))
+        tolerance = max(_tolerance(side, is_weights_error_seen=True) for side in (graph, other))
         return self._archive(recorder, graph, tolerance, "this model", recorder.reference_name)
 
     def quantized(self, scheme: str, method: str) -> Archive:
@@ -158,12 +159,12 @@ def _title(origin: Origin) -> str:
     return PurePath(origin.label).name if origin.label else "model"
 
 
-def _tolerance(graph: Graph) -> Tolerance:
+def _tolerance(graph: Graph, is_weights_error_seen: bool) -> Tolerance:
     """Where a model rounds, the least difference before it can move a value by a whole step."""
-    if any(node.op.name in ("quantize", "dequantize") for node in graph.walk()):
-        return QUANTIZED
-    values = (value for node in graph.walk() for value in (*node.inputs, *node.outputs))
+    nodes = list(graph.walk())
+    values = (value for node in nodes for value in (*node.inputs, *node.outputs))
     types = {value.dtype for value in values if value.dtype.is_float or (value.is_constant and value.rank > 1)}
-    if any(dtype.bits <= 8 and dtype is not DType.BOOL for dtype in types):
+    narrowest = min((dtype.bits for dtype in types - {DType.BOOL}), default=32)
+    if any(node.op.name == "quantize" for node in nodes) or (narrowest <= 8 and is_weights_error_seen):
         return QUANTIZED
-    return FLOAT16 if any(dtype.bits == 16 for dtype in types) else FLOAT32
+    return FLOAT16 if narrowest <= 16 else FLOAT32

@@ -5,12 +5,14 @@ The statistics are computed by nodes added to a copy of the graph, so only small
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tensorglass.compare.traces import Trace
 from tensorglass.engine.compiler import Progress
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir import build as tb
@@ -20,7 +22,7 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.quantize.annotate import Annotation, Layer
 from tensorglass.quantize.ranges import BINS, DROPPED_BITS, Distribution, Encoding
-from tensorglass.quantize.running import Subset
+from tensorglass.quantize.running import Feeds, Subset
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,18 @@ class Calibration:
 
 
 def calibrate(
-    annotation: Annotation, samples: Subset, method: str, correct_biases: bool, threads: int, progress: Progress
+    annotation: Annotation,
+    samples: Subset,
+    method: str,
+    correct_biases: bool,
+    threads: int,
+    progress: Progress,
+    trace: Trace | None = None,
 ) -> Calibration:
-    """One pass over the samples, of which only one is in memory at a time."""
+    """One pass over the samples, of which only one is in memory at a time.
+
+    A `trace` of the annotated graph saves a compilation, unless it has fused away a tensor that is needed.
+    """
     groups = annotation.groups
     distributions = {value: Distribution() for value, group in groups.items() if value is group[0]}
     watched = [value for value in groups if not value.is_constant and not _repeats_its_operands(value, groups)]
@@ -41,10 +52,11 @@ def calibrate(
     if not groups and not corrected:
         return Calibration()
 
-    probe = CompiledGraph(_probe(annotation.graph, watched, corrected, method != "min-max"), threads, progress)
+    wanted = annotation.graph, watched, corrected, method != "min-max"
+    probe = (trace and _traced_probe(trace, *wanted)) or CompiledGraph(_probe(*wanted), threads, progress).run
     sums = {layer: np.zeros(1) for layer in corrected}
     sizes = dict.fromkeys(corrected, 0)
-    for _, outputs in samples.run(probe.run, "calibrating", progress):
+    for _, outputs in samples.run(probe, "calibrating", progress):
         results = iter(outputs)
         for value in watched:
             low, high = float(next(results)), float(next(results))
@@ -108,6 +120,37 @@ def _probe(graph: Graph, watched: Iterable[Value], corrected: Iterable[Layer], w
     probe = copy.finish(value for summary in summaries.values() for value in summary)
     probe.output_names = [f"statistic {number}" for number in range(len(probe.outputs))]
     return probe
+
+
+def _traced_probe(
+    trace: Trace, graph: Graph, watched: Sequence[Value], corrected: Sequence[Layer], with_histograms: bool
+) -> Callable[[Feeds], list[Array]] | None:
+    """Gives what `_probe` would, from NumPy. None if the trace lacks a tensor."""
+    subjects: list[Value | Layer] = [*watched, *corrected]
+    inputs = dict(zip(graph.inputs, trace.graph.inputs, strict=True))
+    readers: dict[Value, list[Value | Layer]] = {}
+    for subject in subjects:
+        value = subject.input if isinstance(subject, Layer) else subject
+        holders = (trace.holders[name] for name in value.names if name in trace.holders)
+        held = inputs.get(value) or next((holder.value for holder in holders if holder.scale is None), None)
+        if held is None:
+            return None
+        readers.setdefault(held, []).append(subject)
+
+    def summarise(subject: Value | Layer, x: Array) -> list[Array]:
+        if isinstance(subject, Layer):
+            return [x.sum(tuple(set(range(x.ndim)) - {subject.channel_axis}), np.float64), np.array(x.size)]
+        found = Distribution()
+        found.include_array(x.ravel("K"))
+        return [np.array(found.low), np.array(found.high), *[found.counts] * with_histograms]
+
+    def run(feeds: Feeds) -> list[Array]:
+        given = zip(trace.graph.inputs, map(feeds.__getitem__, graph.input_names), strict=True)
+        tensors = itertools.chain(given, trace.run(feeds))
+        summaries = {subject: summarise(subject, x) for value, x in tensors for subject in readers.get(value, ())}
+        return [part for subject in subjects for part in summaries[subject]]
+
+    return run
 
 
 def _summary(x: Value, with_histogram: bool) -> Iterator[Value]:

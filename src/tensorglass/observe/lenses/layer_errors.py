@@ -13,9 +13,8 @@ from tensorglass.ir.graph import Graph
 from tensorglass.observe.archive import Series
 from tensorglass.observe.drawing import LayerTable
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
-from tensorglass.observe.running import Compiled, Interpreted
+from tensorglass.observe.running import Compiled, Interpreted, whatever_the_values
 from tensorglass.quantize.running import Feeds, Subset
-from tensorglass.runtime.executable import AssumptionError
 
 ADDED, ACCUMULATED = "added error", "accumulated error"
 
@@ -75,7 +74,7 @@ def measure_twin(
             pass
         return {error.value: Measured(error.added.relative_l2, error.accumulated) for error in comparison.errors}
 
-    return _whatever_the_values(measure, reference, subject)
+    return whatever_the_values(measure, reference, subject)
 
 
 def measure_other(other: Compiled, subject: Compiled, samples: Subset, progress: Progress) -> dict[str, Measured]:
@@ -107,15 +106,4 @@ def measure_other(other: Compiled, subject: Compiled, samples: Subset, progress:
             for name in [pairs[e.value]]
         }
 
-    return _whatever_the_values(measure, other, subject)
-
-
-def _whatever_the_values(
-    measure: Callable[[], dict[str, Measured]], *sides: Interpreted | Compiled
-) -> dict[str, Measured]:
-    try:
-        return measure()
-    except AssumptionError:
-        for side in sides:
-            side.assume_nothing()
-        return measure()
+    return whatever_the_values(measure, other, subject)

@@ -29,7 +29,7 @@ class Timing(Lens):
 
     def look(self, stage: Snapshot, found: Notebook) -> None:
         executable = link(self._plan, self._threads)
-        once = min(timeit.repeat(lambda: executable.run(self._arguments), number=1, repeat=2))
+        once = timeit.timeit(lambda: executable.run(self._arguments), number=1)
         kernels = executable.profile(self._arguments, min(max(int(_SECONDS / once), _FEWEST_RUNS), _MOST_RUNS))
         profile = Profile(kernels, *_limits(self._threads))
         total = profile.total
