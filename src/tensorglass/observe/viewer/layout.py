@@ -65,12 +65,11 @@ def lay_out(topologies: Sequence[Topology]) -> list[Layout]:
 
 
 def _rows(successors: list[list[int]]) -> list[int]:
-    """Each node goes below its inputs, and one that only prepares an operand sinks to just above its first use."""
+    """What follows from the start of the longest path goes as high as it can. The rest sinks to its first use."""
     waiting = [0] * len(successors)
     for targets in successors:
         for target in targets:
             waiting[target] += 1
-    inputs = list(waiting)
     row = [0] * len(successors)
     order = [node for node, count in enumerate(waiting) if not count]
     for node in order:
@@ -79,14 +78,16 @@ def _rows(successors: list[list[int]]) -> list[int]:
             waiting[target] -= 1
             if not waiting[target]:
                 order.append(target)
-    anchored = [False] * len(successors)
-    for node in order:
-        if anchored[node] or len(successors[node]) > 1:
-            for target in successors[node]:
-                anchored[target] = True
+    height = [0] * len(successors)
     for node in reversed(order):
-        if successors[node] and not anchored[node] and (len(successors[node]) == 1 or inputs[node] <= 1):
-            row[node] = max(row[node], min(row[target] for target in successors[node]) - 1)
+        height[node] = max((height[target] + 1 for target in successors[node]), default=0)
+    anchored = {max(order, key=height.__getitem__, default=0)}
+    for node in order:
+        if node in anchored:
+            anchored.update(successors[node])
+    for node in reversed(order):
+        if successors[node] and node not in anchored:
+            row[node] = min(row[target] for target in successors[node]) - 1
     return row
 
 

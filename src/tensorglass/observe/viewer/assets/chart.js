@@ -1,7 +1,7 @@
 // A lens's chart, in SVG. The pointer or the arrow keys read a point, and a click or Enter shows its layers.
 
 const CHART_HEIGHT = 270;
-const CHART_MARGIN = { left: 92, right: 40, top: 30, bottom: 42 };
+const CHART_MARGIN = { left: 92, right: 48, top: 30, bottom: 42 };
 
 function linearTicks(low, high, most) {
   const rough = (high - low) / most;

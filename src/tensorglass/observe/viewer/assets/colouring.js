@@ -71,11 +71,12 @@ function colourByMeasure(measure, stage, shown) {
   const values = stage.nodes.map((_, node) => reading.worst(reading.valuesOfNode(stage, node)));
   const everywhere = shown.flatMap((each) => measure.forGraph(each)?.values ?? []);
   const caption = (node) => (values[node] === null ? "" : reading.describe(reading.valuesOfNode(stage, node)));
-  const origin = reading.stage && reading.stage !== stage && h("span", "measured at ", nameText(reading.stage.title));
+  const perNode = reading.over === "nodes" && reading.stage === stage;
+  const origin = !perNode && h("span", "for whole layers", reading.stage && [", at ", nameText(reading.stage.title)]);
   if (!reading.numeric) {
     const colours = categoryColours(everywhere);
     const legend = [categoryLegend(colours, new Set(values)), origin];
-    return { colours: values.map((value) => colours.get(value) ?? NO_COLOUR), caption, legend };
+    return { colours: values.map((value) => colours.get(value) ?? NO_COLOUR), caption, perNode, legend };
   }
   const { severity, best, worst } = severityScale(everywhere, reading.worse);
   const ramp = h("i.ramp", { style: { background: `linear-gradient(to right, ${HEAT})` } });
@@ -83,6 +84,7 @@ function colourByMeasure(measure, stage, shown) {
   return {
     colours: values.map((value) => (value === null ? NO_COLOUR : heatColour(severity(value)))),
     caption,
+    perNode,
     legend: [Number.isFinite(best) && scale, origin],
   };
 }

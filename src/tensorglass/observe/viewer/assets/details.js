@@ -39,7 +39,9 @@ function measuredOnSelection(report, numeric) {
   return readings.filter((reading) => reading?.numeric === numeric).flatMap((reading) => {
     const values = stage ? reading.valuesOfNode(stage, node) : layers.flatMap((layer) => reading.valuesOfLayer(layer));
     if (reading.worst(values) === null) return [];
-    const where = reading.stage && reading.stage !== stage && h("small", reading.stage.title);
+    const perNode = reading.over === "nodes" && reading.stage === stage;
+    const notes = [stage && numeric && !perNode && "layer", reading.stage !== stage && reading.stage?.title];
+    const where = h("small", notes.filter(Boolean).join(", "));
     return [[[capitalised(reading.name), where], h("bdi", reading.describe(values)), reading.note]];
   });
 }

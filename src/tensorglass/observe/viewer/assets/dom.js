@@ -33,6 +33,11 @@ function nameText(text) {
   return h("bdi.name", { title: text }, text);
 }
 
+// Sentences quote commands in backticks.
+function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+}
+
 function dropdown(label, texts, chosen, choose) {
   const options = texts.map((text, place) => h("option", { value: place }, text));
   const select = h("select", { "aria-label": label, onchange: () => choose(select.selectedIndex) }, options);

@@ -1,6 +1,6 @@
 // A stage's graph in drawing coordinates, and walks over it.
 
-const NODE_WIDTH = 164;
+const NODE_WIDTH = 168;
 const NODE_HEIGHT = 42;
 const ROW_PITCH = 66;
 const SLOT_SCALE = 1.8;

@@ -31,6 +31,8 @@ class Grid {
     this.element = h("div.grid", { ...attributes, ...events }, this.head, this.body);
     this.unsorted = rows;
     this.setColumns(columns);
+    // A table that was taken off the page comes back scrolled to its top.
+    new ResizeObserver(() => this.draw()).observe(this.element);
     selection.listeners.push(() => this.markSelected());
   }
 
@@ -101,13 +103,17 @@ class Grid {
     }
   }
 
-  moveTo(place) {
-    this.cursor = clamp(place, 0, this.rows.length - 1);
+  reveal(place) {
+    this.cursor = place;
     const top = this.cursor * GRID_ROW_HEIGHT;
     const room = this.element.clientHeight - this.head.offsetHeight - GRID_ROW_HEIGHT;
     this.element.scrollTop = clamp(this.element.scrollTop, top - room, top);
     this.element.setAttribute("aria-activedescendant", `${this.id}-${this.cursor}`);
     this.draw();
+  }
+
+  moveTo(place) {
+    this.reveal(clamp(place, 0, this.rows.length - 1));
     const layers = this.layersOf(this.rows[this.cursor]);
     if (layers.length) selection.set(layers);
   }

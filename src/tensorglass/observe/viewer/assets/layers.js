@@ -64,6 +64,10 @@ function layerTable(report) {
     filter();
   };
   input.addEventListener("input", filter);
+  selection.listeners.push(() => {
+    const place = grid.rows.indexOf(selection.layers[0]);
+    if (place >= 0) grid.reveal(place);
+  });
   choose(0);
   const chooser = h("label", h("span.muted", "Measured at"), dropdown("Measured at", choices.map(([title]) => title), 0, choose));
   return h("div.card", h("div.toolbar", h("div.search", input), count, h("span.spring"), choices.length > 2 && chooser), grid.element);

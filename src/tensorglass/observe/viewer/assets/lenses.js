@@ -26,12 +26,13 @@ function lensTable(table) {
     const value = (row) => table.rows[row][place];
     const numeric = table.rows.every((row) => row[place] === null || typeof row[place] === "number");
     const longest = table.rows.reduce((most, row) => Math.max(most, String(row[place]).length), name.length);
-    const width = numeric ? [110, 1] : [clamp(longest * 7 + 28, 100, 220), clamp(longest / 10, 1, 8)];
+    const width = numeric ? [Math.max(unit.length > 3 ? 124 : 100, name.length * 7 + 34), 1] : [clamp(longest * 7.5 + 32, 100, 260), clamp(longest / 10, 1, 8)];
     return { name, numeric, width, value, cell: (row) => nameText(formatCell(value(row), unit)) };
   });
   const grid = new Grid(table.name, columns, [...table.rows.keys()], (row) => table.layers[row] ?? []);
   const caption = h("figcaption", h("h4", capitalised(table.name)), h("span.muted", table.note));
-  return h("figure.lens-table", caption, grid.element);
+  const least = Math.max(420, columns.reduce((sum, { width }) => sum + width[0], 0));
+  return h("figure.lens-table", { style: { "flex-basis": `${least}px` } }, caption, grid.element);
 }
 
 function lensCard(report, lens, entries) {

@@ -117,7 +117,8 @@ function paintCard(context, pane, node) {
   context.fillText(op, left + 11, top + 18);
   context.font = fonts[1];
   context.textAlign = "right";
-  context.fillText(caption, left + NODE_WIDTH - 10, top + 18);
+  // A figure for a whole layer stands by the layer's name, and not by the op, which may be a small part of it.
+  context.fillText(caption, left + NODE_WIDTH - 10, top + (colouring.perNode ? 18 : 33));
   context.globalAlpha = strength * 0.72;
   context.textAlign = "left";
   context.fillText(name, left + 11, top + 33);
@@ -129,9 +130,10 @@ function fitLabels(context, pane, node, [bold, plain]) {
   context.font = plain;
   const caption = fitText(context, pane.colouring.caption?.(node) ?? "", room / 2, false);
   const taken = caption ? context.measureText(caption).width + 6 : 0;
-  const name = fitText(context, pane.report.nodeName(pane.graph.nodes[node]) || type, room, true);
+  const [opRoom, nameRoom] = pane.colouring.perNode ? [room - taken, room] : [room, room - taken];
+  const name = fitText(context, pane.report.nodeName(pane.graph.nodes[node]) || type, nameRoom, true);
   context.font = bold;
-  return { op: fitText(context, op, room - taken, false), caption, name };
+  return { op: fitText(context, op, opRoom, false), caption, name };
 }
 
 // Layer names differ most at their ends.

@@ -1,6 +1,6 @@
 // One stage's graph on a canvas: its camera, and what is marked in it.
 
-const READABLE_ZOOM = 0.85;
+const READABLE_ZOOM = 0.82;
 const LARGEST_ZOOM = 2.5;
 
 class Pane {

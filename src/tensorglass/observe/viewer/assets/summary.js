@@ -20,7 +20,7 @@ function ranking(report, title, entries, role, whenEmpty) {
       { onclick: () => selection.show(entry.layers) },
       h("span.ranked-name", nameText(report.groupName(entry.layers)), h("small", { title: about }, about)),
       bar(Number.isFinite(size(entry)) ? size(entry) / largest : 1, role),
-      h("span.ranked-value", formatCell(entry.value, entry.unit)),
+      h("span.ranked-value", report.runs.length > 0 && entry.value > 0 && "+", formatCell(entry.value, entry.unit)),
     );
   };
   const list = shown.length ? h("ol", shown.map((entry) => h("li", row(entry)))) : h("p.empty", whenEmpty);
@@ -29,7 +29,7 @@ function ranking(report, title, entries, role, whenEmpty) {
 
 function adviceLine({ advice, advice_layers: layers }) {
   const button = layers.length > 0 && h("button.control", { onclick: () => selection.show(layers) }, "Show in the graph");
-  return advice && h("div.advice", h("div", h("p.eyebrow", "What would help most"), h("p", advice)), button);
+  return advice && h("div.advice", h("div", h("p.eyebrow", "What would help most"), h("p", prose(advice))), button);
 }
 
 function runHeading(run, place) {
@@ -37,15 +37,15 @@ function runHeading(run, place) {
 }
 
 function runCard(run, place) {
-  const { status, verdict, facts } = run.summary;
+  const { status, verdict } = run.summary;
   const head = h("div.card-head", runHeading(run, place));
-  return h("article.card.run", head, verdict && h("p.run-verdict", statusMark(status), h("span", verdict)), factTiles(facts));
+  return h("article.card.run", head, verdict && h("p.run-verdict", statusMark(status), h("span", verdict)));
 }
 
 function summarySection(report) {
   const { summary, runs } = report;
   const verdict = h("div.verdict", statusMark(summary.status), h("h2", summary.verdict || "Nothing was checked."));
-  const [slow, wrong] = runs.length ? ["Largest changes in time", "Largest changes in error"] : ["Slowest layers", "Largest errors"];
+  const [slow, wrong] = runs.length ? ["Layers that slowed most", "Errors that grew most"] : ["Slowest layers", "Largest errors"];
   return h(
     "section",
     { id: "summary", "aria-label": "Summary", tabindex: -1 },
@@ -53,10 +53,10 @@ function summarySection(report) {
     runs.length > 0 && h("div.halves", runs.map(runCard)),
     h(
       "div.halves",
-      ranking(report, slow, summary.slowest, "time", runs.length ? "None to show." : "No layer was timed."),
-      ranking(report, wrong, summary.errors, "error", runs.length ? "None to show." : "No error was measured in any layer."),
+      ranking(report, slow, summary.slowest, "time", runs.length ? "None was found to be slower." : "No layer was timed."),
+      ranking(report, wrong, summary.errors, "error", runs.length ? "None was found to have grown." : "No error was measured in any layer."),
     ),
-    summary.notes.length > 0 && h("ul.notes", summary.notes.map((note) => h("li", note))),
+    summary.notes.length > 0 && h("ul.notes", summary.notes.map((note) => h("li", prose(note)))),
   );
 }
 

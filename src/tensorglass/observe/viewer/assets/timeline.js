@@ -3,10 +3,8 @@
 function stageCard(stage, before, largest, explorer) {
   const ops = (each) => each.nodes.filter(({ kind }) => kind === "op").length;
   const change = before ? ops(stage) - ops(before) : 0;
-  const facts = stage.findings
-    .map((found) => found.facts.find(({ name, value }) => !/^(nodes|ops)$/i.test(name) && value !== null))
-    .filter(Boolean)
-    .slice(0, 4);
+  const telling = ({ name, value }) => typeof value === "number" && !/^(nodes|ops|samples)$/i.test(name);
+  const facts = stage.findings.map((found) => found.facts.find(telling)).filter(Boolean).slice(0, 4);
   const fact = ({ name, value, unit }) => h("span.stage-fact", h("span.muted", capitalised(name)), nameText(formatCell(value, unit)));
   const onclick = () => {
     explorer.showStage(stage);
