@@ -13,19 +13,16 @@ import tensorglass as tg
 X = np.random.default_rng(0).uniform(1, 2, (2, 3)).astype(np.float32)
 
 FRAGILE_ENGINE = """
-import os, time, types
-import onnx
-from onnx.reference import ReferenceEvaluator
+import os, pathlib, time, types
 
 __version__ = "0"
 SessionOptions = types.SimpleNamespace
 GraphOptimizationLevel = types.SimpleNamespace(ORT_ENABLE_ALL=1, ORT_DISABLE_ALL=0)
 
 def InferenceSession(path, *_, **__):
-    model = onnx.load(path)
-    if any(node.op_type == "Sin" for node in model.graph.node):
+    if b"Sin" in pathlib.Path(path).read_bytes():
         {}
-    return ReferenceEvaluator(model)
+    return types.SimpleNamespace(run=lambda _, feeds: [-x for x in feeds.values()])
 """
 
 

@@ -62,6 +62,13 @@ def test_a_faulty_rule_is_named_and_the_model_shrunk(monkeypatch, tmp_path):
     assert tg.verify(small, feeds, threads=1).passed
 
 
+def test_another_format_is_shrunk_as_onnx(monkeypatch, tmp_path):
+    tg.convert(deep(3, odd=1), tmp_path / "m.mil", precision="float32")
+    plant(monkeypatch, small_angles)
+    result = tg.verify(tmp_path / "m.mil", minimal=tmp_path / "small.onnx", threads=1)
+    assert (result.culprit.rewrite, result.minimal.nodes) == ("small_angles", 1)
+
+
 def test_a_rule_that_raises_is_a_finding(monkeypatch):
     plant(monkeypatch, rule("sin")(lambda node, op, x: 1 // 0))
     result = tg.verify(deep(2, odd=1), FEEDS, threads=1)

@@ -122,6 +122,8 @@ def layer_groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple
 
 
 def _arithmetic(node: Node) -> int:
+    if node.op.name in ("quantize", "dequantize"):
+        return -1  # they serve a layer of the float model
     if len(node.outputs) != 1:
         return 0
     return dims.estimate(node.op.flops([value.type for value in node.inputs], node.output.type))

@@ -151,8 +151,10 @@ def _sketch(array: Array, place: float) -> _Sketch:
 def _sketches(trace: Trace, feeds: Mapping[str, Array]) -> dict[str, _Sketch]:
     """In the order of the run. Names for the same thing share one object."""
     held: dict[Value, dict[str, Holder]] = defaultdict(dict)
+    weights = _weights(trace.graph)
     for name, holder in trace.holders.items():
-        held[holder.value][name] = holder
+        if holder.value not in weights:
+            held[holder.value][name] = holder
     sketches, seen = {}, 0
     for value, stored in trace.run(feeds):
         seen += value in held
@@ -162,6 +164,15 @@ def _sketches(trace: Trace, feeds: Mapping[str, Array]) -> dict[str, _Sketch]:
                 forms[is_plain] = _sketch(stored if is_plain else holder.decode(stored), seen / len(held))
             sketches[name] = forms[is_plain]
     return sketches
+
+
+def _weights(graph: Graph) -> set[Value]:
+    """What is worked out from constants alone. An error there belongs to the layer that reads it."""
+    weights: set[Value] = set()
+    for node in graph.nodes:
+        if node.inputs and all(value.is_constant or value in weights for value in node.inputs):
+            weights.update(node.outputs)
+    return weights - set(graph.outputs)
 
 
 def _distinct(sketches: Mapping[str, _Sketch]) -> dict[str, _Sketch]:

@@ -29,11 +29,10 @@ class EngineProcess:
     Every failure is raised as an `Error`: tensorglass's own as they are, and all others as an `EngineError`.
     """
 
-    def __init__(
-        self, engine: str, job: Job | None, progress: Progress | None = None, timeout: float | None = None
-    ) -> None:
-        """`timeout` is in seconds, for each request."""
-        self.engine, self._progress, self.timeout = engine, progress, timeout
+    def __init__(self, engine: str, job: Job | None, progress: Progress | None = None) -> None:
+        self.engine, self._progress = engine, progress
+        self.timeout: float | None = None
+        """In seconds, for each later request."""
         self._is_overdue = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the process)
         self._child = subprocess.Popen(
@@ -48,6 +47,8 @@ class EngineProcess:
         try:
             if job:
                 self.load(job)
+            else:
+                self._ask("start")
         except BaseException:
             self.close()
             raise

@@ -22,6 +22,9 @@ class Worker:
     def __init__(self, engine: str, replies: BinaryIO) -> None:
         self._engine, self._replies = engine, replies
 
+    def start(self) -> None:
+        """Answers once the process is up."""
+
     def load(self, job: Job) -> tuple[str, int]:
         self._job = job
         self._loaded = ENGINES[self._engine](job, lambda *step: self._send("progress", step))

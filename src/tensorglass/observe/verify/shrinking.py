@@ -18,6 +18,7 @@ _LEAST_WINDOW, _MOST_WINDOWS = 16, 64
 _MOST_TRIALS = 300
 _MOST_HANGS = 8
 """Each costs the whole time limit."""
+_SERVE_A_LAYER = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Failure(NamedTuple):
@@ -28,7 +29,11 @@ class Failure(NamedTuple):
     def layer(self) -> str:
         """The first whose result is seen to be wrong, or the last if the engine gave no results."""
         wrong, steps = set(self.outcome.faulty_outputs(self.piece.case)), self.piece.steps
-        return next((step for step in steps if not wrong.isdisjoint(step.outputs)), steps[-1]).layer.name
+        found = next((step for step in steps if not wrong.isdisjoint(step.outputs)), steps[-1])
+        for step in reversed(steps):
+            if found.layer.op_type in _SERVE_A_LAYER and found.reads[0] in step.outputs:
+                found = step
+        return found.layer.name
 
 
 class Shrinker:
