@@ -168,3 +168,25 @@ def test_a_crash_of_the_runtime_is_a_finding(tmp_path, monkeypatch):
     assert facts(archive.stages[1])["relative error"] == 0
     assert archive.summary.status == "warning"
     assert "crashed" in archive.summary.verdict
+
+
+def test_a_buffer_that_is_written_to_is_not_an_output(monkeypatch):
+    import torch
+    from executorch.exir import to_edge
+
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(1))
+
+        def forward(self, x):
+            self.calls.add_(1)
+            return x * 2, x.sum()
+
+    monkeypatch.setattr(
+        "tensorglass.observe.scripts.pte.WORKER", "absent_runtime"
+    )  # the graphs are enough, so start no runtime
+    with tg.observing() as observer:
+        to_edge(torch.export.export(Counting(), (torch.ones(3),))).to_executorch()
+    for stage in observer.report.archive.stages:
+        assert [node.type for node in stage.nodes if node.kind == "output"] == ["float32[3]", "float32[]"]

@@ -199,8 +199,8 @@ def _user_results(source: ExportedProgram | GraphModule, results: Any) -> list[A
     if not isinstance(source, ExportedProgram):
         return [results]
     specs = source.graph_signature.output_specs
-    if len(results) != len(specs):  # to_executorch drops the others from the graph, and not from the signature
-        return list(results)
+    if len(results) != len(specs):  # to_executorch drops these from the graph, and not from the signature
+        specs = [spec for spec in specs if spec.kind is not OutputKind.BUFFER_MUTATION]
     return [result for result, spec in zip(results, specs, strict=True) if spec.kind is OutputKind.USER_OUTPUT]
 
 

@@ -32,6 +32,7 @@ class PteSnapshot(FxSnapshot):
         self._program, self._method = file.getvalue(), method
         self._data = [bytes(cord) for cord in (getattr(manager, "_tensor_data", None) or {}).values()]
         self._has_state = bool(program.graph_signature.buffers_to_mutate)
+        self._written_inputs = len(program.graph_signature.user_inputs_to_mutate)
         self.file_bytes = len(self._program) + sum(map(len, self._data))
         self._child: subprocess.Popen[bytes] | None = None
         self._resources = ExitStack()
@@ -50,7 +51,7 @@ class PteSnapshot(FxSnapshot):
             raise RunError(f"ExecuTorch's runtime crashed ({cause}){self._last_words()}") from None
         if isinstance(reply, str):
             raise RunError(f"ExecuTorch's runtime failed: {reply}{self._last_words()}")
-        return [reply[place] for place in self.output_places]
+        return [reply[self._written_inputs + place] for place in self.output_places]
 
     def close(self) -> None:
         self._child = None
