@@ -24,7 +24,7 @@ from tensorglass.observe.lenses.quantization import Choices, Ranges
 from tensorglass.observe.lenses.rewrites import Rewrites
 from tensorglass.observe.lenses.timing import Timing
 from tensorglass.observe.rounding import TracedConverter, without_rounding
-from tensorglass.observe.running import Compiled, Interpreted, Results, affordable, first, whatever_the_values
+from tensorglass.observe.running import Compiled, Interpreted, Results, affordable_runs, first, whatever_the_values
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.quantize.annotate import annotate
@@ -65,7 +65,7 @@ class Recorder:
         self._threads, self._progress = threads, progress
         self._first = samples[0]
         self._sizes = Sizes(imported, self._first.feeds)
-        self._few = affordable(imported, self._sizes, self._samples)
+        self._few = first(self._samples, affordable_runs(imported, self._sizes))
         self._compared: Sequence[int] = range(len(imported.outputs))
         """The outputs that the reference has too."""
         self._interpreted = Interpreted(imported)
@@ -108,7 +108,7 @@ class Recorder:
         self._reference = Reference(
             name,
             Results(expected, self._samples, self._progress),
-            lambda subject: measure_other(other, subject, first(self._samples, _LAYER_SAMPLES), self._progress),
+            lambda subject: measure_other(*self._for_layers(other, subject), self._progress),
         )
         self._record_all(subject)
 
@@ -172,9 +172,18 @@ class Recorder:
         return compiled
 
     def _twin(self, name: str, twin: Compiled) -> Reference:
-        samples = first(self._samples, _LAYER_SAMPLES)
         outputs = self._results(twin, self._samples)
-        return Reference(name, outputs, lambda subject: measure_twin(twin, subject, samples, self._progress))
+        return Reference(name, outputs, lambda subject: measure_twin(*self._for_layers(twin, subject), self._progress))
+
+    def _for_layers(
+        self, reference: Compiled, subject: Compiled
+    ) -> tuple[Interpreted | Compiled, Interpreted | Compiled, Subset]:
+        """NumPy shows every tensor, while kernels may fuse away both operands of a residual sum."""
+        affordable = affordable_runs(self._imported, self._sizes) // 3  # a comparison runs its reference twice
+        if not affordable:
+            return reference, subject, first(self._samples, _LAYER_SAMPLES)
+        samples = first(self._samples, min(affordable, _LAYER_SAMPLES))
+        return Interpreted(reference.graph), Interpreted(subject.graph), samples
 
     def _results(self, runner: Interpreted | Compiled, samples: Subset) -> Results:
         def run(feeds: Feeds) -> list[Array]:

@@ -92,10 +92,10 @@ def link(plan: schedule.Schedule, threads: int) -> Executable:
     return Executable(*built, threads)
 
 
-def affordable(graph: Graph, sizes: Sizes, samples: Subset) -> Subset:
-    """The first samples, as many as NumPy gets through in a second or two."""
+def affordable_runs(graph: Graph, sizes: Sizes) -> int:
+    """As many as NumPy gets through in a second or two."""
     cost = sum(sizes.flops(node) + _FLOPS_PER_NUMPY_CALL for node in graph.walk())
-    return first(samples, _INTERPRETED_FLOPS // max(cost, 1))
+    return _INTERPRETED_FLOPS // max(cost, 1)
 
 
 def first(samples: Subset, count: int) -> Subset:

@@ -64,7 +64,7 @@ class LayerErrors(Lens):
 
 
 def measure_twin(
-    reference: Interpreted | Compiled, subject: Compiled, samples: Subset, progress: Progress
+    reference: Interpreted | Compiled, subject: Interpreted | Compiled, samples: Subset, progress: Progress
 ) -> dict[str, Measured]:
     """For two forms of one model, whose tensors have the same names."""
 
@@ -77,7 +77,9 @@ def measure_twin(
     return whatever_the_values(measure, reference, subject)
 
 
-def measure_other(other: Compiled, subject: Compiled, samples: Subset, progress: Progress) -> dict[str, Measured]:
+def measure_other(
+    other: Interpreted | Compiled, subject: Interpreted | Compiled, samples: Subset, progress: Progress
+) -> dict[str, Measured]:
     """Each model is led by the other in turn, and a layer adds the lesser of the two errors.
 
     A tensor with a spoiled scale can't hold the other model's values, which would put blame on its readers too.
