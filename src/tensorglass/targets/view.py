@@ -1,0 +1,167 @@
+"""An ONNX graph as an execution provider sees it: after ONNX Runtime's first rewrites, with the shapes that it knows.
+
+`targets.viewing.build_view` makes one. Rules only read it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tensorglass.ir.dims import format_shape
+from tensorglass.ir.dtypes import Array, DType
+
+if TYPE_CHECKING:
+    from tensorglass.targets.source import OnnxSource
+
+Size: TypeAlias = int | str
+"""A number, the name of a symbolic size, or "?" for one that has no name."""
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    name: str
+    dtype: str = "unknown"
+    """As NumPy names it ("float32", "int64", "bool", "int4"), or "string", "sequence", "optional", "unknown"."""
+    shape: tuple[Size, ...] | None = None
+    """None if even the rank is unknown."""
+    symbols: tuple[str, ...] = ()
+    """The inputs' sizes on which the shape depends, by the names that --dim takes. Empty if it is static, and also if
+    it depends on data, or if ONNX Runtime merely fails to infer it."""
+    true_shape: tuple[int, ...] | None = None
+    """For estimates alone: the shape at run time, which ONNX Runtime may not know, with nominal symbolic sizes."""
+    producer: Node | None = None
+    consumers: list[Node] = field(default_factory=list)
+    is_input: bool = False
+    is_output: bool = False
+    load: Callable[[], Array] | None = None
+    """Reads a constant. None for any other tensor."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self.load is not None
+
+    @functools.cached_property
+    def value(self) -> Array | None:
+        """The contents of a constant, read on first use. Ask a large weight only for its `shape`."""
+        return self.load() if self.load else None
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        """The shape, if every size is a number."""
+        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
+        return sizes if sizes == self.shape else None
+
+    @property
+    def is_static(self) -> bool:
+        return self.static_shape is not None
+
+    @property
+    def estimated_shape(self) -> tuple[int, ...]:
+        if self.true_shape is not None:
+            return self.true_shape
+        return tuple(size if isinstance(size, int) else 1 for size in self.shape or ())
+
+    @property
+    def size(self) -> int:
+        """The number of elements; an estimate unless the shape is static."""
+        return math.prod(self.estimated_shape)
+
+    @property
+    def nbytes(self) -> int:
+        try:
+            bits = 8 if self.dtype == "bool" else DType.named(self.dtype).bits
+        except KeyError:
+            bits = 32
+        return -(-self.size * bits // 8)
+
+    def __repr__(self) -> str:
+        return f"{self.name!r} {self.dtype}{'[...]' if self.shape is None else format_shape(self.shape)}"
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    name: str
+    """Unique in the view. It is that of the user's layer, unless ONNX Runtime would have made the node."""
+    op_type: str
+    domain: str = ""
+    """Empty for the standard operators."""
+    opset: int = 1
+    """The version of its domain that the model imports."""
+    since_version: int = 1
+    """The version of the operator's definition at that opset."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Those that the model states, without defaults: numbers, text, lists of them, and tensors and graphs as protos."""
+    inputs: list[Tensor | None] = field(default_factory=list)
+    """None for an optional one that is left out."""
+    outputs: list[Tensor | None] = field(default_factory=list)
+    captures: list[Tensor] = field(default_factory=list)
+    """The outer tensors that its subgraphs read."""
+    layers: tuple[str, ...] = ()
+    """The names of the user's nodes that it stands for."""
+    flops: int = 0
+    """With nominal symbolic sizes, and with each subgraph counted once."""
+    unit: Unit | None = None
+    """The unit that it belongs to. It is set before any rule is asked."""
+
+    def input(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def output(self, position: int = 0) -> Tensor | None:
+        return self.outputs[position] if position < len(self.outputs) else None
+
+    def constant(self, position: int) -> Array | None:
+        """The value of an input, if it is given and constant."""
+        tensor = self.input(position)
+        return tensor.value if tensor else None
+
+    @property
+    def reads(self) -> list[Tensor]:
+        """The inputs that are given, and the captures."""
+        return [*filter(None, self.inputs), *self.captures]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return list(filter(None, self.outputs))
+
+    def __repr__(self) -> str:
+        return f"<{self.op_type} {self.name!r}>"
+
+
+@dataclass(eq=False)
+class Unit:
+    """Nodes that a provider takes or leaves together, such as DequantizeLinear, Conv and QuantizeLinear."""
+
+    main: Node
+    """The node that the rules are asked about."""
+    nodes: tuple[Node, ...]
+    """All of them, `main` too. No path may leave them and come back."""
+    kind: str = "single"
+    """The target's own word for the pattern, such as "qdq" or "gelu"."""
+
+
+@dataclass(eq=False)
+class View:
+    """The main graph. A node with subgraphs is one node here."""
+
+    source: OnnxSource
+    nodes: list[Node]
+    """In an order in which they can run."""
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    layers: Mapping[str, str]
+    """The op type of each of the user's nodes, by name. One that no node stands for was folded or removed."""
+    nominal_sizes: Mapping[str, int] = field(default_factory=dict)
+    """What the estimates take each symbolic size to be."""
+    notes: list[str] = field(default_factory=list)
+
+    def tensors(self) -> Iterator[Tensor]:
+        used = (tensor for node in self.nodes for tensor in (*node.reads, *node.writes))
+        return iter(dict.fromkeys((*self.inputs, *used, *self.outputs)))
