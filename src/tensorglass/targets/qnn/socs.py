@@ -18,14 +18,11 @@ class Soc:
     """The version of its Hexagon tensor processor (HTP)."""
     vtcm_bytes: int
     """The memory next to the HTP, in which activations stay while they fit."""
-    has_float16: bool = True
-    """The HTP runs float32 as float16. Without that, it takes only quantized models."""
 
 
 SOCS = {
     soc.name: soc
     for soc in (
-        Soc("SM8350", 30, 68, 4 * MEBIBYTE, has_float16=False),
         Soc("SM8450", 36, 69, 8 * MEBIBYTE),
         Soc("SM8475", 42, 69, 8 * MEBIBYTE),
         Soc("SM8550", 43, 73, 8 * MEBIBYTE),
