@@ -10,6 +10,7 @@ from tensorglass.version import __version__
 
 if TYPE_CHECKING:
     from tensorglass import backend
+    from tensorglass.api.compiling import compile
     from tensorglass.api.options import (
         ExecutionMode,
         GraphOptimizationLevel,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from tensorglass.api.session import InferenceSession, ModelMetadata, NodeArg
     from tensorglass.engine.conversion import Conversion, convert
     from tensorglass.engine.inspection import Inspection, inspect
-    from tensorglass.engine.model import Model, compile
+    from tensorglass.engine.model import Model
     from tensorglass.engine.state import State
     from tensorglass.generate.generation import Generation
     from tensorglass.generate.text_model import TextModel, generate_text
@@ -82,7 +83,7 @@ __all__ = [
 
 # Each is imported on first use, so that `--help` loads no NumPy and a warm start loads no compiler.
 _HOMES = {
-    "compile": "engine.model",
+    "compile": "api.compiling",
     "Model": "engine.model",
     "convert": "engine.conversion",
     "Conversion": "engine.conversion",

@@ -1,1 +1,1 @@
-"""ONNX Runtime's Python interface, so that a program moves over by changing its import."""
+"""`compile`, and the adapters that let a program for ONNX Runtime or PyTorch move over by changing one line."""

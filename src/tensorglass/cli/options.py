@@ -11,7 +11,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
-def _assignments(*names: str, metavar: str, parse: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
+def assignments(*names: str, metavar: str, parse: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
     """A repeatable NAME=TEXT option, which reaches the command as a dict."""
 
     def collect(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -59,9 +59,9 @@ def _value(text: str) -> Any:
 
 
 def pins(command: Command) -> Command:
-    shape = _assignments("--shape", "shapes", metavar="NAME=N,N,...", parse=_shape, help="Pin an input's shape.")
-    dim = _assignments("--dim", "dims", metavar="SYMBOL=N", parse=_size, help="Pin a symbolic size.")
-    value = _assignments(
+    shape = assignments("--shape", "shapes", metavar="NAME=N,N,...", parse=_shape, help="Pin an input's shape.")
+    dim = assignments("--dim", "dims", metavar="SYMBOL=N", parse=_size, help="Pin a symbolic size.")
+    value = assignments(
         "--value", "values", metavar="NAME=X,X,...", parse=_value, help="Pin an input to numbers, or to an .npy file."
     )
     return shape(dim(value(command)))
@@ -69,7 +69,7 @@ def pins(command: Command) -> Command:
 
 def inputs(command: Command) -> Command:
     archive = click.option("--inputs", "archive", metavar="F.npz", help="Input values. Any left out are seeded.")
-    files = _assignments("-i", "--input", "files", metavar="NAME=F.npy", parse=str, help="One input's value.")
+    files = assignments("-i", "--input", "files", metavar="NAME=F.npy", parse=str, help="One input's value.")
     return archive(files(command))
 
 

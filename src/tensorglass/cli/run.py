@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensorglass.cli import options
-from tensorglass.cli.terminal import progress_bar, show, show_json, warn
+from tensorglass.cli.terminal import native_output_aside, progress_bar, show, show_json, warn
 from tensorglass.cli.text import milliseconds, seeded_note, table
 
 if TYPE_CHECKING:
+    from tensorglass.engine.model import Partition
     from tensorglass.ir.dtypes import Array
 
 
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 @options.inputs
 @options.pins
 @options.threads
+@click.option("--delegate", metavar="NAME", help="Run what it accepts on coreml, cuda, migraphx, qnn or webgpu.")
+@options.assignments(
+    "--delegate-option", "delegate_options", metavar="KEY=VALUE", parse=str, help="One of the provider's own options."
+)
 @options.as_json
 def run(
     source: str,
@@ -31,31 +37,44 @@ def run(
     dims: dict[str, int],
     values: dict[str, Any],
     threads: int | None,
+    delegate: str | None,
+    delegate_options: dict[str, str],
     as_json: bool,
 ) -> None:
     """Compile a model and run it once."""
-    from tensorglass.engine.model import compile
+    from tensorglass.api.compiling import compile
     from tensorglass.engine.samples import complete_inputs, load_inputs, save_arrays
 
     given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
-    started = time.perf_counter()
-    with progress_bar() as progress:
-        model = compile(source, shapes, dims, values, threads, progress=progress)
-    compile_seconds = time.perf_counter() - started
+    with native_output_aside() if delegate else nullcontext():
+        started = time.perf_counter()
+        with progress_bar() as progress:
+            model = compile(
+                source,
+                shapes,
+                dims,
+                values,
+                threads,
+                progress=progress,
+                delegate=delegate,
+                delegate_options=delegate_options,
+            )
+        compile_seconds = time.perf_counter() - started
 
-    feeds = complete_inputs(model.inputs, given, shapes, dims)
-    if seeded := [name for name in feeds if name not in given]:
-        warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")
-    started = time.perf_counter()
-    outputs = model.run(feeds)
-    run_seconds = time.perf_counter() - started
+        feeds = complete_inputs(model.inputs, given, shapes, dims)
+        if seeded := [name for name in feeds if name not in given]:
+            warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")
+        started = time.perf_counter()
+        outputs = model.run(feeds)
+        run_seconds = time.perf_counter() - started
     if output is not None:
         save_arrays(output, outputs)
 
     summaries = [_summary(name, array) for name, array in outputs.items()]
     if as_json:
         times = {"compile_seconds": compile_seconds, "run_seconds": run_seconds}
-        show_json({"model": source, "threads": model.threads, **times, "seeded_inputs": seeded, "outputs": summaries})
+        document = {"model": source, "threads": model.threads, **times, "seeded_inputs": seeded, "outputs": summaries}
+        show_json(document | ({"partitions": [part._asdict() for part in model.partitions]} if delegate else {}))
     else:
         rows = [
             (s["name"], f"{s['dtype']}{s['shape']}", *(_cell(s[key]) for key in ("min", "mean", "max")))
@@ -63,8 +82,14 @@ def run(
         ]
         show(
             table(["output", "type", ">min", ">mean", ">max"], rows),
+            _partition_table(model.partitions),
             f"ready in {compile_seconds:.2f} s; first run in {milliseconds(run_seconds)} ms; threads: {model.threads}",
         )
+
+
+def _partition_table(partitions: tuple[Partition, ...]) -> str:
+    rows = [(part.device, str(len(part.layers)), part.layers[0], part.layers[-1]) for part in partitions]
+    return table(["runs on", ">layers", "first", "last"], rows) if rows else ""
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:

@@ -55,6 +55,23 @@ def discard_output() -> None:
 
 
 @contextmanager
+def native_output_aside() -> Iterator[None]:
+    """A vendor's library may print to standard output, which is for our results. That goes to standard error."""
+    import ctypes
+
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     """A progress callback, if standard error is a terminal. Quick work shows no bar, and does not import rich."""
     if not sys.stderr.isatty():

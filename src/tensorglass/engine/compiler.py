@@ -35,13 +35,18 @@ class Scheduled(NamedTuple):
 
 def read(origin: Origin, variant: Variant, optimistic: bool = False) -> Graph:
     """Only a caller that can run a failed call again may ask for an optimistic graph."""
-    types = {}
     with origin.naming_errors():
-        for name, element, shape in variant.inputs:
-            if shape is None:
-                raise NeedsInputShapesError(f"input {name!r} has no declared rank")
-            types[name] = TensorType(element, tuple(dims.symbol(d) if isinstance(d, str) else d for d in shape))
+        types = input_types(variant)
         return origin.parsed.read(types, variant.values, optimistic)
+
+
+def input_types(variant: Variant) -> dict[str, TensorType]:
+    types = {}
+    for name, element, shape in variant.inputs:
+        if shape is None:
+            raise NeedsInputShapesError(f"input {name!r} has no declared rank")
+        types[name] = TensorType(element, tuple(dims.symbol(d) if isinstance(d, str) else d for d in shape))
+    return types
 
 
 def optimise(

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorglass.engine import loader
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
 from tensorglass.engine.state import BufferState, CacheState, State
-from tensorglass.engine.variants import Variants, silent
+from tensorglass.engine.variants import Load, Runnable, Variants, silent
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import AssumptionError, Executable
+from tensorglass.runtime.executable import AssumptionError
 from tensorglass.runtime.host import available_cores
 from tensorglass.runtime.program import KernelTime
 
@@ -37,13 +38,7 @@ def compile(
     cache: bool = True,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Model:
-    """Compile a model to native code for this machine, once for all input sizes.
-
-    `source` is a path, `hf:owner/repo/path/in/repo`, ONNX bytes, an `onnx.ModelProto` or an `ExportedProgram`.
-    `shapes` pins inputs' shapes, `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads`
-    defaults to the cores that the process may use. With `cache=False`, nothing is read from or written to the compile
-    cache. `progress` is called with the name of a phase, the steps done and the steps in all.
-    """
+    """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
     return Model(Origin(source, store), shapes, dims, values, thread_count(threads), store, progress)
 
@@ -56,10 +51,18 @@ def thread_count(threads: int | None) -> int:
     return int(threads)
 
 
+class Partition(NamedTuple):
+    """Layers that run together, in a model that has a delegate."""
+
+    device: str
+    """The delegate's name, or "cpu" for our kernels."""
+    layers: tuple[str, ...]
+
+
 class _Route(NamedTuple):
     """The code for feeds of some names, types and shapes, and the position among them of each input that it takes."""
 
-    executable: Executable
+    executable: Runnable
     positions: Sequence[int]
     output_names: Sequence[str]
 
@@ -72,6 +75,8 @@ class Model:
     structure depends on an input, as when that holds a list of axes, is compiled when it is first run.
     """
 
+    _grows_caches_in_place = True
+
     def __init__(
         self,
         origin: Origin,
@@ -81,11 +86,12 @@ class Model:
         threads: int,
         cache: Cache,
         progress: Callable[[str, int, int], None] | None = None,
+        load: Load = loader.load,
     ) -> None:
         signature = origin.signature()
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
-        self._variants = Variants(origin, self._pinned, threads, cache, on_evict=self._routes.clear)
+        self._variants = Variants(origin, self._pinned, threads, cache, self._routes.clear, load)
 
         self.threads = threads
         self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
@@ -98,6 +104,11 @@ class Model:
         self._specs |= {buffer.spec.name: buffer.spec for buffer in self._buffers}
         if first := self._variants.as_declared(progress or silent):
             self.outputs = tuple(port.spec for port in first.program.outputs)
+
+    @property
+    def partitions(self) -> tuple[Partition, ...]:
+        """What runs where, in order, as last compiled. Empty without a delegate."""
+        return ()
 
     def run(self, feeds: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
         """The outputs by name, in the model's order. They belong to the caller, and the feeds are not changed.
@@ -142,9 +153,9 @@ class Model:
             return self.run(feeds)
         arrays = self._checked(feeds, held=state.inputs)
         with state._lock:
-            is_as_declared = len(arrays) + len(state.inputs) == len(self.inputs)
+            is_in_place = self._grows_caches_in_place and len(arrays) + len(state.inputs) == len(self.inputs)
             optimistic = True
-            if isinstance(state, CacheState) and state._fits(arrays) and is_as_declared:
+            if isinstance(state, CacheState) and state._fits(arrays) and is_in_place:
                 try:
                     return state._advance(arrays)
                 except AssumptionError:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tensorglass.engine.variants import conflicting_sizes
+from tensorglass.engine.variants import Runnable, conflicting_sizes
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Buffer, TensorSpec
 from tensorglass.runtime import memory
-from tensorglass.runtime.executable import CapacityError, Executable
+from tensorglass.runtime.executable import CapacityError
 from tensorglass.runtime.program import CachePort
 
 _FIRST_CAPACITY = 256
@@ -83,7 +83,7 @@ class BufferState(State):
 class CacheState(State):
     """Inputs that outputs extend, as `present` extends `past` in a decoder. They start empty, and grow in place."""
 
-    def __init__(self, owner: object, executable: Executable | None, specs: Mapping[str, TensorSpec]) -> None:
+    def __init__(self, owner: object, executable: Runnable | None, specs: Mapping[str, TensorSpec]) -> None:
         self._executable, self._specs = executable, specs
         self._ports = ports = executable.program.caches if executable else ()
         self._caches: list[_Growing] = []
@@ -144,7 +144,7 @@ class CacheState(State):
             cache.length = len(results[ordinary + port.new_length])
         return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}
 
-    def _arguments(self, executable: Executable, feeds: Mapping[str, Array]) -> list[Array]:
+    def _arguments(self, executable: Runnable, feeds: Mapping[str, Array]) -> list[Array]:
         lengths = {port.length: cache.length for port, cache in zip(self._ports, self._caches, strict=True)}
         return [
             *(feeds[port.name] for port in executable.program.inputs[: len(feeds)]),

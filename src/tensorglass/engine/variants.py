@@ -4,18 +4,39 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
 
-from tensorglass.engine import loader
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable
+from tensorglass.runtime.program import CachePort, KernelTime, Port
 
 _MOST_VARIANTS = 16
 
 Progress = Callable[[str, int, int], None]
+
+
+class Ports(Protocol):
+    @property
+    def inputs(self) -> Sequence[Port]: ...
+    @property
+    def outputs(self) -> Sequence[Port]: ...
+    @property
+    def caches(self) -> Sequence[CachePort]: ...
+
+
+class Runnable(Protocol):
+    """An `Executable`, or a chain of partitions that stands in for one."""
+
+    @property
+    def program(self) -> Ports: ...
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]: ...
+
+
+Load = Callable[[Origin, Variant, int, Cache, Progress], Runnable]
 
 
 def silent(phase: str, done: int, total: int) -> None:
@@ -24,11 +45,11 @@ def silent(phase: str, done: int, total: int) -> None:
 
 class Variants:
     def __init__(
-        self, origin: Origin, pinned: Variant, threads: int, cache: Cache, on_evict: Callable[[], None]
+        self, origin: Origin, pinned: Variant, threads: int, cache: Cache, on_evict: Callable[[], None], load: Load
     ) -> None:
         self._origin, self._pinned, self._threads, self._cache = origin, pinned, threads, cache
-        self._on_evict = on_evict
-        self._loaded: dict[object, Executable] = {}
+        self._on_evict, self._loader = on_evict, load
+        self._loaded: dict[object, Runnable] = {}
         self._needs_shapes = False
         self._lock = threading.Lock()
         self.structural_inputs: set[str] = set()
@@ -36,14 +57,14 @@ class Variants:
 
     def as_declared(
         self, progress: Progress, stateful: bool = False, also: Sequence[TensorSpec] = ()
-    ) -> Executable | None:
+    ) -> Runnable | None:
         """With `also` as further inputs. None for a model that can't be compiled until its inputs are seen."""
         if self.structural_inputs or self._needs_shapes or any(spec.shape is None for spec in self._pinned.inputs):
             return None
         with self._lock:
             return self._load(self._pinned._replace(inputs=(*self._pinned.inputs, *also), stateful=stateful), progress)
 
-    def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Executable:
+    def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Runnable:
         with self._lock:
             while (executable := self._load(self._variant_for(specs, arrays, optimistic), silent)) is None:
                 pass
@@ -62,12 +83,12 @@ class Variants:
         values = {spec.name: arrays[spec.name].copy() for spec in specs if spec.name in self.structural_inputs}
         return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, optimistic)
 
-    def _load(self, variant: Variant, progress: Progress) -> Executable | None:
+    def _load(self, variant: Variant, progress: Progress) -> Runnable | None:
         """None if it turns out that more of the inputs must be built in."""
         key = variant.key()
         if key not in self._loaded:
             try:
-                executable = loader.load(self._origin, variant, self._threads, self._cache, progress)
+                executable = self._loader(self._origin, variant, self._threads, self._cache, progress)
             except NeedsInputValuesError as needed:
                 if self.structural_inputs.issuperset(needed.names):
                     raise

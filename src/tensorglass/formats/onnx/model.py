@@ -24,16 +24,17 @@ from tensorglass.ir.types import TensorType
 
 
 class OnnxModel:
-    def __init__(self, source: Path | bytes | onnx.ModelProto) -> None:
+    def __init__(self, source: Path | bytes | onnx.ModelProto, folder: Path | None = None) -> None:
+        """`folder` holds the weight files of a model that is not given by its path."""
         self.proto = source if isinstance(source, onnx.ModelProto) else _parse(source)
         if not self.proto.HasField("graph"):
             raise ModelError("it holds no graph, so it is not an ONNX model")
-        self._tensors = TensorLoader(source.parent if isinstance(source, Path) else None)
+        self.tensors = TensorLoader(source.parent if isinstance(source, Path) else folder)
 
     @property
     def external_files(self) -> list[Path]:
         """The weight files that `read` has opened."""
-        return list(self._tensors.folder.files)
+        return list(self.tensors.folder.files)
 
     def signature(self) -> Signature:
         graph = self.proto.graph
@@ -61,7 +62,7 @@ class OnnxModel:
 
     def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
-        return Reader(self._program, self._tensors).read_model(inputs, values, optimistic)
+        return Reader(self._program, self.tensors).read_model(inputs, values, optimistic)
 
     @functools.cached_property
     def _program(self) -> Program:

@@ -32,6 +32,8 @@ Nesting multiplies both, so the total is held to this many reads for each node o
 class Reader:
     def __init__(self, program: Program, tensors: TensorLoader) -> None:
         self.tensors = tensors
+        self.main_values: Mapping[str, Any] = {}
+        """What each name of the main graph holds once it is read. One whose rank varies is absent."""
         self._program = program
         self._reads_left = READS_PER_NODE * program.size + SPARE_READS
         self._depth = -1
@@ -60,6 +62,8 @@ class Reader:
 
     def read_block(self, block: Block, given: Mapping[str, Any], outer: Scope) -> list[Any]:
         scope = outer.nested()
+        if block is self._program.main:
+            self.main_values = scope.values
         stored = {name: self._load(block, name) for name in block.stored if name not in given}
         for name, value in (stored | dict(given)).items():
             self._define(name, value, scope)

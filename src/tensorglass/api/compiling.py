@@ -1,0 +1,46 @@
+"""The public `compile`. It is here because the engine knows nothing of delegates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tensorglass.engine import model
+from tensorglass.engine.origin import Origin, Source
+from tensorglass.errors import InputError
+from tensorglass.runtime.cache import Cache
+
+
+def compile(
+    source: Source,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    *,
+    cache: bool = True,
+    progress: Callable[[str, int, int], None] | None = None,
+    delegate: str | None = None,
+    delegate_options: Mapping[str, Any] | None = None,
+) -> model.Model:
+    """Compile a model to native code for this machine, once for all input sizes.
+
+    `source` is a path, `hf:owner/repo/path/in/repo`, ONNX bytes, an `onnx.ModelProto` or an `ExportedProgram`.
+    `shapes` pins inputs' shapes, `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads`
+    defaults to the cores that the process may use. With `cache=False`, nothing is read from or written to the compile
+    cache. `progress` is called with the name of a phase, the steps done and the steps in all.
+
+    `delegate` is "coreml", "cuda", "migraphx", "qnn" or "webgpu". That ONNX Runtime provider, with its own
+    `delegate_options`, runs the layers that it accepts. It is an error if it is missing or accepts none.
+    """
+    if delegate is None:
+        if delegate_options:
+            raise InputError("options for a delegate were given without one; name it with --delegate or delegate=")
+        return model.compile(source, shapes, dims, values, threads, cache=cache, progress=progress)
+
+    from tensorglass.targets.delegates.mixed import MixedModel
+    from tensorglass.targets.delegates.providers import find_delegate
+
+    store, threads = Cache(cache), model.thread_count(threads)
+    provider = find_delegate(delegate, delegate_options, threads)
+    return MixedModel(Origin(source, store), shapes, dims, values, threads, store, progress, provider)

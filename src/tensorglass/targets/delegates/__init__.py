@@ -1,0 +1,1 @@
+"""Runs what an ONNX Runtime provider accepts of a model there, and the rest on our kernels."""

@@ -1,0 +1,197 @@
+"""A model whose partitions run in turn, on a delegate and on our kernels."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tensorglass.engine import compiler
+from tensorglass.engine.model import Model, Partition
+from tensorglass.engine.origin import Origin
+from tensorglass.engine.pins import Variant, list_names
+from tensorglass.engine.variants import Progress
+from tensorglass.errors import InputError, RunError, UnsupportedError
+from tensorglass.ir.caches import find_caches
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Graph, Value
+from tensorglass.passes import pipeline
+from tensorglass.passes.driver import Driver
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.program import CachePort, KernelTime, Port, Slot
+from tensorglass.targets.delegates.assignment import assign, with_layer_names
+from tensorglass.targets.delegates.cutting import Cutter, Piece
+from tensorglass.targets.delegates.providers import Delegate, Session, complaint
+
+HOST = "cpu"
+_FEW = 0.1
+"""A delegate that takes less than this share of the layers is unlikely to be doing what its user hopes."""
+_SHOWN_OPS = 6
+
+
+class Ports(NamedTuple):
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    caches: Sequence[CachePort] = ()
+
+
+class MixedModel(Model):
+    """Each variant is cut up anew, since what a provider takes depends on the sizes and values that are fixed."""
+
+    _grows_caches_in_place = False
+
+    def __init__(
+        self,
+        origin: Origin,
+        shapes: Mapping[str, Sequence[int]] | None,
+        dims: Mapping[str, int] | None,
+        values: Mapping[str, Any] | None,
+        threads: int,
+        cache: Cache,
+        progress: Progress | None,
+        delegate: Delegate,
+    ) -> None:
+        self._loader = _Loader(delegate)
+        super().__init__(origin, shapes, dims, values, threads, cache, progress, self._loader.load)
+
+    @property
+    def partitions(self) -> tuple[Partition, ...]:
+        return self._loader.latest.partitions if self._loader.latest else ()
+
+
+class _Loader:
+    def __init__(self, delegate: Delegate) -> None:
+        self._delegate, self._key = delegate, object()
+        self.latest: _Chain | None = None
+
+    def load(self, origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Progress) -> _Chain:
+        """A variant with state has the same partitions as its twin without."""
+        key = variant._replace(stateful=False).key()
+        if self.latest is None or key != self._key:
+            with origin.naming_errors():
+                progress("reading", 0, 1)
+                cutter = Cutter(origin, variant)
+                progress(f"asking {self._delegate.name}", 0, 1)
+                sessions = assign(cutter, self._delegate)
+                _require_work(self._delegate.name, cutter, list(sessions), variant)
+                runners = {
+                    piece: session
+                    or Model(Origin(cutter.write(piece), cache), None, None, None, threads, cache, progress)
+                    for piece, session in sessions.items()
+                }
+            self._key, self.latest = key, _Chain(self._delegate.name, cutter, runners)
+        if variant.stateful:
+            self.latest.program = self.latest.program._replace(caches=_caches(compiler.read(origin, variant)))
+        origin.release()
+        return self.latest
+
+
+class _Stage(NamedTuple):
+    """It keeps nothing of the parsed model, which holds a second copy of the weights."""
+
+    runner: Session | Model
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    layers: tuple[tuple[str, str], ...]
+
+    def run(self, device: str, feeds: Mapping[str, Array]) -> Sequence[Array]:
+        if isinstance(self.runner, Model):
+            try:
+                return list(self.runner.run(feeds).values())
+            except InputError as error:
+                raise RunError(f"the sizes of the inputs conflict: between partitions, {error}") from None
+        try:
+            return self.runner.run(feeds)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            reason = with_layer_names(complaint(error), [name for name, _ in self.layers])
+            raise RunError(f"the delegate {device!r} failed: {reason}") from None
+
+
+class _Chain:
+    def __init__(self, device: str, cutter: Cutter, runners: Mapping[Piece, Session | Model]) -> None:
+        graph, self._device, self._constants = cutter.graph, device, cutter.constant_outputs
+        self.program = Ports(_ports(graph.input_names, graph.inputs), _ports(graph.output_names, graph.outputs))
+        self._stages = [
+            _Stage(runner, piece.inputs, piece.outputs, tuple(step.layer[:2] for step in piece.steps))
+            for piece, runner in runners.items()
+        ]
+        self.partitions = tuple(
+            Partition(device if piece.is_delegated else HOST, tuple(step.layer.name for step in piece.steps))
+            for piece in runners
+        )
+        self._inputs, self._outputs = graph.input_names, graph.output_names
+        self._passed_through = {*self._inputs, *self._constants}
+        last_reads = {name: position for position, piece in enumerate(runners) for name in piece.inputs}
+        self._spent: list[list[str]] = [[] for _ in runners]
+        for name in last_reads.keys() - self._outputs:
+            self._spent[last_reads[name]].append(name)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._walk(inputs, lambda *_: None)
+
+    def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]:
+        """A delegated partition is one kernel, whose arithmetic and traffic are not known."""
+        if runs < 1:
+            raise InputError(f"runs must be at least 1, not {runs}")
+        times: list[KernelTime] = []
+
+        def measure(stage: _Stage, feeds: Mapping[str, Array]) -> None:
+            if isinstance(stage.runner, Model):
+                times.extend(stage.runner.profile(feeds, runs))
+                return
+            began = time.perf_counter()
+            for _ in range(runs):
+                stage.run(self._device, feeds)
+            times.append(KernelTime(self._device, stage.layers, (time.perf_counter() - began) / runs, 1, 0, 0))
+
+        self._walk(inputs, measure)
+        return times
+
+    def _walk(self, inputs: Sequence[Array], after: Callable[[_Stage, Mapping[str, Array]], None]) -> list[Array]:
+        held = {**self._constants, **dict(zip(self._inputs, inputs, strict=True))}
+        for stage, spent in zip(self._stages, self._spent, strict=True):
+            feeds = {name: held[name] for name in stage.inputs}
+            held.update(zip(stage.outputs, stage.run(self._device, feeds), strict=True))
+            after(stage, feeds)
+            for name in spent:
+                del held[name]
+        return [held[name].copy() if name in self._passed_through else held[name] for name in self._outputs]
+
+
+def _require_work(device: str, cutter: Cutter, pieces: Sequence[Piece], variant: Variant) -> None:
+    left = Counter(step.layer.op_type for piece in pieces if not piece.is_delegated for step in piece.members)
+    taken = sum(len(piece.members) for piece in pieces if piece.is_delegated)
+    if taken and taken >= _FEW * len(cutter.members):
+        return
+    if not left:
+        raise UnsupportedError(f"the delegate {device!r} takes nothing, as the model computes nothing; leave it out")
+    symbols = dict.fromkeys(size for spec in variant.inputs for size in spec.shape or () if isinstance(size, str))
+    ops = ", ".join(op for op, _ in left.most_common(_SHOWN_OPS)) + ", ..." * (len(left) > _SHOWN_OPS)
+    remedies = [f"if it needs static shapes, pin {list_names(symbols)} with --dim or dims="] * bool(symbols)
+    if device in ("coreml", "qnn"):
+        remedies.append(f"`tensorglass place --target {device}` tells why, and its --fix repairs the model")
+    remedy = "; ".join(remedies) or "check its options and the model's element types, or compile without it"
+    message = (
+        f"the delegate {device!r} takes {taken or 'none'} of {len(cutter.members)} layers, refusing {ops}; {remedy}"
+    )
+    if not taken:
+        raise UnsupportedError(message)
+    warnings.warn(message, stacklevel=2)
+
+
+def _sizes(value: Value) -> list[int | str]:
+    return [size if isinstance(size, int) else str(size) for size in value.shape]
+
+
+def _ports(names: Sequence[str], values: Sequence[Value]) -> list[Port]:
+    return [Port(name, _sizes(x), Slot(x.dtype.label, 0, ())) for name, x in zip(names, values, strict=True)]
+
+
+def _caches(graph: Graph) -> list[CachePort]:
+    Driver().run(graph, pipeline.SIMPLIFY)
+    return [
+        CachePort(graph.input_names[past], graph.output_names[present], axis, _sizes(graph.outputs[present]), 0, 0)
+        for past, present, axis in find_caches(graph)
+    ]
