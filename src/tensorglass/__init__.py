@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from tensorglass.quantize.results import Quantization
     from tensorglass.quantize.workflow import quantize_model
     from tensorglass.runtime.program import KernelTime
+    from tensorglass.targets.placement import place
+    from tensorglass.targets.results import Placement
+    from tensorglass.targets.target import Rule, Target
 
 __all__ = [
     "Conversion",
@@ -54,13 +57,16 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "Observer",
+    "Placement",
     "Quantization",
     "Report",
+    "Rule",
     "RunError",
     "RunOptions",
     "SessionOptions",
     "ShapeError",
     "State",
+    "Target",
     "TensorSpec",
     "TextModel",
     "UnsupportedError",
@@ -75,6 +81,7 @@ __all__ = [
     "inspect",
     "observe_script",
     "observing",
+    "place",
     "quantize_model",
     "report",
     "set_default_logger_severity",
@@ -100,6 +107,10 @@ _HOMES = {
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
     "ImageOptions": "quantize.images",
+    "place": "targets.placement",
+    "Placement": "targets.results",
+    "Target": "targets.target",
+    "Rule": "targets.target",
     "generate_text": "generate.text_model",
     "TextModel": "generate.text_model",
     "Generation": "generate.generation",

@@ -13,6 +13,7 @@ from tensorglass.cli.convert import convert
 from tensorglass.cli.generate import generate
 from tensorglass.cli.inspect import inspect
 from tensorglass.cli.observe import observe
+from tensorglass.cli.place import place
 from tensorglass.cli.quantize import quantize
 from tensorglass.cli.report import report
 from tensorglass.cli.run import run
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, verify, report, observe, quantize, convert, generate],
+    commands=[run, inspect, bench, verify, report, observe, quantize, place, convert, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")

@@ -133,6 +133,13 @@ def complete_inputs(
     return feeds | {name: array for name, array in given.items() if name not in feeds}
 
 
+def plausible_sizes(specs: Sequence[TensorSpec]) -> dict[str, int]:
+    """The value that seeded inputs give to each symbolic size."""
+    sizes: dict[str, int] = {}
+    _relate_decoder_lengths(sizes, {size for spec in specs for size in spec.shape or ()})
+    return bind_sizes(specs, {spec.name: _choose_shape(spec, sizes) for spec in specs if spec.shape is not None})
+
+
 def _relate_decoder_lengths(sizes: dict[str, int], symbols: set[int | str]) -> None:
     """Exporters of decoders use three symbols of which one is the sum of the others, and don't say so."""
     if {_PRESENT, _PAST, _TOTAL} <= symbols:

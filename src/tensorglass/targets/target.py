@@ -77,6 +77,8 @@ class Target:
     name: str = "custom"
     rules: Sequence[Rule] = ()
 
+    runtime_version: tuple[int, int] | None = None
+    """The ONNX Runtime whose rewrites come before the provider is asked. None for the newest."""
     flops_per_byte: float = 20.0
     """A partition pays if it does this much work for each byte that it exchanges with the rest of the model..."""
     flops_per_call: float = 1e6

@@ -37,6 +37,8 @@ class Tensor:
     consumers: list[Node] = field(default_factory=list)
     is_input: bool = False
     is_output: bool = False
+    is_external: bool = False
+    """An initializer that the user's model keeps in another file."""
     load: Callable[[], Array] | None = None
     """Reads a constant. None for any other tensor."""
 

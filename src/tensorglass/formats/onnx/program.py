@@ -21,6 +21,10 @@ _SHOWN_NODES = 3
 _Key = tuple[str, str, str]
 
 
+class UnknownOperatorError(UnsupportedError):
+    """The model is sound as far as that can be told without these operators."""
+
+
 class Function(NamedTuple):
     block: Block
     opsets: Mapping[str, int]
@@ -37,11 +41,11 @@ class Program:
         self._unknown: dict[str, list[str]] = {}
         self.size = self._survey(self.main, self.opsets, 0)
         """The number of nodes, with every call replaced by its function's body."""
-        if self._unknown:
-            listed = "; ".join(f"{name} ({_list_nodes(nodes)})" for name, nodes in sorted(self._unknown.items()))
-            raise UnsupportedError(f"unknown operator{'s' * (len(self._unknown) > 1)}: {listed}")
         if self.size > MAX_NODES:
             raise UnsupportedError(f"with its functions expanded, it is past the limit of {MAX_NODES:,} nodes")
+        if self._unknown:
+            listed = "; ".join(f"{name} ({_list_nodes(nodes)})" for name, nodes in sorted(self._unknown.items()))
+            raise UnknownOperatorError(f"unknown operator{'s' * (len(self._unknown) > 1)}: {listed}")
 
     def function(self, node: onnx.NodeProto) -> Function | None:
         """The model's own function that this node calls."""

@@ -1,0 +1,174 @@
+"""A placement as text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tensorglass.cli.text import listing, printable, quantity, table
+
+if TYPE_CHECKING:
+    from tensorglass.targets.results import Cause, Placement
+
+_SHOWN_CAUSES, _SHOWN_PARTITIONS, _SHOWN_DIFFERENCES, _BAR = 8, 6, 8, 30
+
+
+def describe(model: str, result: Placement, in_full: bool) -> list[str]:
+    heading, before = printable(f"{model} on {result.target}"), result.before
+    if before:
+        opening = [heading, _causes("before, it was blocked by", before, in_full), _repair(result)]
+        opening += [_comparison(before, result), _causes("still blocked by", result, in_full)]
+    else:
+        opening = [heading, _summary(result), _causes("blocked by", result, in_full)]
+    return [
+        *opening,
+        _partitions(result, in_full),
+        _refused_nodes(result) if in_full else "",
+        _log(before or result),
+        _differences(result, in_full),
+        "\n".join(map(printable, _closing_lines(result))),
+    ]
+
+
+def _percent(share: float) -> str:
+    """Only nothing is 0%, and only everything is 100%."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _bar(share: float) -> str:
+    return f"[{'#' * int(share * _BAR):.<{_BAR}}]"
+
+
+def _summary(result: Placement) -> str:
+    lines = [
+        f"compute     {_bar(result.compute_share)} {_percent(result.compute_share):>6} of {quantity(result.flops, 'FLOP')}",
+        f"nodes       {_bar(result.node_share)} {result.accepted_nodes:>6,} of {len(result.nodes):,}"
+        + (f", and {len(result.folded):,} folded away" if result.folded else ""),
+        f"partitions  {result.partitions}",
+    ]
+    if result.partition_details:
+        ddr = result.ddr
+        spilled = f", of which {quantity(ddr.spilled, 'B')} spilled" if ddr.spilled else ""
+        lines[-1] += f", with {quantity(result.boundary_bytes, 'B')} passing in and out"
+        lines.append(
+            f"DDR         about {quantity(ddr.read, 'B')} read and {quantity(ddr.written, 'B')} written{spilled}"
+        )
+    return "\n".join(lines)
+
+
+def _comparison(before: Placement, after: Placement) -> str:
+    sides = before, after
+    rows = [
+        ("compute accepted", *(_percent(side.compute_share) for side in sides)),
+        ("nodes accepted", *(f"{side.accepted_nodes:,} of {len(side.nodes):,}" for side in sides)),
+        ("partitions", *(side.partitions for side in sides)),
+        ("bytes in and out", *(quantity(side.boundary_bytes, "B") for side in sides)),
+        ("DDR, estimated", *(quantity(side.ddr.read + side.ddr.written, "B") for side in sides)),
+    ]
+    return table(["", ">before", ">after"], rows)
+
+
+def _causes(title: str, result: Placement, in_full: bool) -> str:
+    shown = result.causes if in_full else result.causes[:_SHOWN_CAUSES]
+    lines = [line for number, cause in enumerate(shown, 1) for line in _cause(number, cause, in_full)]
+    if rest := len(result.causes) - len(shown):
+        lines.append(f"    and {_count(rest, 'lesser cause')}, which --nodes lists")
+    return "\n".join([f"{title}:", *map(printable, lines)]) if lines else ""
+
+
+def _cause(number: int, cause: Cause, in_full: bool) -> list[str]:
+    ops = listing([f"{count} {op_type}" for op_type, count in cause.op_types.items()], most=4)
+    details = {
+        "blocks": f"{_percent(cause.compute_share)} of the compute, in {_count(len(cause.nodes), 'node')}: {ops}",
+        "such as": "" if cause.sizes else cause.example,
+        "remedy": cause.remedy,
+        "source": cause.source if in_full else "",
+    }
+    return [f"{number:>2}. {cause.reason}", *(f"    {label:<7}  {text}" for label, text in details.items() if text)]
+
+
+def _partitions(result: Placement, in_full: bool) -> str:
+    parts = result.partition_details
+    if not parts or not (result.causes or in_full):
+        return ""
+    largest = sorted(range(len(parts)), key=lambda number: -parts[number].flops)
+    rows = [
+        (
+            number,
+            part.nodes,
+            _percent(part.compute_share),
+            quantity(part.input_bytes, "B"),
+            quantity(part.output_bytes, "B"),
+            part.first,
+            "too small" * part.too_small,
+        )
+        for number in sorted(largest if in_full else largest[:_SHOWN_PARTITIONS])
+        for part in [parts[number]]
+    ]
+    lines = [table([">partition", ">nodes", ">compute", ">in", ">out", "starts at", ""], rows)]
+    if len(rows) < len(parts):
+        lines.append(f"and {len(parts) - len(rows):,} smaller, which --nodes lists")
+    if small := sum(part.too_small for part in parts):
+        lines.append(f"{small:,} of {len(parts):,} would do too little work to pay for the transfers")
+    return "\n".join(lines)
+
+
+def _refused_nodes(result: Placement) -> str:
+    rows = [(node.name, node.op_type, node.reason) for node in result.nodes if not node.accepted]
+    return table(["refused node", "op", "reason"], rows) if rows else ""
+
+
+def _repair(result: Placement) -> str:
+    assert result.repair
+    lines = [f"{count:>6,}  {change}" for change, count in result.repair.changes.items()]
+    return "\n".join(["repairs:", *map(printable, lines)]) if lines else "no repair applies"
+
+
+def _log(result: Placement) -> str:
+    if result.log is None:
+        return ""
+    title = f"the log {'agrees' if result.log.agrees else 'does not agree'} with the prediction:"
+    return "\n".join([title, *(f"    {printable(line)}" for line in result.log.lines)])
+
+
+def _differences(result: Placement, in_full: bool) -> str:
+    words = {True: "accepted", False: "refused"}
+    rows = [(node.name, node.op_type, words[node.predicted], words[node.accepted]) for node in result.differences]
+    shown = rows if in_full else rows[:_SHOWN_DIFFERENCES]
+    rest = f"\nand {len(rows) - len(shown):,} more, which --nodes lists" * (len(shown) < len(rows))
+    return table(["node", "op", "predicted", "provider"], shown) + rest if rows else ""
+
+
+def _closing_lines(result: Placement) -> list[str]:
+    lines = [f"note: {note}" for note in (*result.notes, *(result.repair.notes if result.repair else ()))]
+    if result.nominal_sizes:
+        sizes = listing([f"{name}={size}" for name, size in result.nominal_sizes.items()])
+        lines.append(f"the figures suppose {sizes}")
+    lines.append(_standing(result))
+    if result.repair:
+        if needed := result.repair.needed_sizes:
+            lines.append(f"still to be pinned: {' '.join(f'--dim {name}=N' for name in needed)}")
+        lines += [result.repair.verification, f"wrote {result.output}"]
+    if binary := result.context_binary:
+        if binary.ddr:
+            figures = ", ".join(f"{name} {quantity(amount, 'B')}" for name, amount in binary.ddr.items())
+            lines.append(f"the vendor's DDR summary: {figures}")
+        lines.append(f"wrote {binary.path} ({quantity(binary.file_bytes, 'B')})")
+    return lines
+
+
+def _standing(result: Placement) -> str:
+    if not result.confirmed:
+        return f"this is a prediction, and is not confirmed: {result.unconfirmed}"
+    gaps = [f"on {len(result.differences):,} of {_count(len(result.nodes), 'node')}"] * bool(result.differences)
+    gaps += [f"from the {_count(result.predicted_partitions, 'partition')} foreseen"] * (
+        result.partitions != result.predicted_partitions
+    )
+    if gaps:
+        return f"this is the answer of {result.provider}; it differs from the prediction {' and '.join(gaps)}"
+    return f"confirmed by {result.provider}, which does as predicted with every node"

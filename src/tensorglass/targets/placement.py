@@ -1,0 +1,105 @@
+"""What an accelerator takes of a model, why it does not take the rest, and the repair."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tensorglass.engine.origin import Source
+from tensorglass.errors import InputError, ModelError
+from tensorglass.targets.assessment import assess
+from tensorglass.targets.prediction import predict
+from tensorglass.targets.registry import find_target
+from tensorglass.targets.results import Placement
+from tensorglass.targets.source import OnnxSource, open_source
+from tensorglass.targets.target import ProviderError, Target
+from tensorglass.targets.view import View
+from tensorglass.targets.viewing import build_view
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def place(
+    source: Source,
+    target: str | Target | type[Target],
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    confirm: bool | None = None,
+    log: str | None = None,
+    fix: FilePath | None = None,
+    context_binary: FilePath | None = None,
+    **options: Any,
+) -> Placement:
+    """Say which nodes `target` accepts, and why it refuses the others. `options` are the target's own, such as `soc`.
+
+    The real provider is asked if it is installed: `confirm=False` does not ask, and `confirm=True` insists that it be
+    there. `log` is the text of an ONNX Runtime log to hold the prediction against. With `fix`, a repaired model is
+    written to that path, and the result describes it. `context_binary` is a path to compile the model to.
+    """
+    target = find_target(target, **options)
+    _check_request(target, confirm, fix, context_binary)
+    model = open_source(source, shapes, dims, values)
+    if fix is None:
+        result, view = _place(model, target, confirm, log)
+    else:
+        from tensorglass.targets.repair import repair
+
+        # The pins are part of the repair, so the original is placed without them.
+        before, _ = _place(_unpinned(source, model) if shapes or dims or values else model, target, confirm, log)
+        repaired = repair(model, target, Path(fix))
+        result, view = _place(open_source(fix), target, confirm, None)
+        result = replace(result, before=before, repair=repaired, output=os.fspath(fix))
+    return result if context_binary is None else _compiled(result, view, target, Path(context_binary))
+
+
+def _check_request(target: Target, confirm: bool | None, fix: FilePath | None, binary: FilePath | None) -> None:
+    """Before any slow work."""
+    if binary is not None and not hasattr(target, "compile_context"):
+        raise InputError(f"the target {target.name!r} has no context binary; qnn has")
+    if (confirm or binary is not None) and (obstacle := target.unavailable()):
+        raise InputError(f"the real provider is needed, but {obstacle}")
+    if fix is not None and not (isinstance(fix, str | os.PathLike) and Path(fix).suffix.lower() == ".onnx"):
+        raise InputError(f"the repaired model is ONNX, so its name must end in .onnx, not be {str(fix)!r}")
+    for path in (Path(path) for path in (fix, binary) if path is not None):
+        if os.path.isdir(path) or not os.path.isdir(path.parent):
+            problem = "it is a folder" if os.path.isdir(path) else "its folder does not exist"
+            raise InputError(f"{path} can't be written: {problem}")
+
+
+def _unpinned(source: Source, pinned: OnnxSource) -> OnnxSource:
+    try:
+        return open_source(source)
+    except ModelError:  # another format may have no ONNX form without its pins
+        return pinned
+
+
+def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | None) -> tuple[Placement, View]:
+    view = build_view(model, target.runtime_version)
+    prediction = predict(view, target)
+    checked = None
+    if log is not None:
+        from tensorglass.targets.logs import check_log
+
+        count = sum(part.accepted for part in prediction.partitions)
+        checked = check_log(log, view, prediction.accepted, count, target)
+    answer = failure = None
+    obstacle = "the provider was not asked" if confirm is False else target.unavailable()
+    if obstacle is None:
+        try:
+            answer = target.confirm(view)
+        except ProviderError as error:
+            obstacle, failure = "the provider gave no answer", str(error)
+    result = assess(view, target, prediction, answer)
+    return replace(result, unconfirmed=obstacle, provider_error=failure, log=checked), view
+
+
+def _compiled(result: Placement, view: View, target: Any, path: Path) -> Placement:
+    try:
+        return replace(result, context_binary=target.compile_context(view, path))
+    except ProviderError as error:
+        return replace(result, provider_error=f"no context binary was written: {error}")

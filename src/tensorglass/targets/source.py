@@ -1,0 +1,205 @@
+"""Any model as ONNX, with the user's pins applied and a name on every node."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from tensorglass.engine.origin import Origin, Source
+from tensorglass.engine.pins import Variant, pin
+from tensorglass.engine.samples import bind_sizes
+from tensorglass.engine.sources import locate
+from tensorglass.errors import ModelError
+from tensorglass.formats.onnx import OnnxModel
+from tensorglass.formats.onnx.blocks import Block, model_block, walk_nodes
+from tensorglass.formats.onnx.tensors import TensorLoader
+from tensorglass.ir import dims as sizes
+from tensorglass.ir.graph import Graph
+from tensorglass.ir.signature import NeedsInputShapesError, Signature
+from tensorglass.ir.types import TensorType
+from tensorglass.runtime.cache import Cache
+from tensorglass.targets.outline import read_outline
+
+
+class OnnxSource:
+    def __init__(self, proto: onnx.ModelProto, path: Path | None, given: Source, label: str | None) -> None:
+        self.proto = proto
+        """Not to be changed. Its large initializers may be references into `path`: read them with `tensors`."""
+        self.path = path
+        self.given = given
+        """What the user passed, without the pins."""
+        self.label = label
+        self.tensors = TensorLoader(path and path.parent)
+        self._model = OnnxModel(proto, path and path.parent)
+        self.signature = self._model.signature()
+
+    @functools.cached_property
+    def block(self) -> Block:
+        return model_block(self.proto.graph)
+
+    def is_external(self, tensor: onnx.TensorProto) -> bool:
+        """Whether the user's model keeps it in another file."""
+        own = self.path and self.path.name
+        return any(entry.key == "location" and entry.value != own for entry in tensor.external_data)
+
+    def graph(self, dims: Mapping[str, int] | None = None) -> Graph:
+        """A new graph in the IR, with `dims` for symbolic sizes."""
+        types = {}
+        with self.naming_errors():
+            for name, element, shape in self.signature.inputs:
+                if shape is None:
+                    raise NeedsInputShapesError(f"input {name!r} has no declared rank")
+                known = (d if isinstance(d, int) else (dims or {}).get(d, sizes.symbol(d)) for d in shape)
+                types[name] = TensorType(element, tuple(known))
+            return self._model.read(types, {})
+
+    def complete(self) -> onnx.ModelProto:
+        """A copy that holds all its weights."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.proto)
+        with self.naming_errors():
+            for tensor in _stored_tensors(model.graph):
+                if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                    tensor.CopyFrom(numpy_helper.from_array(self.tensors.load(tensor), tensor.name))
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        from tensorglass.formats.onnx.writer import save_model
+
+        return save_model(self.complete(), path)[0]
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            if self.label and not str(error).startswith(self.label):
+                error.args = (f"{self.label}: {error}",)
+            raise
+
+
+def open_source(
+    source: Source | OnnxSource,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+) -> OnnxSource:
+    if isinstance(source, OnnxSource):
+        if not (shapes or dims or values):
+            return source
+        proto = onnx.ModelProto.FromString(source.proto.SerializeToString())
+        _apply_pins(proto, source.signature, pin(source.signature, shapes, dims, values))
+        return OnnxSource(proto, source.path, source.given, source.label)
+
+    origin = Origin(source, Cache(enabled=False))
+    with origin.naming_errors():
+        path = None
+        if origin.format != "onnx":
+            proto = _written(origin, pin(origin.signature(), shapes, dims, values))
+        else:
+            path = locate(source).absolute() if isinstance(source, str | os.PathLike) else None
+            proto = read_outline(path) if path else _own_copy(origin, source)
+            signature = OnnxModel(proto).signature()
+            _apply_pins(proto, signature, pin(signature, shapes, dims, values))
+        proto = _inlined(proto) if proto.functions else proto
+        _name_nodes(model_block(proto.graph))
+        return OnnxSource(proto, path, source, origin.label)
+
+
+def _own_copy(origin: Origin, source: Source) -> onnx.ModelProto:
+    parsed = origin.parsed
+    assert isinstance(parsed, OnnxModel)
+    if parsed.proto is not source:
+        return parsed.proto
+    copy = onnx.ModelProto()
+    copy.CopyFrom(parsed.proto)
+    return copy
+
+
+def _written(origin: Origin, variant: Variant) -> onnx.ModelProto:
+    """What `convert` would write."""
+    from tensorglass.engine import compiler
+    from tensorglass.formats.onnx.writer import write_model
+    from tensorglass.passes import pipeline
+    from tensorglass.passes.driver import Driver
+
+    signature = origin.signature()
+    variant = variant._replace(inputs=(*variant.inputs, *(buffer.spec for buffer in signature.buffers)))
+    with compiler.collector_paused():
+        graph = compiler.read(origin, variant)
+        Driver().run(graph, pipeline.SIMPLIFY)
+        return write_model(graph, signature)
+
+
+def _apply_pins(model: onnx.ModelProto, signature: Signature, variant: Variant) -> None:
+    graph = model.graph
+    shapes = {spec.name: spec.shape for spec in variant.inputs if spec.shape is not None}
+    shapes |= {name: array.shape for name, array in variant.values.items()}
+    bound: Mapping[str, int | str] = bind_sizes(signature.inputs, shapes)  # type: ignore[arg-type]
+    for value in (*graph.value_info, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            if isinstance(size := bound.get(dim.dim_param), int):
+                dim.dim_value = size
+    for value in graph.input:
+        if value.name in shapes:
+            _set_sizes(value.type.tensor_type.shape, shapes[value.name])
+    for listed in (graph.input, graph.initializer):
+        for position in reversed(range(len(listed))):
+            if listed[position].name in variant.values:
+                del listed[position]
+    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in variant.values.items())
+    if variant.values:  # before version 4, every initializer had to be an input too
+        _leave_old_format(model)
+
+
+def _leave_old_format(model: onnx.ModelProto) -> None:
+    if model.ir_version < 4:
+        stored = {tensor.name for tensor in model.graph.initializer}
+        for position in reversed(range(len(model.graph.input))):
+            if model.graph.input[position].name in stored:
+                del model.graph.input[position]
+        model.ir_version = 4
+
+
+def _set_sizes(declared: onnx.TensorShapeProto, shape: Sequence[int | str]) -> None:
+    declared.SetInParent()
+    for axis, size in enumerate(shape):
+        dim = declared.dim[axis] if axis < len(declared.dim) else declared.dim.add()
+        if isinstance(size, int):
+            dim.dim_value = size
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnx import inliner
+
+    from tensorglass.formats.onnx.program import Program, UnknownOperatorError
+
+    # The inliner would follow a recursive or an exponential nest of calls without end.
+    with suppress(UnknownOperatorError):
+        Program(model)
+    try:
+        return inliner.inline_local_functions(model)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"its functions can't be inlined: {error}") from None
+
+
+def _name_nodes(block: Block) -> None:
+    for step in block.steps:
+        step.proto.name = step.layer.name
+        for body in step.bodies.values():
+            _name_nodes(body)
+
+
+def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for node in walk_nodes(graph.node):
+        for attribute in node.attribute:
+            yield attribute.t
+            yield from attribute.g.initializer
