@@ -83,6 +83,10 @@ def _activation_with_many_scales(node: Node) -> bool:
     return any(other is not node and _has_many_scales(other) and not other.reads[0].is_constant for other in members)
 
 
+def _converts_at_the_edge(node: Node) -> bool:
+    return node.reads[0].is_input if node.op_type == "QuantizeLinear" else node.writes[0].is_output
+
+
 _PROBED = operators.OPERATORS - operators.ANY_RANK
 
 GENERAL_RULES = (
@@ -162,6 +166,14 @@ GENERAL_RULES = (
         _has_many_scales,
         "simple_op_builder.cc, ExplicitOpCheck",
         "quantize the activations too, with tensorglass quantize --target qnn",
+        ("QuantizeLinear", "DequantizeLinear"),
+    ),
+    Rule(
+        "edge-quantization",
+        "the provider leaves the {op} of a model's own input or output to the CPU",
+        _converts_at_the_edge,
+        "simple_op_builder.cc, ExplicitOpCheck",
+        "none is needed; the provider option offload_graph_io_quantization=0 moves it to the HTP",
         ("QuantizeLinear", "DequantizeLinear"),
     ),
     Rule(
