@@ -94,7 +94,9 @@ def _does_nothing(node: Node) -> bool:
 
 def _has_other_activations(node: Node) -> bool:
     usual = ["sigmoid", "tanh", "tanh"] if node.op_type == "LSTM" else ["sigmoid", "tanh"]
-    return [name.lower() for name in node.attributes.get("activations", usual)] not in (usual, usual * 2)
+    stated = node.attributes.get("activations", usual)
+    # For an LSTM the provider compares with lower case, so it refuses even the defaults if the model spells them out.
+    return (stated if node.op_type == "LSTM" else [name.lower() for name in stated]) not in (usual, usual * 2)
 
 
 def _has_masks_or_options(node: Node) -> bool:
@@ -149,6 +151,9 @@ ATTRIBUTE_RULES = (
         lambda node: _rank(node) in (0, 1, 2),
     ),
     _rule(_NORMS, "layernormalization", "works on the last axis alone", "merge the axes first", _spans_several_axes),
+    _rule(
+        "Max Min Mean Sum", "simple", "needs two inputs or more", "remove the node", lambda node: len(node.reads) < 2
+    ),
     _rule("LRN", "lrn", "needs an odd size", "use an odd size", lambda node: node.attributes.get("size", 1) % 2 == 0),
     _rule("Gemm", "gemm", "does not broadcast one bias to all columns", "use MatMul and Add", _has_odd_bias),
     _rule("Einsum", "einsum", "knows only plain matrix products", "use Transpose and MatMul", _is_no_product),
@@ -157,7 +162,13 @@ ATTRIBUTE_RULES = (
     _rule("Resize", "resize", "lacks this way to round", "use nearest_mode floor", _rounds_oddly),
     _rule("Resize", "resize", "needs constant scales when cubic", "give sizes instead", _has_varying_cubic_scales),
     _rule(" ".join(REDUCTIONS), "reduce", "must reduce some axis", "remove the node", _does_nothing),
-    _rule("GRU LSTM", "lstm", "has only the default activations", "unroll the layer", _has_other_activations),
+    _rule(
+        "GRU LSTM",
+        "lstm",
+        "takes no list of activations",
+        "leave out the attribute if it is the default",
+        _has_other_activations,
+    ),
     _rule(
         "Attention",
         "attention",

@@ -21,8 +21,12 @@ UP_TO_RANK_4 = names(
 )
 ANY_RANK = names("IsNaN Reciprocal Shape Sign Tan")
 
+_EXPANDED = names("Mish NegativeLogLikelihoodLoss SwiGLU Swish")
+"""Functions that ONNX Runtime replaces with their bodies, all of whose operators QNN has."""
+
 OPERATORS = (
     UP_TO_RANK_4
+    | _EXPANDED
     | ANY_RANK
     | names(
         """Abs Add Attention AveragePool Cast CastLike Clip Concat Conv ConvTranspose DequantizeLinear Div Einsum Equal
