@@ -1,0 +1,101 @@
+"""Holds a repaired model to the original, on our own engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tensorglass.compare.metrics import difference
+from tensorglass.engine.graphs import CompiledGraph
+from tensorglass.engine.model import as_array, thread_count
+from tensorglass.engine.pins import require_known, require_shape
+from tensorglass.engine.samples import complete_inputs
+from tensorglass.engine.variants import silent
+from tensorglass.errors import InputError, ModelError, RunError
+from tensorglass.ir import dims
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Graph
+from tensorglass.ir.interpreter import Interpreter
+from tensorglass.targets.repair.draft import Draft
+from tensorglass.targets.repair.folding import read
+from tensorglass.targets.source import OnnxSource
+
+_TOLERANCE = 1e-3
+_NARROW_TOLERANCES = {DType.F16: 1e-2, DType.BF16: 8e-2}
+_QUANTIZED_TOLERANCE = 2e-2
+"""One rounding that falls the other way moves everything after it."""
+_MOST_INTERPRETED_FLOPS = 2e10
+"""Up to here, NumPy has finished before native code would have been compiled."""
+
+
+def check(source: OnnxSource, draft: Draft, inputs: Mapping[str, Array]) -> str:
+    """A line that says how close the two are. Raises `ModelError` if they differ."""
+    feeds, original = _feeds(source, draft, inputs), source.graph()
+    tolerance, kind = _tolerance(original), "the given inputs" if inputs else "seeded inputs"
+    try:
+        expected = _run(original, feeds)
+    except RunError as error:
+        raise InputError(
+            f"the repair can't be verified, as the model fails on {kind}: {error}. Pass inputs that it runs on"
+        ) from None
+    try:
+        got = _run(read(draft), {name: x.astype(draft.types[name].dtype.numpy) for name, x in feeds.items()})
+    except RunError as error:
+        raise ModelError(f"the repaired model fails on {kind}, so nothing was written: {error}") from None
+    worst = 0.0
+    for name, reference in expected.items():
+        error_of_output = difference(got[name], reference).relative_l2
+        is_float = DType.of(reference.dtype).is_float
+        is_rounded = is_float or (DType.of(reference.dtype).bits <= 16 and tolerance == _QUANTIZED_TOLERANCE)
+        if not (error_of_output <= tolerance if is_rounded else np.array_equal(got[name], reference)):
+            losses = "".join(f"\n  {change.sentence}: {change.gives_up}" for change in draft.changes if change.gives_up)
+            raise ModelError(
+                f"the repaired model's output {name!r} differs from the original's on {kind}, by {error_of_output:.2g} "
+                f"of its norm, so nothing was written{'; these repairs are not exact:' * bool(losses)}{losses}"
+            )
+        worst = max(worst, error_of_output)
+    outcome = f"differ from the original's by at most {worst:.2g} of their norm" if worst else "equal the original's"
+    return f"on {kind}, the outputs {outcome}"
+
+
+def _feeds(source: OnnxSource, draft: Draft, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    specs = {spec.name: spec for spec in source.signature.inputs}
+    require_known("input", inputs, specs)
+    feeds = {name: as_array(specs[name], x) for name, x in complete_inputs(source.signature.inputs, inputs).items()}
+    for name, array in feeds.items():
+        require_shape(specs[name], array.shape)
+    # Seeded indices are 0 and 1, which would try only the first piece of a table that was split.
+    for name, rows in _table_rows(source, draft).items():
+        if name not in inputs and "mask" not in name.lower() and "position" not in name.lower():
+            spread = np.linspace(rows - 1, 0, feeds[name].size).round()
+            feeds[name] = spread.astype(feeds[name].dtype).reshape(feeds[name].shape)
+    return feeds
+
+
+def _table_rows(source: OnnxSource, draft: Draft) -> dict[str, int]:
+    """For each input that only indexes stored tables, the length of the shortest."""
+    rows, stored, other_uses = dict[str, int](), source.block.stored, set[str]()
+    for step in source.block.steps:
+        node = step.proto
+        if node.op_type == "Gather" and node.input[0] in stored and node.input[1] in draft.inputs:
+            length = stored[node.input[0]].dims[next((a.i for a in node.attribute if a.name == "axis"), 0)]
+            rows[node.input[1]] = min(length, rows.get(node.input[1], length))
+        elif node.op_type != "Shape":
+            other_uses.update(step.reads)
+    return {name: length for name, length in rows.items() if name not in other_uses}
+
+
+def _tolerance(graph: Graph) -> float:
+    types = {value.dtype for node in graph.walk() for value in node.outputs}
+    quantized = [_QUANTIZED_TOLERANCE] * any(node.op.name == "quantize" for node in graph.walk())
+    return max([_TOLERANCE, *quantized, *(_NARROW_TOLERANCES.get(dtype, 0) for dtype in types)])
+
+
+def _run(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    nodes = [node for node in graph.walk() if node.outputs]
+    flops = sum(dims.estimate(node.op.flops([x.type for x in node.inputs], node.outputs[0].type)) for node in nodes)
+    if flops <= _MOST_INTERPRETED_FLOPS:
+        return Interpreter().run(graph, feeds)
+    results = CompiledGraph(graph, thread_count(None), silent).run(feeds)
+    return dict(zip(graph.output_names, results, strict=True))

@@ -1,0 +1,79 @@
+"""Fold, rewrite, verify, write."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorglass.engine.compiler import collector_paused
+from tensorglass.errors import InputError
+from tensorglass.formats.onnx.schemas import opsets_of
+from tensorglass.formats.onnx.writer import save_model
+from tensorglass.ir.dtypes import Array
+from tensorglass.targets.repair.checking import check
+from tensorglass.targets.repair.draft import Draft
+from tensorglass.targets.repair.opening import draft_of, model_of
+from tensorglass.targets.repair.search import Search
+from tensorglass.targets.repair.tidying import tidied
+from tensorglass.targets.source import OnnxSource
+from tensorglass.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Repair:
+    files: tuple[str, ...]
+    """The model, then its weights if they are kept apart."""
+    changes: Mapping[str, int]
+    """Each kind of repair, and how many nodes had it."""
+    needed_sizes: tuple[str, ...]
+    """The inputs' sizes that are still symbolic, if the target would accept more with them pinned."""
+    verification: str
+    notes: tuple[str, ...]
+    """Each way in which the model may differ from the original, other than by the rounding of floats."""
+    verified: bool = True
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self).items()
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}
+
+
+def repair(
+    source: OnnxSource, target: Target, output: str | os.PathLike[str], inputs: Mapping[str, Array] | None = None
+) -> Repair:
+    """Nothing is written unless the result agrees with the original, on `inputs` or on seeded ones."""
+    path = Path(output)
+    _require_usable(path, source)
+    with collector_paused(), source.naming_errors():
+        draft = draft_of(source)
+        draft = tidied(draft, {node.name for node in draft.nodes if node.op_type != "Identity"})
+        draft, verdict = Search(target, draft).improve(draft)
+        verification = check(source, draft, inputs or {})
+    files = save_model(model_of(draft, source), path)
+    changes: Counter[str] = Counter()
+    for change, count in draft.changes.items():
+        changes[change.sentence] += count
+    notes = _notes(source, draft, files)
+    return Repair(tuple(map(str, files)), dict(changes), verdict.sizes, verification, notes)
+
+
+def _require_usable(path: Path, source: OnnxSource) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"the repaired model is ONNX, so give it a name that ends in .onnx, not {path.name!r}")
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path} can't be written: {'it is a folder' if path.is_dir() else 'its folder is missing'}")
+    if source.path and path.exists() and path.samefile(source.path):
+        raise InputError(f"{path} is the model itself; give the repaired one another name")
+
+
+def _notes(source: OnnxSource, draft: Draft, files: list[Path]) -> tuple[str, ...]:
+    notes = [f"{change.sentence}: {change.gives_up}" for change in draft.changes if change.gives_up]
+    if draft.opset != (old := opsets_of(source.proto.opset_import).get("", draft.opset)):
+        notes.append(f"the opset is now {draft.opset}, and was {old}")
+    if len(files) > 1:
+        notes.append(f"the weights are too large for one file, and are in {files[1].name}; keep the two together")
+    return tuple(notes)
