@@ -73,6 +73,21 @@ def inputs(command: Command) -> Command:
     return archive(files(command))
 
 
+TARGET_OPTIONS = ("soc", "model_format", "ort_version", "static_shapes")
+
+
+def target_options(command: Command) -> Command:
+    soc = click.option("--soc", metavar="NAME", help="qnn: the chip, such as SM8650.")
+    model_format = click.option(
+        "--model-format", "--format", metavar="NAME", help="coreml: NeuralNetwork (the default) or MLProgram."
+    )
+    version = click.option("--ort-version", metavar="X.Y", help="coreml: the ONNX Runtime whose rules apply.")
+    static = click.option(
+        "--static-shapes", is_flag=True, default=None, help="coreml: as with RequireStaticInputShapes=1."
+    )
+    return soc(model_format(version(static(command))))
+
+
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="The default is the cores that this process may use."
 )

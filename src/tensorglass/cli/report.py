@@ -31,6 +31,8 @@ _FOR_SAVED_REPORTS = ("sources", "output", "second_output", "as_json")
 @click.option("--scheme", type=click.Choice(tuple(SCHEMES)), help="Quantize in this scheme. The default is int8.")
 @click.option("--method", type=click.Choice(METHODS), default=METHODS[0], help="How ranges are chosen.")
 @click.option("--against", metavar="OTHER", help="Take another model as the reference.")
+@click.option("--target", metavar="NAME", help="Show what this accelerator takes, as `place` does.")
+@options.target_options
 @options.pins
 @options.threads
 @options.as_json
@@ -66,6 +68,7 @@ def _measure(
     from tensorglass.engine.samples import load_inputs
     from tensorglass.observe.report import report
 
+    settings["target_options"] = {name: settings.pop(name) for name in options.TARGET_OPTIONS}
     with progress_bar() as progress:
         return report(
             source, inputs=load_inputs(archive, files), quantize=scheme or quantize, progress=progress, **settings

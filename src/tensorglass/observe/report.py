@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from tensorglass.engine.compiler import Progress
     from tensorglass.engine.origin import Source
     from tensorglass.observe.lens import Lens
+    from tensorglass.observe.lenses.placement import Devices
     from tensorglass.quantize.data import Source as Data
     from tensorglass.quantize.images import ImageOptions
+    from tensorglass.targets.target import Target
 
 _PAGE_SUFFIXES = (".html", ".htm")
 SUFFIXES = (*_PAGE_SUFFIXES, ".json")
@@ -114,6 +116,8 @@ def report(
     *,
     quantize: bool | str = False,
     against: Source | None = None,
+    target: str | Target | type[Target] | None = None,
+    target_options: Mapping[str, Any] | None = None,
     lenses: Iterable[Lens] = (),
     method: str = METHODS[0],
     labels: bool = False,
@@ -129,6 +133,7 @@ def report(
 
     `data` is as in `quantize_model`. Without it there is one sample: `inputs`, with seeded values for any left out.
     `quantize` is true for int8, or names a scheme. `against` is another model to take as the reference.
+    `target` adds what that accelerator takes of the source, as in `place`, with its options in `target_options`.
     """
     from tensorglass.observe.study import Pins, Study
 
@@ -138,14 +143,34 @@ def report(
     study.use_samples(data, inputs, images, labels)
     if quantize and against is not None:
         raise InputError("a report either quantizes a model or compares it with another; give one of the two options")
+    devices = _placement_lens(source, target, target_options or {}, shapes=shapes, dims=dims, values=values)
     if quantize:
         archive = study.quantized("int8" if quantize is True else quantize, method)
     else:
         archive = study.alone() if against is None else study.against(against)
+    if devices:
+        devices.add_to(archive)
+        if quantize:
+            archive.summary.notes.append("The placement is that of the model as given, before it was quantized.")
     result = Report(archive)
     if output is not None:
         result.save(output)
     return result
+
+
+def _placement_lens(
+    source: Source, target: str | Target | type[Target] | None, options: Mapping[str, Any], **pins: Any
+) -> Devices | None:
+    if target is None:
+        if any(value is not None for value in options.values()):
+            raise InputError("options for a target were given without one; name it with --target or target=")
+        return None
+    from tensorglass.observe.lenses.placement import Devices
+    from tensorglass.targets.placement import place
+    from tensorglass.targets.registry import find_target
+
+    found = find_target(target, **options)
+    return Devices(place(source, found, **pins), found.name)
 
 
 def check_output(path: str | os.PathLike[str]) -> None:

@@ -4,7 +4,9 @@ class Explorer {
   constructor(report) {
     this.report = report;
     this.listeners = [];
-    this.measure = null;
+    // Categories that hold for the whole report, such as devices, say more than ops do.
+    const isOverall = ({ role, readings: [{ stage, numeric }] }) => !stage && !numeric && role !== "detail";
+    this.measure = (!report.runs.length && report.measures.find(isOverall)) || null;
     this.tracesAncestors = this.tracesDescendants = false;
     this.sideBySide = report.stages.length > 1;
     this.search = new Search(this);
@@ -30,7 +32,7 @@ class Explorer {
     return h(
       "div.toolbar",
       this.search.element,
-      h("label", h("span.muted", "Colour by"), dropdown("Colour by", names, 0, colourBy)),
+      h("label", h("span.muted", "Colour by"), dropdown("Colour by", names, measures.indexOf(this.measure) + 1, colourBy)),
       h("span.spring"),
       toggle("Ancestors", false, setting("tracesAncestors", this.mark)),
       toggle("Descendants", false, setting("tracesDescendants", this.mark)),
