@@ -80,7 +80,7 @@ def resize_mode(node: Node, settings: Settings) -> Verdict:
 def resize_coordinates(node: Node, settings: Settings) -> Verdict:
     stated = node.attributes.get("coordinate_transformation_mode", "half_pixel")
     taken = {"asymmetric"}
-    if settings.is_program and node.attributes.get("mode") == "linear":
+    if settings.is_program and node.attributes.get("mode", "nearest") != "nearest":
         taken = {"half_pixel", "align_corners"} | (taken if _has_sizes(node) else set())
         if not any(1 in (tensor.shape or ())[-2:] for tensor in node.writes):
             taken.add("pytorch_half_pixel")

@@ -46,7 +46,8 @@ class CoreMlTarget(Target):
 
     def describe(self) -> str:
         release = f"ONNX Runtime 1.{self._release}" + f" by the rules of 1.{NEWEST}" * (self._release > NEWEST)
-        return f"coreml ({self.settings.model_format}, {release}{', static shapes required' * self.settings.static_shapes})"
+        static = ", static shapes required" * self.settings.static_shapes
+        return f"coreml ({self.settings.model_format}, {release}{static})"
 
     def judge_partition(self, partition: Partition) -> Rejection | None:
         is_dropped = self.settings.release >= 27 and all(map(_TRIVIAL.rejects, partition.nodes))
