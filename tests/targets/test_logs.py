@@ -9,8 +9,8 @@ import pytest
 
 import tensorglass as tg
 from tensorglass.targets.coreml import CoreMlTarget
-from tensorglass.targets.log_reading import parse_log
-from tensorglass.targets.logs import check_log, read_log
+from tensorglass.targets.log_reading import decode_log, parse_log
+from tensorglass.targets.logs import check_log
 from tensorglass.targets.prediction import predict
 from tensorglass.targets.source import open_source
 from tensorglass.targets.target import Target
@@ -93,10 +93,9 @@ def test_colours_prefixes_and_line_ends_change_nothing(form):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-def test_encodings(encoding, tmp_path):
+def test_encodings(encoding):
     text = "café\n" + LONG
-    (tmp_path / "log").write_bytes(text.encode(encoding))
-    assert read_log(tmp_path / "log") == text
+    assert decode_log(text.encode(encoding)) == text
 
 
 def test_a_line_may_be_wrapped_anywhere():
@@ -173,8 +172,3 @@ def test_the_qnn_plug_in_prints_verdicts_and_no_summary():
 def test_a_log_that_says_nothing_about_the_target_is_refused(text, message):
     with pytest.raises(tg.Error, match=message):
         check(text)
-
-
-def test_a_missing_log_is_refused(tmp_path):
-    with pytest.raises(tg.Error, match=r"can't read the log.*absent"):
-        read_log(tmp_path / "absent")

@@ -6,13 +6,9 @@ Only the messages are matched, as each language binding prints its own prefix, a
 from __future__ import annotations
 
 import codecs
-import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
-
-from tensorglass.errors import InputError
 
 COREML, QNN = "CoreMLExecutionProvider", "QNNExecutionProvider"
 
@@ -119,11 +115,7 @@ def squeezed(name: str) -> str:
     return "".join(name.split())
 
 
-def read_log(path: str | os.PathLike[str]) -> str:
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"can't read the log {os.fspath(path)!r}: {error.strerror}") from None
+def decode_log(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     # On Windows, ONNX Runtime writes wide characters into a stream that others write bytes to.

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorglass.errors import InputError
-from tensorglass.targets.log_reading import COREML, Complaint, Session, parse_log, read_log, squeezed
+from tensorglass.targets.log_reading import COREML, Complaint, Session, parse_log, squeezed
 from tensorglass.targets.target import Target
 from tensorglass.targets.view import Node, View
-
-__all__ = ["LogCheck", "check_log", "read_log"]
 
 _SHOWN = 5
 _SAME_MODEL = 1.5
@@ -32,8 +30,7 @@ class LogCheck:
 
     @property
     def lines(self) -> list[str]:
-        verdict = f"The prediction {'agrees with' if self.agrees else 'differs from'} the log."
-        return [verdict, *self.remarks, *self.differences]
+        return [*self.remarks, *self.differences]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -110,7 +107,7 @@ class _Comparison:
         if session.nodes not in (None, len(self.view.nodes)):
             yield "The numbers of nodes differ: each release and optimisation level rewrites a graph in its own way."
         if known := list(self.recognised(session)):
-            yield f"The log speaks of {len(known)} nodes and tensors, of which {sum(known)} are found in this model."
+            yield f"Nodes and tensors of the log that are found in this model: {sum(known)} of {len(known)}."
 
     def counts(self, session: Session) -> Iterator[str]:
         total, taken = len(self.view.nodes), len(self.accepted)
