@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -19,6 +16,7 @@ from typing import Any
 
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
+from tensorglass.targets.child import ask_child, one_line
 from tensorglass.targets.qnn.plugin import require_plugin
 from tensorglass.targets.target import Assignment, ProviderError
 from tensorglass.targets.view import Node, View
@@ -94,7 +92,7 @@ def read_assignment(view: View, answer: Mapping[str, Any]) -> Assignment:
         if name := next((name for name in names if name in final_name), None):
             accepted[node] = verdicts[final_name[name]]
             if not accepted[node] and (why := answer["reasons"].get(name) or answer["reasons"].get(final_name[name])):
-                reasons[node.name] = " ".join(why.split())
+                reasons[node.name] = one_line(why)
         elif users := [accepted[user] for tensor in node.writes for user in tensor.consumers if user in accepted]:
             accepted[node] = any(users)
         elif len(set(verdicts.values())) == 1:
@@ -117,32 +115,8 @@ def _session(view: View, soc: str, mode: str, seconds: float) -> Iterator[tuple[
     with tempfile.TemporaryDirectory(prefix="tensorglass-qnn-") as scratch:
         folder = Path(scratch)
         model = view.source.save(folder / "model.onnx")
-        search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
-        try:
-            child = subprocess.run(
-                [*_WORKER, os.path.abspath(model), scratch, soc, mode],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=folder,
-                env={**os.environ, "PYTHONPATH": search_path, "ORT_DISABLE_TELEMETRY": "1"},
-                timeout=seconds,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise ProviderError(f"Qualcomm's compiler gave no answer in {seconds:g} s") from None
-        log, status = child.stdout.decode(errors="replace"), child.returncode
-        try:
-            answer = json.loads((folder / "answer.json").read_bytes())
-        except (OSError, ValueError):
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            last_line = _one_line(log.strip().rpartition("\n")[2])
-            raise ProviderError(f"Qualcomm's compiler crashed ({cause})" + (last_line and f": {last_line}")) from None
+        command = [*_WORKER, os.path.abspath(model), scratch, soc, mode]
+        answer = ask_child(command, folder, "Qualcomm's compiler", seconds)
         if "error" in answer:
-            raise ProviderError(f"ONNX Runtime with QNN can't load the model: {_one_line(answer['error'])}")
-        yield {**answer, "log": log}, folder
-
-
-def _one_line(text: str) -> str:
-    plain = " ".join(re.sub(r"\x1b\[[\d;]*m", "", text).split())
-    return "".join(filter(str.isprintable, plain))[:400]
+            raise ProviderError(f"ONNX Runtime with QNN can't load the model: {one_line(answer['error'])}")
+        yield answer, folder
