@@ -45,8 +45,9 @@ def _bar(share: float) -> str:
 
 
 def _summary(result: Placement) -> str:
+    share = result.compute_share
     lines = [
-        f"compute     {_bar(result.compute_share)} {_percent(result.compute_share):>6} of {quantity(result.flops, 'FLOP')}",
+        f"compute     {_bar(share)} {_percent(share):>6} of {quantity(result.flops, 'FLOP')}",
         f"nodes       {_bar(result.node_share)} {result.accepted_nodes:>6,} of {len(result.nodes):,}"
         + (f", and {len(result.folded):,} folded away" if result.folded else ""),
         f"partitions  {result.partitions}",

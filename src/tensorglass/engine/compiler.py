@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorglass.cpu import backend, lowering, rules
 from tensorglass.cpu.isa import Target
 from tensorglass.cpu.schedule import Schedule
+from tensorglass.engine.collector import collector_paused as collector_paused
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
 from tensorglass.ir import dims
@@ -86,15 +85,3 @@ def build(
 ) -> tuple[Program, Array]:
     plan = schedule(graph, target, progress, stateful=stateful).schedule
     return backend.build(plan, target.isa, cache, functools.partial(progress, "compiling kernels"))
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is many long-lived objects, which Python's collector would scan again and again as it grows."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -7,18 +7,21 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tensorglass.engine.samples import plausible_sizes
-from tensorglass.errors import Error
+from tensorglass.errors import Error, ModelError, UnsupportedError
+from tensorglass.formats.stored import MissingWeightsError
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph, Value
+from tensorglass.ir.signature import NeedsInputValuesError
 from tensorglass.targets.source import OnnxSource
 from tensorglass.targets.view import Node
 
+_NO_FAULT_OF_THE_GRAPH = (UnsupportedError, NeedsInputValuesError, MissingWeightsError)
 _FREE = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"})
 
 
 class Estimates:
-    """Empty for a model that the IR refuses."""
+    """Empty for a valid model that the IR refuses."""
 
     def __init__(self, source: OnnxSource) -> None:
         self.nominal_sizes = plausible_sizes(source.signature.inputs)
@@ -40,6 +43,8 @@ class Estimates:
             try:
                 graph = source.graph(sizes)
             except Error as error:
+                if not sizes and isinstance(error, ModelError) and not isinstance(error, _NO_FAULT_OF_THE_GRAPH):
+                    raise
                 self.refusal = self.refusal or str(error).removeprefix(f"{source.label}: ").partition("\n")[0]
             else:
                 self.is_symbolic, self.refusal = not sizes, None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from tensorglass.targets.inference import constant, small_value
 from tensorglass.targets.view import Node, Tensor, View
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
-_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
 class _Fusion(NamedTuple):
@@ -116,13 +116,16 @@ def _pad_window(editor: Editor, window: Node) -> None:
     editor.absorb(window, pad)
 
 
-def _conv_affine(editor: Editor, node: Node) -> None:
+def _conv_affine(editor: Editor, node: Node, op_type: str = "Conv") -> None:
     """A BatchNormalization, or an Add or a Mul by channel, goes into the weights."""
-    conv, operands = _feeder(node.input(0), "Conv"), node.reads[1:]
+    conv, operands = _feeder(node.input(0), op_type), node.reads[1:]
     if not conv or len(conv.reads) < 2 or not all(x.is_constant for x in (*conv.reads[1:], *operands)):
         return
     weights, bias = conv.reads[1], conv.input(2)
     channels, *rest = weights.estimated_shape or (0,)
+    groups = conv.attributes.get("group", 1)
+    if op_type == "ConvTranspose" and rest:
+        channels = rest[0] * groups
     if node.op_type == "BatchNormalization":
         fits = len(operands) == 4 and len(node.writes) == 1 and all(x.shape == (channels,) for x in operands)
     else:
@@ -142,7 +145,11 @@ def _conv_affine(editor: Editor, node: Node) -> None:
         return scale, values[1] - values[2] * scale
 
     def new_weights() -> Array:
-        return np.asarray(_value(weights) * affine()[0].reshape(-1, *[1] * len(rest)), _value(weights).dtype)
+        old, scale = _value(weights), affine()[0]
+        if op_type == "Conv":
+            return np.asarray(old * scale.reshape(-1, *[1] * len(rest)), old.dtype)
+        by_group = old.reshape(groups, len(old) // groups, rest[0], -1) * scale.reshape(groups, 1, -1, 1)
+        return np.asarray(by_group.reshape(old.shape), old.dtype)
 
     def new_bias() -> Array:
         scale, shift = affine()
@@ -252,7 +259,7 @@ def _batched_gemm(editor: Editor, add: Node) -> None:
 
 
 def _reshapes(editor: Editor, last: Node) -> None:
-    first, shape = _feeder(last.input(0), *_RESHAPES), last.writes[0].static_shape
+    first, shape = _feeder(last.input(0), "Reshape"), last.writes[0].static_shape
     if first and shape and all(shape):
         _become(last, "Reshape")
         editor.set_inputs(last, [first.input(0), constant(f"{last.name}/shape", np.array(shape))])
@@ -285,11 +292,12 @@ _FUSIONS = (
     _Fusion(("Mul",), _div_mul),
     _Fusion(("Conv", "MaxPool", "AveragePool"), _pad_window, (1, 17)),
     _Fusion(("BatchNormalization", "Add", "Mul"), _conv_affine),
+    _Fusion(("BatchNormalization",), functools.partial(_conv_affine, op_type="ConvTranspose"), (1, 32)),
     _Fusion(("Mul",), _gelu, (1, 21)),
     _Fusion(("Add",), _layer_norm, (1, 21)),
     _Fusion(("Add",), _gemm),
     _Fusion(("Add",), _batched_gemm, (1, 23)),
-    _Fusion(_RESHAPES, _reshapes, (1, 23)),
+    _Fusion(("Reshape", "Squeeze", "Unsqueeze"), _reshapes, (1, 23)),
     _Fusion(("Gemm",), _gemm_transpose),
     _Fusion(("DequantizeLinear",), _own_dequantize),
 )

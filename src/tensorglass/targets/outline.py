@@ -41,7 +41,8 @@ def _outline(data: memoryview, location: str) -> onnx.ModelProto:
     for graph in _merge_all_but(model, _GRAPH, data, _Span(0, len(data))):
         for stored in _merge_all_but(model.graph, _INITIALIZER, data, graph):
             tensor = model.graph.initializer.add()
-            for raw in _merge_all_but(tensor, _RAW_DATA, data, stored):
+            # The rest is parsed first, as it may state a location.
+            for raw in list(_merge_all_but(tensor, _RAW_DATA, data, stored))[-1:]:
                 tensor.data_location = onnx.TensorProto.EXTERNAL
                 for key, value in {"location": location, "offset": raw.start, "length": raw.stop - raw.start}.items():
                     tensor.external_data.add(key=key, value=str(value))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from tensorglass.engine.collector import collector_paused
 from tensorglass.engine.origin import Source
 from tensorglass.errors import InputError, ModelError
 from tensorglass.targets.assessment import assess
@@ -43,14 +44,19 @@ def place(
     """
     target = find_target(target, **options)
     _check_request(target, confirm, fix, context_binary)
-    model = open_source(source, shapes, dims, values)
+    with collector_paused():
+        model, is_pinned = open_source(source, shapes, dims, values), bool(shapes or dims or values)
     if fix is None:
         result, view = _place(model, target, confirm, log)
+        if is_pinned:
+            result = replace(
+                result, notes=(*result.notes, "this holds for a model with the pins in it, as --fix writes")
+            )
     else:
         from tensorglass.targets.repair import repair
 
         # The pins are part of the repair, so the original is placed without them.
-        before, _ = _place(_unpinned(source, model) if shapes or dims or values else model, target, confirm, log)
+        before, _ = _place(_unpinned(source, model) if is_pinned else model, target, confirm, log)
         repaired = repair(model, target, Path(fix))
         result, view = _place(open_source(fix), target, confirm, None)
         result = replace(result, before=before, repair=repaired, output=os.fspath(fix))
@@ -79,8 +85,9 @@ def _unpinned(source: Source, pinned: OnnxSource) -> OnnxSource:
 
 
 def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | None) -> tuple[Placement, View]:
-    view = build_view(model, target.runtime_version)
-    prediction = predict(view, target)
+    with collector_paused(), model.naming_errors():
+        view = build_view(model, target.runtime_version)
+        prediction = predict(view, target)
     checked = None
     if log is not None:
         from tensorglass.targets.logs import check_log

@@ -22,7 +22,7 @@ from tensorglass.formats.onnx.blocks import Block, model_block, walk_nodes
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.ir import dims as sizes
 from tensorglass.ir.graph import Graph
-from tensorglass.ir.signature import NeedsInputShapesError, Signature
+from tensorglass.ir.signature import NeedsInputShapesError, Signature, TensorSpec
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
 from tensorglass.targets.outline import read_outline
@@ -38,7 +38,7 @@ class OnnxSource:
         self.label = label
         self.tensors = TensorLoader(path and path.parent)
         self._model = OnnxModel(proto, path and path.parent)
-        self.signature = self._model.signature()
+        self.signature = _with_empty_sizes(self._model.signature(), proto.graph)
 
     @functools.cached_property
     def block(self) -> Block:
@@ -111,6 +111,18 @@ def open_source(
         proto = _inlined(proto) if proto.functions else proto
         _name_nodes(model_block(proto.graph))
         return OnnxSource(proto, path, source, origin.label)
+
+
+def _with_empty_sizes(signature: Signature, graph: onnx.GraphProto) -> Signature:
+    """Our reader takes a declared size of zero for any size, but ONNX Runtime holds a model to it."""
+    declared = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
+
+    def exact(spec: TensorSpec) -> TensorSpec:
+        pairs = zip(spec.shape or (), declared[spec.name], strict=True)
+        shape = tuple(0 if dim.HasField("dim_value") and not dim.dim_value else size for size, dim in pairs)
+        return spec._replace(shape=spec.shape and shape)
+
+    return signature._replace(inputs=tuple(map(exact, signature.inputs)))
 
 
 def _own_copy(origin: Origin, source: Source) -> onnx.ModelProto:
