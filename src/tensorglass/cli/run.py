@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,7 @@ def run(
     given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
     with native_output_aside() if delegate else nullcontext():
         started = time.perf_counter()
-        with progress_bar() as progress:
+        with progress_bar() as progress, warnings.catch_warnings(record=True) as caught:
             model = compile(
                 source,
                 shapes,
@@ -60,6 +61,8 @@ def run(
                 delegate_options=delegate_options,
             )
         compile_seconds = time.perf_counter() - started
+        for warning in caught:
+            warn(f"warning: {warning.message}")
 
         feeds = complete_inputs(model.inputs, given, shapes, dims)
         if seeded := [name for name in feeds if name not in given]:

@@ -172,7 +172,7 @@ def _require_work(device: str, cutter: Cutter, pieces: Sequence[Piece], variant:
     remedies = [f"if it needs static shapes, pin {list_names(symbols)} with --dim or dims="] * bool(symbols)
     if device in ("coreml", "qnn"):
         remedies.append(f"`tensorglass place --target {device}` tells why, and its --fix repairs the model")
-    remedy = "; ".join(remedies) or "check its options and the model's element types, or compile without it"
+    remedy = "; ".join([*remedies, "also check its options and its driver"])
     message = (
         f"the delegate {device!r} takes {taken or 'none'} of {len(cutter.members)} layers, refusing {ops}; {remedy}"
     )
