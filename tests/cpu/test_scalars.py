@@ -18,6 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 APPROXIMATE = {name for name, function in FUNCTIONS.items() if function.cost > 5} - {"mod", "fmod"}
 COMMON = (DType.F32, DType.F16, DType.I64, DType.I8, DType.U8, DType.BOOL)
+SCALAR_SETS = ("sse4", "avx2", "avx512", "neon")
+"""The others add only a dot product, which no scalar function uses."""
 
 
 def on_each_target(quick_dtypes):
@@ -25,7 +27,7 @@ def on_each_target(quick_dtypes):
         is_quick = (isa == native.HOST and dtype in quick_dtypes) or (isa == "sse4" and dtype in COMMON[:2])
         return () if is_quick else pytest.mark.slow
 
-    pairs = itertools.product(DType, INSTRUCTION_SETS)
+    pairs = itertools.product(DType, dict.fromkeys([native.HOST, *SCALAR_SETS]))
     return pytest.mark.parametrize(("dtype", "isa"), [pytest.param(*pair, marks=marks(*pair)) for pair in pairs])
 
 
@@ -127,7 +129,7 @@ def test_bitcasts():
         compare(lambda x, to=to: tb.apply("bitcast", x, to=to), [edges(source)], native.HOST, ["bitcast"])
 
 
-@pytest.mark.parametrize("isa", INSTRUCTION_SETS)
+@pytest.mark.parametrize("isa", SCALAR_SETS)
 @pytest.mark.parametrize("dtype", [pytest.param(d, marks=() if d is DType.F16 else pytest.mark.slow) for d in DType])
 def test_no_function_needs_a_compilers_library(dtype, isa):
     x, condition = tensor(67, dtype=dtype), tensor(67, dtype=DType.BOOL)
