@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from tensorglass.formats.onnx.blocks import walk_nodes
 from tensorglass.formats.onnx.schemas import opsets_of
@@ -31,14 +31,29 @@ def draft_of(source: OnnxSource) -> Draft:
     nodes = [_self_contained(step.proto, source.tensors) for step in block.steps]
     constants = {name: source.tensors.load(tensor) for name, tensor in block.stored.items()}
     draft = folded(Draft(context, opsets.get("", BASE_OPSET), list(types), block.outputs, nodes, constants, types))
-    draft = draft.noting(
-        Change("folded shape arithmetic and constants"),
-        sum(node.op_type != "Constant" for node in nodes) - len(draft.nodes),
-    )
+    gone = sum(node.op_type != "Constant" for node in nodes) - len(draft.nodes)
+    draft = draft.noting(Change("folded shape arithmetic and constants"), gone)
+    while decided := [node for node in draft.nodes if node.op_type == "If" and node.input[0] in draft.constants]:
+        draft = folded(draft.spliced({node.name: _branch_taken(draft, node) for node in decided}))
     if source.proto.ir_version >= 4:
         change = Change("made a constant of an input that has a stored default", "it can no longer be fed")
         draft = draft.noting(change, len(source.signature.optional_inputs))
     return upgraded(draft, BASE_OPSET)
+
+
+def _branch_taken(draft: Draft, node: onnx.NodeProto) -> Draft:
+    """Its tensors get new names, since another subgraph may use the same ones."""
+    taken = "then_branch" if draft.constants[node.input[0]].item() else "else_branch"
+    body = next(attribute.g for attribute in node.attribute if attribute.name == taken)
+    own = [*(tensor.name for tensor in body.initializer), *(name for inner in body.node for name in inner.output)]
+    claim = draft.context.names.claim
+    names = {name: claim(name) for name in own if name}
+    nodes = [renamed(inner, names) for inner in body.node]
+    for result, output in zip(body.output, node.output, strict=True):
+        nodes.append(helper.make_node("Identity", [names.get(result.name, result.name)], [output], claim(node.name)))
+    constants = {names[tensor.name]: TensorLoader(None).load(tensor) for tensor in body.initializer}
+    branch = Draft(draft.context, draft.opset, [], node.output, nodes, constants, {})
+    return branch.noting(Change("kept only the branch that an If always takes"))
 
 
 def _self_contained(node: onnx.NodeProto, tensors: TensorLoader) -> onnx.NodeProto:

@@ -215,7 +215,9 @@ def _fixed_choice(p: Patch) -> str:
 def _second_axis(p: Patch) -> str:
     require(p.rank(p.output) == 3 and len(p.source.outputs) == 1)
     given = p.attributes
-    changed = {name: [1, *given[name]] for name in ("kernel_shape", "strides", "dilations") if name in given}
+    changed: dict[str, list[int]] = {
+        name: [1, *given[name]] for name in ("kernel_shape", "strides", "dilations") if name in given
+    }
     changed |= {"pads": [0, given["pads"][0], 0, given["pads"][1]]} if "pads" in given else {}
     images = [p.reshape(x, (*p.shape(x)[:2], 1, p.shape(x)[2])) for x in p.inputs[:2]]
     return p.reshape(p.again(*images, *p.inputs[2:], **changed)[0], p.shape(p.output))
