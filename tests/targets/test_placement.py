@@ -79,6 +79,20 @@ def test_a_size_that_depends_on_data_is_not_blamed_on_an_input():
     assert result.nodes[1].causes == ("unknown-shape",)
 
 
+def test_shape_arithmetic_is_blamed_on_the_sizes_that_keep_it_from_folding():
+    class NoShapes(tg.Target):
+        rules = (
+            tg.Rule("operator", "it has no {op}", lambda node: True, ops={"Shape", "Neg"}),
+            tg.Rule("non-constant-input", "it varies", lambda node: not node.inputs[1].is_constant, ops={"Expand"}),
+        )
+
+    nodes = [node("Shape", ["x"], ["s"]), node("Expand", ["z", "s"], ["e"]), node("Neg", ["e"], ["y"])]
+    feeds = {"x": np.ones((2, 3), np.float32), "z": np.ones(3, np.float32)}
+    result = tg.place(make_model(nodes, feeds, shapes={"x": ("batch", 3)}), NoShapes)
+    assert [n.causes for n in result.nodes] == [("symbolic-size",), ("symbolic-size",), ("operator",)]
+    assert result.causes[0].sizes == ("batch",) and "it has no Shape" in result.nodes[0].reason
+
+
 def test_a_target_may_drop_a_partition():
     class Choosy(Npu):
         def judge_partition(self, partition):

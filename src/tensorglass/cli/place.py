@@ -13,10 +13,7 @@ from tensorglass.cli.terminal import CHECK_FAILED, show, show_json, warn
 @click.command()
 @click.argument("source", metavar="MODEL")
 @click.option("--target", metavar="NAME", required=True, help="coreml, qnn, or your own as module:Class.")
-@click.option("--soc", metavar="NAME", help="qnn: the chip, such as SM8650.")
-@click.option("--model-format", "--format", metavar="NAME", help="coreml: NeuralNetwork (the default) or MLProgram.")
-@click.option("--ort-version", metavar="X.Y", help="coreml: the ONNX Runtime whose rules apply.")
-@click.option("--static-shapes", is_flag=True, default=None, help="coreml: as with RequireStaticInputShapes=1.")
+@options.target_options
 @click.option("--confirm/--no-confirm", default=None, help="Ask the real provider. The default is to, if it is there.")
 @click.option(
     "--log", type=click.File("rb"), metavar="FILE", help="An ONNX Runtime log to hold the prediction against."
@@ -25,6 +22,7 @@ from tensorglass.cli.terminal import CHECK_FAILED, show, show_json, warn
 @click.option("-o", "--output", metavar="F.onnx", help="Where the repaired model goes.")
 @click.option("--context-binary", metavar="OUT", help="qnn: compile for the chip, with no device attached.")
 @click.option("--nodes", "list_nodes", is_flag=True, help="List every refused node and every partition.")
+@options.inputs
 @options.pins
 @options.as_json
 def place(
@@ -34,9 +32,12 @@ def place(
     if fix != (output is not None):
         raise click.UsageError("--fix and -o F.onnx go together")
     from tensorglass.cli.place_text import describe
+    from tensorglass.engine.samples import load_inputs
+    from tensorglass.targets.log_reading import decode_log
     from tensorglass.targets.placement import place
 
-    result = place(source, log=_decoded(log.read()) if log else None, fix=output, **settings)
+    inputs = load_inputs(settings.pop("archive"), settings.pop("files"))
+    result = place(source, inputs=inputs or None, log=decode_log(log.read()) if log else None, fix=output, **settings)
     if as_json:
         show_json({"model": source, **result.to_json()})
     else:
@@ -46,8 +47,3 @@ def place(
             warn(f"warning: {failure}")
     if settings["context_binary"] is not None and result.context_binary is None:
         click.get_current_context().exit(CHECK_FAILED)
-
-
-def _decoded(log: bytes) -> str:
-    """PowerShell redirects to UTF-16."""
-    return log.decode("utf-16" if log.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8", errors="replace")

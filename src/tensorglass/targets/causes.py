@@ -11,7 +11,7 @@ from tensorglass.targets.results import Cause
 from tensorglass.targets.target import Rejection, Rule
 from tensorglass.targets.view import Node, Tensor, View
 
-SYMBOLIC_SIZE = "symbolic-size"
+SYMBOLIC_SIZE, NON_CONSTANT_INPUT = "symbolic-size", "non-constant-input"
 
 
 class Shares:
@@ -27,33 +27,44 @@ class Shares:
 
 def traced(node: Node, rejections: Iterable[Rejection]) -> list[Rejection]:
     """Each with the rule of its root cause, and with the op type in its words."""
-    op_type, found = node.unit.main.op_type if node.unit else node.op_type, {}
+    op_type = node.unit.main.op_type if node.unit else node.op_type
+    found: dict[tuple[str, str], Rejection] = {}
     for rule, detail in rejections:
-        if rule.about_sizes:
-            rule, detail = _root_of_sizes(node, rule, detail)
         reason, remedy = (text.replace("{op}", op_type) for text in (rule.reason, rule.remedy))
-        found[rule.cause, reason] = Rejection(dataclasses.replace(rule, reason=reason, remedy=remedy), detail)
+        root = _root(node, dataclasses.replace(rule, reason=reason, remedy=remedy), detail)
+        found.setdefault((root.rule.cause, root.rule.reason), root)
     return list(found.values())
 
 
-def _root_of_sizes(node: Node, rule: Rule, detail: str) -> tuple[Rule, str]:
-    tensors = _dynamic_tensors(node)
-    if symbols := _symbols(tensors):
-        return dataclasses.replace(rule, cause=SYMBOLIC_SIZE, reason="a size is symbolic"), ", ".join(symbols)
-    if not tensors:
-        return rule, detail
-    reason = "a shape depends on data, or ONNX Runtime can't infer it"
-    remedy = "give an input that has no rank a --shape, pin one that decides a shape with --value, and use --fix"
-    return dataclasses.replace(rule, cause="unknown-shape", reason=reason, remedy=remedy), repr(tensors[0])
+def _root(node: Node, rule: Rule, detail: str) -> Rejection:
+    symbolic = dataclasses.replace(rule, cause=SYMBOLIC_SIZE, reason="a size is symbolic")
+    if rule.about_sizes:
+        tensors = [tensor for tensor in _tensors(node) if not tensor.is_static]
+        if symbols := dict.fromkeys(symbol for tensor in tensors for symbol in tensor.symbols):
+            return Rejection(symbolic, ", ".join(symbols))
+        if tensors:
+            reason = "a shape depends on data, or ONNX Runtime can't infer it"
+            remedy = (
+                "give an input that has no rank a --shape, pin one that decides a shape with --value, and use --fix"
+            )
+            unknown = dataclasses.replace(rule, cause="unknown-shape", reason=reason, remedy=remedy)
+            return Rejection(unknown, repr(tensors[0]))
+    # With the sizes pinned, shape arithmetic folds away, and the parameters that it gave are constants.
+    parameters = [tensor for tensor in node.reads[1:] if not tensor.is_constant]
+    folding = parameters if rule.cause == NON_CONSTANT_INPUT and not _folds(node.writes) else node.writes
+    if _folds(folding):
+        names = dict.fromkeys(name for tensor in folding for name in tensor.computed_from)
+        return Rejection(symbolic, f"{', '.join(names)}, and {rule.reason}")
+    return Rejection(rule, detail)
 
 
-def _dynamic_tensors(node: Node) -> list[Tensor]:
+def _folds(tensors: Collection[Tensor]) -> bool:
+    return bool(tensors) and all(tensor.computed_from for tensor in tensors)
+
+
+def _tensors(node: Node) -> list[Tensor]:
     members = node.unit.nodes if node.unit else (node,)
-    return [tensor for member in members for tensor in (*member.reads, *member.writes) if not tensor.is_static]
-
-
-def _symbols(tensors: Iterable[Tensor]) -> list[str]:
-    return list(dict.fromkeys(symbol for tensor in tensors for symbol in tensor.symbols))
+    return [tensor for member in members for tensor in (*member.reads, *member.writes)]
 
 
 def explain(rejection: Rejection) -> str:
@@ -74,7 +85,7 @@ def _cause(view: View, group: Mapping[Node, Rejection], sole: Collection[Node], 
     heaviest, (rule, detail) = next(iter(group.items()))
     reason, remedy, sizes = rule.reason, rule.remedy, []
     if rule.cause == SYMBOLIC_SIZE:
-        blocking = set(_symbols(tensor for node in group for tensor in _dynamic_tensors(node)))
+        blocking = {name for node in group for x in _tensors(node) for name in (*x.symbols, *x.computed_from)}
         sizes = [name for name in view.nominal_sizes if name in blocking]
     if sizes:
         listed = " and ".join(filter(None, [", ".join(sizes[:-1]), sizes[-1]]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
@@ -66,11 +66,24 @@ class Inference:
         self._opsets = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
         self._ir_version = ir_version
         self._types: dict[Inferred, onnx.TypeProto] = {}
+        self._answers: dict[Hashable, list[Inferred]] = {}
         self._containers: dict[str, onnx.TypeProto] = {}
         """The full types of sequences and optionals, by name."""
 
-    def outputs(self, schema: Schema, node: onnx.NodeProto, reads: Mapping[str, Tensor]) -> dict[str, Inferred]:
-        """Nothing for a node that ONNX can't make sense of."""
+    def outputs(self, schema: Schema, node: onnx.NodeProto, reads: Mapping[str, Tensor]) -> list[Inferred]:
+        """Unknown for a node that ONNX can't make sense of. A model repeats its layers, so answers are remembered."""
+        operands = tuple(_described(reads[name]) if name else None for name in node.input)
+        key = node.domain, node.op_type, attribute_key(node), operands, tuple(map(bool, node.output))
+        if key in self._answers:
+            return self._answers[key]
+        found = self._infer(schema, node, reads)
+        answer = [found.get(name, Inferred()) for name in node.output]
+        has_subgraphs = any(attribute.HasField("g") for attribute in node.attribute)
+        if not has_subgraphs and self._containers.keys().isdisjoint([*found, *(x.name for x in reads.values())]):
+            self._answers[key] = answer
+        return answer
+
+    def _infer(self, schema: Schema, node: onnx.NodeProto, reads: Mapping[str, Tensor]) -> dict[str, Inferred]:
         types = {name: self._containers.get(x.name) or self._type(x) for name, x in reads.items()}
         try:
             data = {
@@ -108,6 +121,15 @@ class Inference:
         model = onnx.ModelProto(graph=helper.make_graph([node], "", inputs, outputs), opset_import=self._opsets)
         values = {name: tensor.value for name, tensor in reads.items() if tensor.value is not None}
         return Interpreter().run(OnnxModel(model).read({}, values), {})
+
+
+def attribute_key(node: onnx.NodeProto) -> Hashable:
+    return frozenset(attribute.SerializeToString() for attribute in node.attribute)
+
+
+def _described(tensor: Tensor) -> Hashable:
+    value = small_value(tensor)
+    return tensor.dtype, tensor.shape, None if value is None else value.tobytes()
 
 
 def small_value(tensor: Tensor) -> Array | None:

@@ -33,6 +33,7 @@ def place(
     confirm: bool | None = None,
     log: str | None = None,
     fix: FilePath | None = None,
+    inputs: Mapping[str, Any] | None = None,
     context_binary: FilePath | None = None,
     **options: Any,
 ) -> Placement:
@@ -40,10 +41,13 @@ def place(
 
     The real provider is asked if it is installed: `confirm=False` does not ask, and `confirm=True` insists that it be
     there. `log` is the text of an ONNX Runtime log to hold the prediction against. With `fix`, a repaired model is
-    written to that path, and the result describes it. `context_binary` is a path to compile the model to.
+    verified on `inputs` or on seeded values and written to that path, and the result describes it. `context_binary`
+    is a path to compile the model to.
     """
     target = find_target(target, **options)
     _check_request(target, confirm, fix, context_binary)
+    if inputs and fix is None:
+        raise InputError("input values serve only to verify a repair; add --fix, or pin sizes with --shape or --dim")
     with collector_paused():
         model, is_pinned = open_source(source, shapes, dims, values), bool(shapes or dims or values)
     if fix is None:
@@ -57,7 +61,7 @@ def place(
 
         # The pins are part of the repair, so the original is placed without them.
         before, _ = _place(_unpinned(source, model) if is_pinned else model, target, confirm, log)
-        repaired = repair(model, target, Path(fix))
+        repaired = repair(model, target, Path(fix), inputs)
         result, view = _place(open_source(fix), target, confirm, None)
         result = replace(result, before=before, repair=repaired, output=os.fspath(fix))
     return result if context_binary is None else _compiled(result, view, target, Path(context_binary))

@@ -109,8 +109,9 @@ def open_source(
             signature = OnnxModel(proto).signature()
             _apply_pins(proto, signature, pin(signature, shapes, dims, values))
         proto = _inlined(proto) if proto.functions else proto
-        _name_nodes(model_block(proto.graph))
-        return OnnxSource(proto, path, source, origin.label)
+        opened = OnnxSource(proto, path, source, origin.label)
+        _name_nodes(opened.block)
+        return opened
 
 
 def _with_empty_sizes(signature: Signature, graph: onnx.GraphProto) -> Signature:

@@ -31,6 +31,8 @@ class Tensor:
     symbols: tuple[str, ...] = ()
     """The inputs' sizes on which the shape depends, by the names that --dim takes. Empty if it is static, and also if
     it depends on data, or if ONNX Runtime merely fails to infer it."""
+    computed_from: tuple[str, ...] = ()
+    """For shape arithmetic, the inputs' sizes that would make it a constant if they were pinned."""
     true_shape: tuple[int, ...] | None = None
     """For estimates alone: the shape at run time, which ONNX Runtime may not know, with nominal symbolic sizes."""
     producer: Node | None = None

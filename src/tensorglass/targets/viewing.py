@@ -23,6 +23,7 @@ from tensorglass.targets.inference import (
     UNNAMED,
     Inference,
     Inferred,
+    attribute_key,
     constant,
     dtype_name,
     from_proto,
@@ -131,7 +132,7 @@ class _Sweep:
         inner = [text_of(inner.name) for inner in walk_nodes([proto])][1:] if step.bodies else []
         node.flops = self._estimates.flops(node, inner)
         for tensor in node.writes:
-            tensor.producer = node
+            tensor.producer, tensor.computed_from = node, _sizes_behind(node) if is_pure else ()
         self._nodes.append(node)
         return node.outputs
 
@@ -155,13 +156,12 @@ class _Sweep:
         return []
 
     def _infer(self, node: Node, step: Step, schema: Schema | None, reads: Mapping[str, Tensor]) -> None:
-        found = self._inference.outputs(schema, step.proto, reads) if schema else {}
+        found = self._inference.outputs(schema, step.proto, reads) if schema else [Inferred()] * len(step.outputs)
         upstream = frozenset[str]().union(*(self._upstream.get(tensor, ()) for tensor in reads.values()))
-        for name in step.outputs:
+        for name, type in zip(step.outputs, found, strict=True):
             if not name:
                 node.outputs.append(None)
                 continue
-            type = found.get(name, Inferred())
             if type.shape is None or type.dtype == "unknown":
                 type = type.refined(self._contributed(name, node, has_shape=schema is None))
             if name in self._hints:
@@ -226,6 +226,13 @@ class _Sweep:
         return True
 
 
+def _sizes_behind(node: Node) -> tuple[str, ...]:
+    if node.op_type in ("Shape", "Size") and node.reads and node.reads[0].symbols:
+        return node.reads[0].symbols
+    varying = [tensor.computed_from for tensor in node.reads if not tensor.is_constant]
+    return tuple(dict.fromkeys(name for names in varying for name in names)) if all(varying) else ()
+
+
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     if attribute.ref_attr_name:
         return None
@@ -242,5 +249,5 @@ def _identity(node: Node, step: Step) -> Hashable:
         value = small_value(tensor) if tensor and tensor.size <= _MOST_SHARED else None
         return tensor if value is None else (value.dtype, value.shape, value.tobytes())
 
-    attributes = frozenset(attribute.SerializeToString() for attribute in step.proto.attribute)
+    attributes = attribute_key(step.proto)
     return node.domain, node.op_type, attributes, tuple(map(of, node.inputs)), tuple(map(bool, step.outputs))
