@@ -77,7 +77,7 @@ def operators(arguments, verdicts):
 
         def ask(model):
             try:
-                return pool.apply_async(is_refused, [model.SerializeToString()]).get(60)
+                return pool.apply_async(is_refused, [model.SerializeToString()]).get(30)
             except multiprocessing.TimeoutError:
                 return None
 

@@ -82,7 +82,8 @@ def read_assignment(view: View, answer: Mapping[str, Any]) -> Assignment:
     """
     verdicts = dict.fromkeys(answer["refused"], False) | {name: True for part in answer["partitions"] for name in part}
     known = answer["outputs"].keys() or {node.name for node in view.nodes}
-    final_name = {_first_name(name, known): name for name in verdicts}
+    # A new node may be named like an old one that still stands, so an unchanged name wins.
+    final_name = {_first_name(name, known): name for name in verdicts} | {name: name for name in verdicts}
     writer = {tensor: name for name, tensors in answer["outputs"].items() for tensor in tensors}
 
     accepted: dict[Node, bool] = {}
