@@ -108,6 +108,14 @@ def test_the_provider_agrees_on_every_node(name, tmp_path):
     assert vendor.read_assignment(view, answer).accepted == {node.name: node in accepted for node in view.nodes}
 
 
+def test_a_repair_leaves_the_quantizers_at_the_edges_alone(tmp_path):
+    text = "q = QuantizeLinear(x, k, z) a = DequantizeLinear(q, k, z) c = Relu(a) d = QuantizeLinear(c, k, z) "
+    image = "float[1,3,4,4]"
+    model = model_of(unary(text + "y = DequantizeLinear(d, k, z)", image, image, WEIGHTS))
+    placement = tg.place(model, "qnn", confirm=False, fix=tmp_path / "fixed.onnx")
+    assert [node.op_type for node in placement.nodes] == [node.op_type for node in model.graph.node]
+
+
 def test_every_rule_has_a_reason_a_source_and_a_remedy():
     assert all(rule.reason and rule.source and rule.remedy for rule in QnnTarget.rules)
 

@@ -30,6 +30,8 @@ class Rule:
     """The op types that it is asked about. None for all."""
     about_sizes: bool = False
     """It refuses shapes that are not static. Such refusals are traced to the inputs' sizes that cause them."""
+    harmless: bool = False
+    """The node is better off on the CPU, so a repair does not try to get round this rule."""
 
 
 class Rejection(NamedTuple):

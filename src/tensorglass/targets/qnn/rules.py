@@ -175,6 +175,7 @@ GENERAL_RULES = (
         "simple_op_builder.cc, ExplicitOpCheck",
         "none is needed; the provider option offload_graph_io_quantization=0 moves it to the HTP",
         ("QuantizeLinear", "DequantizeLinear"),
+        harmless=True,
     ),
     Rule(
         "quantization",

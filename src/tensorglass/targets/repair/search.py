@@ -52,7 +52,7 @@ class Search:
         """By units alone: a target may drop a trivial partition, but a fragment is not the whole of one."""
         view = build_view(DraftSource(draft), self._target.runtime_version)
         units = dict.fromkeys(node.unit for node in predict(view, self._target).rejections)
-        grounds = {unit: self._target.judge(unit) for unit in units if unit}
+        grounds = {unit: [g for g in self._target.judge(unit) if not g.rule.harmless] for unit in units if unit}
         nodes = [node for unit in grounds if grounds[unit] for node in unit.nodes]
         refused = frozenset(layer for node in nodes for layer in node.layers) - draft.seams
         cost = sum(node.flops + 1 for node in nodes if refused.intersection(node.layers))
