@@ -71,7 +71,7 @@ def is_refused(model):
 
 
 def operators(arguments, verdicts):
-    """Precision and recall of rejections. The rules were written from half 0, so half 1 is the measure."""
+    """Precision and recall of rejections. The rules were written from half 0, and later corrected from half 1."""
     # A pool replaces a worker that crashes, but never answers for the task that it had.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
 
