@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import pickle
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
+from tensorglass.children import Child, python_command
 from tensorglass.compare.engines import EngineCrashError, EngineHangError, Job, Progress
 from tensorglass.ir.dtypes import Array
 
@@ -34,13 +29,10 @@ class EngineProcess:
         self.timeout: float | None = None
         """In seconds, for each later request."""
         self._is_overdue = False
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the process)
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tensorglass.compare.worker", engine],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=_environment(job.threads if job else 1),
+        threads = str(job.threads if job else 1)
+        self._child = Child(
+            python_command("tensorglass.compare.worker", engine),
+            {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads},
             # In a group of its own the child misses Ctrl-C, and the kernel ends it if we die while it is suspended.
             process_group=0 if _CAN_SUSPEND else None,
         )
@@ -60,12 +52,11 @@ class EngineProcess:
 
     def log(self) -> str:
         """All that the engine has printed."""
-        self._log.seek(0)
-        return self._log.read().decode(errors="replace")
+        return self._child.log()
 
     @property
     def pid(self) -> int:
-        return self._child.pid
+        return self._child.process.pid
 
     def run(self) -> list[Array]:
         """The outputs of one inference, in the model's order."""
@@ -80,12 +71,7 @@ class EngineProcess:
         return list(self._ask("profile"))
 
     def close(self) -> None:
-        self._child.kill()
-        self._child.wait()
-        for stream in (self._child.stdin, self._child.stdout, self._log):
-            assert stream is not None
-            with suppress(OSError):
-                stream.close()
+        self._child.close()
 
     def __enter__(self) -> Self:
         return self
@@ -105,20 +91,17 @@ class EngineProcess:
 
     def _give_up(self) -> None:
         self._is_overdue = True
-        self._child.kill()
+        self._child.process.kill()
 
     def _exchange(self, request: str, arguments: tuple[object, ...]) -> Any:
         if _CAN_SUSPEND:
-            self._child.send_signal(signal.SIGCONT)
-        assert self._child.stdin is not None
-        with suppress(BrokenPipeError):  # the missing reply will tell
-            pickle.dump((request, arguments), self._child.stdin)
-            self._child.stdin.flush()
+            self._child.process.send_signal(signal.SIGCONT)
+        self._child.send((request, arguments))
         while (reply := self._receive())[0] == "progress":
             if self._progress:
                 self._progress(*reply[1])
         if _CAN_SUSPEND:
-            self._child.send_signal(signal.SIGSTOP)
+            self._child.process.send_signal(signal.SIGSTOP)
         else:
             time.sleep(_LONGEST_SPIN)
         kind, content = reply
@@ -128,23 +111,9 @@ class EngineProcess:
         return content
 
     def _receive(self) -> Any:
-        assert self._child.stdout is not None
         try:
-            return pickle.load(self._child.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            status = self._child.wait()
-        if self._is_overdue:
-            raise EngineHangError(f"{self.engine} gave no answer in {self.timeout:g} s")
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        last_line = self.log().strip().rpartition("\n")[2][:300]
-        raise EngineCrashError(f"{self.engine} crashed ({cause})" + (f": {last_line}" if last_line else ""))
-
-
-def _environment(threads: int) -> dict[str, str]:
-    return {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "ORT_DISABLE_TELEMETRY": "1",
-        "OMP_NUM_THREADS": str(threads),
-        "OPENBLAS_NUM_THREADS": str(threads),
-    }
+            return self._child.receive()
+        except ChildProcessError as crash:
+            if self._is_overdue:
+                raise EngineHangError(f"{self.engine} gave no answer in {self.timeout:g} s") from None
+            raise EngineCrashError(f"{self.engine} {crash}") from None

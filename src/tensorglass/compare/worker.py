@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import pickle
 import statistics
 import sys
 import time
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable
+from typing import Any
 
+from tensorglass.children import one_line, parent_channel
 from tensorglass.compare.engines import ENGINES, EngineError, Job
 from tensorglass.errors import Error
 from tensorglass.extras import install_advice
@@ -19,15 +19,15 @@ _LEAST_CALLS = 3  # so that the median passes over the first call, which finds c
 class Worker:
     """Each public method is a request."""
 
-    def __init__(self, engine: str, replies: BinaryIO) -> None:
-        self._engine, self._replies = engine, replies
+    def __init__(self, engine: str, reply: Callable[[object], None]) -> None:
+        self._engine, self._reply = engine, reply
 
     def start(self) -> None:
         """Answers once the process is up."""
 
     def load(self, job: Job) -> tuple[str, int]:
         self._job = job
-        self._loaded = ENGINES[self._engine](job, lambda *step: self._send("progress", step))
+        self._loaded = ENGINES[self._engine](job, lambda *step: self._reply(("progress", step)))
         return self._loaded.version, self._loaded.threads
 
     def run(self) -> list[Any]:
@@ -47,16 +47,12 @@ class Worker:
         assert self._loaded.model is not None
         return list(self._loaded.model.profile(self._job.free_feeds))
 
-    def serve(self, requests: BinaryIO) -> None:
-        while True:
+    def serve(self, requests: Iterable[tuple[str, tuple[object, ...]]]) -> None:
+        for request, arguments in requests:
             try:
-                request, arguments = pickle.load(requests)
-            except EOFError:
-                return
-            try:
-                self._send("result", getattr(self, request)(*arguments))
+                self._reply(("result", getattr(self, request)(*arguments)))
             except Exception as error:
-                self._send("error", self._explain(error))
+                self._reply(("error", self._explain(error)))
 
     def _explain(self, error: Exception) -> tuple[type[Error], str]:
         if isinstance(error, Error):
@@ -64,17 +60,12 @@ class Worker:
         name = self._engine
         if isinstance(error, ModuleNotFoundError) and error.name == name:
             return EngineError, f"{name} is not installed; {install_advice(name)}"
-        return EngineError, f"{name} failed: {type(error).__name__}: {' '.join(str(error).split())[:400]}"
-
-    def _send(self, kind: str, content: Any) -> None:
-        self._replies.write(pickle.dumps((kind, content)))
-        self._replies.flush()
+        return EngineError, f"{name} failed: {type(error).__name__}: {one_line(str(error))}"
 
 
 def main() -> None:
-    with os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # whatever an engine prints must not end up among the replies
-        Worker(sys.argv[1], replies).serve(sys.stdin.buffer)
+    with parent_channel() as (requests, reply):
+        Worker(sys.argv[1], reply).serve(requests)
 
 
 if __name__ == "__main__":

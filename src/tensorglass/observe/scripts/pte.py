@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import io
-import os
-import pickle
-import signal
-import subprocess
-import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from tensorglass.children import Child, last_line, python_command
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.observe.scripts.fx import FxSnapshot, Weights
@@ -34,31 +30,26 @@ class PteSnapshot(FxSnapshot):
         self._has_state = bool(program.graph_signature.buffers_to_mutate)
         self._written_inputs = len(program.graph_signature.user_inputs_to_mutate)
         self.file_bytes = len(self._program) + sum(map(len, self._data))
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._resources = ExitStack()
 
     def run(self, inputs: Inputs) -> list[Array]:
         child = self._child = self._child or self._start()
-        assert child.stdin and child.stdout
-        with suppress(BrokenPipeError):  # the missing reply will tell
-            child.stdin.write(pickle.dumps((self.arguments(inputs), self._has_state)))
-            child.stdin.flush()
+        child.send((self.arguments(inputs), self._has_state))
         try:
-            reply = pickle.load(child.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            status = child.wait()
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise RunError(f"ExecuTorch's runtime crashed ({cause}){self._last_words()}") from None
+            reply = child.receive()
+        except ChildProcessError as crash:
+            raise RunError(f"{self.engine} {crash}") from None
         if isinstance(reply, str):
-            raise RunError(f"ExecuTorch's runtime failed: {reply}{self._last_words()}")
+            words = last_line(child.log())
+            raise RunError(f"{self.engine} failed: {reply}" + (words and f"; its last message: {words}"))
         return [reply[self._written_inputs + place] for place in self.output_places]
 
     def close(self) -> None:
         self._child = None
-        with suppress(BrokenPipeError):
-            self._resources.close()
+        self._resources.close()
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> Child:
         if len(self._data) > 1:
             raise RunError("its weights are in several .ptd files, and ExecuTorch's Python runtime loads only one")
         keep = self._resources.enter_context
@@ -66,19 +57,4 @@ class PteSnapshot(FxSnapshot):
         files = dict(zip([folder / "model.pte", folder / "model.ptd"], [self._program, *self._data], strict=False))
         for path, content in files.items():
             path.write_bytes(content)
-        self._log: IO[bytes] = keep((folder / "log").open("a+b"))
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", WORKER, self._method, *map(str, files)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        )
-        keep(child)
-        self._resources.callback(child.kill)
-        return child
-
-    def _last_words(self) -> str:
-        self._log.seek(0)
-        line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-        return f"; its last message: {line}" if line else ""
+        return keep(closing(Child(python_command(WORKER, self._method, *map(str, files)))))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
-import pickle
 import sys
 from contextlib import suppress
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tensorglass.children import one_line, parent_channel
 from tensorglass.formats.torch.tensors import array_of
 
 
@@ -24,23 +23,15 @@ def _load(method: str, program: str, data: str | None = None) -> Any:
 
 
 def main() -> None:
-    with os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # whatever the runtime prints must not end up among the replies
+    with parent_channel() as (requests, reply):
         loaded = None
-        while True:
-            try:
-                arguments, afresh = pickle.load(sys.stdin.buffer)
-            except EOFError:
-                return
-            reply: object
+        for arguments, afresh in requests:
             try:
                 loaded = _load(*sys.argv[1:]) if afresh or not loaded else loaded
                 results = loaded[1].execute(arguments)
-                reply = [np.array(array_of(x) if isinstance(x, torch.Tensor) else x) for x in results]
+                reply([np.array(array_of(x) if isinstance(x, torch.Tensor) else x) for x in results])
             except Exception as error:
-                reply = " ".join(str(error).split())[:400]
-            replies.write(pickle.dumps(reply))
-            replies.flush()
+                reply(one_line(str(error)))
 
 
 if __name__ == "__main__":

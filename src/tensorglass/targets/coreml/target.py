@@ -36,11 +36,6 @@ class CoreMlTarget(Target):
         self.runtime_version = (1, self._release)
         self.rules = [self._rule(row) for row in ROWS if row.holds(self.settings)]
 
-    @property
-    def size_limit(self) -> int | None:
-        """The largest size that an input of any node may have."""
-        return general.SIZE_LIMIT if self.settings.release < 23 else None
-
     def supports(self, op_type: str) -> bool:
         return operators.supports(op_type, self.settings)
 

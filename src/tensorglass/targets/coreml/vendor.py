@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tensorglass.targets.child import ask_child, one_line
+from tensorglass.children import one_line, python_command
+from tensorglass.targets.child import ask_child
 from tensorglass.targets.qnn.vendor import read_assignment
 from tensorglass.targets.target import Assignment, Provider, ProviderError
 from tensorglass.targets.view import View
@@ -19,7 +20,7 @@ REPORTS_ASSIGNMENT = 24
 """The first release of ONNX Runtime that tells which provider took each node."""
 
 _SECONDS = 900.0
-_WORKER = (sys.executable, "-P", "-m", "tensorglass.targets.coreml.worker")
+_WORKER = python_command("tensorglass.targets.coreml.worker")
 
 
 def installed_release() -> int | None:
