@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorglass.compare.layers import LayerComparison, layer_groups
@@ -24,6 +24,39 @@ class Measured(NamedTuple):
     accumulated: Deviation
 
 
+class ErrorRow(NamedTuple):
+    names: tuple[str, ...]
+    layers: list[int]
+    added: float
+    accumulated: Deviation
+
+
+def write_errors(found: Notebook, name_headings: Sequence[str], rows: Sequence[ErrorRow]) -> None:
+    """There is a row for each compared tensor, in the model's order. A layer that leads several shows its worst."""
+    if not rows:
+        return
+    ranked = sorted(rows, key=lambda row: -row.added)
+    worst = {row.layers[0]: row for row in reversed(ranked)}
+    added = {layer: row.added for layer, row in worst.items()}
+    accumulated = {layer: row.accumulated.relative_l2 for layer, row in worst.items()}
+    found.fact("tensors compared", len(rows))
+    found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
+    found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
+
+    headings = (*name_headings, ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
+    cells = [
+        (*names, own, total.relative_l2, total.psnr, total.cosine, total.max_absolute)
+        for names, _, own, total in ranked
+    ]
+    found.table("errors", headings, cells, [row.layers for row in ranked])
+    x, layers = [float(place) for place in range(len(rows))], [row.layers for row in rows]
+    series = [
+        Series("accumulated", x, [row.accumulated.relative_l2 for row in rows], "line", layers),
+        Series("added", x, [row.added for row in rows], "points", layers),
+    ]
+    found.chart("error along the model", "tensor", "relative error", series)
+
+
 class LayerErrors(Lens):
     """`measure` gives its results by the names of the imported graph's tensors."""
 
@@ -38,29 +71,12 @@ class LayerErrors(Lens):
         names = {values[name]: name for name in measured if name in values}
         # The layers are read from the user's own graph, in which merged products are still apart.
         groups = {names[value]: self._table.places(layers) for value, layers in layer_groups(graph, names).items()}
-        groups = {name: layers for name, layers in groups.items() if layers}
-        if not groups:
-            return
-        worst_last = sorted(groups, key=lambda name: measured[name].added)
-        added = {groups[name][0]: measured[name].added for name in worst_last}
-        accumulated = {groups[name][0]: measured[name].accumulated.relative_l2 for name in worst_last}
-        found.fact("tensors compared", len(groups))
-        found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
-        found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
-
-        headings = ("layer", "tensor", ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
         rows = [
-            (self._table.name(groups[name]), name, own, total.relative_l2, total.psnr, total.cosine, total.max_absolute)
-            for name in reversed(worst_last)
-            for own, total in [measured[name]]
+            ErrorRow((self._table.name(layers), name), layers, *measured[name])
+            for name, layers in groups.items()
+            if layers
         ]
-        found.table("errors", headings, rows, [groups[name] for name in reversed(worst_last)])
-        x, layers = [float(place) for place in range(len(groups))], list(groups.values())
-        series = [
-            Series("accumulated", x, [measured[name].accumulated.relative_l2 for name in groups], "line", layers),
-            Series("added", x, [measured[name].added for name in groups], "points", layers),
-        ]
-        found.chart("error along the model", "tensor", "relative error", series)
+        write_errors(found, ("layer", "tensor"), rows)
 
 
 def measure_twin(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorglass.observe import archive
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
-from tensorglass.observe.lenses.layer_errors import ACCUMULATED, ADDED
+from tensorglass.observe.lenses.layer_errors import ErrorRow, write_errors
 from tensorglass.observe.lenses.metadata import Metadata
 from tensorglass.observe.scripts.layer_errors import layer_errors
 from tensorglass.observe.scripts.lineage import Recorded
@@ -81,31 +81,9 @@ class LayerErrors(Lens):
         if recorded is first or not (recorded.snapshot.is_traceable and first.snapshot.is_traceable):
             return
         samples = [list(sample.feeds.values()) for sample in stage.samples[: self._samples]]
-        if not (groups := [group for group in layer_errors(recorded, samples) if group.layers]):
-            return
-        added = {group.layers[0]: group.added.relative_l2 for group in groups}
-        accumulated = {group.layers[0]: group.accumulated.relative_l2 for group in groups}
-        found.fact("tensors compared", len(groups))
-        found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
-        found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
-
-        ranked = sorted(groups, key=lambda group: -group.added.relative_l2)
         rows = [
-            (
-                stage.layers[layers[0]].name,
-                own.relative_l2,
-                total.relative_l2,
-                total.psnr,
-                total.cosine,
-                total.max_absolute,
-            )
-            for layers, total, own in ranked
+            ErrorRow((stage.layers[layers[0]].name,), layers, added.relative_l2, accumulated)
+            for layers, accumulated, added in layer_errors(recorded, samples)
+            if layers
         ]
-        headings = ("layer", ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
-        found.table("errors", headings, rows, [group.layers for group in ranked])
-        x, about = [float(place) for place in range(len(groups))], [group.layers for group in groups]
-        series = [
-            archive.Series("accumulated", x, [group.accumulated.relative_l2 for group in groups], "line", about),
-            archive.Series("added", x, [group.added.relative_l2 for group in groups], "points", about),
-        ]
-        found.chart("error along the model", "tensor", "relative error", series)
+        write_errors(found, ("layer",), rows)
