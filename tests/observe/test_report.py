@@ -9,10 +9,11 @@ import pytest
 from click.testing import CliRunner
 from onnx import numpy_helper
 from support.float_models import cnn, encoder, fragile, pictures, rows, texts, with_weights
-from support.onnx_graphs import floats
+from support.onnx_graphs import floats, parse
 
 import tensorglass as tg
 from tensorglass.cli import main
+from tensorglass.observe.summary import format_cell
 
 STAGES = ["imported", "simplified", "annotated", "calibrated", "quantized", "fused", "scheduled"]
 
@@ -210,6 +211,7 @@ def test_unusual_models(text):
         ({"output": "nowhere/r.html"}, "there is no folder"),
         ({"quantize": "int3"}, "there is no scheme"),
         ({"quantize": True, "against": fragile()}, "one of the two"),
+        ({"method": "min-max"}, "add --quantize"),
         ({"lenses": [tg.Lens]}, "an instance"),
         ({"labels": True}, "need samples"),
         ({"labels": True, "data": rows(1)}, "an array named 'label'"),
@@ -221,6 +223,20 @@ def test_unusual_models(text):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(tg.InputError, match=message):
         tg.report(fragile(), threads=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [(6e-7, "s", "600 ns"), (0.0125, "s", "12.5 ms"), (2.77e11, "FLOP/s", "277 GFLOP/s"), (0.5, "share", "50.0%")],
+)
+def test_amounts_are_printed_with_prefixes(value, unit, text):
+    assert format_cell(value, unit) == text
+
+
+def test_given_inputs_may_hold_a_pinned_one():
+    model = parse("m (float[2] x, float[2] k) => (float[2] y) { y = Mul(x, k) }")
+    inputs = {"x": np.float32([1, 2]), "k": np.float32([3, 4])}
+    assert tg.report(model, inputs=inputs, values={"k": [3, 4]}, threads=1).summary.status == "good"
 
 
 def test_the_command_writes_draws_again_and_compares(tmp_path, monkeypatch):

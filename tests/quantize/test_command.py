@@ -56,7 +56,7 @@ def test_top1_is_measured_on_labelled_images(tmp_path):
         (folder := tmp_path / "data" / str(label)).mkdir(parents=True)
         for number in range(4):
             image.fromarray(pixels).save(folder / f"{number}.png")
-    result = tg.quantize_model(cnn(), tmp_path / "q.onnx", tmp_path / "data", images=tg.ImageOptions(labels=True))
+    result = tg.quantize_model(cnn(), tmp_path / "q.onnx", tmp_path / "data", labels=True)
     assert result.before.top1 == result.after.top1 == 0.5
 
 
@@ -84,6 +84,8 @@ def test_an_interrupted_run_writes_nothing(tmp_path):
         ({"scheme": "dynamic", "target": "qnn"}, "int8 or int16"),
         ({"max_error": float("nan")}, "from 0 up"),
         ({"max_error": 0.1, "data": pictures(1)}, "two samples"),
+        ({"output": "q.mlpackage"}, "ends in .onnx"),
+        ({"output": None}, "named by a path"),
         ({"output": "no such folder/q.onnx"}, "no folder"),
         ({"source": parse("m (float[1, 3, 12, 12] x) => (float[1, 3, 12, 12] y) { y = Relu(x) }")}, "nothing to"),
     ],
@@ -91,3 +93,12 @@ def test_an_interrupted_run_writes_nothing(tmp_path):
 def test_refusals(tmp_path, settings, message):
     with pytest.raises(tg.Error, match=message):
         tg.quantize_model(**{"source": cnn(), "output": tmp_path / "q.onnx", "data": pictures(2), **settings})
+
+
+def test_the_float_model_is_never_overwritten(tmp_path):
+    (model := tmp_path / "m.onnx").write_bytes(content := cnn().SerializeToString())
+    (link := tmp_path / "link.onnx").symlink_to(model)
+    for output in (model, link):
+        with pytest.raises(tg.InputError, match="the model itself"):
+            tg.quantize_model(model, output, pictures(2))
+    assert model.read_bytes() == content

@@ -97,14 +97,18 @@ def test_labels(tmp_path, names, labels):
     for name in names:
         (tmp_path / name).mkdir()
         Image.fromarray(PIXELS).save(tmp_path / name / "a.png")
-    assert [sample.label for sample in open_samples(tmp_path, [RAW], ImageOptions(labels=True))] == labels
+    assert [sample.label for sample in open_samples(tmp_path, [RAW], labels=True)] == labels
     assert [sample.label for sample in open_samples(tmp_path, [RAW])] == [None, None]
+
+
+def test_an_image_outside_any_class_has_no_label(folder):
+    with pytest.raises(InputError, match=r"a\.PNG has no label"):
+        open_samples(folder, [RAW], labels=True)
 
 
 @pytest.mark.parametrize(
     ("spec", "options", "message"),
     [
-        (RAW, {"labels": True}, r"a\.PNG has no label"),
         (RAW, {"resize": 4, "crop": 8}, r"a\.PNG.*too small"),
         (RAW, {"resize": 0}, "--resize"),
         (RAW, {"crop": (1, 2, 3)}, "--crop"),
@@ -142,7 +146,7 @@ def test_command_options():
         return data, images
 
     assert command([], standalone_mode=False) == (None, ImageOptions())
-    arguments = "--data d --resize 256 --crop 224,200 --mean 0.5,0.4,0.3 --std 1/255 --labels"
-    want = ImageOptions(256, (224, 200), (0.5, 0.4, 0.3), 1 / 255, labels=True)
+    arguments = "--data d --resize 256 --crop 224,200 --mean 0.5,0.4,0.3 --std 1/255"
+    want = ImageOptions(256, (224, 200), (0.5, 0.4, 0.3), 1 / 255)
     assert command(arguments.split(), standalone_mode=False) == ("d", want)
     assert CliRunner().invoke(command, ["--std", "1/0"]).exit_code == 2

@@ -127,8 +127,8 @@ def test_the_prediction_outlives_a_crash_of_the_provider():
         (Npu, {"dims": {"bacth": 1}}, "'bacth'; it has 'batch', 'tokens'"),
         (Npu, {"confirm": True}, "no provider to ask"),
         (Npu, {"context_binary": "c.bin"}, "no context binary"),
-        (Npu, {"fix": "fixed.txt"}, r"must end in \.onnx"),
-        (Npu, {"fix": "no/such/folder/fixed.onnx"}, "its folder does not exist"),
+        (Npu, {"fix": "fixed.txt"}, r"ends in \.onnx"),
+        (Npu, {"fix": "no/such/folder/fixed.onnx"}, "there is no folder"),
     ],
 )
 def test_a_bad_request_says_what_is_valid(target, options, message):

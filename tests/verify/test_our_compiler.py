@@ -134,9 +134,9 @@ def test_every_sample_is_checked(monkeypatch):
         ({"rtol": -1}, "rtol must be"),
         ({"atol": float("nan")}, "atol must be"),
         ({"minimal": "m.txt"}, "ends in .onnx"),
-        ({"feeds": {"nope": 1}}, "no input named 'nope'"),
-        ({"feeds": {"h0": np.zeros((3, 8))}}, "must be float32"),
-        ({"feeds": {"h0": np.zeros((3, 7), np.float32)}}, "must have the shape"),
+        ({"inputs": {"nope": 1}}, "no input named 'nope'"),
+        ({"inputs": {"h0": np.zeros((3, 8))}}, "must be float32"),
+        ({"inputs": {"h0": np.zeros((3, 7), np.float32)}}, "must have the shape"),
     ],
 )
 def test_bad_options_are_refused(options, message):

@@ -33,7 +33,7 @@ def convert(
 
     result = conversion.convert(source, output, shapes, dims, values, precision=precision, max_size=max_size)
     if as_json:
-        show_json(result.to_json())
+        show_json({"model": source, **result.to_json()})
         return
     sides = (result.source_ops, result.ops)
     rows = [(name, *(counts.get(name, 0) for counts in sides)) for name in result.source_ops | result.ops]

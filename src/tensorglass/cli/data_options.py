@@ -34,10 +34,8 @@ _IMAGE_OPTIONS = {
     "crop": _numbers("crop", "N|H,W", int, "Then keep the centre. The default is the input's size."),
     "mean": _numbers("mean", "X|R,G,B", _fraction, "Subtract this from pixels, which run from 0 to 1."),
     "std": _numbers("std", "X|R,G,B", _fraction, "Then divide by this deviation."),
-    "labels": click.option(
-        "--labels", is_flag=True, help="Take classes from images' folders, or from arrays named label."
-    ),
 }
+labels = click.option("--labels", is_flag=True, help="Take classes from images' folders, or from arrays named label.")
 
 
 def data_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -26,9 +26,9 @@ def inspect(
     from tensorglass.engine import inspection
 
     with progress_bar() as progress:
-        result = inspection.inspect(source, shapes, dims, values, stage, progress)
+        result = inspection.inspect(source, shapes, dims, values, stage=stage, progress=progress)
     if as_json:
-        show_json(result.to_json())
+        show_json({"model": source, **result.to_json()})
     elif result.stage_text is not None:
         show(result.stage_text)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tensorglass.cli.data_options import data_options
+from tensorglass.cli.data_options import data_options, labels
 from tensorglass.cli.terminal import progress_bar, warn
 
 
@@ -14,6 +14,7 @@ from tensorglass.cli.terminal import progress_bar, warn
 @click.option("-o", "--output", metavar="F.html", default="report.html", show_default=True, help="The page to write.")
 @click.option("--archive", metavar="F.json", help="Also write the archive, from which the page can be drawn again.")
 @data_options
+@labels
 @click.option(
     "--samples",
     type=click.IntRange(min=1),

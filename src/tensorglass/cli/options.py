@@ -79,7 +79,7 @@ TARGET_OPTIONS = ("soc", "model_format", "ort_version", "static_shapes")
 def target_options(command: Command) -> Command:
     soc = click.option("--soc", metavar="NAME", help="qnn: the chip, such as SM8650.")
     model_format = click.option(
-        "--model-format", "--format", metavar="NAME", help="coreml: NeuralNetwork (the default) or MLProgram."
+        "--model-format", metavar="NAME", help="coreml: NeuralNetwork (the default) or MLProgram."
     )
     version = click.option("--ort-version", metavar="X.Y", help="coreml: the ONNX Runtime whose rules apply.")
     static = click.option(

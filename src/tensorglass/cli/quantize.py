@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensorglass.cli import options
-from tensorglass.cli.data_options import data_options
+from tensorglass.cli.data_options import data_options, labels
 from tensorglass.cli.terminal import CHECK_FAILED, progress_bar, show, show_json, warn
 from tensorglass.cli.text import milliseconds, quantity, table
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
@@ -25,6 +25,7 @@ def _choice(name: str, choices: tuple[str, ...], help: str) -> Callable[[options
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", metavar="F.onnx", required=True, help="The file to write.")
 @data_options
+@labels
 @_choice("--scheme", tuple(SCHEMES), "What is made narrow.")
 @_choice("--method", METHODS, "How each activation's range is chosen.")
 @_choice("--target", TARGETS, "With qnn, every tensor is quantized, as Qualcomm's HTP needs.")

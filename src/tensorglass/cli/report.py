@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from tensorglass.cli import options
-from tensorglass.cli.data_options import data_options
+from tensorglass.cli.data_options import data_options, labels
 from tensorglass.cli.terminal import progress_bar, show, show_json, warn
 from tensorglass.cli.text import printable, table
 from tensorglass.quantize.schemes import METHODS, SCHEMES
@@ -26,6 +26,7 @@ _FOR_SAVED_REPORTS = ("sources", "output", "second_output", "as_json")
 @click.option("-o", "--output", metavar="F.html|F.json", help="Write the page, or the archive.")
 @click.option("--archive", "second_output", metavar="F.json", help="Write the archive too.")
 @data_options
+@labels
 @options.inputs
 @click.option("--quantize", is_flag=True, help="Quantize the model, and record those stages too.")
 @click.option("--scheme", type=click.Choice(tuple(SCHEMES)), help="Quantize in this scheme. The default is int8.")
@@ -59,7 +60,7 @@ def report(
         result = _measure(sources[0], **settings)
     for path in outputs:
         result.save(path)
-    show_report(result, outputs, as_json)
+    _show(result, outputs, as_json)
 
 
 def _measure(
@@ -83,15 +84,14 @@ def _refuse_model_options() -> None:
             raise click.UsageError(f"{parameter.opts[-1]} applies to a model, and not to a saved report")
 
 
-def show_report(result: Report, written: list[str], as_json: bool) -> None:
-    from tensorglass.observe.archive import Fact
-    from tensorglass.observe.summary import format_fact
+def _show(result: Report, written: list[str], as_json: bool) -> None:
+    from tensorglass.observe.summary import format_cell
 
     summary, layers = result.summary, result.archive.layers
 
     def ranking(heading: str, entries: list[Ranked]) -> str:
         rows = [
-            (layers[main].name, layers[main].op_type, format_fact(Fact("", entry.value, entry.unit)), entry.note)
+            (layers[main].name, layers[main].op_type, format_cell(entry.value, entry.unit), entry.note)
             for entry in entries
             for main in entry.layers[:1]
         ]
@@ -101,7 +101,7 @@ def show_report(result: Report, written: list[str], as_json: bool) -> None:
         show_json({**result.summary_json(), "files": written})
     else:
         change = "growth in " if result.archive.runs else ""
-        facts = [(fact.name, format_fact(fact), fact.note) for fact in summary.facts]
+        facts = [(fact.name, format_cell(fact.value, fact.unit), fact.note) for fact in summary.facts]
         show(
             printable(summary.verdict),
             table(["figure", ">value", ""], facts) if facts else "",

@@ -41,8 +41,8 @@ def verify(
     from tensorglass.observe.verify import workflow
 
     with progress_bar() as progress:
-        feeds = load_inputs(archive, files)
-        result = workflow.verify(source, feeds, minimal=output or True, progress=progress, **settings)
+        inputs = load_inputs(archive, files)
+        result = workflow.verify(source, inputs, minimal=output or True, progress=progress, **settings)
     for note in [seeded_note(result.seeded_inputs.items())] * bool(result.seeded_inputs) + list(result.notes):
         warn(f"note: {note}")
     if as_json:

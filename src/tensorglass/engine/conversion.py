@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorglass.engine import compiler
+from tensorglass.engine.destinations import check_destination
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import pin
 from tensorglass.errors import InputError
@@ -62,7 +63,7 @@ def convert(
 
     For Core ML, `precision` is "float16" or "float32", and `max_size` bounds the symbolic sizes of the inputs.
     """
-    path = Path(output)
+    path = check_destination(output, may_be_folder=True)
     options = _core_ml_options(path, precision, max_size)
     origin = Origin(source, Cache(enabled=False))
     signature = origin.signature()

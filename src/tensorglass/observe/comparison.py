@@ -27,7 +27,7 @@ from tensorglass.observe.summary import (
     QUANTIZED,
     SHOWN,
     describe,
-    format_fact,
+    format_cell,
     latest_facts,
     number,
     ranking,
@@ -117,12 +117,14 @@ def _fact_table(old: dict[str, Fact], new: dict[str, Fact]) -> Table:
         a, b = number(old[name].value), number(new[name].value)
         if a is not None and b is not None:
             unit = new[name].unit
-            rows.append([f"{name} ({unit})" if unit else name, a, b, b / a if a and math.isfinite(a) else None])
+            # A heading has one unit for its whole column, so a row's own goes into its cells.
+            cells: list[Cell] = [format_cell(value, unit) if unit else value for value in (a, b)]
+            rows.append([name, *cells, b / a if a and math.isfinite(a) else None])
     return Table("figures", [Heading("figure"), Heading("before"), Heading("after"), Heading("ratio", "x")], rows)
 
 
 def _beside(new: Fact, old: Fact | None) -> Fact:
-    return Fact(new.name, new.value, new.unit, f"was {format_fact(old)}" if old else "")
+    return Fact(new.name, new.value, new.unit, f"was {format_cell(old.value, old.unit)}" if old else "")
 
 
 def _changes(old: Archive, new: Archive, role: str, found: Findings) -> list[Ranked]:
@@ -146,7 +148,7 @@ def _changes(old: Archive, new: Archive, role: str, found: Findings) -> list[Ran
     found.columns.append(change)
 
     def shown(entry: Ranked) -> str:
-        return format_fact(Fact("", entry.value, unit))
+        return format_cell(entry.value, unit)
 
     grown = [
         Ranked(after[p].layers, by, unit, f"from {shown(before[p])} to {shown(after[p])}")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensorglass.engine.destinations import check_destination
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.observe.archive import Archive, Ranked, Summary
@@ -143,6 +144,8 @@ def report(
     study.use_samples(data, inputs, images, labels)
     if quantize and against is not None:
         raise InputError("a report either quantizes a model or compares it with another; give one of the two options")
+    if not quantize and method != METHODS[0]:
+        raise InputError("a method applies only to quantizing; add --quantize, or leave it out")
     devices = _placement_lens(source, target, target_options or {}, shapes=shapes, dims=dims, values=values)
     if quantize:
         archive = study.quantized("int8" if quantize is True else quantize, method)
@@ -174,10 +177,5 @@ def _placement_lens(
 
 
 def check_output(path: str | os.PathLike[str]) -> None:
-    """Before the work, which may take minutes."""
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a folder; name the file to write")
-    if Path(path).suffix.lower() not in SUFFIXES:
+    if check_destination(path).suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} must end in .html for the page, or in .json for the archive")
-    if not os.path.isdir(Path(path).parent):
-        raise InputError(f"{path} can't be written: there is no folder {Path(path).parent}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
@@ -23,7 +22,7 @@ from tensorglass.observe.lens import Lens, require_lenses
 from tensorglass.observe.recording import Recorder
 from tensorglass.observe.rounding import rounds_activations
 from tensorglass.observe.summary import FLOAT16, FLOAT32, QUANTIZED, Tolerance, summarise
-from tensorglass.quantize.data import Samples, one_sample, open_samples
+from tensorglass.quantize.data import Samples, one_sample, open_samples, refuse_sample_options
 from tensorglass.quantize.data import Source as Data
 from tensorglass.quantize.images import ImageOptions
 from tensorglass.quantize.running import split
@@ -62,21 +61,20 @@ class Study:
     def use_samples(
         self, data: Data | None, inputs: Mapping[str, Any] | None, images: ImageOptions | None, labels: bool
     ) -> None:
-        specs, images = self._variant.inputs, images or ImageOptions()
-        images = dataclasses.replace(images, labels=images.labels or labels)
+        specs = self._variant.inputs
         self._has_data = data is not None
         if data is not None:
             if inputs:
                 raise InputError("give either samples with --data, or one set of inputs, but not both")
-            self._samples = open_samples(data, specs, images)
+            self._samples = open_samples(data, specs, images, labels)
             for _ in self._samples:  # a damaged one is refused now, and not in the middle of a lens
                 pass
             self._data = os.fspath(data) if isinstance(data, str | os.PathLike) else "given samples"
             return
-        if images != ImageOptions():
-            raise InputError("labels and the options for images need samples; give them with --data")
-        self._samples = one_sample(inputs or {}, specs, self._pins.shapes, self._pins.dims)
-        seeded = [spec.name for spec in specs if spec.name not in (inputs or {})]
+        refuse_sample_options(images, labels)
+        inputs = {name: value for name, value in (inputs or {}).items() if name not in self._variant.values}
+        self._samples = one_sample(inputs, specs, self._pins.shapes, self._pins.dims)
+        seeded = [spec.name for spec in specs if spec.name not in inputs]
         self._data = "seeded inputs" if seeded else "given inputs"
         if seeded:
             self._notes.append(f"Seeded values stand in for {list_names(seeded)}. Give real samples with --data.")

@@ -15,7 +15,8 @@ HEADLINES = (RELATIVE_ERROR, "PSNR", TOP1, MASKED, "time", "weights", "arena")
 _BUILT_IN = ("metadata", "accuracy", "time", "memory")
 _OUTLIER = 4
 """A layer stands out if it adds this many times the median layer's error."""
-_PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"))
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
+_PREFIXED_UNITS = ("s", "B", "B/s", "FLOP", "FLOP/s")
 _PRODUCTS = ("conv", "mat_mul")
 
 
@@ -104,18 +105,17 @@ def describe(layer: Layer) -> str:
     return f"{layer.op_type} {layer.name!r}"
 
 
-def format_fact(fact: Fact) -> str:
-    """Its value and unit."""
-    value = number(fact.value)
+def format_cell(cell: Cell, unit: str) -> str:
+    value = number(cell)
     if value is None:
-        return str(fact.value)
-    if fact.unit == "share":
+        return str(cell)
+    if unit == "share":
         return f"{value:.1%}"
-    if fact.unit in ("s", "B") and math.isfinite(value):
+    if unit in _PREFIXED_UNITS and math.isfinite(value):
         for scale, prefix in _PREFIXES:
             if abs(value) >= scale * 0.9995:
-                return f"{value / scale:.3g} {prefix}{fact.unit}"
-    return f"{value:.3g} {fact.unit}".rstrip()
+                return f"{value / scale:.3g} {prefix}{unit}"
+    return f"{value:.3g} {unit}".rstrip()
 
 
 def _groups(found: Findings) -> dict[int, list[int]]:

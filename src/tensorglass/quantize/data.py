@@ -62,8 +62,13 @@ class Samples(Sequence[Sample]):
         return Samples([self._entries[position] for position in positions], self._inputs)
 
 
-def open_samples(source: Source, inputs: Sequence[TensorSpec], images: ImageOptions | None = None) -> Samples:
-    """From a folder of `.npz` files or of images, from one such file, or from a list of feeds. Never empty."""
+def open_samples(
+    source: Source, inputs: Sequence[TensorSpec], images: ImageOptions | None = None, labels: bool = False
+) -> Samples:
+    """From a folder of `.npz` files or of images, from one such file, or from a list of feeds. Never empty.
+
+    With `labels`, an image's class is its folder, and a set of arrays has one named `label` or `labels`.
+    """
     images = images or ImageOptions()
     if not isinstance(source, str | os.PathLike):
         entries = _listed(source)
@@ -71,12 +76,18 @@ def open_samples(source: Source, inputs: Sequence[TensorSpec], images: ImageOpti
         paths = _sample_files(Path(source))
         if not _is_archive(paths[0]):
             reader = ImageReader(inputs, images)
-            labels = _labels(Path(source), paths) if images.labels else {}
-            return Samples([_Entry(str(p), partial(reader.read, p), labels.get(p)) for p in paths], inputs)
+            classes = _labels(Path(source), paths) if labels else {}
+            return Samples([_Entry(str(p), partial(reader.read, p), classes.get(p)) for p in paths], inputs)
         entries = [_Entry(str(path), partial(load_inputs, path)) for path in paths]
-    if images != ImageOptions(labels=images.labels):
+    if images != ImageOptions():
         raise InputError(f"the options for images don't apply to arrays such as {entries[0].name}; leave them out")
-    return Samples([entry._replace(holds_label=images.labels) for entry in entries], inputs)
+    return Samples([entry._replace(holds_label=labels) for entry in entries], inputs)
+
+
+def refuse_sample_options(images: ImageOptions | None, labels: bool = False) -> None:
+    """For a caller that was given no samples."""
+    if labels or images not in (None, ImageOptions()):
+        raise InputError("labels and the options for images need samples; give them with --data")
 
 
 def one_sample(

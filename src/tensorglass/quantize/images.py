@@ -36,8 +36,6 @@ class ImageOptions:
     """By default, the size of the model's input."""
     mean: float | Sequence[float] = 0
     std: float | Sequence[float] = 1
-    labels: bool = False
-    """Whether samples have classes: an image's is its folder, and a set of arrays has one named `label` or `labels`."""
 
     def __post_init__(self) -> None:
         for name, size in (("resize", self.resize), ("crop", self.crop)):

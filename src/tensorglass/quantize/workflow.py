@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tensorglass.engine import compiler
+from tensorglass.engine.destinations import check_model_destination
 from tensorglass.engine.model import compile, thread_count
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.samples import complete_inputs
+from tensorglass.engine.variants import silent
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.formats.onnx.writer import save_model, write_model
 from tensorglass.passes import pipeline
@@ -22,7 +23,7 @@ from tensorglass.quantize.annotate import Annotation, Layer, annotate
 from tensorglass.quantize.calibrate import Calibration, calibrate
 from tensorglass.quantize.convert import convert
 from tensorglass.quantize.data import Source as Data
-from tensorglass.quantize.data import open_samples
+from tensorglass.quantize.data import open_samples, refuse_sample_options
 from tensorglass.quantize.images import ImageOptions
 from tensorglass.quantize.measures import judge, race
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
@@ -42,6 +43,7 @@ def quantize_model(
     target: str = "cpu",
     max_error: float | None = None,
     bias_correction: bool = True,
+    labels: bool = False,
     images: ImageOptions | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -56,13 +58,15 @@ def quantize_model(
     it, `budget_met` is false and nothing is written. The pins and `progress` are as in `compile`.
     """
     check_choices(scheme, method, target, max_error, data is not None)
-    _check_destination(Path(output))
-    threads, progress = thread_count(threads), progress or (lambda *_: None)
+    if data is None:
+        refuse_sample_options(images, labels)
+    check_model_destination(output, "the quantized model", source)
+    threads, progress = thread_count(threads), progress or silent
     origin = Origin(source, Cache(enabled=False))
     signature = origin.signature()
     variant = pin(signature, shapes, dims, values)
     given = [complete_inputs(variant.inputs, {}, shapes, dims)] if data is None else data
-    samples = open_samples(given, variant.inputs, images)
+    samples = open_samples(given, variant.inputs, images, labels)
     if max_error is not None and len(samples) < 2:
         raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
     known, held_out = split(samples)
@@ -122,14 +126,6 @@ def check_choices(scheme: str, method: str, target: str, max_error: float | None
     if not has_data and (is_static or max_error is not None):
         needy = f"the scheme {scheme}" if is_static else "an error budget"
         raise InputError(f"{needy} needs samples of the model's inputs; give them with --data")
-
-
-def _check_destination(path: Path) -> None:
-    """Before the work, which may take minutes."""
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a folder; name the file to write")
-    if not os.path.isdir(path.parent):
-        raise InputError(f"{path} can't be written: there is no folder {path.parent}")
 
 
 def _annotated(origin: Origin, variant: Variant, scheme: str, target: str) -> Annotation:

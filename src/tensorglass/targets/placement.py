@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tensorglass.engine.collector import collector_paused
+from tensorglass.engine.destinations import check_destination, check_model_destination
 from tensorglass.engine.origin import Source
 from tensorglass.errors import InputError, ModelError
 from tensorglass.targets.assessment import assess
@@ -45,7 +46,7 @@ def place(
     is a path to compile the model to.
     """
     target = find_target(target, **options)
-    _check_request(target, confirm, fix, context_binary)
+    _check_request(source, target, confirm, fix, context_binary)
     if inputs and fix is None:
         raise InputError("input values serve only to verify a repair; add --fix, or pin sizes with --shape or --dim")
     with collector_paused():
@@ -67,18 +68,18 @@ def place(
     return result if context_binary is None else _compiled(result, view, target, Path(context_binary))
 
 
-def _check_request(target: Target, confirm: bool | None, fix: FilePath | None, binary: FilePath | None) -> None:
+def _check_request(
+    source: Source, target: Target, confirm: bool | None, fix: FilePath | None, binary: FilePath | None
+) -> None:
     """Before any slow work."""
     if binary is not None and not hasattr(target, "compile_context"):
         raise InputError(f"the target {target.name!r} has no context binary; qnn has")
     if (confirm or binary is not None) and (obstacle := target.unavailable()):
         raise InputError(f"the real provider is needed, but {obstacle}")
-    if fix is not None and not (isinstance(fix, str | os.PathLike) and Path(fix).suffix.lower() == ".onnx"):
-        raise InputError(f"the repaired model is ONNX, so its name must end in .onnx, not be {str(fix)!r}")
-    for path in (Path(path) for path in (fix, binary) if path is not None):
-        if os.path.isdir(path) or not os.path.isdir(path.parent):
-            problem = "it is a folder" if os.path.isdir(path) else "its folder does not exist"
-            raise InputError(f"{path} can't be written: {problem}")
+    if fix is not None:
+        check_model_destination(fix, "the repaired model", source)
+    if binary is not None:
+        check_destination(binary)
 
 
 def _unpinned(source: Source, pinned: OnnxSource) -> OnnxSource:

@@ -27,8 +27,10 @@ def find_target(target: str | Target | type[Target], **options: Any) -> Target:
     try:
         signature.bind(**options)
     except TypeError as error:
+        unknown = [name for name in options if name not in signature.parameters]
+        problem = f"has no option {unknown[0]!r}" if unknown else f"can't be made: {error}"
         valid = ", ".join(signature.parameters) or "none"
-        raise InputError(f"the target {found.name!r}: {error}; its options are: {valid}") from None
+        raise InputError(f"the target {found.name!r} {problem}; its options are: {valid}") from None
     return found(**options)
 
 

@@ -18,7 +18,7 @@ from tensorglass.observe.scripts.patching import Patches
 from tensorglass.observe.scripts.recorder import Recorder
 from tensorglass.observe.scripts.reporting import Settings, build_archive
 from tensorglass.observe.scripts.running import describe, run_script, status_of
-from tensorglass.quantize.data import Source
+from tensorglass.quantize.data import Source, refuse_sample_options
 from tensorglass.quantize.images import ImageOptions
 
 
@@ -76,6 +76,7 @@ def observing(
     data: Source | None = None,
     *,
     archive: FilePath | None = None,
+    labels: bool = False,
     images: ImageOptions | None = None,
     samples: int = 10,
     lenses: Iterable[Lens] = (),
@@ -86,7 +87,7 @@ def observing(
     When the block ends, even by an exception, the stages are measured on `data`, or else on the first `samples`
     calibration inputs. The report is saved to `output` and to `archive`, each an `.html` or a `.json` file.
     """
-    observer, stop = Observer(_settings(data, images, samples, lenses, progress), [output, archive]), None
+    observer, stop = Observer(_settings(data, images, labels, samples, lenses, progress), [output, archive]), None
     try:
         with observer._watching():
             yield observer
@@ -104,6 +105,7 @@ def observe_script(
     data: Source | None = None,
     *,
     archive: FilePath | None = None,
+    labels: bool = False,
     images: ImageOptions | None = None,
     samples: int = 10,
     lenses: Iterable[Lens] = (),
@@ -114,7 +116,7 @@ def observe_script(
         raise InputError(f"there is no script {os.fspath(script)}; give the path of a Python file")
     if isinstance(args, str):
         raise InputError("args must be a list of the script's arguments, and not one string")
-    observer = Observer(_settings(data, images, samples, lenses, progress), [output, archive])
+    observer = Observer(_settings(data, images, labels, samples, lenses, progress), [output, archive])
     with observer._watching():
         stop = run_script(os.fspath(script), list(map(str, args)))
     observer._finish(Path(script).name, "The script", stop)
@@ -124,6 +126,7 @@ def observe_script(
 def _settings(
     data: Source | None,
     images: ImageOptions | None,
+    labels: bool,
     samples: int,
     lenses: Iterable[Lens],
     progress: Callable[[str, int, int], None] | None,
@@ -131,11 +134,13 @@ def _settings(
     """Checked before the script spends its time. Paths become absolute, since it may change the working folder."""
     if not isinstance(samples, int) or samples < 1:
         raise InputError(f"samples must be a whole number of at least 1, not {samples!r}")
+    if data is None:
+        refuse_sample_options(images, labels)
     if isinstance(data, str | os.PathLike):
         if not os.path.exists(data):
             raise InputError(f"there is no data at {os.fspath(data)}; give a folder of .npz files or of images")
         data = Path(data).absolute()
-    return Settings(data, images, samples, require_lenses(lenses), progress or silent)
+    return Settings(data, images, labels, samples, require_lenses(lenses), progress or silent)
 
 
 def _writable(file: FilePath) -> Path:

@@ -24,6 +24,7 @@ from tensorglass.quantize.images import ImageOptions
 class Settings:
     data: Source | None
     images: ImageOptions | None
+    labels: bool
     samples: int
     lenses: Sequence[Lens]
     progress: Callable[[str, int, int], None]
@@ -62,7 +63,7 @@ def build_archive(title: str, lineage: Lineage, settings: Settings, failure: str
     references: dict[Family, _Reference] = {}
     try:
         for family in lineage.families:
-            chosen = choose_samples(family, settings.data, settings.images, settings.samples)
+            chosen = choose_samples(family, settings.data, settings.images, settings.labels, settings.samples)
             references[family] = _Reference(family, chosen)
             notes += chosen.warnings
             count = f"{len(chosen.samples)} from {chosen.origin}"

@@ -20,14 +20,14 @@ class Chosen(NamedTuple):
     warnings: list[str]
 
 
-def choose_samples(family: Family, data: Source | None, images: ImageOptions | None, most: int) -> Chosen:
+def choose_samples(family: Family, data: Source | None, images: ImageOptions | None, labels: bool, most: int) -> Chosen:
     """The user's data, or else the calibration inputs, the example of the export, or seeded values."""
     snapshots, warnings = [stage.snapshot for stage in family.stages], []
     specs = next((snapshot.inputs for snapshot in snapshots if snapshot.inputs is not None), None)
     names = [step.name for step in snapshots[0].steps if step.role == "input"]
     if data is not None and specs is not None:
         try:
-            samples = open_samples(data, specs, images)
+            samples = open_samples(data, specs, images, labels)
             for _ in samples:  # a bad one must not stop the measuring halfway
                 pass
             return Chosen(samples, "the given data", [])

@@ -7,8 +7,8 @@ import os
 import re
 from pathlib import Path
 
+from tensorglass.engine.destinations import check_model_destination
 from tensorglass.engine.samples import FilePath, save_arrays
-from tensorglass.errors import InputError
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.observe.verify.cases import Opened
 from tensorglass.observe.verify.pieces import Piece
@@ -23,14 +23,7 @@ def destination(wish: FilePath | bool | None, model: Opened) -> Path | None:
         stem = re.sub(r"[^\w.-]", "_", Path(model.origin.label or "model").stem)
         paths = (Path(f"{stem}.minimal{'' if n == 1 else f'-{n}'}.onnx") for n in itertools.count(1))
         return next(path for path in paths if not any(map(os.path.lexists, (path, path.with_suffix(".npz")))))
-    path = Path(wish)
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"the minimal model is written as ONNX; give it a name that ends in .onnx, not {path}")
-    if not path.parent.is_dir():
-        raise InputError(f"{path} can't be written: there is no folder {path.parent}")
-    if (source := model.onnx_file) and path.exists() and path.samefile(source):
-        raise InputError(f"{path} is the model to be verified; give the minimal model another name")
-    return path
+    return check_model_destination(wish, "the minimal model", model.onnx_file)
 
 
 def save(piece: Piece, path: Path) -> Minimal:

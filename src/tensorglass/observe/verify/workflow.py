@@ -36,7 +36,7 @@ _INTERPRETER = "the unoptimised reference"
 
 def verify(
     source: Source,
-    feeds: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     *,
     engine: str = OURS,
     against: Source | None = None,
@@ -57,7 +57,7 @@ def verify(
     """Compare every output of a model with the unoptimised reference, and if one is wrong, find where and why.
 
     What is checked is the model in `engine`, the model beside the one that is given as `against`, or the model in
-    `precision="fp16"`. Inputs that `feeds` lacks are seeded; `data` gives many samples instead. If an engine fails, a
+    `precision="fp16"`. Inputs that are not given are seeded; `data` gives many samples instead. If an engine fails, a
     small model that fails too is written to `minimal`, or with True to a new file in the current folder. `timeout` is
     the seconds after which a foreign engine is taken to hang.
     """
@@ -65,7 +65,7 @@ def verify(
     threads, progress = thread_count(threads), progress or silent
     model = Opened(source, shapes, dims, values)
     path = files.destination(minimal, model)
-    samples, seeded = _samples(model, feeds, data, images)
+    samples, seeded = _samples(model, inputs, data, images)
     first = Case(model, samples[0].feeds, samples[0].name)
     rest = (Case(model, sample.feeds, sample.name) for sample in samples[1:])
 
@@ -188,8 +188,7 @@ def _samples(
         if feeds:
             raise InputError("give either inputs or --data, not both")
         return datasets.open_samples(data, model.pinned.inputs, images), {}
-    if images not in (None, ImageOptions()):
-        raise InputError("the options for images apply only to --data; leave them out")
+    datasets.refuse_sample_options(images)
     given = {name: value for name, value in (feeds or {}).items() if name not in model.pinned.values}
     specs = {spec.name: spec for spec in model.specs(given)}
     require_known("input", given, specs)

@@ -55,7 +55,7 @@ class CoreMlTarget(Target):
         )
 
     def unavailable(self) -> str | None:
-        installed, use_log = vendor.installed_release(), "give --log a log from the device"
+        installed, use_log = vendor.installed_release(), "give `place --log` a log from the device"
         if installed is None:
             return f"the Core ML provider needs macOS with onnxruntime installed; {use_log}"
         if installed != self._release:
