@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
 from tensorglass.errors import UnsupportedError
+
+_AVX2, _AVX512 = ("AVX2", "FMA3", "F16C"), ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD")
+_NEEDS = {
+    "avx512_vnni": (*_AVX512, "AVX512VNNI"),
+    "avx512": _AVX512,
+    "avx2_vnni": (*_AVX2, "AVXVNNI"),
+    "avx2": _AVX2,
+    "sse4": ("SSE42", "POPCNT"),
+    "neon_dot": ("ASIMD", "ASIMDDP"),
+    "neon": ("ASIMD",),
+}
 
 
 class Cpu(NamedTuple):
@@ -20,31 +33,48 @@ class Cpu(NamedTuple):
 
 @functools.cache
 def this_cpu() -> Cpu:
+    best = next(iter(instruction_sets()), None)
+    if best is None:
+        raise UnsupportedError("this processor is neither x86-64 with SSE4.2 nor 64-bit Arm")
+    usual, (l1_bytes, l2_bytes) = Cpu(best), _darwin_caches() if sys.platform == "darwin" else _linux_caches()
+    return Cpu(best, l1_bytes or usual.l1_bytes, l2_bytes or usual.l2_bytes)
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor can execute, best first."""
     # NumPy has already asked the processor and the operating system. Asking LLVM would mean loading it.
     from numpy._core._multiarray_umath import __cpu_features__
 
     features = {**__cpu_features__, "AVXVNNI": "avx_vnni" in _read("/proc/cpuinfo", 8192).split()}
-    avx2, avx512 = ("AVX2", "FMA3", "F16C"), ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD")
-    needs = {
-        "avx512_vnni": (*avx512, "AVX512VNNI"),
-        "avx512": avx512,
-        "avx2_vnni": (*avx2, "AVXVNNI"),
-        "avx2": avx2,
-        "sse4": ("SSE42", "POPCNT"),
-        "neon_dot": ("ASIMD", "ASIMDDP"),
-        "neon": ("ASIMD",),
-    }
-    best = next((name for name, wanted in needs.items() if all(map(features.get, wanted))), None)
-    if best is None:
-        raise UnsupportedError("this processor is neither x86-64 with SSE4.2 nor 64-bit Arm")
+    if sys.platform == "darwin" and _sysctl("hw.optional.arm.FEAT_DotProd"):
+        features["ASIMDDP"] = True  # there, NumPy may know only what it was built for
+    return [name for name, wanted in _NEEDS.items() if all(map(features.get, wanted))]
+
+
+def _linux_caches() -> tuple[int, int]:
+    """A core's first two levels, or 0 for one that is not known."""
     caches = {}
     for index in range(4):
         folder = f"/sys/devices/system/cpu/cpu0/cache/index{index}"
         size = _read(f"{folder}/size")
         if size[:-1].isdigit() and size[-1] == "K" and _read(f"{folder}/type") != "Instruction":
             caches[_read(f"{folder}/level")] = int(size[:-1]) << 10
-    usual = Cpu(best)
-    return Cpu(best, caches.get("1") or usual.l1_bytes, caches.get("2") or usual.l2_bytes)
+    return caches.get("1", 0), caches.get("2", 0)
+
+
+def _darwin_caches() -> tuple[int, int]:
+    """The plain names describe Apple silicon's slow cores. Its fast ones share their second level."""
+    prefix = "hw.perflevel0" if _sysctl("hw.perflevel0.l1dcachesize") else "hw"
+    return _sysctl(f"{prefix}.l1dcachesize"), _sysctl(f"{prefix}.l2cachesize") // (_sysctl(f"{prefix}.cpusperl2") or 1)
+
+
+def _sysctl(name: str) -> int:
+    """0 if there is no such setting. One of 32 bits fills the low half."""
+    value, size = ctypes.c_uint64(0), ctypes.c_size_t(8)
+    failed = ctypes.CDLL(None).sysctlbyname(
+        name.encode(), ctypes.pointer(value), ctypes.pointer(size), None, ctypes.c_size_t(0)
+    )
+    return 0 if failed else value.value
 
 
 def available_cores() -> int:

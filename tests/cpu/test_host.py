@@ -1,0 +1,70 @@
+"""What is learnt about the machine on systems that have no /proc or /sys."""
+
+import ctypes
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+from numpy._core import _multiarray_umath
+
+import tensorglass as tg
+from tensorglass.cpu.isa import INSTRUCTION_SETS
+from tensorglass.runtime import host
+
+KIB, MIB = 1 << 10, 1 << 20
+M1 = {
+    "hw.optional.arm.FEAT_DotProd": 1,
+    "hw.l1dcachesize": 64 * KIB,
+    "hw.l2cachesize": 4 * MIB,
+    "hw.perflevel0.l1dcachesize": 128 * KIB,
+    "hw.perflevel0.l2cachesize": 12 * MIB,
+    "hw.perflevel0.cpusperl2": 4,
+}
+INTEL_MAC = {"hw.l1dcachesize": 32 * KIB, "hw.l2cachesize": 256 * KIB}
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    def system(platform, features, settings):
+        def sysctlbyname(name, value, size, new, new_size):
+            value.contents.value = settings.get(name.decode(), 0xBAD)
+            return 0 if name.decode() in settings else -1
+
+        monkeypatch.setattr(sys, "platform", platform)
+        monkeypatch.setattr(_multiarray_umath, "__cpu_features__", dict.fromkeys(features, True))
+        monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(sysctlbyname=sysctlbyname))
+        monkeypatch.setattr(host, "_read", lambda *_: "")
+        monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+
+    return system
+
+
+@pytest.mark.parametrize(
+    ("platform", "features", "settings", "expected"),
+    [
+        ("darwin", ["ASIMD"], M1, host.Cpu("neon_dot", 128 * KIB, 3 * MIB)),
+        ("darwin", ["SSE42", "POPCNT", "AVX2", "FMA3", "F16C"], INTEL_MAC, host.Cpu("avx2", 32 * KIB, 256 * KIB)),
+        ("darwin", ["ASIMD"], {}, host.Cpu("neon")),
+        ("freebsd14", ["ASIMD", "ASIMDDP"], {}, host.Cpu("neon_dot")),
+    ],
+)
+def test_the_processor_is_described(pretend, platform, features, settings, expected):
+    pretend(platform, features, settings)
+    assert host.this_cpu.__wrapped__() == expected
+
+
+def test_cores_and_memory_need_no_control_groups(pretend):
+    pretend("darwin", ["ASIMD"], M1)
+    assert host.available_cores() == os.cpu_count()
+    assert host.memory_limit.__wrapped__() == os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def test_an_unknown_processor_is_refused(pretend):
+    pretend("linux", ["VSX"], {})
+    with pytest.raises(tg.Error, match="neither x86-64"):
+        host.this_cpu.__wrapped__()
+
+
+def test_every_instruction_set_can_be_detected():
+    assert set(host._NEEDS) == set(INSTRUCTION_SETS)
