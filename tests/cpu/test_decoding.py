@@ -4,18 +4,14 @@ import numpy as np
 import pytest
 from support import native
 from support.ir_graphs import tensor, trace
+from support.weights import block_weights, normal, rounded_in_blocks
 
 from tensorglass.engine import compiler
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.cache import Cache
 
-ISAS = list(dict.fromkeys([native.HOST, "sse4", "avx512"]))
 RANDOM = np.random.default_rng
-
-
-def normal(*shape, seed=0):
-    return RANDOM(seed).standard_normal(shape).astype(np.float32)
 
 
 def check(function, types, runs, isa=native.HOST):
@@ -32,25 +28,10 @@ def weight_bytes(function, *types):
     return len(compiler.build(trace(function, *types), native.target_for(), Cache(False), native.silent)[1])
 
 
-def block_weights(dtype, depth, columns, block, symmetric):
-    low, high = dtype.finite_range
-    shape, random = (columns, depth // block), RANDOM(1)
-    codes = tb.constant(random.choice([low, high, *random.integers(low, high + 1, 6)], (*shape, block)), dtype)
-    zeros = tb.constant((low + high + 1) // 2 if symmetric else random.integers(low, high + 1, (*shape, 1)), dtype)
-    real = tb.apply("dequantize", codes, tb.constant(normal(*shape, 1)), zeros)
-    return tb.swap_last_axes(tb.reshape(real, (columns, depth)))
-
-
-def rounded_in_blocks(x, block):
-    blocks = tb.reshape(x, (*x.shape[:-1], x.shape[-1] // block, block))
-    scale, zero = tb.reduce("max", tb.absolute(blocks), [-1]) / 127, tb.constant(0, DType.I8)
-    return tb.reshape(tb.apply("dequantize", tb.apply("quantize", blocks, scale, zero), scale, zero), x.shape)
-
-
 ROWS = [[normal(rows, 192, seed=rows)] for rows in (0, 1, 3, 7, 101)]
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@native.isas("sse4", "avx512")
 @pytest.mark.parametrize(
     ("dtype", "block", "symmetric"),
     [(DType.U4, 32, True), (DType.I4, 64, False), (DType.U2, 16, False), (DType.I8, 192, True), (DType.U8, 3, False)],
@@ -62,7 +43,7 @@ def test_block_quantized_weights(dtype, block, symmetric, isa):
     assert check(product, [tensor("rows", 192)], ROWS, isa) == [f"{max(dtype.bits, 4)}-bit matmul"]
 
 
-@pytest.mark.parametrize("isa", ISAS[:2])
+@native.isas("sse4")
 @pytest.mark.parametrize(("block", "symmetric"), [(16, True), (32, True), (64, False)])
 def test_block_quantized_weights_and_activations(block, symmetric, isa):
     def product(x):
@@ -70,10 +51,10 @@ def test_block_quantized_weights_and_activations(block, symmetric, isa):
 
     extreme = [np.float32([[1] * 192, [-1] * 192, [0] * 192])]
     kernels = check(product, [tensor("rows", 192)], [*ROWS, extreme], isa)
-    assert "4-bit integer matmul" in kernels or native.target_for(isa).isa.architecture != "x86_64"
+    assert "4-bit integer matmul" in kernels or isa == "neon"
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@native.isas("sse4", "avx512")
 @pytest.mark.parametrize("dtype", [DType.BF16, DType.F16, DType.F32])
 def test_weights_are_stored_narrow_only_if_nothing_is_lost(dtype, isa):
     weights = normal(192, 200).astype(dtype.numpy).astype(np.float32)
@@ -97,7 +78,7 @@ def test_a_tied_embedding_is_stored_once(dtype):
     assert weight_bytes(model, tensor("n", dtype=DType.I64)) // table.size == dtype.itemsize
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@native.isas("sse4", "avx512")
 @pytest.mark.parametrize(("size", "zero_nan_rows"), [(64, False), (13, True), (136, False)])
 def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa):
     def attend(q, k, v, mask):
@@ -121,7 +102,7 @@ def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa)
     assert check(attend, types, runs, isa) == ["layout copy", "decode attention", "attention"]
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@native.isas("sse4", "avx512")
 def test_attention_skips_masked_keys_without_changing_the_result(isa):
     def attend(q, k, v):
         allowed = tb.iota(k.shape[1]) <= tb.iota(q.shape[1], 0, 2) + (k.shape[1] - q.shape[1])

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx import helper
-from support.native import HOST, silent, target_for
+from support.native import HOST, NATIVE, isas, silent, target_for
 from support.onnx_models import assert_same, interpret, make_model, read
 
 from tensorglass.cpu import backend
@@ -13,8 +13,6 @@ from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
 from tensorglass.engine import compiler
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import Executable
-
-ISAS = list(dict.fromkeys([HOST, "sse4", "neon"]))
 
 
 def run_native(model, feeds, isa=HOST, threads=2):
@@ -47,7 +45,7 @@ WEIGHTS = {
 }
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@isas("sse4", "neon")
 @pytest.mark.parametrize(("weights", "dtype"), list(itertools.product(WEIGHTS, [np.uint8, np.int8])))
 def test_matmul_is_exact(weights, dtype, isa):
     random, info = np.random.default_rng(0), np.iinfo(dtype)
@@ -62,12 +60,13 @@ def test_matmul_is_exact(weights, dtype, isa):
     assert {"int8 matmul", "int16 matmul"} & set(kernels)
 
 
-@pytest.mark.skipif(INSTRUCTION_SETS[HOST].integer_dot != "pmadd", reason="only this instruction can saturate")
+@pytest.mark.skipif("sse4" not in NATIVE, reason="only an x86 instruction can saturate")
 @pytest.mark.parametrize(("high", "kernel"), [(64, "int8 matmul"), (65, "int16 matmul")])
 def test_the_pair_instruction_is_used_only_where_the_weights_prove_it_safe(high, kernel):
     feeds = {"x": np.full((4, 64), 255, np.uint8)}
     node = helper.make_node("MatMulInteger", ["x", "w"], ["y"])
-    (got,), kernels = run_native(make_model([node], feeds, constants={"w": np.full((64, 16), high, np.int8)}), feeds)
+    model = make_model([node], feeds, constants={"w": np.full((64, 16), high, np.int8)})
+    (got,), kernels = run_native(model, feeds, "sse4")
     assert kernel in kernels and (got == 255 * 64 * high).all()
 
 
@@ -81,7 +80,7 @@ CONVOLUTIONS = {
 }
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@isas("sse4", "neon")
 @pytest.mark.parametrize(("name", "weights"), list(itertools.product(CONVOLUTIONS, ["7-bit", "8-bit", "9-bit"])))
 def test_convolution_is_exact(name, weights, isa):
     channels, filters, groups, side, kernel, stride, expected = CONVOLUTIONS[name]

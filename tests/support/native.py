@@ -19,25 +19,34 @@ from tensorglass.ir.printer import format_graph
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import Executable
-from tensorglass.runtime.host import this_cpu
+from tensorglass.runtime.host import instruction_sets, this_cpu
 
 HOST = this_cpu().instruction_set
+NATIVE = instruction_sets()
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 33)
 
 
 def runnable_isa(name):
     """The instruction set itself where this processor has it, and else its shapes in the host's instructions."""
     wanted, host = INSTRUCTION_SETS[name], INSTRUCTION_SETS[HOST]
-    if name == HOST or (name == "sse4" and host.architecture == "x86_64"):
+    if name in NATIVE:
         return wanted
     dot = host.integer_dot if wanted.vector_bytes == host.vector_bytes else None
     return host._replace(
-        vector_bytes=wanted.vector_bytes, registers=wanted.registers, tiles=wanted.tiles, integer_dot=dot
+        **{shape: getattr(wanted, shape) for shape in ("vector_bytes", "registers", "tiles", "multiplies_by_lane")},
+        integer_dot=dot,
     )
 
 
 def target_for(isa=HOST, threads=1):
     return Target.of(this_cpu(), threads)._replace(isa=runnable_isa(isa))
+
+
+def isas(*quick):
+    """The host's and these in the quick tier, and in the slow tier every other that this processor can execute."""
+    names = dict.fromkeys([HOST, *quick, *NATIVE])
+    marked = [pytest.param(name, marks=() if name in (HOST, *quick) else pytest.mark.slow) for name in names]
+    return pytest.mark.parametrize("isa", marked)
 
 
 def silent(*_):

@@ -16,14 +16,22 @@ class InstructionSet(NamedTuple):
     registers: int
     tiles: tuple[tuple[int, int], ...]
     """The register tiles of a matrix product, as (rows, vectors), best first."""
-    integer_dot: Literal["pmadd", "vnni", "sdot", None]
+    integer_dot: Literal["pmadd", "vnni", "smlal", "sdot", None]
     converts_float16: bool = True
+    multiplies_by_lane: bool = False
+    """Whether a multiply-add can take one factor from any lane of a register, at no cost."""
+    has_run_on_hardware: bool = True
+    """If not, a machine tests it before trusting it."""
 
 
 _AVX2 = InstructionSet("x86_64", "haswell", "-bmi,-bmi2,-lzcnt,-movbe", 32, 16, ((6, 2), (4, 3), (8, 1)), "pmadd")
 _AVX512 = InstructionSet("x86_64", "x86-64-v4", "-prefer-256-bit", 64, 32, ((6, 4), (8, 3), (12, 2), (12, 1)), "pmadd")
 # Apple's and Windows's conventions reserve x18.
-_NEON = InstructionSet("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2)), None)
+_NEON = InstructionSet(
+    *("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2)), "smlal"),
+    multiplies_by_lane=True,
+    has_run_on_hardware=False,
+)
 
 INSTRUCTION_SETS = {
     "sse4": InstructionSet("x86_64", "x86-64-v2", "", 16, 16, ((4, 2),), "pmadd", converts_float16=False),
@@ -32,7 +40,8 @@ INSTRUCTION_SETS = {
     "avx512": _AVX512,
     "avx512_vnni": _AVX512._replace(llvm_features=f"{_AVX512.llvm_features},+avx512vnni", integer_dot="vnni"),
     "neon": _NEON,
-    "neon_dot": _NEON._replace(llvm_features=f"{_NEON.llvm_features},+dotprod", integer_dot="sdot"),
+    # Dot products came after Armv8.1, whose atomics every later processor has.
+    "neon_dot": _NEON._replace(llvm_features=f"{_NEON.llvm_features},+dotprod,+lse", integer_dot="sdot"),
 }
 
 

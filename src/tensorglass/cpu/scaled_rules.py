@@ -45,7 +45,8 @@ def scaled_products(isa: InstructionSet) -> Rule:
         if blocks is None:
             return Declined("the scales do not cover equal blocks of the sum")
         size, weights = len(blocks.codes) // len(blocks.scales), [tb.constant(array) for array in blocks]
-        can_stay_integer = dtype.bits <= 4 and isa.integer_dot in ("pmadd", "vnni") and (size == 16 or size % 32 == 0)
+        multiplies_bytes = isa.integer_dot in ("pmadd", "vnni", "sdot")
+        can_stay_integer = dtype.bits <= 4 and multiplies_bytes and (size == 16 or size % 32 == 0)
         if not (can_stay_integer and (quantized := _quantized_input(x, size))):
             return tb.emit(ops.ScaledMatMul(x.dtype), x, *weights)
         codes, scales = quantized

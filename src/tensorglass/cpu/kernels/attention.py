@@ -208,7 +208,8 @@ class _Attention:
                     [place.load(tile.lanes) * decay for place in row] for row, decay in zip(places, decays, strict=True)
                 ]
                 rows = [self.weights + (first + r) for r in range(height)]
-                sums = microkernel.multiply(k, F32, rows, [Run(stop - start, self.width)], values, initial)
+                runs = [Run(stop - start, self.width)]
+                sums = microkernel.multiply(k, F32, rows, runs, values, initial, rows_are_adjacent=True)
                 for row_places, row in zip(places, sums, strict=True):
                     for place, vector in zip(row_places, row, strict=True):
                         place.store(vector)

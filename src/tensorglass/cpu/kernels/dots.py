@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.cpu.isa import InstructionSet
-from tensorglass.cpu.llvm.values import Val
+from tensorglass.cpu.llvm.values import SplatLane, Val
 from tensorglass.ir.dtypes import Array, DType
 
 I16, I32 = DType.I16, DType.I32
@@ -27,16 +27,21 @@ class Dot(NamedTuple):
     speed: float
     """In multiply-adds, relative to float32."""
     spare_registers: int = 0
+    columns_together: int = 1
+    """This many columns' first elements come before their second ones."""
 
     @property
     def group(self) -> int:
         return 4 // self.weights.itemsize
 
     def words(self, weights: Array) -> Array:
-        """[..., K, N] as int32 [..., K / group, N]."""
+        """[..., K, N] as int32 [..., K / group, N], with N rounded up to a multiple of `columns_together`."""
+        if missing := -weights.shape[-1] % self.columns_together:
+            weights = np.pad(weights, [*[(0, 0)] * (weights.ndim - 1), (0, missing)])
         *batch, depth, columns = weights.shape
-        grouped = weights.astype(self.weights.numpy).reshape(*batch, depth // self.group, self.group, columns)
-        return np.ascontiguousarray(grouped.swapaxes(-1, -2)).view(np.int32)[..., 0]
+        steps, together = (*batch, depth // self.group), self.columns_together
+        grouped = weights.astype(self.weights.numpy).reshape(*steps, self.group, columns // together, together)
+        return np.ascontiguousarray(grouped.swapaxes(-2, -3)).reshape(*steps, columns * self.group).view(np.int32)
 
 
 def activation_type(isa: InstructionSet) -> DType:
@@ -47,6 +52,8 @@ def pairs(isa: InstructionSet) -> Dot:
     """Takes any weights of up to 16 bits."""
     if isa.integer_dot in ("pmadd", "vnni"):
         return Dot("int16", I16, I16, _x86_pairs, 1.7, spare_registers=2)
+    if isa.integer_dot in ("smlal", "sdot"):
+        return Dot("int16", I16, I16, _widening_pairs, 1, spare_registers=1, columns_together=isa.vector_bytes // 4)
     return Dot("int16", I16, I16, _portable_pairs, 0.7, spare_registers=4)
 
 
@@ -56,7 +63,7 @@ def choose(isa: InstructionSet, weights: Array) -> Dot:
         if isa.integer_dot == "vnni":
             return Dot("int8", DType.U8, DType.I8, _vnni, 4)
         if isa.integer_dot == "sdot":
-            return Dot("int8", DType.I8, DType.I8, _sdot, 4)
+            return Dot("int8", DType.I8, DType.I8, sdot, 4)
         if isa.integer_dot == "pmadd" and not _pairs_can_saturate(weights):
             return Dot("int8", DType.U8, DType.I8, _x86_quads, 2, spare_registers=3)
     return pairs(isa)
@@ -101,10 +108,19 @@ def _vnni(a: Val, b: Val, total: Val) -> Val:
     return a.function.call(f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}", operands, I32, a.lanes)
 
 
-def _sdot(a: Val, b: Val, total: Val) -> Val:
-    return a.function.call(
-        "llvm.aarch64.neon.sdot.v4i32.v16i8", [total, a.bits_as(DType.I8), b.bits_as(DType.I8)], I32, 4
-    )
+def sdot(a: Val, b: Val, total: Val) -> Val:
+    """Only the instruction's last operand can be a lane."""
+    operands = [total, b.bits_as(DType.I8), a.bits_as(DType.I8)]
+    return a.function.call("llvm.aarch64.neon.sdot.v4i32.v16i8", operands, I32, 4)
+
+
+def _widening_pairs(a: Val, b: Val, total: Val) -> Val:
+    """`smlal` and `smlal2`, each on one half of `b`."""
+    lanes, (words, word) = total.lanes, (a.vector, a.position) if isinstance(a, SplatLane) else (a, 0)
+    for half in range(2):
+        factor = words.bits_as(I16).shuffle([2 * word + half] * lanes)
+        total += b.bits_as(I16).shuffle(range(half * lanes, (half + 1) * lanes)).to(I32) * factor.to(I32)
+    return total
 
 
 def _portable_pairs(a: Val, b: Val, total: Val) -> Val:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tensorglass.cpu import storage
 from tensorglass.cpu.isa import Target
 from tensorglass.cpu.kernel import Kernel
-from tensorglass.cpu.llvm.values import Index, Pointer, Val
+from tensorglass.cpu.llvm.values import Index, Pointer, SplatLane, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -48,8 +48,19 @@ def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, spare_reg
         # Multiply-adds and loads issue two to a cycle each, and a tile with few sums has no slack for its loop.
         return sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
 
-    free = target.isa.registers - 1 - spare_registers
-    return min((Tile(min(r, free // v - 1), v, lanes) for r, v in target.isa.tiles), key=cycles)
+    return min((_fitted(target, Tile(r, v, lanes), spare_registers) for r, v in target.isa.tiles), key=cycles)
+
+
+def _fitted(target: Target, tile: Tile, spare_registers: int) -> Tile:
+    """Beside the sums, one operand holds a register for each of its parts, and the other passes through the rest."""
+    free = target.isa.registers - spare_registers
+    most = (free - 2) // (tile.vectors + 1) if target.isa.multiplies_by_lane else (free - 1) // tile.vectors - 1
+    return tile._replace(rows=min(tile.rows, most))
+
+
+def with_room_to_widen(target: Target, tile: Tile) -> Tile:
+    """A narrow right operand is widened where it is held, unless it only passes through."""
+    return _fitted(target, tile, spare_registers=2) if target.isa.multiplies_by_lane else tile
 
 
 class Prefetch(NamedTuple):
@@ -76,6 +87,7 @@ def multiply(
     initial: Sequence[Sequence[Val]],
     prefetch: Prefetch | None = None,
     multiply_add: MultiplyAdd = Val.fma,
+    rows_are_adjacent: bool = False,
 ) -> list[list[Val]]:
     """`initial[r][v]` plus the sum over all steps of row r's element times vector v of `right`.
 
@@ -90,6 +102,14 @@ def multiply(
             lines = -(-prefetch.most_bytes_per_step * len(offsets) // CACHE_LINE)
             for line in range(lines):
                 (prefetch.start + base * prefetch.bytes_per_step + line * CACHE_LINE).prefetch(2)
+        if k.target.isa.multiplies_by_lane:
+            columns = _lane_factors(k, dtype, pointers, offsets, zero.lanes, rows_are_adjacent)
+            for extra, elements in enumerate(columns):
+                # The left operand holds a register for each row, so the right one must pass through few.
+                for vector, totals in zip(right(base, extra), zip(*sums[extra % ways], strict=True), strict=True):
+                    for element, total in zip(elements, totals, strict=True):
+                        total.value = multiply_add(element, vector, total.value)
+            return
         for extra, offset in enumerate(offsets):
             vectors = right(base, extra)
             for pointer, row_sums in zip(pointers, sums[extra % ways], strict=True):
@@ -119,6 +139,33 @@ def multiply(
     nest(rows, 0, runs)
     totals = [[[total.value for total in row] for row in way] for way in sums]
     return [[sum(parts[1:], parts[0]) for parts in zip(*row, strict=True)] for row in zip(*totals, strict=True)]
+
+
+def _lane_factors(
+    k: Kernel, dtype: DType, rows: Sequence[Pointer], offsets: Sequence[Index], lanes: int, rows_are_adjacent: bool
+) -> Iterator[list[Val]]:
+    """Each step's element of each row, in all lanes. Neighbours in memory share one load."""
+
+    def spread(start: Pointer, count: int) -> list[Val]:
+        vector = storage.decode(start.load(count), dtype, k.target.isa)
+        return [SplatLane(vector, lane, lanes) for lane in range(count)]
+
+    if rows_are_adjacent:
+        for offset in offsets:
+            yield [x for row, count in _loads(range(len(rows)), lanes) for x in spread(rows[0] + offset + row, count)]
+        return
+    for offset, count in _loads(offsets, lanes):
+        yield from map(list, zip(*(spread(row + offset, count) for row in rows), strict=True))
+
+
+def _loads(offsets: Sequence[Index], lanes: int) -> Iterator[tuple[Index, int]]:
+    """Covers the offsets, in order, with loads of 2**n elements: where each starts, and its length."""
+    while offsets:
+        first, count = offsets[0], lanes
+        while count > 1 and not (isinstance(first, int) and [*offsets[:count]] == [*range(first, first + count)]):
+            count //= 2
+        yield first, count
+        offsets = offsets[count:]
 
 
 def zeros(k: Kernel, dtype: DType, tile: Tile) -> list[list[Val]]:

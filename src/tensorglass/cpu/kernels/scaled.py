@@ -79,7 +79,8 @@ class _ScaledProduct:
         panels, self.blocks, width = dims.static(weights.scales.shape)
         depth, rows, result = self.blocks * weights.block, extent(out, groups[0]), sink.bind(k, groups)
         tall = next(height for height, vectors in target.isa.tiles if vectors == 2)
-        short = target.isa.registers // 4
+        # A row has two integer sums and two float ones. Multiplying by lane, it holds its block of inputs as well.
+        short = target.isa.registers // (8 if target.isa.multiplies_by_lane else 4)
         block = product.even_block(rows, _BLOCK_ROWS, short if quantized else tall)
         k.work = out.size * depth // self.lanes
 
@@ -165,15 +166,43 @@ class _ScaledProduct:
         return lambda row, height: self._multiply(row, height, 0, depth, reader)
 
     def _integer_block(self, row: Index, height: int, block: Index) -> Sums:
+        start, (scales, input_sums) = self._block_start(block), self.quantized
+        sum_codes = self._sum_in_words if self.k.target.isa.integer_dot == "sdot" else self._sum_in_halves
+        totals = sum_codes(row, height, block, start)
+        zeros = self._zero_points(block)
+        return [
+            [
+                (total - zero * input_sums.load([row + r, block])).to(F32) * scales.load([row + r, block])
+                for total, zero in zip(line, zeros, strict=True)
+            ]
+            for r, line in enumerate(totals)
+        ]
+
+    def _nibbles(self, start: Pointer, step: Index) -> list[Val]:
+        both = (start + step * self.step_bytes).load(_WORD * self.lanes)
+        return [both & 15, (both.bits_as(DType.U16) >> 4).bits_as(U8) & 15]
+
+    def _sum_in_words(self, row: Index, height: int, block: Index, start: Pointer) -> Sums:
+        size = self.weights.block
+        return microkernel.multiply(
+            self.k,
+            I32,
+            [self.x.at([row + r, block * size]).cast(I32) for r in range(height)],
+            [Run(size // _WORD, 1)],
+            lambda base, extra: self._nibbles(start, (base + extra) * _WORD),
+            microkernel.zeros(self.k, I32, Tile(height, 2, self.lanes)),
+            multiply_add=dots.sdot,
+        )
+
+    def _sum_in_halves(self, row: Index, height: int, block: Index, start: Pointer) -> Sums:
         k, size, lanes = self.k, self.weights.block, self.lanes
-        chunk, start, (scales, input_sums) = min(size, _SHORT_SUM), self._block_start(block), self.quantized
+        chunk = min(size, _SHORT_SUM)
         totals = [[k.variable(k.constant(0, I32, lanes)) for _ in range(2)] for _ in range(height)]
         rows = [self.x.at([row + r, block * size]) for r in range(height)]
         with k.loop(0, size, chunk) as first:
             halves = [[k.constant(0, I16, 2 * lanes)] * 2 for _ in range(height)]
             for step in range(0, chunk, _WORD):
-                both = (start + (first + step) * self.step_bytes).load(_WORD * lanes)
-                codes = both & 15, (both.bits_as(DType.U16) >> 4).bits_as(U8) & 15
+                codes = self._nibbles(start, first + step)
                 for pointer, line in zip(rows, halves, strict=True):
                     inputs = (pointer + (first + step)).cast(I32).load().splat(lanes)
                     products = [dots.byte_pairs(vector, inputs) for vector in codes]
@@ -181,12 +210,4 @@ class _ScaledProduct:
             for line, row_totals in zip(halves, totals, strict=True):
                 for half, total in zip(line, row_totals, strict=True):
                     total.value += dots.add_halves(half)
-
-        zeros = self._zero_points(block)
-        return [
-            [
-                (total.value - zero * input_sums.load([row + r, block])).to(F32) * scales.load([row + r, block])
-                for total, zero in zip(line, zeros, strict=True)
-            ]
-            for r, line in enumerate(totals)
-        ]
+        return [[total.value for total in line] for line in totals]

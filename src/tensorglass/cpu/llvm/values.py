@@ -183,6 +183,16 @@ class Val:
         return Pointer(self.function, self.function.instruction(f"inttoptr {self.typed} to ptr"), dtype)
 
 
+class SplatLane(Val):
+    """One lane of a vector in every lane. It remembers which, for instructions that take a part of that lane."""
+
+    __slots__ = ("position", "vector")
+
+    def __init__(self, vector: Val, position: int, lanes: int) -> None:
+        super().__init__(vector.function, vector.lane(position).splat(lanes).ref, vector.dtype, lanes)
+        self.vector, self.position = vector, position
+
+
 def transposed(rows: Sequence[Val]) -> list[Val]:
     """A square of vectors, by swapping ever larger blocks."""
     square, size, step = list(rows), len(rows), 1

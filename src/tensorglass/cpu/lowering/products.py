@@ -135,6 +135,8 @@ def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name
     else:
         k, panels = product.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
         site.scheduler.launch(k, panels)
+    if panels.dtype is not panels.dtype.wide:
+        tile = microkernel.with_room_to_widen(site.target, tile)
     problem = problem._replace(multiply_add=dot.multiply_add) if dot else problem
     site.launch(product.product(site.target, problem, panels, tile, _named(name, dot)))
 
