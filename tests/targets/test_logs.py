@@ -9,8 +9,8 @@ import pytest
 
 import tensorglass as tg
 from tensorglass.targets.coreml import CoreMlTarget
-from tensorglass.targets.log_reading import decode_log, parse_log
-from tensorglass.targets.logs import check_log
+from tensorglass.targets.logs.checking import check_log
+from tensorglass.targets.logs.reading import decode_log, parse_log
 from tensorglass.targets.prediction import predict
 from tensorglass.targets.source import open_source
 from tensorglass.targets.target import Target

@@ -33,7 +33,7 @@ def place(
         raise click.UsageError("--fix and -o F.onnx go together")
     from tensorglass.cli.place_text import describe
     from tensorglass.engine.samples import load_inputs
-    from tensorglass.targets.log_reading import decode_log
+    from tensorglass.targets.logs.reading import decode_log
     from tensorglass.targets.placement import place
 
     inputs = load_inputs(settings.pop("archive"), settings.pop("files"))

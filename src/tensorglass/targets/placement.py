@@ -6,11 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from tensorglass.engine.collector import collector_paused
 from tensorglass.engine.destinations import check_destination, check_model_destination
 from tensorglass.engine.origin import Source
+from tensorglass.engine.samples import FilePath
 from tensorglass.errors import InputError, ModelError
 from tensorglass.targets.assessment import assess
 from tensorglass.targets.prediction import predict
@@ -20,8 +21,6 @@ from tensorglass.targets.source import OnnxSource, open_source
 from tensorglass.targets.target import ProviderError, Target
 from tensorglass.targets.view import View
 from tensorglass.targets.viewing import build_view
-
-FilePath: TypeAlias = str | os.PathLike[str]
 
 
 def place(
@@ -95,7 +94,7 @@ def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | N
         prediction = predict(view, target)
     checked = None
     if log is not None:
-        from tensorglass.targets.logs import check_log
+        from tensorglass.targets.logs.checking import check_log
 
         count = sum(part.accepted for part in prediction.partitions)
         checked = check_log(log, view, prediction.accepted, count, target)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tensorglass.targets.target import Traffic
 
 if TYPE_CHECKING:
-    from tensorglass.targets.logs import LogCheck
+    from tensorglass.targets.logs.checking import LogCheck
     from tensorglass.targets.qnn import ContextBinary
     from tensorglass.targets.repair import Repair
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from tensorglass.formats.onnx.schemas import find_schema
 from tensorglass.ir.dtypes import Array
-from tensorglass.targets.editing import Editor
-from tensorglass.targets.inference import constant, small_value
 from tensorglass.targets.view import Node, Tensor, View
+from tensorglass.targets.viewing.editing import Editor
+from tensorglass.targets.viewing.inference import constant, small_value
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 

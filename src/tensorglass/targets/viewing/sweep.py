@@ -16,9 +16,11 @@ from tensorglass.formats.onnx.blocks import Block, Step, text_of, walk_nodes
 from tensorglass.formats.onnx.schemas import Schema, domain_of, find_schema, opsets_of
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array
-from tensorglass.targets import fusions
-from tensorglass.targets.estimates import Estimates
-from tensorglass.targets.inference import (
+from tensorglass.targets.source import OnnxSource
+from tensorglass.targets.view import Node, Tensor, View
+from tensorglass.targets.viewing import fusions
+from tensorglass.targets.viewing.estimates import Estimates
+from tensorglass.targets.viewing.inference import (
     SMALL,
     UNNAMED,
     Inference,
@@ -30,9 +32,7 @@ from tensorglass.targets.inference import (
     named_sizes,
     small_value,
 )
-from tensorglass.targets.no_ops import constant_target_shape, passed_through
-from tensorglass.targets.source import OnnxSource
-from tensorglass.targets.view import Node, Tensor, View
+from tensorglass.targets.viewing.no_ops import constant_target_shape, passed_through
 
 _Scope: TypeAlias = ChainMap[str, Tensor]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensorglass.ir.dtypes import Array
-from tensorglass.targets.inference import UNNAMED, small_value
 from tensorglass.targets.view import Node, Tensor
+from tensorglass.targets.viewing.inference import UNNAMED, small_value
 
 _NEUTRAL = {"Add": (0, (0, 1)), "Sub": (0, (1,)), "Mul": (1, (0, 1)), "Div": (1, (1,))}
 """The number that changes nothing, and the positions at which it does so."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorglass.errors import InputError
-from tensorglass.targets.log_reading import COREML, Complaint, Session, parse_log, squeezed
+from tensorglass.targets.logs.reading import COREML, Complaint, Session, parse_log, squeezed
 from tensorglass.targets.target import Target
 from tensorglass.targets.view import Node, View
 
