@@ -31,7 +31,7 @@ def runtime_sources(isa: InstructionSet) -> tuple[str, str]:
 
 
 def _worker_source(isa: InstructionSet) -> str:
-    """`void worker(int64 *thread)`, which never returns."""
+    """`void worker(int64 *thread)`, which returns only if its sleep says so."""
     f = Function("ptr %thread")
     thread = Pointer(f, "%thread", I64)
     pool = _Pool(f, isa, (thread + ThreadField.POOL).load().as_pointer(I64))
@@ -42,7 +42,9 @@ def _worker_source(isa: InstructionSet) -> str:
         with f.when((spins % _SPINS_BEFORE_PARKING).equals(0)):
             (thread + ThreadField.PARKED).store_atomic(1)
             lock = (thread + ThreadField.LOCK).load()
-            f.call(pool.callback(PoolField.SLEEP), [lock, f.constant(1, DType.I32)], DType.I32)
+            goes_on = f.call(pool.callback(PoolField.SLEEP), [lock, f.constant(1, DType.I32)], DType.I32)
+            with f.when(goes_on.equals(0)):
+                f.finish()
 
     with f.forever():
         pool.wait(lambda: _has_tiles((thread + ThreadField.TILES).load_atomic()), park)

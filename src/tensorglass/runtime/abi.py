@@ -75,7 +75,7 @@ class PoolField(IntEnum):
     """Positions of int64 fields in a thread pool."""
 
     THREADS = 0
-    SLEEP = 1  # int sleep(void *lock, int wait)
+    SLEEP = 1  # int sleep(void *lock, int wait), which gives 0 to end the worker
     WAKE = 2  # void wake(void *lock)
     RELAX = 3  # int relax(void), which lets another thread have the core
     OWNED = LINE_WORDS

@@ -140,6 +140,12 @@ class Function:
     def call_void(self, callee: str | Pointer, operands: Sequence[Val | Pointer]) -> None:
         self.statement(self._callee(callee, "void", operands))
 
+    def call_variadic(self, callee: str, fixed: Sequence[Val], rest: Sequence[Val]) -> None:
+        """Of a C function that returns an int. Apple's convention passes `rest` unlike other operands."""
+        types = ", ".join([*(operand.type for operand in fixed), "..."])
+        self._declarations[callee] = f"declare i32 @{callee}({types})"
+        self.instruction(f"call i32 ({types}) @{callee}({', '.join(operand.typed for operand in (*fixed, *rest))})")
+
     def variable(self, initial: Val | int) -> Variable:
         return Variable(self.index(initial))
 
