@@ -1,0 +1,98 @@
+"""A small use of each kernel whose instructions differ between processors, held to the NumPy interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorglass.cpu import vector_math
+from tensorglass.cpu.isa import Target
+from tensorglass.engine import compiler
+from tensorglass.ir import build as tb
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Graph, Value
+from tensorglass.ir.interpreter import Interpreter
+from tensorglass.ir.types import TensorType
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.executable import Executable
+from tensorglass.runtime.host import Cpu
+
+F32, I32 = DType.F32, DType.I32
+_ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
+"""Whole tiles, and some rows and columns left over."""
+_TOLERANCE = 2e-5
+
+
+def wrong_kernels(cpu: Cpu) -> list[str]:
+    """Compiles for this processor and runs the code, so the host must be able to."""
+    floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _ROWS, _DEPTH)
+    specials = np.array([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 7, -7, *floats[0, :15]], np.float32)
+    cases: dict[str, tuple[Callable[[Value], list[Value]], Array]] = {
+        "float product": (_float_products, floats),
+        "integer product": (_integer_products, codes),
+        "scaled product": (_scaled_products, floats),
+        "depthwise convolution": (_depthwise, _normal(1, 6, 5, 5)),
+        "attention": (_attention, _normal(11, 12)),
+        "vector maths": (_vector_maths, specials),
+    }
+    return [name for name, (function, x) in cases.items() if not _is_right(function, x, Target.of(cpu, threads=1))]
+
+
+def _is_right(function: Callable[[Value], list[Value]], x: Array, target: Target) -> bool:
+    graph = Graph()
+    with tb.Builder(graph):
+        graph.exit.set_inputs(function(graph.add_input(TensorType(DType.of(x.dtype), x.shape))))
+    graph.input_names, graph.output_names = ["x"], [f"y{i}" for i in range(len(graph.outputs))]
+    wanted = Interpreter().run(graph, {"x": x}).values()
+    results = Executable(*compiler.build(graph, target, Cache(enabled=False), lambda *_: None), 1).run([x])
+    return all(_agree(got, want) for got, want in zip(results, wanted, strict=True))
+
+
+def _agree(got: Array, want: Array) -> bool:
+    allowed = _TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1) if want.dtype == np.float32 else 0
+    return bool(np.allclose(got, want, rtol=0, atol=allowed, equal_nan=True))
+
+
+def _normal(*shape: int) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def _integers(dtype: DType, *shape: int) -> Array:
+    low, high = map(int, dtype.finite_range)
+    return np.random.default_rng(shape).integers(low, high + 1, shape).astype(dtype.numpy)
+
+
+def _float_products(x: Value) -> list[Value]:
+    weights = _normal(_DEPTH, _COLUMNS)
+    return [tb.matmul(x, tb.cast(tb.constant(weights, dtype), F32)) for dtype in (F32, DType.F16)]
+
+
+def _integer_products(x: Value) -> list[Value]:
+    """Unsigned weights do not fit the 8-bit instructions, and take the 16-bit ones."""
+    weights = (_integers(dtype, _DEPTH, _COLUMNS) for dtype in (DType.I8, DType.U8))
+    return [tb.matmul(tb.cast(x, I32), tb.constant(w, I32)) for w in weights]
+
+
+def _scaled_products(x: Value) -> list[Value]:
+    count = _DEPTH // _BLOCK
+    codes, scales = _integers(DType.U4, count, _BLOCK, _COLUMNS), _normal(count, 1, _COLUMNS)
+    weights = tb.apply("dequantize", tb.constant(codes), tb.constant(scales), tb.constant(8, DType.U4))
+    blocks, zero = tb.reshape(x, (_ROWS, count, _BLOCK)), tb.constant(0, DType.I8)
+    step = tb.reduce("max", tb.absolute(blocks), [-1]) / 128
+    rounded = tb.apply("dequantize", tb.apply("quantize", blocks, step, zero), step, zero)
+    return [tb.matmul(left, tb.reshape(weights, (_DEPTH, _COLUMNS))) for left in (x, tb.reshape(rounded, x.shape))]
+
+
+def _depthwise(x: Value) -> list[Value]:
+    return [tb.conv(x, tb.constant(_normal(6, 1, 3, 3)), ops.Window((1, 1), (1, 1), (1, 1), (1, 1)), groups=6)]
+
+
+def _attention(x: Value) -> list[Value]:
+    return [tb.matmul(tb.softmax(tb.matmul(x, tb.swap_last_axes(x)) * 0.125, -1), x)]
+
+
+def _vector_maths(x: Value) -> list[Value]:
+    narrowed = [tb.cast(tb.cast(x, dtype), F32) for dtype in (DType.F16, DType.I8)]
+    return [*(tb.apply(name, x) for name in (*vector_math.FUNCTIONS, "sqrt", "round", "sin")), *narrowed]

@@ -1,0 +1,45 @@
+"""An instruction set that has not run on real hardware is tested on each machine before it is trusted there."""
+
+from __future__ import annotations
+
+import json
+import warnings
+
+from tensorglass.cpu.isa import INSTRUCTION_SETS
+from tensorglass.errors import UnsupportedError
+from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+
+_trusted: dict[host.Cpu, host.Cpu] = {}
+
+
+def trusted_cpu(cache: Cache) -> host.Cpu:
+    """This processor, with the best of its instruction sets that is known to compute rightly."""
+    cpu = host.this_cpu()
+    if cpu not in _trusted:
+        _trusted[cpu] = cpu if INSTRUCTION_SETS[cpu.instruction_set].has_run_on_hardware else _best_sound(cpu, cache)
+    return _trusted[cpu]
+
+
+def _best_sound(cpu: host.Cpu, cache: Cache) -> host.Cpu:
+    failures: list[str] = []
+    for name in host.instruction_sets():
+        candidate = cpu._replace(instruction_set=name)
+        if wrong := _wrong_kernels(candidate, cache):
+            failures.append(f"its {name} code is wrong on this machine ({', '.join(wrong)})")
+            continue
+        if failures:
+            warnings.warn(f"tensorglass uses {name}, as {' and '.join(failures)}; please report this", stacklevel=2)
+        return candidate
+    raise UnsupportedError(f"tensorglass can't run here, as {' and '.join(failures)}; please report this")
+
+
+def _wrong_kernels(cpu: host.Cpu, cache: Cache) -> list[str]:
+    key = key_of("self-check", compiler_identity(), cpu)
+    if remembered := cache.read("programs", key):
+        return list(json.loads(remembered))
+    from tensorglass.engine import known_answers
+
+    wrong = known_answers.wrong_kernels(cpu)
+    cache.write("programs", key, json.dumps(wrong).encode())
+    return wrong

@@ -1,0 +1,82 @@
+"""The host's own instruction sets stand in for ones that have not run on hardware."""
+
+import numpy as np
+import pytest
+from onnx import helper
+from support import native
+from support.onnx_models import make_model
+
+import tensorglass as tg
+from tensorglass.cpu import vector_math
+from tensorglass.cpu.isa import INSTRUCTION_SETS
+from tensorglass.cpu.kernels import microkernel
+from tensorglass.engine import known_answers, self_check
+from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache
+
+X, W = np.arange(12, dtype=np.float32).reshape(3, 4), np.arange(20, dtype=np.float32).reshape(4, 5)
+MODEL = make_model([helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": X}, constants={"w": W})
+BEST, PLAINEST = native.NATIVE[0], native.NATIVE[-1]
+needs_two = pytest.mark.skipif(BEST == PLAINEST, reason="this processor has one instruction set")
+
+
+@pytest.fixture(autouse=True)
+def untried(monkeypatch, tmp_path):
+    for name, isa in INSTRUCTION_SETS.items():
+        monkeypatch.setitem(INSTRUCTION_SETS, name, isa._replace(has_run_on_hardware=False))
+    monkeypatch.setattr(host, "instruction_sets", lambda: list(dict.fromkeys([BEST, PLAINEST])))
+    monkeypatch.setattr(self_check, "_trusted", {})
+    monkeypatch.setenv("TENSORGLASS_CACHE", str(tmp_path))
+
+
+def plant_fault(monkeypatch, *names):
+    """Each tile's first sum is off by one."""
+    multiply = microkernel.multiply
+
+    def faulty(k, *arguments, **options):
+        sums = multiply(k, *arguments, **options)
+        sums[0][0] += int(k.target.isa in map(INSTRUCTION_SETS.get, names))
+        return sums
+
+    monkeypatch.setattr(microkernel, "multiply", faulty)
+
+
+def forbid_checking(monkeypatch):
+    monkeypatch.setattr(known_answers, "wrong_kernels", lambda _: pytest.fail("the check ran"))
+
+
+@needs_two
+def test_a_fault_is_found_avoided_and_remembered(monkeypatch):
+    plant_fault(monkeypatch, BEST)
+    message = f"uses {PLAINEST}, as its {BEST} code is wrong .*float product, integer product, scaled product"
+    for _ in ("first start", "warm start"):
+        with pytest.warns(UserWarning, match=message):
+            (y,) = tg.compile(MODEL).run({"x": X}).values()
+        np.testing.assert_array_equal(y, X @ W)
+        self_check._trusted.clear()
+        forbid_checking(monkeypatch)
+
+
+@pytest.mark.slow
+def test_with_no_sound_instruction_set_nothing_runs(monkeypatch):
+    plant_fault(monkeypatch, BEST, PLAINEST)
+    with pytest.raises(tg.Error, match=f"can't run here, as .*{PLAINEST} code is wrong"):
+        tg.compile(MODEL).run({"x": X})
+
+
+@pytest.mark.slow
+def test_a_lost_nan_is_noticed(monkeypatch):
+    monkeypatch.setitem(vector_math.FUNCTIONS, "tanh", lambda x: vector_math.tanh(x.function.select(x.is_nan(), 0, x)))
+    assert known_answers.wrong_kernels(host.this_cpu()) == ["vector maths"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", native.NATIVE)
+def test_sound_code_passes(isa):
+    assert known_answers.wrong_kernels(host.Cpu(isa)) == []
+
+
+def test_a_proven_instruction_set_is_not_checked(monkeypatch):
+    monkeypatch.setitem(INSTRUCTION_SETS, BEST, INSTRUCTION_SETS[BEST]._replace(has_run_on_hardware=True))
+    forbid_checking(monkeypatch)
+    assert self_check.trusted_cpu(Cache()) == host.this_cpu()
