@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_pauses: set[object] = set()
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """A graph is many long-lived objects, which Python's collector would scan again and again as it grows."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # whoever disabled it may enable it at any moment, and must have the last word
+        yield
+        return
+    pause = object()
     try:
+        _pauses.add(pause)
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _pauses.discard(pause)
+
+
+def _resume_in_child() -> None:
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_in_child)

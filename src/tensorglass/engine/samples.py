@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorglass.errors import InputError
+from tensorglass.errors import Error, InputError
 from tensorglass.files import atomic_write
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.runtime import memory
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -33,6 +34,7 @@ def load_inputs(archive: FilePath | None = None, files: Mapping[str, FilePath] |
         with _reading(archive) as content:
             if isinstance(content, np.ndarray):
                 raise InputError(f"{archive} holds one array without a name; pass it as -i NAME={archive}")
+            memory.require_memory(sum(member.file_size for member in content.zip.infolist()))
             arrays = dict(content)
             if not all(isinstance(array, np.ndarray) for array in arrays.values()):
                 raise ValueError
@@ -50,8 +52,9 @@ def load_array(path: FilePath) -> Array:
 def _reading(path: FilePath) -> Iterator[Any]:
     try:
         with open(path, "rb") as file:
+            memory.require_memory(os.fstat(file.fileno()).st_size)
             yield np.load(file, allow_pickle=False)
-    except InputError:
+    except Error:
         raise
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror or error}") from None
@@ -89,7 +92,7 @@ def fit_value(spec: TensorSpec, value: Any) -> Array:
     if given.dtype.kind not in "biuf" and given.dtype != spec.dtype:
         raise misfit
     with np.errstate(all="ignore"):
-        array = given.astype(spec.dtype)
+        array = memory.copied(given, spec.dtype)
     if not spec.element.is_float and not np.array_equal(array, given):
         raise misfit
     if spec.shape is None or array.ndim == len(spec.shape):
@@ -185,6 +188,8 @@ def _seeded(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generato
     if math.prod(max(size, 1) for size in shape) > _LARGEST_SEEDED_INPUT or min(shape, default=0) < 0:
         raise InputError(f"can't make up values for {spec.name!r} in the shape {format_shape(shape)}; give them")
     name, element = spec.name.lower(), spec.element
+    drawn_bytes = 4 if element.is_float else 8
+    memory.require_memory(math.prod(shape) * (drawn_bytes + element.itemsize))
     values: Any
     if "mask" in name:
         values = 1

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,28 +13,35 @@ from tensorglass.engine.variants import Runnable, conflicting_sizes
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Buffer, TensorSpec
-from tensorglass.runtime import memory
+from tensorglass.runtime import forks, memory
 from tensorglass.runtime.executable import CapacityError
 from tensorglass.runtime.program import CachePort
 
 _FIRST_CAPACITY = 256
 
 
-class _Growing:
+class _Growing(NamedTuple):
     """An array with room to grow along one axis."""
 
-    def __init__(self, contents: Array, axis: int, capacity: int) -> None:
-        self.axis, self.length = axis, contents.shape[axis]
-        shape = (*contents.shape[:axis], capacity, *contents.shape[axis + 1 :])
-        self.whole = memory.allocate(math.prod(shape) * contents.itemsize).view(contents.dtype).reshape(shape)
-        self.contents[...] = contents
+    whole: Array
+    axis: int
+    length: int
 
     @property
     def contents(self) -> Array:
         return self.whole[(slice(None),) * self.axis + (slice(self.length),)]
 
-    def doubled(self) -> _Growing:
-        return _Growing(self.contents, self.axis, 2 * self.whole.shape[self.axis])
+
+def _with_room(requests: Sequence[tuple[Array, int, int]]) -> list[_Growing]:
+    """For the contents, the axis and the capacity of each cache. Each may be small, and all of them too large."""
+    shapes = [(*x.shape[:axis], capacity, *x.shape[axis + 1 :]) for x, axis, capacity in requests]
+    sizes = [math.prod(shape) * x.itemsize for shape, (x, _, _) in zip(shapes, requests, strict=True)]
+    memory.require_memory(sum(sizes))
+    caches = []
+    for (x, axis, _), shape, nbytes in zip(requests, shapes, sizes, strict=True):
+        caches.append(_Growing(memory.allocate(nbytes).view(x.dtype).reshape(shape), axis, x.shape[axis]))
+        caches[-1].contents[...] = x
+    return caches
 
 
 class State(ABC):
@@ -42,19 +49,24 @@ class State(ABC):
 
     def __init__(self, owner: object, inputs: Iterable[str], outputs: Iterable[str]) -> None:
         self._owner = owner
-        self._lock = threading.Lock()
+        self._lock = forks.new_lock()
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         """The names of the model's inputs and outputs that the state stands in for."""
 
     def __getitem__(self, name: str) -> Array:
         """A copy of what a cache or a buffer holds, by its name."""
-        if name not in (held := self._contents()):
-            raise InputError(f"the state holds nothing named {name!r}" + (" yet" if name in self.inputs else ""))
-        return held[name].copy()
+        with self._lock:
+            if name not in (held := self._contents()):
+                raise InputError(f"the state holds nothing named {name!r}" + (" yet" if name in self.inputs else ""))
+            return memory.copied(held[name])
 
-    @abstractmethod
     def reset(self) -> None:
         """Go back to how it was before the first call."""
+        with self._lock:
+            self._reset()
+
+    @abstractmethod
+    def _reset(self) -> None: ...
 
     @abstractmethod
     def _contents(self) -> Mapping[str, Array]: ...
@@ -70,7 +82,7 @@ class BufferState(State):
         super().__init__(owner, (buffer.spec.name for buffer in buffers), (buffer.updated for buffer in buffers))
         self._initial = self._held = initial
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._held = self._initial
 
     def _contents(self) -> Mapping[str, Array]:
@@ -91,7 +103,7 @@ class CacheState(State):
         """The position and name of one cache of each shape. Checking them all would slow every token."""
         super().__init__(owner, (port.past for port in ports), (port.present for port in ports))
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._caches = []
 
     def _fits(self, feeds: Mapping[str, Array]) -> bool:
@@ -121,27 +133,29 @@ class CacheState(State):
 
     def _replace(self, contents: Sequence[Array]) -> None:
         pairs = zip(contents, self._ports, strict=True)
-        self._caches = [_Growing(x, port.axis, max(_FIRST_CAPACITY, 2 * x.shape[port.axis])) for x, port in pairs]
+        caches = _with_room([(x, port.axis, max(_FIRST_CAPACITY, 2 * x.shape[port.axis])) for x, port in pairs])
         kinds = {
             (self._specs[port.past].shape, *port.declared, contents[position].shape): (position, port.past)
             for position, port in enumerate(self._ports)
         }
-        self._distinct = list(kinds.values())
+        self._caches, self._distinct = caches, list(kinds.values())
 
     def _advance(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """A run that fails leaves the lengths as they were."""
+        """All the lengths change in one step, so a failure, an interrupt or a fork finds the old ones or the new."""
         executable = self._executable
         assert executable
         while True:
             try:
                 results = executable.run(self._arguments(executable, feeds))
             except CapacityError:
-                self._caches = [cache.doubled() for cache in self._caches]
+                self._caches = _with_room([(c.contents, c.axis, 2 * c.whole.shape[c.axis]) for c in self._caches])
             else:
                 break
         ordinary = len(results) - 1 - max(port.new_length for port in self._ports)
-        for cache, port in zip(self._caches, self._ports, strict=True):
-            cache.length = len(results[ordinary + port.new_length])
+        self._caches = [
+            _Growing(whole, axis, len(results[ordinary + port.new_length]))
+            for (whole, axis, _), port in zip(self._caches, self._ports, strict=True)
+        ]
         return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}
 
     def _arguments(self, executable: Runnable, feeds: Mapping[str, Array]) -> list[Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
@@ -10,6 +9,7 @@ from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
+from tensorglass.runtime import forks
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.program import CachePort, KernelTime, Port
 
@@ -51,8 +51,8 @@ class Variants:
         self._on_evict, self._loader = on_evict, load
         self._loaded: dict[object, Runnable] = {}
         self._needs_shapes = False
-        self._lock = threading.Lock()
-        self.structural_inputs: set[str] = set()
+        self._lock = forks.new_lock()
+        self.structural_inputs: frozenset[str] = frozenset()
         """Those whose values must be built in."""
 
     def as_declared(
@@ -65,22 +65,26 @@ class Variants:
             return self._load(self._pinned._replace(inputs=(*self._pinned.inputs, *also), stateful=stateful), progress)
 
     def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Runnable:
+        # A call whose code is there does not wait for another thread's compilation.
+        if executable := self._loaded.get(self._variant_for(specs, arrays, optimistic).key()):
+            return executable
         with self._lock:
             while (executable := self._load(self._variant_for(specs, arrays, optimistic), silent)) is None:
                 pass
         return executable
 
     def _variant_for(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Variant:
-        free = [spec for spec in specs if spec.name not in self.structural_inputs]
+        structural, needs_shapes = self.structural_inputs, self._needs_shapes
+        free = [spec for spec in specs if spec.name not in structural]
         renamed = conflicting_sizes(free, arrays)
 
         def fitted(spec: TensorSpec) -> TensorSpec:
             actual = arrays[spec.name].shape
             declared = enumerate(spec.shape or (None,) * len(actual))
             own = (f"{spec.name}.{axis}" if size is None or size in renamed else size for axis, size in declared)
-            return spec._replace(shape=actual if self._needs_shapes else tuple(own))
+            return spec._replace(shape=actual if needs_shapes else tuple(own))
 
-        values = {spec.name: arrays[spec.name].copy() for spec in specs if spec.name in self.structural_inputs}
+        values = {spec.name: arrays[spec.name].copy() for spec in specs if spec.name in structural}
         return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, optimistic)
 
     def _load(self, variant: Variant, progress: Progress) -> Runnable | None:
@@ -92,7 +96,7 @@ class Variants:
             except NeedsInputValuesError as needed:
                 if self.structural_inputs.issuperset(needed.names):
                     raise
-                self.structural_inputs.update(needed.names)
+                self.structural_inputs |= {*needed.names}
                 return None
             except NeedsInputShapesError:
                 if all(isinstance(size, int) for spec in variant.inputs for size in spec.shape or ()):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import io
 import mmap
 import os
 import time
@@ -28,6 +29,8 @@ _KINDS = ("digests", "kernels", "programs", "uses", "weights")
 _CHECKSUM_BYTES = 32
 _SETTLED_NANOSECONDS = 20_000_000
 """File times move in ticks, so a file changed more recently than this could change again unnoticed."""
+_COARSE_SETTLED_NANOSECONDS = 2_000_000_000
+"""The same, on a file system that keeps only whole seconds."""
 _STALE_PARTIAL_SECONDS = 3600
 _TRIM_SECONDS = 30
 _TRIM_BYTES = 1 << 20
@@ -89,14 +92,18 @@ class Cache:
 
     def digest(self, path: Path) -> str:
         """A file's hash, which is remembered for as long as its size and times stay the same."""
-        state = _state(path)
-        if known := self.read("digests", key_of(state)):
-            return known.decode()
-        settled = time.time_ns() - state[-1] > _SETTLED_NANOSECONDS
         with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if settled and _state(path) == state:
-            self.write("digests", key_of(state), digest.encode())
+            return self._digest(file)
+
+    def _digest(self, file: io.BufferedReader, epoch: int = 0) -> str:
+        """Of the open file, as another may take its name at any moment."""
+        state = _state(file)
+        if known := self.read("digests", key_of(state, epoch)):
+            return known.decode()
+        settled = _is_settled(state[-1], time.time_ns())
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if settled and _state(file) == state:
+            self.write("digests", key_of(state, epoch), digest.encode())
         return digest
 
     def store_weights(self, weights: Array) -> str | None:
@@ -107,17 +114,17 @@ class Cache:
         if self.map_weights(key) is None:
             if not self._store("weights", key, [weights.data]):
                 return None
-            with suppress(OSError):
-                self.write("digests", key_of(_state(self._folder / "weights" / key)), key.encode())
+            with suppress(OSError), (self._folder / "weights" / key).open("rb") as file:
+                self.write("digests", key_of(_state(file), _boot()), key.encode())
         return key
 
     def map_weights(self, key: str) -> Array | None:
         assert self._folder
         path = self._folder / "weights" / key
         try:
-            if self.digest(path) != key:
-                return None
             with path.open("rb") as file:
+                if self._digest(file, _boot()) != key:
+                    return None
                 size = os.fstat(file.fileno()).st_size
                 mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else None
         except OSError:
@@ -150,26 +157,38 @@ class Cache:
                     elif time.time() - used > _STALE_PARTIAL_SECONDS:
                         path.unlink()
         excess = sum(size for _, size, _ in entries) - self._limit
-        with suppress(OSError):
-            marker.touch()
-            for _, size, path in sorted(entries):
-                if excess > 0:
+        for _, size, path in sorted(entries):
+            if excess > 0:
+                with suppress(OSError):
                     path.unlink(missing_ok=True)
                     excess -= size
+        with suppress(OSError):  # last, as the disk may have been full
+            marker.touch()
 
 
 def _checksum(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def _state(path: Path) -> tuple[str, int, int, int, int]:
-    status = path.stat()
-    return os.path.abspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _state(file: io.BufferedReader) -> tuple[str, int, int, int, int]:
+    status = os.fstat(file.fileno())
+    return os.path.abspath(file.name), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_settled(changed: int, now: int) -> bool:
+    """Whether any change to a file from `now` on will give it a later time than `changed`. Both are in nanoseconds."""
+    return now - changed > (_SETTLED_NANOSECONDS if changed % 1_000_000_000 else _COARSE_SETTLED_NANOSECONDS)
+
+
+@functools.cache
+def _boot() -> int:
+    """About when the system started. A power cut can keep a file's size and times, and lose what it held."""
+    return int(time.time() - time.monotonic()) // 8
 
 
 def _default_folder() -> Path:
     if chosen := os.environ.get("TENSORGLASS_CACHE"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     import platformdirs
 
     return platformdirs.user_cache_path("tensorglass")

@@ -6,7 +6,8 @@ import ctypes
 import math
 import os
 import time
-from collections.abc import Container, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -14,7 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.runtime import abi, memory
+from tensorglass.runtime import abi, headroom, memory
 from tensorglass.runtime.abi import Fault, Register, Status
 from tensorglass.runtime.pool import shared_pool
 from tensorglass.runtime.program import CheckSite, HostSite, KernelTime, Layers, Program, Slot
@@ -40,8 +41,9 @@ class Executable:
         self.instructions = np.frombuffer(program.instructions, np.int32).reshape(-1, abi.INSTRUCTION_WORDS)
         self.data = memory.allocate(len(program.data))
         self.data[:] = np.frombuffer(program.data, np.uint8)
-        self.ticks = np.array([int.from_bytes(os.urandom(7)), 0], np.uint64)
+        self.ticks = np.array([_fresh_seed(), 0], np.uint64)
         self._idle_frames: list[_Frame] = []
+        _loaded[id(self)] = self
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Inputs are row-major, and have the program's element types, ranks and fixed sizes."""
@@ -50,9 +52,13 @@ class Executable:
         except IndexError:
             frame = _Frame(self)
         try:
-            return frame.run(self, inputs)
-        finally:
+            outputs = frame.run(self, inputs)
+        except (AssumptionError, CapacityError):
+            # After any other exception the frame is dropped: it may be half updated, or hold all the memory there is.
             self._idle_frames.append(frame)
+            raise
+        self._idle_frames.append(frame)
+        return outputs
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[int, Array]]:
         """Runs up to each tap in turn, and gives its number and a view of its tensor that lasts until the next."""
@@ -85,6 +91,32 @@ class Executable:
         return [times[at] for at in sorted(times)]
 
 
+_loaded: weakref.WeakValueDictionary[int, Executable] = weakref.WeakValueDictionary()
+
+
+def _all_loaded() -> list[Executable]:
+    """Other threads may be adding to them."""
+    return [executable for reference in _loaded.valuerefs() if (executable := reference())]
+
+
+def _fresh_seed() -> int:
+    return int.from_bytes(os.urandom(7))
+
+
+def _reseed() -> None:
+    for executable in _all_loaded():
+        executable.ticks[0] = _fresh_seed()
+
+
+def _drop_idle_frames() -> None:
+    for executable in _all_loaded():
+        executable._idle_frames.clear()
+
+
+os.register_at_fork(after_in_child=_reseed)
+headroom.reclaimers.append(_drop_idle_frames)
+
+
 class _Frame:
     """The registers and the memory of one running call. It remembers the sizes of the last inputs that it saw."""
 
@@ -100,6 +132,7 @@ class _Frame:
         self._input_shapes: list[tuple[int, ...]] | None = None
         self._input_registers = [port.slot.address for port in program.inputs]
         self._outputs: list[tuple[int, tuple[int, ...], np.dtype[np.generic]]] = []
+        self._new_output: Callable[[tuple[int, ...], np.dtype[np.generic]], Array] = np.empty
         self._late_outputs = [(i, port.slot) for i, port in enumerate(program.outputs) if not port.in_place]
         self._end = len(owner.instructions) - 1
         registers[Register.FRAME] = self._address
@@ -117,7 +150,7 @@ class _Frame:
         outputs = self._prepare(owner, inputs)
         self._execute(owner, self._program.body, self._end)
         for position, slot in self._late_outputs:
-            outputs.insert(position, self._view(slot).copy())
+            outputs.insert(position, memory.copied(self._view(slot)))
         return outputs
 
     def trace(self, owner: Executable, inputs: Sequence[Array]) -> Iterator[tuple[int, Array]]:
@@ -140,7 +173,7 @@ class _Frame:
             registers[register] = address(array)
         outputs = []
         for register, shape, dtype in self._outputs:
-            outputs.append(array := np.empty(shape, dtype))
+            outputs.append(array := self._new_output(shape, dtype))
             registers[register] = address(array)
         registers[_POOL] = shared_pool(owner.threads, owner.code, self._program.worker_offset)
         return outputs
@@ -154,7 +187,9 @@ class _Frame:
         self._execute(owner, 0, self._program.body - 1)
         slots = [port.slot for port in self._program.outputs if port.in_place]
         self._outputs = [(slot.address, self._shape(slot.shape), DType.named(slot.dtype).numpy) for slot in slots]
-        memory.require_memory(sum(math.prod(shape) * d.itemsize for _, shape, d in self._outputs))
+        nbytes = sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in self._outputs)
+        memory.require_memory(nbytes)
+        self._new_output = np.empty if nbytes < headroom.LARGE_BYTES else memory.empty
         self._input_shapes = shapes
 
     def _execute(self, owner: Executable, start: int, end: int, pauses: Container[int] = ()) -> int:
@@ -183,13 +218,18 @@ class _Frame:
 
     def _grow(self, register: int, nbytes: int, keep: bool) -> None:
         old_address, capacity = self.registers[register], self.registers[register + 1]
-        memory.require_memory(nbytes + sum(map(len, self._blocks.values())) - capacity)
-        block = memory.allocate(max(nbytes, 2 * capacity if keep else capacity + capacity // 4))
         if keep and capacity:
+            block = memory.allocate(max(nbytes, 2 * capacity))
             block[:capacity] = self._blocks[old_address]
+        else:
+            self._blocks.pop(old_address, None)
+            try:
+                block = memory.allocate(max(nbytes, capacity + capacity // 4))
+            except RunError:
+                block = memory.allocate(nbytes)
+        self._blocks.pop(old_address, None)
         self._blocks[memory.address(block)] = block
         self.registers[register], self.registers[register + 1] = memory.address(block), len(block)
-        self._blocks.pop(old_address, None)
 
     def _run_on_host(self, at: int, site: HostSite) -> None:
         from tensorglass.ir.host_functions import FUNCTIONS

@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from tensorglass.errors import RunError, UnsupportedError
+from tensorglass.errors import UnsupportedError
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import abi, host
+from tensorglass.runtime import abi, headroom
 
 HUGE_PAGE = 2 << 20
 _MAPPED_BYTES = 64 << 10
@@ -24,22 +24,37 @@ def allocate(nbytes: int) -> Array:
     if nbytes < _MAPPED_BYTES:
         return _aligned(np.zeros(nbytes + abi.ALIGNMENT, np.uint8), nbytes, abi.ALIGNMENT)
     huge = nbytes >= HUGE_PAGE // 2
-    require_memory(nbytes)
-    try:
+
+    def mapped() -> Array:
         mapping = mmap.mmap(-1, nbytes + 2 * HUGE_PAGE * huge, mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise RunError(f"can't allocate {nbytes:,} bytes: {error.strerror}") from None
-    if huge:
-        prefer_huge_pages(mapping)
-    return _aligned(np.frombuffer(mapping, np.uint8), nbytes, HUGE_PAGE if huge else abi.ALIGNMENT)
+        if huge:
+            prefer_huge_pages(mapping)
+        return np.frombuffer(mapping, np.uint8)
+
+    return _aligned(headroom.grant(nbytes, mapped), nbytes, HUGE_PAGE if huge else abi.ALIGNMENT)
 
 
 def require_memory(nbytes: int) -> None:
-    """The system would grant the request, and kill the process once the memory was used."""
-    if nbytes > host.memory_limit():
-        raise RunError(
-            f"this run needs {nbytes:,} bytes, but there are only {host.memory_limit():,}; use smaller inputs"
-        )
+    """Raises `RunError` if touching this many more bytes would get the process killed."""
+    headroom.require(nbytes)
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
+    """`numpy.empty`, for an array that may be too large."""
+    return headroom.grant(math.prod(shape) * dtype.itemsize, lambda: np.empty(shape, dtype))
+
+
+def copied(array: Array, dtype: np.dtype[np.generic] | None = None) -> Array:
+    """A row-major copy. A broadcast view takes no memory, but its copy can take more than there is."""
+    if array.nbytes < headroom.LARGE_BYTES:
+        return np.array(array, dtype, order="C")
+    result = empty(array.shape, array.dtype if dtype is None else dtype)
+    result[...] = array
+    return result
+
+
+def row_major(array: Array, dtype: np.dtype[np.generic]) -> Array:
+    return array if array.flags.c_contiguous and array.dtype == dtype else copied(array, dtype)
 
 
 def prefer_huge_pages(mapping: mmap.mmap) -> None:

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 
 import numpy as np
 
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import abi, memory
+from tensorglass.runtime import abi, forks, memory
 from tensorglass.runtime.abi import PoolField, ThreadField
 
 _pools: dict[int, int] = {}
-_lock = threading.Lock()
+_lock = forks.new_lock()
 
 
 def shared_pool(threads: int, code: Array, worker_offset: int) -> int:
@@ -56,10 +55,4 @@ def _start(threads: int, code: Array, worker_offset: int) -> int:
     return memory.address(pool)
 
 
-def _forget_parents_pools() -> None:
-    global _lock
-    _pools.clear()
-    _lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_forget_parents_pools)
+os.register_at_fork(after_in_child=_pools.clear)
