@@ -1,0 +1,109 @@
+"""Makes native code fault when it touches one byte outside its memory. Use it in a child: see `supervisor`.
+
+A block can't be flush against a page at both of its ends, so a full check runs once for each side.
+"""
+
+import ctypes
+import mmap
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+
+from tensorglass.cpu import backend, planner
+from tensorglass.cpu.kernel import Kernel
+from tensorglass.cpu.tensors import Block, Tensor
+from tensorglass.runtime import executable, memory
+
+SIDES = ("end", "start")
+_GUARD_BYTES = 1 << 20
+"""Wider than a page, so that a step of a whole row can't clear it."""
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class _Fenced(mmap.mmap):
+    pass
+
+
+def allocate(nbytes, side):
+    """Zeros. At the end side they are aligned no better than their length is, and kernels may assume no more."""
+    memory.require_memory(nbytes)
+    usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    block = np.frombuffer(_Fenced(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    for start in (0, _GUARD_BYTES + usable):
+        assert _mprotect(block.ctypes.data + start, _GUARD_BYTES, 0) == 0
+    start = _GUARD_BYTES + (usable - nbytes if side == "end" else 0)
+    return block[start : start + nbytes]
+
+
+def _like(array, side):
+    return allocate(array.nbytes, side).view(array.dtype).reshape(array.shape)
+
+
+def _copy(array, side):
+    copy = _like(array, side)
+    copy[...] = array
+    return copy
+
+
+def _is_fenced(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(getattr(array, "obj", array), _Fenced)
+
+
+@contextmanager
+def guarded(side, apart=True):
+    """Guards each input, output and cache, and the arena, weights, constants and scratch of what is compiled here.
+
+    With `apart`, each buffer of the arena and each constant has guards of its own, and on one thread so has each
+    piece of scratch. Such a program lasts only as long as the context, so it must not go into the cache.
+    """
+    run, prepare = executable.Executable.run, executable._Frame._prepare
+
+    def run_on_copies(self, inputs):
+        self._idle_frames.clear()  # a frame keeps blocks from larger runs
+        return run(self, [x if _is_fenced(x) else _copy(x, side) for x in inputs])  # a cache is written in place
+
+    def prepare_fenced_outputs(frame, *arguments):
+        outputs = [_like(output, side) for output in prepare(frame, *arguments)]
+        for (register, *_), output in zip(frame._outputs, outputs, strict=True):
+            frame.registers[register] = memory.address(output)
+        return outputs
+
+    patches = [
+        (memory, "allocate", lambda nbytes: allocate(nbytes, side)),
+        (executable.Executable, "run", run_on_copies),
+        (executable._Frame, "_prepare", prepare_fenced_outputs),
+        *(_taking_apart(side) if apart else ()),
+    ]
+    with ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(mock.patch.object(*patch))
+        yield
+
+
+def _taking_apart(side):
+    alive, shared_scratch = [], Kernel.scratch
+
+    def lay_out(constants):
+        base, copies = allocate(0, side), {buffer: _copy(data, side) for buffer, data in constants.items()}
+        alive.append(copies)
+        return base, {buffer: memory.address(copy) - memory.address(base) for buffer, copy in copies.items()}
+
+    def scratch(k, dtype, count):
+        return k.pointer(Tensor.temporary(dtype, [count])) if k.target.threads == 1 else shared_scratch(k, dtype, count)
+
+    return [
+        (backend, "plan_memory", _one_block_each),
+        (backend, "_WEIGHT_BYTES", 0),
+        (backend, "_lay_out", lay_out),
+        (Kernel, "scratch", scratch),
+    ]
+
+
+def _one_block_each(plan):
+    temporaries = [buffer for buffer in planner.find_lifetimes(plan.steps) if buffer.role == "temporary"]
+    return planner.MemoryPlan({}, {buffer: buffer.block or Block() for buffer in temporaries}, 0, [], 0)
