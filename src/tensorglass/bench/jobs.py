@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorglass.compare.engines import Job
+from tensorglass.engine.model import as_array
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs
 from tensorglass.engine.sources import locate, split_function
 from tensorglass.errors import InputError
-from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache
 
 
@@ -25,7 +25,7 @@ class Prepared(NamedTuple):
 def prepare(
     source: str | os.PathLike[str],
     threads: int,
-    inputs: Mapping[str, Array] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
@@ -40,6 +40,7 @@ def prepare(
         names = ", ".join(repr(spec.name) for spec in signature.inputs)
         raise InputError(f"{path} has no input {unknown[0]!r}; its inputs are {names}")
 
+    given = {name: x if hasattr(x, "astype") else as_array(specs[name], x) for name, x in given.items()}
     inputs_file = None
     if not (given or shapes or dims) and (beside := path.with_suffix(".npz")).is_file():
         arrays = load_inputs(beside)

@@ -17,15 +17,16 @@ from tensorglass.bench.jobs import Prepared, prepare
 from tensorglass.bench.profile import Profile
 from tensorglass.bench.race import calibrate, race
 from tensorglass.bench.results import EngineResult, ModelResult, digest
-from tensorglass.compare.engines import ENGINES, Job, Progress
+from tensorglass.compare.engines import ENGINES, Job
 from tensorglass.compare.metrics import worst_difference
 from tensorglass.compare.process import EngineProcess
 from tensorglass.engine.limits import measure_limits
+from tensorglass.engine.model import thread_count
+from tensorglass.engine.pins import require_dicts
+from tensorglass.engine.samples import FilePath
+from tensorglass.engine.variants import Progress
 from tensorglass.errors import Error, InputError
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime.host import available_cores
-
-Source = str | os.PathLike[str]
 
 _TURN_SECONDS = 0.15
 
@@ -56,18 +57,18 @@ class Report:
 
 
 def bench(
-    sources: Source | Iterable[Source],
+    sources: FilePath | Iterable[FilePath],
     vs: Iterable[str] = (),
     *,
     engine: str = "tensorglass",
-    inputs: Mapping[str, Array] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
     threads: int | None = None,
     rounds: int = 6,
     profile: bool = False,
-    baseline: Baseline | None = None,
+    baseline: Baseline | FilePath | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Time each model in `engine` and in the peers `vs`, and check their outputs against each other.
@@ -82,12 +83,14 @@ def bench(
         raise InputError(f"there is no engine {unknown[0]!r}; choose from {', '.join(ENGINES)}")
     if profile and engine != "tensorglass":
         raise InputError("only tensorglass can be profiled")
-    if threads is None:
-        threads = available_cores()
-    if threads < 1 or rounds < 1:
-        raise InputError("the numbers of threads and of rounds must be at least 1")
+    if not isinstance(rounds, int) or rounds < 1:
+        raise InputError(f"rounds must be a whole number of at least 1, not {rounds!r}")
+    require_dicts(inputs=inputs, shapes=shapes, dims=dims, values=values)
+    paths, threads = _paths(sources), thread_count(threads)
+    if isinstance(baseline, str | os.PathLike):
+        baseline = Baseline.load(baseline)
 
-    def measure(source: Source) -> ModelResult:
+    def measure(source: FilePath) -> ModelResult:
         def report(phase: str, done: int, total: int) -> None:
             if progress:
                 progress(f"{Path(source).name}: {phase}", done, total)
@@ -100,13 +103,20 @@ def bench(
             return ModelResult(os.fspath(source), error=str(error))
 
     results = []
-    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+    for source in paths:
         result = measure(source)
         if baseline and baseline.judge(result).outcome == "slower":
             second = measure(source)
             result = second if second.error or second.seconds < result.seconds else result
         results.append(result)
     return Report(results, threads, _machine(), [baseline.judge(result) for result in results] if baseline else None)
+
+
+def _paths(sources: Any) -> list[FilePath]:
+    paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError("each engine loads a model from its file; give a path, or a list of paths")
+    return paths
 
 
 def _measure(

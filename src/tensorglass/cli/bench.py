@@ -40,7 +40,7 @@ def bench(
             sources,
             [name for names in vs for name in names.split(",")],
             inputs=load_inputs(archive, files),
-            baseline=None if baseline is None else timing.Baseline.load(baseline),
+            baseline=baseline,
             progress=progress,
             **settings,
         )

@@ -33,11 +33,10 @@ def place(
         raise click.UsageError("--fix and -o F.onnx go together")
     from tensorglass.cli.place_text import describe
     from tensorglass.engine.samples import load_inputs
-    from tensorglass.targets.logs.reading import decode_log
     from tensorglass.targets.placement import place
 
     inputs = load_inputs(settings.pop("archive"), settings.pop("files"))
-    result = place(source, inputs=inputs or None, log=decode_log(log.read()) if log else None, fix=output, **settings)
+    result = place(source, inputs=inputs or None, log=log.read() if log else None, fix=output, **settings)
     if as_json:
         show_json({"model": source, **result.to_json()})
     else:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from tensorglass.engine.origin import format_of
 from tensorglass.engine.samples import bind_sizes
+from tensorglass.engine.variants import Progress
 from tensorglass.errors import Error
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
@@ -19,9 +20,6 @@ from tensorglass.version import __version__
 
 if TYPE_CHECKING:
     from tensorglass.engine.model import Model
-
-Progress: TypeAlias = Callable[[str, int, int], None]
-"""Takes a phase's name, the steps done and the steps in all."""
 
 
 class EngineError(Error):

@@ -8,7 +8,8 @@ import time
 from typing import TYPE_CHECKING, Any, Self
 
 from tensorglass.children import Child, python_command
-from tensorglass.compare.engines import EngineCrashError, EngineHangError, Job, Progress
+from tensorglass.compare.engines import EngineCrashError, EngineHangError, Job
+from tensorglass.engine.variants import Progress
 from tensorglass.ir.dtypes import Array
 
 if TYPE_CHECKING:

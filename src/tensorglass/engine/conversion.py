@@ -83,7 +83,7 @@ def _core_ml_options(path: Path, precision: str | None, max_size: int | None) ->
     if suffix not in _SUFFIXES:
         kind = f"a {path.suffix} file" if path.suffix else "a file with no extension"
         raise InputError(f"can't write {kind}; give the output a name that ends in .onnx, .mlpackage or .mil")
-    if precision not in _PRECISIONS:
+    if precision not in tuple(_PRECISIONS):
         raise InputError(f"the precision must be float16 or float32, not {precision!r}")
     if max_size is not None and not (isinstance(max_size, int) and 1 <= max_size < 2**31):
         raise InputError(f"the greatest size must be a whole number from 1 to 2**31 - 1, not {max_size!r}")

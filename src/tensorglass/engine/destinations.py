@@ -10,7 +10,7 @@ from tensorglass.errors import InputError
 
 
 def check_destination(wish: object, *, may_be_folder: bool = False) -> Path:
-    if not isinstance(wish, str | os.PathLike):
+    if not isinstance(wish, str | os.PathLike) or "\0" in str(wish):
         raise InputError(f"what is to be written must be named by a path, not by {wish!r}")
     path = Path(wish)
     if os.path.isdir(path) and not may_be_folder:

@@ -34,6 +34,7 @@ def pin(
     dims: Mapping[str, int] | None,
     values: Mapping[str, Any] | None,
 ) -> Variant:
+    require_dicts(shapes=shapes, dims=dims, values=values)
     specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
     symbols = dict.fromkeys(size for spec in signature.inputs for size in spec.shape or () if isinstance(size, str))
     require_known("input", [*(shapes or {}), *(values or {})], specs)
@@ -52,6 +53,12 @@ def pin(
         spec._replace(shape=exact[spec.name]) if spec.name in exact else _substituted(spec, sizes) for spec in free
     )
     return Variant(tuple(inputs), fixed)
+
+
+def require_dicts(**arguments: object) -> None:
+    for name, given in arguments.items():
+        if given is not None and not isinstance(given, Mapping):
+            raise InputError(f"the {name} must be a dict whose keys are names, not {type(given).__name__}")
 
 
 def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tensorglass.engine.model import compile, thread_count
+from tensorglass.engine.variants import Progress
 from tensorglass.errors import InputError, ModelError
 from tensorglass.extras import require_extra
 from tensorglass.generate import config
@@ -36,7 +37,7 @@ class TextModel:
         *,
         variant: str | None = None,
         threads: int | None = None,
-        progress: Callable[[str, int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         for module in ("tokenizers", "jinja2"):
             require_extra("generate", module, "generating text")
@@ -130,7 +131,7 @@ def generate_text(
     *,
     variant: str | None = None,
     threads: int | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
     **settings: Any,
 ) -> Generation:
     """Load a `TextModel` for one prompt. The `settings` are those of `TextModel.generate`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorglass.engine.destinations import check_destination
+from tensorglass.engine.pins import require_dicts
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.observe.archive import Archive, Ranked, Summary
@@ -77,6 +78,8 @@ class Report:
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Report:
         """From an archive, or from a page, which holds one."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"a report is loaded from a path, not from {type(path).__name__}")
         try:
             text = Path(path).read_text("utf-8-sig")
             if text.lstrip().startswith("<"):
@@ -138,6 +141,7 @@ def report(
     """
     from tensorglass.observe.study import Pins, Study
 
+    require_dicts(inputs=inputs, target_options=target_options)
     if output is not None:
         check_output(output)
     study = Study(source, Pins(shapes, dims, values), threads, progress, lenses)

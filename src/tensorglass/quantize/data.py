@@ -70,6 +70,8 @@ def open_samples(
     With `labels`, an image's class is its folder, and a set of arrays has one named `label` or `labels`.
     """
     images = images or ImageOptions()
+    if not isinstance(images, ImageOptions):
+        raise InputError(f"images must be a tensorglass.ImageOptions, not {type(images).__name__}")
     if not isinstance(source, str | os.PathLike):
         entries = _listed(source)
     else:

@@ -42,6 +42,9 @@ class ImageOptions:
             sides = _both_sides(1 if size is None else size)
             if len(sides) != 2 or not all(isinstance(n, int | np.integer) and 0 < n <= _LONGEST_SIDE for n in sides):
                 raise InputError(f"--{name} must be one or two sizes from 1 to {_LONGEST_SIDE}, not {size}")
+        for name, numbers in (("mean", self.mean), ("std", self.std)):
+            if np.asarray(numbers).dtype.kind not in "iuf":
+                raise InputError(f"--{name} must be one number, or one for each channel, not {numbers!r}")
         if not all(abs(mean) <= 1 for mean in np.ravel(self.mean)):
             raise InputError(f"--mean applies to pixels from 0 to 1, so it can't be {self.mean}; divide it by 255")
         if not all(0 < std < math.inf for std in np.ravel(self.std)):

@@ -11,6 +11,7 @@ from typing import Any
 from tensorglass.engine.collector import collector_paused
 from tensorglass.engine.destinations import check_destination, check_model_destination
 from tensorglass.engine.origin import Source
+from tensorglass.engine.pins import require_dicts
 from tensorglass.engine.samples import FilePath
 from tensorglass.errors import InputError, ModelError
 from tensorglass.targets.assessment import assess
@@ -31,7 +32,7 @@ def place(
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
     confirm: bool | None = None,
-    log: str | None = None,
+    log: str | bytes | None = None,
     fix: FilePath | None = None,
     inputs: Mapping[str, Any] | None = None,
     context_binary: FilePath | None = None,
@@ -40,12 +41,15 @@ def place(
     """Say which nodes `target` accepts, and why it refuses the others. `options` are the target's own, such as `soc`.
 
     The real provider is asked if it is installed: `confirm=False` does not ask, and `confirm=True` insists that it be
-    there. `log` is the text of an ONNX Runtime log to hold the prediction against. With `fix`, a repaired model is
+    there. `log` is the content of an ONNX Runtime log to hold the prediction against. With `fix`, a repaired model is
     verified on `inputs` or on seeded values and written to that path, and the result describes it. `context_binary`
     is a path to compile the model to.
     """
     target = find_target(target, **options)
     _check_request(source, target, confirm, fix, context_binary)
+    require_dicts(inputs=inputs)
+    if not isinstance(log, str | bytes | None):
+        raise InputError(f"log must be the log's text or bytes, not {type(log).__name__}; read the file first")
     if inputs and fix is None:
         raise InputError("input values serve only to verify a repair; add --fix, or pin sizes with --shape or --dim")
     with collector_paused():
@@ -88,16 +92,18 @@ def _unpinned(source: Source, pinned: OnnxSource) -> OnnxSource:
         return pinned
 
 
-def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | None) -> tuple[Placement, View]:
+def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | bytes | None) -> tuple[Placement, View]:
     with collector_paused(), model.naming_errors():
         view = build_view(model, target.runtime_version)
         prediction = predict(view, target)
     checked = None
     if log is not None:
         from tensorglass.targets.logs.checking import check_log
+        from tensorglass.targets.logs.reading import decode_log
 
         count = sum(part.accepted for part in prediction.partitions)
-        checked = check_log(log, view, prediction.accepted, count, target)
+        text = decode_log(log) if isinstance(log, bytes) else log
+        checked = check_log(text, view, prediction.accepted, count, target)
     answer = failure = None
     obstacle = "the provider was not asked" if confirm is False else target.unavailable()
     if obstacle is None:

@@ -10,13 +10,14 @@ from tensorglass.compare.metrics import Deviation
 from tensorglass.compare.pairing import map_feeds, pair_values
 from tensorglass.engine.compiler import Progress
 from tensorglass.ir.graph import Graph
-from tensorglass.observe.archive import Series
+from tensorglass.observe.archive import Cell, Series
 from tensorglass.observe.drawing import LayerTable
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
 from tensorglass.observe.running import Compiled, Interpreted, whatever_the_values
 from tensorglass.quantize.running import Feeds, Subset
 
 ADDED, ACCUMULATED = "added error", "accumulated error"
+_FIGURES = (ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
 
 
 class Measured(NamedTuple):
@@ -43,12 +44,11 @@ def write_errors(found: Notebook, name_headings: Sequence[str], rows: Sequence[E
     found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
     found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
 
-    headings = (*name_headings, ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
-    cells = [
-        (*names, own, total.relative_l2, total.psnr, total.cosine, total.max_absolute)
+    cells: list[list[Cell]] = [
+        [*names, own, total.relative_l2, total.psnr, total.cosine, total.max_absolute]
         for names, _, own, total in ranked
     ]
-    found.table("errors", headings, cells, [row.layers for row in ranked])
+    found.table("errors", [*name_headings, *_FIGURES], cells, [row.layers for row in ranked])
     x, layers = [float(place) for place in range(len(rows))], [row.layers for row in rows]
     series = [
         Series("accumulated", x, [row.accumulated.relative_l2 for row in rows], "line", layers),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorglass.engine.samples import FilePath
-from tensorglass.engine.variants import silent
+from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
 from tensorglass.observe.lens import Lens, require_lenses
 from tensorglass.observe.report import Report, check_output
@@ -80,7 +80,7 @@ def observing(
     images: ImageOptions | None = None,
     samples: int = 10,
     lenses: Iterable[Lens] = (),
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Iterator[Observer]:
     """Record a stage at each export, PT2E quantization and ExecuTorch lowering in the block, and at each `record`.
 
@@ -109,11 +109,11 @@ def observe_script(
     images: ImageOptions | None = None,
     samples: int = 10,
     lenses: Iterable[Lens] = (),
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> ScriptResult:
     """Run a script as `__main__`, in this process, under `observing`. However it ends, it has a report."""
-    if not os.path.isfile(script):
-        raise InputError(f"there is no script {os.fspath(script)}; give the path of a Python file")
+    if not (isinstance(script, str | os.PathLike) and os.path.isfile(script)):
+        raise InputError(f"there is no script {script}; give the path of a Python file")
     if isinstance(args, str):
         raise InputError("args must be a list of the script's arguments, and not one string")
     observer = Observer(_settings(data, images, labels, samples, lenses, progress), [output, archive])
@@ -129,7 +129,7 @@ def _settings(
     labels: bool,
     samples: int,
     lenses: Iterable[Lens],
-    progress: Callable[[str, int, int], None] | None,
+    progress: Progress | None,
 ) -> Settings:
     """Checked before the script spends its time. Paths become absolute, since it may change the working folder."""
     if not isinstance(samples, int) or samples < 1:

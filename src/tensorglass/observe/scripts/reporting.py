@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from tensorglass.engine.variants import Progress
 from tensorglass.ir.dtypes import Array
 from tensorglass.observe import archive
 from tensorglass.observe.archive import Archive, Fact
@@ -27,7 +28,7 @@ class Settings:
     labels: bool
     samples: int
     lenses: Sequence[Lens]
-    progress: Callable[[str, int, int], None]
+    progress: Progress
 
 
 class _Reference:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tensorglass.engine.model import as_array, thread_count
 from tensorglass.engine.origin import Source
-from tensorglass.engine.pins import require_known, require_shape
+from tensorglass.engine.pins import require_dicts, require_known, require_shape
 from tensorglass.engine.samples import FilePath, complete_inputs
 from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
@@ -182,8 +182,7 @@ def _samples(
     model: Opened, feeds: Mapping[str, Any] | None, data: datasets.Source | None, images: ImageOptions | None
 ) -> tuple[Sequence[datasets.Sample], dict[str, tuple[int, ...]]]:
     """With the shapes of the inputs that had to be seeded."""
-    if feeds is not None and not isinstance(feeds, Mapping):
-        raise InputError(f"the inputs must be a dict from names to arrays, not {type(feeds).__name__}")
+    require_dicts(inputs=feeds)
     if data is not None:
         if feeds:
             raise InputError("give either inputs or --data, not both")
