@@ -10,6 +10,7 @@ from tensorglass.version import __version__
 
 if TYPE_CHECKING:
     from tensorglass import backend
+    from tensorglass.aot import ObjectFiles, compile_object
     from tensorglass.api.compiling import compile
     from tensorglass.api.options import (
         ExecutionMode,
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
         set_default_logger_severity,
     )
     from tensorglass.api.providers import get_available_providers, get_device
+    from tensorglass.api.ray_data import map_batches
     from tensorglass.api.session import InferenceSession, ModelMetadata, NodeArg
     from tensorglass.engine.conversion import Conversion, convert
     from tensorglass.engine.inspection import Inspection, inspect
-    from tensorglass.engine.model import Model
+    from tensorglass.engine.model import Model, load
+    from tensorglass.engine.saving import SavedArtefact, compile_artefact
     from tensorglass.engine.state import State
     from tensorglass.generate.generation import Generation
     from tensorglass.generate.text_model import TextModel, generate_text
@@ -56,6 +59,7 @@ __all__ = [
     "ModelError",
     "ModelMetadata",
     "NodeArg",
+    "ObjectFiles",
     "Observer",
     "Placement",
     "Quantization",
@@ -63,6 +67,7 @@ __all__ = [
     "Rule",
     "RunError",
     "RunOptions",
+    "SavedArtefact",
     "SessionOptions",
     "ShapeError",
     "State",
@@ -74,11 +79,15 @@ __all__ = [
     "__version__",
     "backend",
     "compile",
+    "compile_artefact",
+    "compile_object",
     "convert",
     "generate_text",
     "get_available_providers",
     "get_device",
     "inspect",
+    "load",
+    "map_batches",
     "observe_script",
     "observing",
     "place",
@@ -91,7 +100,13 @@ __all__ = [
 # Each is imported on first use, so that `--help` loads no NumPy and a warm start loads no compiler.
 _HOMES = {
     "compile": "api.compiling",
+    "load": "engine.model",
     "Model": "engine.model",
+    "compile_artefact": "engine.saving",
+    "SavedArtefact": "engine.saving",
+    "compile_object": "aot",
+    "ObjectFiles": "aot",
+    "map_batches": "api.ray_data",
     "convert": "engine.conversion",
     "Conversion": "engine.conversion",
     "inspect": "engine.inspection",

@@ -25,7 +25,9 @@ def compile(
 ) -> model.Model:
     """Compile a model to native code for this machine, once for all input sizes.
 
-    `source` is a path, `hf:owner/repo/path/in/repo`, ONNX bytes, an `onnx.ModelProto` or an `ExportedProgram`.
+    `source` is a model's or an artefact's path, `hf:owner/repo/path/in/repo`, ONNX bytes, an `onnx.ModelProto` or an
+    `ExportedProgram`.
+
     `shapes` pins inputs' shapes, `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads`
     defaults to the cores that the process may use. With `cache=False`, nothing is read from or written to the compile
     cache. `progress` is called with the name of a phase, the steps done and the steps in all.

@@ -108,7 +108,9 @@ class InferenceSession:
         ]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(**copy.deepcopy(self._model.metadata))
+        """Formats other than ONNX lack some of these fields, and have others."""
+        blank = vars(ModelMetadata("", "", "", "", "", 0, {}))
+        return ModelMetadata(**{name: copy.deepcopy(self._model.metadata.get(name, x)) for name, x in blank.items()})
 
     def get_session_options(self) -> SessionOptions:
         return self._options

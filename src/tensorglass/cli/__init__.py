@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tensorglass.cli.bench import bench
+from tensorglass.cli.compile import compile
 from tensorglass.cli.convert import convert
 from tensorglass.cli.generate import generate
 from tensorglass.cli.inspect import inspect
@@ -44,12 +45,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, verify, report, observe, quantize, place, convert, generate],
+    commands=[run, inspect, bench, verify, report, observe, quantize, place, convert, compile, generate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")
 def main() -> None:
     """An inference compiler that you can see through.
 
-    MODEL is an .onnx, .pt2, .mlpackage, .mlmodelc or .mil path, or hf:owner/repo/path/in/repo.
+    MODEL is an .onnx, .pt2, .mlpackage, .mlmodelc, .mil or .tglass path, or hf:owner/repo/path/in/repo.
     """

@@ -1,13 +1,16 @@
-"""Gets a variant of a model running: from the cache if it is there, and else by compiling it."""
+"""Gets a variant of a model running: from its artefact or the cache if it is there, and else by compiling it."""
 
 from __future__ import annotations
 
 import gc
 import json
-from collections.abc import Callable
+import time
 
+from tensorglass.engine.artefact import variant_key
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
+from tensorglass.engine.self_check import trusted_cpu
+from tensorglass.engine.variants import Progress
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
@@ -17,31 +20,43 @@ from tensorglass.runtime.program import Program
 _WORTH_COLLECTING_BYTES = 16 << 20
 
 
-def load(
-    origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Callable[[str, int, int], None]
-) -> Executable:
-    key = key_of(compiler_identity(), origin.digest, variant.key(), host.this_cpu(), threads)
+def load(origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Progress) -> Executable:
+    return Executable(*find_or_compile(origin, variant, trusted_cpu(cache), threads, cache, progress), threads)
+
+
+def find_or_compile(
+    origin: Origin, variant: Variant, cpu: host.Cpu, threads: int, cache: Cache, progress: Progress
+) -> tuple[Program, Array]:
+    if origin.artefact:
+        for native in origin.artefact.programs(cpu.instruction_set, variant_key(variant)):
+            if native.is_parallel or threads == 1:
+                return native.program, native.weights
+
+    key = key_of(compiler_identity(), origin.digest, variant.key(), cpu, threads)
     if origin.digest and (stored := cache.read("programs", key)):
         header, _, program_bytes = stored.partition(b"\n")
         weights_key, external_digests = json.loads(header)
         if origin.has_external_files(external_digests) and (weights := cache.map_weights(weights_key)) is not None:
-            return Executable(Program.from_bytes(program_bytes), weights, threads)
+            return Program.from_bytes(program_bytes), weights
 
-    program, weights = _compile(origin, variant, threads, cache, progress)
+    began = time.time_ns()
+    program, weights = _compile(origin, variant, cpu, threads, cache, progress)
     if origin.digest and (weights_key := cache.store_weights(weights)):
         header = json.dumps([weights_key, origin.external_digests()]).encode()
-        cache.write("programs", key, header + b"\n" + program.to_bytes())
+        # A weights file that was replaced meanwhile has the hash of something that was not compiled.
+        if all(path.stat().st_ctime_ns < began for path in origin.parsed.external_files):
+            cache.write("programs", key, header + b"\n" + program.to_bytes())
         # The mapped copy is shared with every other variant and process that has these weights.
         weights = mapped if (mapped := cache.map_weights(weights_key)) is not None else weights
     cache.trim()
     origin.release()
     if len(weights) > _WORTH_COLLECTING_BYTES:
         gc.collect()  # a graph has cycles, and holds the weights as they were before packing
-    return Executable(program, weights, threads)
+    return program, weights
 
 
 def _compile(
-    origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Callable[[str, int, int], None]
+    origin: Origin, variant: Variant, cpu: host.Cpu, threads: int, cache: Cache, progress: Progress
 ) -> tuple[Program, Array]:
     from tensorglass.cpu.isa import Target
     from tensorglass.engine import compiler
@@ -50,6 +65,4 @@ def _compile(
     with compiler.collector_paused():
         graph = compiler.read(origin, variant, variant.optimistic)
         with origin.naming_errors():
-            return compiler.build(
-                graph, Target.of(host.this_cpu(), threads, variant.optimistic), cache, progress, variant.stateful
-            )
+            return compiler.build(graph, Target.of(cpu, threads, variant.optimistic), cache, progress, variant.stateful)

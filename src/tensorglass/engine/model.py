@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+import os
+import weakref
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorglass.engine import loader
-from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import list_names, pin, require_known, require_shape
+from tensorglass.engine.artefact import Native, variant_key
+from tensorglass.engine.origin import Origin, Source, open_artefact
+from tensorglass.engine.pins import Variant, list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
+from tensorglass.engine.self_check import trusted_cpu
 from tensorglass.engine.state import BufferState, CacheState, State
 from tensorglass.engine.variants import Load, Runnable, Variants, silent
-from tensorglass.errors import InputError
+from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import AssumptionError
+from tensorglass.runtime.container import identity_of
+from tensorglass.runtime.executable import AssumptionError, Executable
 from tensorglass.runtime.host import available_cores
 from tensorglass.runtime.program import KernelTime
 
@@ -41,6 +48,15 @@ def compile(
     """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
     return Model(Origin(source, store), shapes, dims, values, thread_count(threads), store, progress)
+
+
+def load(path: str | os.PathLike[str] | bytes, threads: int | None = None) -> Model:
+    """Open a .tglass artefact. It holds machine code, so trust it as you would an executable.
+
+    If that code is for another processor or from another release, the model is compiled again from its portable graph.
+    """
+    cache = Cache()
+    return Model(Origin(open_artefact(path, cache), cache), None, None, None, thread_count(threads), cache)
 
 
 def thread_count(threads: int | None) -> int:
@@ -91,7 +107,10 @@ class Model:
         signature = origin.signature()
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
-        self._variants = Variants(origin, self._pinned, threads, cache, self._routes.clear, load)
+        self._compiled: weakref.WeakKeyDictionary[Runnable, Variant] = weakref.WeakKeyDictionary()
+        self._cache, self._is_delegated = cache, load is not loader.load
+        recording_load = functools.partial(_load_and_record, load, self._compiled)
+        self._variants = Variants(origin, self._pinned, threads, cache, self._routes.clear, recording_load)
 
         self.threads = threads
         self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
@@ -145,6 +164,51 @@ class Model:
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> list[KernelTime]:
         """Each kernel's mean time over `runs` inferences, in order, with the layers of the model that it computes."""
         return self._call(feeds, lambda route, arrays: route.executable.profile(arrays, runs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .tglass artefact for `load`, with the model's pins and every compilation that it has made so far."""
+        from tensorglass.engine import saving
+
+        programs = self._programs()
+        with saving.new_file(path) as file:
+            saving.write(file, self._origin, self._pinned, programs, trusted_cpu(self._cache))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a reference to its artefact's file while that holds this very model, and else as a whole artefact."""
+        artefact, options = self._origin.artefact, (self.threads, self._cache.enabled)
+        is_whole = self._is_as_stored() and not self._is_delegated
+        if artefact and artefact.path and is_whole and identity_of(artefact.path) == artefact.container.identity:
+            return _unpickle, (str(artefact.path), artefact.container.identity, *options)
+        return _unpickle, (self._to_bytes(), None, *options)
+
+    def __copy__(self) -> Model:
+        return self  # nothing that a caller can see ever changes
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self
+
+    def _to_bytes(self) -> bytes:
+        from tensorglass.engine import saving
+
+        return saving.to_bytes(self._origin, self._pinned, self._programs(), trusted_cpu(self._cache))
+
+    def _is_as_stored(self) -> bool:
+        """Whether it is an artefact's model with no further pins."""
+        artefact = self._origin.artefact
+        return bool(artefact and self._pinned.inputs == artefact.portable.signature.inputs and not self._pinned.values)
+
+    def _programs(self) -> list[Native]:
+        if self._is_delegated:
+            raise UnsupportedError("a model with a delegate can't be saved or pickled; compile it where it will run")
+        artefact, cpu = self._origin.artefact, trusted_cpu(self._cache)
+        stored = artefact.programs(cpu.instruction_set) if artefact and self._is_as_stored() else []
+        programs = {native.variant: native for native in stored}
+        for reference in self._compiled.keyrefs():  # unlike iteration, this is safe while another thread compiles
+            if isinstance(executable := reference(), Executable):
+                key = variant_key(self._compiled[executable], self._pinned.values)
+                if key not in programs or self.threads > 1:
+                    programs[key] = Native(key, self.threads > 1, executable.program, executable.weights)
+        return list(programs.values())
 
     def _run_with(self, state: State, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(state, State) or state._owner is not self._variants:
@@ -201,6 +265,21 @@ class Model:
         return route
 
 
+def _load_and_record(
+    load: Load, compiled: MutableMapping[Runnable, Variant], origin: Origin, variant: Variant, *options: Any
+) -> Runnable:
+    compiled[executable := load(origin, variant, *options)] = variant
+    return executable
+
+
+def _unpickle(source: str | bytes, identity: str | None, threads: int, uses_cache: bool) -> Model:
+    cache = Cache(uses_cache)
+    artefact = open_artefact(Path(source) if isinstance(source, str) else source, cache)
+    if identity not in (None, artefact.container.identity):
+        raise ModelError(f"{artefact.path} has changed since the model was pickled; load it again")
+    return Model(Origin(artefact, cache), None, None, None, threads, cache)
+
+
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
     return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
 
@@ -215,4 +294,4 @@ def as_array(spec: TensorSpec, value: Any) -> Array:
         raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
     if array.dtype.name != spec.element.label:
         raise InputError(f"input {spec.name!r} must be {spec.element}, not {array.dtype.name}; convert it with astype")
-    return np.asarray(array, spec.dtype, order="C")
+    return memory.row_major(array, spec.dtype)

@@ -154,23 +154,31 @@ def _explaining_the_hub(repo: str, name: str) -> Iterator[None]:
 def _weight_files(path: Path) -> set[str]:
     """The external files that an ONNX model names. What is wrong with the model is left for its reader to report."""
     import onnx
-    from google.protobuf.message import DecodeError, Message
-
-    def locations(message: Any) -> Iterator[str]:
-        if isinstance(message, onnx.TensorProto):
-            if message.data_location == onnx.TensorProto.EXTERNAL:
-                yield from (entry.value for entry in message.external_data if entry.key == "location")
-            return
-        for field, value in message.ListFields():
-            if field.message_type:
-                for child in [value] if isinstance(value, Message) else value:
-                    yield from locations(child)
+    from google.protobuf.message import DecodeError
 
     try:
         model = onnx.ModelProto.FromString(_readable(path).read_bytes())
     except DecodeError:
         return set()
-    return {location for location in locations(model) if _stays_inside(location)}
+    return set(filter(_stays_inside, weight_locations(model)))
+
+
+def weight_locations(model: Any) -> set[str]:
+    """The external files that an `onnx.ModelProto` names, at any depth."""
+    import onnx
+    from google.protobuf.message import Message
+
+    def locations(message: Any) -> Iterator[str]:
+        if isinstance(message, onnx.TensorProto):
+            if message.data_location == onnx.TensorProto.EXTERNAL:
+                yield from (entry.value for entry in message.external_data if entry.key == "location")
+        elif not isinstance(message, onnx.ValueInfoProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    for child in [value] if isinstance(value, Message) else value:
+                        yield from locations(child)
+
+    return {location for location in locations(model) if isinstance(location, str)}
 
 
 def _stays_inside(name: str) -> bool:

@@ -1,0 +1,104 @@
+"""Batch inference on Ray Data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorglass.engine.artefact import Artefact
+from tensorglass.engine.model import Model, thread_count
+from tensorglass.engine.origin import Origin, open_artefact
+from tensorglass.engine.pins import list_names, require_known
+from tensorglass.errors import InputError, RunError
+from tensorglass.extras import require_extra
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime.cache import Cache
+
+
+def map_batches(
+    dataset: Any,
+    model: str | os.PathLike[str] | Model,
+    *,
+    columns: Mapping[str, str] | None = None,
+    batch_size: int = 32,
+    threads: int = 1,
+    workers: int | None = None,
+    **ray_options: Any,
+) -> Any:
+    """A lazy `ray.data.Dataset` with the model's outputs in place of the columns that it read.
+
+    `model` is an artefact's path or a `Model`. It travels through Ray's object store, so only the driver needs the
+    file. Each of the `workers` loads it once, and takes `threads` of the cluster's CPUs. `columns` maps an input's name
+    to its column's, where they differ. `ray_options` go to `Dataset.map_batches`.
+    """
+    require_extra("ray", "ray", "map_batches")
+    import ray
+    import ray.data
+
+    if not isinstance(dataset, ray.data.Dataset):
+        raise InputError(f"the dataset must be a ray.data.Dataset, not {type(dataset).__name__}")
+    for name, count in {"batch_size": batch_size, "workers": 1 if workers is None else workers}.items():
+        if not isinstance(count, int) or count < 1:
+            raise InputError(f"{name} must be a whole number from 1 up, not {count!r}")
+    threads, columns = thread_count(threads), dict(columns or {})
+    artefact = Artefact(model._to_bytes(), Cache()) if isinstance(model, Model) else open_artefact(model, Cache())
+    signature = artefact.portable.signature
+    require_known("input", columns, [spec.name for spec in (*signature.inputs, *signature.optional_inputs)])
+
+    # Ray would fetch a bare reference itself, and might copy what it holds for each worker.
+    arguments = [ray.put(artefact.container.content)], columns, threads
+    options = {"num_cpus": threads, "compute": ray.data.ActorPoolStrategy(size=workers), **ray_options}
+    return dataset.map_batches(
+        _Worker, fn_constructor_args=arguments, batch_size=batch_size, batch_format="numpy", **options
+    )
+
+
+class _Worker:
+    def __init__(self, references: Sequence[Any], columns: Mapping[str, str], threads: int) -> None:
+        import ray
+
+        cache = Cache()
+        origin = Origin(Artefact(ray.get(references[0]), cache), cache)
+        self._predictor = Predictor(Model(origin, None, None, None, threads, cache), columns)
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        return self._predictor(batch)
+
+
+class Predictor:
+    """Runs a model on a table whose rows lie along the first axis of each input and output."""
+
+    def __init__(self, model: Model, columns: Mapping[str, str]) -> None:
+        self._model = model
+        self._required = {spec.name: columns.get(spec.name, spec.name) for spec in model.inputs}
+        self._required |= columns
+        fixed = (spec.shape[0] for spec in model.inputs if spec.shape and isinstance(spec.shape[0], int))
+        self._fixed_rows = next(fixed, None)
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        if missing := [column for column in self._required.values() if column not in batch]:
+            raise InputError(
+                f"the dataset has no column {list_names(missing)}, only {list_names(batch)}; name it with columns="
+            )
+        kept = {column: values for column, values in batch.items() if column not in self._required.values()}
+        if clashes := [spec.name for spec in self._model.outputs if spec.name in kept]:
+            raise InputError(f"the model's output {list_names(clashes)} would replace a column; rename the column")
+        feeds = {name: batch[column] for name, column in self._required.items()}
+        rows = len(next(iter(batch.values())))
+        step = self._fixed_rows or rows
+        if step == rows:
+            return kept | self._run(feeds, rows)
+        # A model with a fixed batch takes the rows in turns, and the last row fills up the last turn.
+        turns = np.minimum(np.arange(rows + -rows % step), rows - 1).reshape(-1, step)
+        results = [self._run({name: x[turn] for name, x in feeds.items()}, step) for turn in turns]
+        return kept | {name: np.concatenate([result[name] for result in results])[:rows] for name in results[0]}
+
+    def _run(self, feeds: Mapping[str, Array], rows: int) -> dict[str, Array]:
+        outputs = self._model.run(feeds)
+        for name, output in outputs.items():
+            if output.shape[:1] != (rows,):
+                raise RunError(f"output {name!r} has the shape {list(output.shape)}, so not one row for each of {rows}")
+        return outputs

@@ -1,0 +1,90 @@
+import importlib.util
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.artefacts import dense_artefact
+from support.command_line import WEIGHTS
+from support.onnx_graphs import floats, parse
+
+import tensorglass as tg
+from tensorglass.api.ray_data import Predictor
+
+ROWS = floats(70, 8)
+EXPECTED = np.maximum(ROWS @ WEIGHTS, 0)
+
+# In a process of its own, as Ray changes signal handlers and the environment. Ray must stay on this machine: even with
+# usage statistics and the dashboard off, its API server asks the clouds' metadata addresses which cloud this is.
+ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+DRIVER = """
+import os
+from unittest import mock
+import numpy as np, ray, tensorglass as tg
+
+def count_loads():
+    from tensorglass.api import ray_data
+    original = ray_data.Predictor.__init__
+    def counted(*arguments):
+        with open(os.environ["LOADS"], "a") as file:
+            print(os.getpid(), file=file)
+        original(*arguments)
+    ray_data.Predictor.__init__ = counted
+
+with mock.patch("ray._private.node.Node.start_api_server"):
+    ray.init(
+        address="local", num_cpus=3, num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
+        object_store_memory=100 << 20, runtime_env={"worker_process_setup_hook": count_loads},
+    )
+try:
+    rows = ray.data.from_items([{"id": i, "row": x} for i, x in enumerate(np.load("rows.npy"))], override_num_blocks=10)
+    results = tg.map_batches(rows, "m.tglass", columns={"x": "row"}, batch_size=7, workers=2)
+    os.unlink("m.tglass")
+    taken = sorted(results.take_all(), key=lambda row: row["id"])
+    assert set(taken[0]) == {"id", "y"}
+    np.save("y.npy", [row["y"] for row in taken])
+finally:
+    ray.shutdown()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs ray")
+def test_each_worker_loads_the_artefact_once_and_needs_no_file(tmp_path):
+    (tmp_path / "m.tglass").write_bytes(dense_artefact())
+    np.save(tmp_path / "rows.npy", ROWS)
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # a cluster with one is not asked about either
+    environment = os.environ | ON_LOOPBACK | {"HOME": str(tmp_path), "LOADS": str(tmp_path / "loads")}
+    command = [sys.executable, "-c", DRIVER]
+    child = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+    assert child.returncode == 0, child.stderr[-4000:]
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), EXPECTED, atol=1e-5)
+    loads = (tmp_path / "loads").read_text().split()
+    assert 1 <= len(loads) == len(set(loads)) <= 2
+
+
+@pytest.mark.parametrize("dims", [None, {"batch": 4}])
+@pytest.mark.parametrize("rows", [1, 4, 9])
+def test_any_number_of_rows_fits_any_batch(dims, rows):
+    predictor = Predictor(tg.compile(dense_artefact(), dims=dims), {})
+    result = predictor({"x": ROWS[:rows], "id": np.arange(rows)})
+    assert list(result) == ["id", "y"]
+    np.testing.assert_allclose(result["y"], EXPECTED[:rows], atol=1e-5)
+
+
+def test_tables_that_do_not_fit():
+    predictor = Predictor(tg.load(dense_artefact()), {})
+    with pytest.raises(tg.InputError, match="no column 'x', only 'row'"):
+        predictor({"row": ROWS})
+    with pytest.raises(tg.InputError, match="'y' would replace a column"):
+        predictor({"x": ROWS, "y": ROWS})
+    total = tg.compile(parse("g (float[n] x) => (float[1] y) { y = ReduceSum(x) }"))
+    with pytest.raises(tg.RunError, match="not one row for each of 70"):
+        Predictor(total, {})({"x": ROWS[:, 0]})
+
+
+def test_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(tg.InputError, match=r"tensorglass\[ray\]"):
+        tg.map_batches(None, "m.tglass")
