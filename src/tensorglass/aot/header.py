@@ -11,8 +11,10 @@ from tensorglass.ir.signature import TensorSpec
 
 _C_TYPES = {DType.BOOL: "uint8_t, 0 or 1", DType.F32: "float", DType.F64: "double"}
 
+BANNER = "/* Written by tensorglass"
+
 _TEMPLATE = """\
-/* Written by tensorglass, for {machine}. Link its object file with -lm -pthread. */
+{banner}, for {machine}. Link its object file with -lm -pthread. */
 #ifndef {P}_H
 #define {P}_H
 
@@ -56,8 +58,8 @@ int {p}_create({p}_model **model, const char *weights_path, int threads);
 /* The same, from the file's contents. They are not copied and must outlive the model. Align them to 64 for speed. */
 int {p}_create_from_memory({p}_model **model, const void *weights, size_t bytes, int threads);
 
-/* Fills in the outputs, whose data belongs to the model. It lasts through the next run, so it can be that run's input,
-   and until the one after that starts. */
+/* Fills in the outputs. Their data belongs to the model, and lasts until the second run after this one starts,
+   so it can be the next run's input. */
 int {p}_run({p}_model *model, const {p}_tensor *inputs, {p}_tensor *outputs);
 
 /* From the inputs' ranks and shapes alone, fills in all of the outputs but their data.
@@ -98,6 +100,7 @@ def write_header(
         for name, updated in states.items()
     }
     return _TEMPLATE.format(
+        banner=BANNER,
         p=prefix,
         P=upper,
         machine=_inert(machine),

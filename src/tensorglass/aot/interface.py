@@ -70,7 +70,7 @@ class Interface(NamedTuple):
 
         def allocated(size: Index) -> Val:
             address = f.invoke(memory.allocate, model, size)
-            f.fail_if(address.equals(0), model, Result.OUT_OF_MEMORY, "there is no memory for the model")
+            f.fail_if(address.equals(0), model, Result.NO_MEMORY, "there is no memory for the model")
             return f.invoke("memset", address, 0, size)
 
         for field in (Model.OUTPUTS, Model.EARLIER_OUTPUTS):
@@ -106,7 +106,7 @@ class Interface(NamedTuple):
 
     def _call(self, f: Routine, body: Callable[..., Index], first: int, model: Val, inputs: Val, outputs: Val) -> Index:
         m = Record(model)
-        f.return_if(model.equals(0), Result.OUT_OF_MEMORY)
+        f.return_if(model.equals(0), Result.NO_MEMORY)
         f.return_if(m[Model.CREATED].differs(Result.OK), m[Model.CREATED])
         f.forget_message(model)
         is_null = outputs.equals(0) | inputs.equals(0) if self.runner.input_count else outputs.equals(0)
@@ -122,7 +122,7 @@ class Interface(NamedTuple):
 def _created(f: Routine, handle: Val, start: Callable[[Val], Val]) -> Index:
     f.return_if(handle.equals(0), Result.BAD_INPUT)
     Record(handle)[0] = model = f.invoke("calloc", Model.SIZE, 8)
-    f.return_if(model.equals(0), Result.OUT_OF_MEMORY)
+    f.return_if(model.equals(0), Result.NO_MEMORY)
     Record(model)[Model.CREATED] = result = start(model)
     return result
 

@@ -61,7 +61,7 @@ def _may_give_up(step: schedule.Step) -> bool:
 
 def _with_names_apart(specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
     """A file's names for sizes are hints, so axes that it names alike may differ in a call."""
-    uses = Counter(size for spec in specs for size in spec.shape or () if isinstance(size, str))
+    uses: Counter[int | str] = Counter(size for spec in specs for size in spec.shape or () if isinstance(size, str))
 
     def apart(spec: TensorSpec) -> TensorSpec:
         sizes = (f"{spec.name}.{axis}" if uses[size] > 1 else size for axis, size in enumerate(spec.shape or ()))

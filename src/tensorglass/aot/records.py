@@ -16,7 +16,7 @@ class Result(IntEnum):
     BAD_WEIGHTS = 1
     BAD_INPUT = 2
     RUN_FAILED = 3
-    OUT_OF_MEMORY = 4
+    NO_MEMORY = 4
 
 
 UNUSUAL = -1

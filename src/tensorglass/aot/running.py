@@ -37,7 +37,7 @@ class Runner(NamedTuple):
         def home(position: Index, port: Record) -> Val:
             place, nbytes = Record(m[Model.OUTPUTS]).at(2 * position), f.invoke(bytes_of, port.address, registers)
             has_room, title = f.invoke(memory.reserve, model, place, nbytes, 0), f.table(port[Port.TITLE])
-            f.fail_if(has_room.equals(0), model, Result.OUT_OF_MEMORY, f"%s: {_NO_ROOM}", title, nbytes)
+            f.fail_if(has_room.equals(0), model, Result.NO_MEMORY, f"%s: {_NO_ROOM}", title, nbytes)
             return Record(place)[0]
 
         with f.each(f.table(p[Program.OUTPUTS]), self.output_count, Port.SIZE) as (position, port):
@@ -138,7 +138,7 @@ def execute(f: Routine, model: Val, program: Val, registers: Val, start: Val, en
             with f.when(allocates.differs(0)):
                 with f.when(f.invoke(memory.reserve, model, r.at(block), r[size], keep).equals(0)):
                     f.invoke(blame, model, program, at)
-                    f.fail_if(True, model, Result.OUT_OF_MEMORY, _NO_ROOM, r[size])
+                    f.fail_if(True, model, Result.NO_MEMORY, _NO_ROOM, r[size])
         with f.when(status.differs(Status.NEEDS_MEMORY) & status.differs(Status.PAUSED)):
             f.finish(f.invoke(explain_stop, model, f.invoke(blame, model, program, at), registers, status))
     return Result.OK

@@ -28,7 +28,7 @@ def start_pool(f: Routine, model: Val, threads: Val) -> Index:
     """Each thread's scratch memory comes from `calloc`, as little of it is ever touched."""
     words = PoolField.FIRST_THREAD + threads * (ThreadField.SIZE + Lock.SIZE)
     start = f.invoke("calloc", 1, 8 * words + threads * abi.SCRATCH_BYTES + _LINE_BYTES)
-    f.fail_if(start.equals(0), model, Result.OUT_OF_MEMORY, "there is no memory for %lld threads", threads)
+    f.fail_if(start.equals(0), model, Result.NO_MEMORY, "there is no memory for %lld threads", threads)
     Record(model)[Model.POOL] = start
     pool = pool_of(model)
     pool[PoolField.THREADS] = threads

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorglass.aot import plans
-from tensorglass.aot.header import identifier, write_header
+from tensorglass.aot.header import BANNER, identifier, write_header
 from tensorglass.aot.interface import Interface
 from tensorglass.aot.programs import Programs
 from tensorglass.aot.records import MAGIC, WEIGHTS_HEADER_BYTES
@@ -73,11 +73,12 @@ def compile_object(
     origin = Origin(source, Cache(enabled=False))
     signature = origin.signature()
     variant = pin(signature, shapes, dims, values)
-    variant = variant._replace(inputs=(*variant.inputs, *(buffer.spec for buffer in signature.buffers)))
+    initial = origin.initial_buffers() if signature.buffers else {}
+    state_inputs = (spec._replace(shape=initial[spec.name].shape) for spec, _ in signature.buffers)
+    variant = variant._replace(inputs=(*variant.inputs, *state_inputs))
     with collector_paused():
         schedules = plans.schedules(origin, variant, processor, progress)
-        programs = Programs(library, schedules, origin.initial_buffers() if signature.buffers else {})
-    _refuse_to_replace(files, origin)
+        programs = Programs(library, schedules, initial)
 
     weights = programs.weights.data
     weights_header = (MAGIC + hashlib.sha256(weights).digest()).ljust(WEIGHTS_HEADER_BYTES, b"\0")
@@ -103,17 +104,18 @@ def _paths(output: Path) -> tuple[Path, Path, Path]:
         raise InputError(f"the name of an object file must end in .o, which {output} does not")
     if not os.path.isdir(output.parent):
         raise InputError(f"{output} can't be written: there is no folder {output.parent}")
-    return output, output.with_suffix(".weights"), output.with_suffix(".h")
-
-
-def _refuse_to_replace(files: Sequence[Path], origin: Origin) -> None:
-    own = {os.path.realpath(path) for path in (origin.label, *origin.parsed.external_files) if path}
-    if clash := next((path for path in files if os.path.realpath(path) in own), None):
-        raise InputError(f"{clash} is one of the model's own files; choose another name for the output")
+    weights, header = output.with_suffix(".weights"), output.with_suffix(".h")
+    # The user has not named these two, so another's file there must not be lost.
+    for path, start in ((weights, MAGIC), (header, BANNER.encode())):
+        if os.path.isfile(path):
+            with suppress(OSError), path.open("rb") as file:
+                if not start.startswith(file.read(len(start))):
+                    raise InputError(f"{path} was not written by tensorglass; move it, or choose another output")
+    return output, weights, header
 
 
 def _write_together(paths: Sequence[Path], contents: Sequence[Sequence[bytes | memoryview]]) -> None:
-    """None takes its name until all are on disk. After a kill between two renames, the object refuses the weights."""
+    """None takes its name until all are written. After a kill between two renames, the object refuses the weights."""
     try:
         with ExitStack() as stack:
             for path, chunks in zip(paths, contents, strict=True):
