@@ -31,7 +31,7 @@ def weight_bytes(function, *types):
 ROWS = [[normal(rows, 192, seed=rows)] for rows in (0, 1, 3, 7, 101)]
 
 
-@native.isas("sse4", "avx512")
+@native.isas("sse4", "avx512", slow=["cortex-a53"])
 @pytest.mark.parametrize(
     ("dtype", "block", "symmetric"),
     [(DType.U4, 32, True), (DType.I4, 64, False), (DType.U2, 16, False), (DType.I8, 192, True), (DType.U8, 3, False)],
@@ -43,7 +43,7 @@ def test_block_quantized_weights(dtype, block, symmetric, isa):
     assert check(product, [tensor("rows", 192)], ROWS, isa) == [f"{max(dtype.bits, 4)}-bit matmul"]
 
 
-@native.isas("sse4")
+@native.isas("sse4", slow=["cortex-a76"])
 @pytest.mark.parametrize(("block", "symmetric"), [(16, True), (32, True), (64, False)])
 def test_block_quantized_weights_and_activations(block, symmetric, isa):
     def product(x):
@@ -54,7 +54,7 @@ def test_block_quantized_weights_and_activations(block, symmetric, isa):
     assert "4-bit integer matmul" in kernels or isa == "neon"
 
 
-@native.isas("sse4", "avx512")
+@native.isas("sse4", "avx512", slow=["cortex-a53"])
 @pytest.mark.parametrize("dtype", [DType.BF16, DType.F16, DType.F32])
 def test_weights_are_stored_narrow_only_if_nothing_is_lost(dtype, isa):
     weights = normal(192, 200).astype(dtype.numpy).astype(np.float32)
@@ -78,7 +78,7 @@ def test_a_tied_embedding_is_stored_once(dtype):
     assert weight_bytes(model, tensor("n", dtype=DType.I64)) // table.size == dtype.itemsize
 
 
-@native.isas("sse4", "avx512")
+@native.isas("sse4", "avx512", slow=["cortex-a53"])
 @pytest.mark.parametrize(("size", "zero_nan_rows"), [(64, False), (13, True), (136, False)])
 def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa):
     def attend(q, k, v, mask):
@@ -102,7 +102,7 @@ def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa)
     assert check(attend, types, runs, isa) == ["layout copy", "decode attention", "attention"]
 
 
-@native.isas("sse4", "avx512")
+@native.isas("sse4", "avx512", slow=["cortex-a53"])
 def test_attention_skips_masked_keys_without_changing_the_result(isa):
     def attend(q, k, v):
         allowed = tb.iota(k.shape[1]) <= tb.iota(q.shape[1], 0, 2) + (k.shape[1] - q.shape[1])

@@ -5,21 +5,19 @@ import itertools
 import numpy as np
 import pytest
 from onnx import helper
-from support.native import HOST, NATIVE, isas, silent, target_for
+from support.native import EMULATED, HOST, NATIVE, isas, load, silent, target_for
 from support.onnx_models import assert_same, interpret, make_model, read
 
-from tensorglass.cpu import backend
 from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
 from tensorglass.engine import compiler
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable
 
 
 def run_native(model, feeds, isa=HOST, threads=2):
     """The outputs, and the names of the kernels."""
     target = target_for(isa, threads)
     plan = compiler.schedule(read(model, feeds), target, silent).schedule
-    executable = Executable(*backend.build(plan, target.isa, Cache(enabled=False), silent), threads)
+    executable = load(plan, target)
     return executable.run([feeds[name] for name in plan.inputs]), [launch.name for launch in plan.launches()]
 
 
@@ -45,7 +43,7 @@ WEIGHTS = {
 }
 
 
-@isas("sse4", "neon")
+@isas("sse4", "neon", slow=EMULATED)
 @pytest.mark.parametrize(("weights", "dtype"), list(itertools.product(WEIGHTS, [np.uint8, np.int8])))
 def test_matmul_is_exact(weights, dtype, isa):
     random, info = np.random.default_rng(0), np.iinfo(dtype)
@@ -96,6 +94,12 @@ def test_convolution_is_exact(name, weights, isa):
     np.testing.assert_array_equal(got, want)
     # With four products to an instruction, the direct way beats Winograd's.
     assert any(expected in kernel for kernel in kernels) or (name == "winograd" and "int8 conv 3x3" in kernels)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "cpu"), list(itertools.product(CONVOLUTIONS, EMULATED)))
+def test_convolution_is_exact_on_arm(name, cpu):
+    test_convolution_is_exact(name, "8-bit", cpu)
 
 
 def quantized_block():

@@ -27,7 +27,8 @@ def on_each_target(quick_dtypes):
         is_quick = (isa == native.HOST and dtype in quick_dtypes) or (isa == "sse4" and dtype in COMMON[:2])
         return () if is_quick else pytest.mark.slow
 
-    pairs = itertools.product(DType, dict.fromkeys([native.HOST, *SCALAR_SETS]))
+    pairs = [*itertools.product(DType, dict.fromkeys([native.HOST, *SCALAR_SETS]))]
+    pairs += [(dtype, "cortex-a53") for dtype in quick_dtypes]
     return pytest.mark.parametrize(("dtype", "isa"), [pytest.param(*pair, marks=marks(*pair)) for pair in pairs])
 
 

@@ -27,7 +27,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("isa", dict.fromkeys([native.HOST, "sse4"]))
+@native.isas("sse4", slow=["cortex-a53"])
 @pytest.mark.parametrize("name", vector_math.FUNCTIONS)
 def test_accuracy(name, isa):
     reference, units, absolute = EXPECTED[name]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.ir_graphs import finish
-from tensorglass.cpu import scheduler
+from tensorglass.cpu import backend, scheduler
 from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
 from tensorglass.engine import compiler
 from tensorglass.ir import build as tb
@@ -18,11 +18,14 @@ from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.cpus import cpu_named
 from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.host import instruction_sets, this_cpu
 
 HOST = this_cpu().instruction_set
 NATIVE = instruction_sets()
+EMULATED = {"cortex-a53": INSTRUCTION_SETS["neon"], "cortex-a76": INSTRUCTION_SETS["neon_dot"]}
+"""The plainest processor for each instruction set, so that a stray instruction faults."""
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 33)
 
 
@@ -31,20 +34,22 @@ def runnable_isa(name):
     wanted, host = INSTRUCTION_SETS[name], INSTRUCTION_SETS[HOST]
     if name in NATIVE:
         return wanted
-    dot = host.integer_dot if wanted.vector_bytes == host.vector_bytes else None
     return host._replace(
         **{shape: getattr(wanted, shape) for shape in ("vector_bytes", "registers", "tiles", "multiplies_by_lane")},
-        integer_dot=dot,
+        integer_dot=host.integer_dot if wanted.vector_bytes == host.vector_bytes else None,
     )
 
 
 def target_for(isa=HOST, threads=1):
+    """A processor's name gives its real instructions, which run under qemu if they must."""
+    if isa in EMULATED:
+        return Target.of(cpu_named(isa), threads)
     return Target.of(this_cpu(), threads)._replace(isa=runnable_isa(isa))
 
 
-def isas(*quick):
-    """The host's and these in the quick tier, and in the slow tier every other that this processor can execute."""
-    names = dict.fromkeys([HOST, *quick, *NATIVE])
+def isas(*quick, slow=()):
+    """The host's and `quick` in the quick tier. The slow tier adds every other that this processor can execute."""
+    names = dict.fromkeys([HOST, *quick, *NATIVE, *slow])
     marked = [pytest.param(name, marks=() if name in (HOST, *quick) else pytest.mark.slow) for name in names]
     return pytest.mark.parametrize("isa", marked)
 
@@ -61,8 +66,16 @@ def compile_graph(graph, target=None):
     """A function from the graph's inputs to its outputs. Threads share every kernel, however small."""
     target = target or target_for()
     with mock.patch.object(scheduler, "_SHARED_CYCLES", 0):
-        executable = Executable(*compiler.build(graph, target, Cache(False), silent), target.threads)
+        executable = load(schedule(graph, target), target)
     return lambda *arrays: executable.run([np.asarray(x, order="C") for x in arrays])
+
+
+def load(plan, target):
+    if target.isa.architecture == INSTRUCTION_SETS[HOST].architecture:
+        return Executable(*backend.build(plan, target.isa, Cache(False), silent), target.threads)
+    from support.emulated import EmulatedProgram
+
+    return EmulatedProgram(plan, next(name for name, isa in EMULATED.items() if isa == target.isa), target.threads)
 
 
 def interpret(graph, *arrays):
@@ -89,10 +102,13 @@ class Trial:
     RUNS = 3
 
     def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
         self.graph = Graph()
         self.feeds = [[] for _ in range(self.RUNS)]
         self._sizes = [{} for _ in range(self.RUNS)]
+        self.reseed(seed)
+
+    def reseed(self, seed):
+        self.rng = np.random.default_rng(seed)
         self._symbolic = self.chance(0.5)
 
     def pick(self, *choices):
@@ -173,6 +189,19 @@ def trial_of(case, seed):
     return trial
 
 
+def trial_of_all(cases, seed):
+    """One graph for all the cases, as a program under qemu is slow to make. Also gives each result's case."""
+    trial, results, sources = Trial(seed), [], []
+    with tb.Builder(trial.graph):
+        for case in cases:
+            trial.reseed([seed, *case.__name__.encode()])
+            made = case(trial)
+            results += made if isinstance(made, list | tuple) else [made]
+            sources += [case] * (len(results) - len(sources))
+        finish(trial.graph, results)
+    return trial, sources
+
+
 def seeds(quick):
     """Twelve seeds in a row meet every pair of an instruction set and a thread count."""
     slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, 3 * quick)]
@@ -185,17 +214,17 @@ def check(case, seed, tolerance=0.0):
     target = target_for(list(INSTRUCTION_SETS)[seed % len(INSTRUCTION_SETS)], (1, 2, 5)[seed % 3])
     if trial.chance(0.3):
         target = target._replace(l1_bytes=4 << 10, l2_bytes=16 << 10)  # so that small problems are cut into blocks
-    with _explaining(f"{format_graph(trial.graph)}\n{target}"):
+    with explaining(f"{format_graph(trial.graph)}\n{target}"):
         wanted = [interpret(trial.graph, *feeds) for feeds in trial.feeds]
         run = compile_graph(trial.graph, target)
         for feeds, want in zip(trial.feeds, wanted, strict=True):
-            with _explaining(f"inputs: {[x.shape for x in feeds]}"):
+            with explaining(f"inputs: {[x.shape for x in feeds]}"):
                 for a, b in zip(run(*feeds), want, strict=True):
                     assert_close(a, b, tolerance)
 
 
 @contextlib.contextmanager
-def _explaining(note):
+def explaining(note):
     try:
         yield
     except Exception as error:

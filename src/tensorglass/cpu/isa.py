@@ -16,7 +16,7 @@ class InstructionSet(NamedTuple):
     registers: int
     tiles: tuple[tuple[int, int], ...]
     """The register tiles of a matrix product, as (rows, vectors), best first."""
-    integer_dot: Literal["pmadd", "vnni", "smlal", "sdot", None]
+    integer_dot: Literal["pmadd", "vnni", "sdot", None]
     converts_float16: bool = True
     multiplies_by_lane: bool = False
     """Whether a multiply-add can take one factor from any lane of a register, at no cost."""
@@ -28,7 +28,8 @@ _AVX2 = InstructionSet("x86_64", "haswell", "-bmi,-bmi2,-lzcnt,-movbe", 32, 16, 
 _AVX512 = InstructionSet("x86_64", "x86-64-v4", "-prefer-256-bit", 64, 32, ((6, 4), (8, 3), (12, 2), (12, 1)), "pmadd")
 # Apple's and Windows's conventions reserve x18.
 _NEON = InstructionSet(
-    *("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2)), "smlal"),
+    *("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2))),
+    integer_dot=None,
     multiplies_by_lane=True,
     has_run_on_hardware=False,
 )

@@ -52,9 +52,7 @@ def pairs(isa: InstructionSet) -> Dot:
     """Takes any weights of up to 16 bits."""
     if isa.integer_dot in ("pmadd", "vnni"):
         return Dot("int16", I16, I16, _x86_pairs, 1.7, spare_registers=2)
-    if isa.integer_dot in ("smlal", "sdot"):
-        return Dot("int16", I16, I16, _widening_pairs, 1, spare_registers=1, columns_together=isa.vector_bytes // 4)
-    return Dot("int16", I16, I16, _portable_pairs, 0.7, spare_registers=4)
+    return Dot("int16", I16, I16, _widening_pairs, 1, spare_registers=1, columns_together=isa.vector_bytes // 4)
 
 
 def choose(isa: InstructionSet, weights: Array) -> Dot:
@@ -115,13 +113,9 @@ def sdot(a: Val, b: Val, total: Val) -> Val:
 
 
 def _widening_pairs(a: Val, b: Val, total: Val) -> Val:
-    """`smlal` and `smlal2`, each on one half of `b`."""
+    """Portable, and on Arm `smlal` and `smlal2`, each on one half of `b`."""
     lanes, (words, word) = total.lanes, (a.vector, a.position) if isinstance(a, SplatLane) else (a, 0)
     for half in range(2):
         factor = words.bits_as(I16).shuffle([2 * word + half] * lanes)
         total += b.bits_as(I16).shuffle(range(half * lanes, (half + 1) * lanes)).to(I32) * factor.to(I32)
     return total
-
-
-def _portable_pairs(a: Val, b: Val, total: Val) -> Val:
-    return total + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
