@@ -217,7 +217,7 @@ def test_weights_past_the_limit_go_beside_the_model(out, monkeypatch):
     ("name", "inputs", "message"),
     [
         ("out.mil", {}, "ends in .onnx"),
-        ("absent/out.onnx", {}, "folder is missing"),
+        ("absent/out.onnx", {}, "there is no folder"),
         ("model.onnx", {}, "the model itself"),
         ("out.onnx", {"z": np.zeros(1)}, "no input named 'z'"),
         ("out.onnx", {"x1": np.array([5])}, "Pass inputs that it runs on"),

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tensorglass.children import child_environment, describe_crash
-from tensorglass.children import one_line as one_line
 from tensorglass.targets.target import ProviderError
 
 

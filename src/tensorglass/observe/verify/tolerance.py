@@ -9,13 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorglass.compare.metrics import UNRELATED, difference
+from tensorglass.compare.precision import rounding_allowance
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.graph import Graph
 from tensorglass.observe.verify.results import OutputCheck
-
-_DEFAULT = 1e-3
-_NARROW_DEFAULTS = {DType.F16: 1e-2, DType.BF16: 8e-2}
-"""About ten units in the last place."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class Tolerance:
     @staticmethod
     def choose(types: Iterable[DType], rtol: float | None, atol: float | None, argmax: bool) -> Tolerance:
         """What is not given follows from the narrowest of the types in which the models compute."""
-        default = max((_NARROW_DEFAULTS.get(dtype, _DEFAULT) for dtype in types), default=_DEFAULT)
+        default = rounding_allowance(types)
         if rtol is None and atol is None:
             return Tolerance(default, default, argmax)
         return Tolerance(default if rtol is None else rtol, default if atol is None else atol, argmax, False)
@@ -63,10 +59,6 @@ class Tolerance:
 
 def _same_nans(a: Array, b: Array) -> Array:
     return np.asarray((np.isnan(a) == np.isnan(b)).all(-1))
-
-
-def computed_types(graph: Graph) -> set[DType]:
-    return {value.dtype for node in graph.walk() for value in node.outputs}
 
 
 def worst(checks: Iterable[OutputCheck]) -> tuple[OutputCheck, ...]:

@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from tensorglass.compare.precision import computed_types
 from tensorglass.engine.model import as_array, thread_count
 from tensorglass.engine.origin import Source
 from tensorglass.engine.pins import require_dicts, require_known, require_shape
@@ -26,7 +27,7 @@ from tensorglass.observe.verify.cases import Case, Opened
 from tensorglass.observe.verify.diagnosis import diagnose
 from tensorglass.observe.verify.results import Verification
 from tensorglass.observe.verify.runners import OURS, Outcome, Runner, judge
-from tensorglass.observe.verify.tolerance import Tolerance, computed_types, is_amount, worst
+from tensorglass.observe.verify.tolerance import Tolerance, is_amount, worst
 from tensorglass.quantize import data as datasets
 from tensorglass.quantize.images import ImageOptions
 

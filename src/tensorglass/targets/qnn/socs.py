@@ -36,6 +36,6 @@ DEFAULT_SOC = "SM8650"
 
 
 def soc_named(name: str) -> Soc:
-    if name.upper() not in SOCS:
+    if str(name).upper() not in SOCS:
         raise InputError(f"unknown SoC {name!r}; choose from {', '.join(SOCS)}")
     return SOCS[name.upper()]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
@@ -14,16 +13,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from tensorglass.children import one_line, python_command
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
-from tensorglass.targets.child import ask_child, one_line
+from tensorglass.targets.child import ask_child
 from tensorglass.targets.qnn.plugin import require_plugin
 from tensorglass.targets.target import Assignment, ProviderError
 from tensorglass.targets.view import Node, View
 
 ASSIGN_SECONDS = 600.0
 COMPILE_SECONDS = 3600.0
-_WORKER = (sys.executable, "-P", "-m", "tensorglass.targets.qnn.worker")
+_WORKER = python_command("tensorglass.targets.qnn.worker")
 _RENAMED = re.compile(r"_token_\d+$")
 _DDR_LINE = re.compile(r"\b((?:spill|fill|write_total|read_total)_bytes) *= *(\d+)")
 

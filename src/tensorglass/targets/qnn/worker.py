@@ -61,7 +61,7 @@ def _serializer(package: Any) -> str | None:
 
 def _outputs_by_node(folder: Path) -> dict[str, list[str]]:
     """From the graph that the provider saw first, before any change of layout renamed its tensors."""
-    outputs = {}
+    outputs: dict[str, list[str]] = {}
     for dump in folder.glob("*_qnn_ep_input_graph.json"):
         if dump.name.endswith(".0_qnn_ep_input_graph.json"):
             nodes = json.loads(dump.read_bytes())["graph"]["nodes"]

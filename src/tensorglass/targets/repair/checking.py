@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorglass.compare.metrics import difference
+from tensorglass.compare.precision import computed_types, rounding_allowance
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.engine.model import as_array, thread_count
 from tensorglass.engine.pins import require_known, require_shape
@@ -21,8 +22,6 @@ from tensorglass.targets.repair.draft import Draft
 from tensorglass.targets.repair.folding import read
 from tensorglass.targets.source import OnnxSource
 
-_TOLERANCE = 1e-3
-_NARROW_TOLERANCES = {DType.F16: 1e-2, DType.BF16: 8e-2}
 _QUANTIZED_TOLERANCE = 2e-2
 """One rounding that falls the other way moves everything after it."""
 _MOST_INTERPRETED_FLOPS = 2e10
@@ -87,9 +86,8 @@ def _table_rows(source: OnnxSource, draft: Draft) -> dict[str, int]:
 
 
 def _tolerance(graph: Graph) -> float:
-    types = {value.dtype for node in graph.walk() for value in node.outputs}
     quantized = [_QUANTIZED_TOLERANCE] * any(node.op.name == "quantize" for node in graph.walk())
-    return max([_TOLERANCE, *quantized, *(_NARROW_TOLERANCES.get(dtype, 0) for dtype in types)])
+    return max([rounding_allowance(computed_types(graph)), *quantized])
 
 
 def _run(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:

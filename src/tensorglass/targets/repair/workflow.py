@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorglass.engine.compiler import collector_paused
-from tensorglass.errors import InputError
+from tensorglass.engine.destinations import check_model_destination
 from tensorglass.formats.onnx.schemas import opsets_of
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.ir.dtypes import Array
@@ -46,8 +46,7 @@ def repair(
     source: OnnxSource, target: Target, output: str | os.PathLike[str], inputs: Mapping[str, Array] | None = None
 ) -> Repair:
     """Nothing is written unless the result agrees with the original, on `inputs` or on seeded ones."""
-    path = Path(output)
-    _require_usable(path, source)
+    path = check_model_destination(output, "the repaired model", source.path)
     with collector_paused(), source.naming_errors():
         draft = draft_of(source)
         draft = tidied(draft, {node.name for node in draft.nodes if node.op_type != "Identity"})
@@ -59,15 +58,6 @@ def repair(
         changes[change.sentence] += count
     notes = _notes(source, draft, files)
     return Repair(tuple(map(str, files)), dict(changes), verdict.sizes, verification, notes)
-
-
-def _require_usable(path: Path, source: OnnxSource) -> None:
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"the repaired model is ONNX, so give it a name that ends in .onnx, not {path.name!r}")
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"{path} can't be written: {'it is a folder' if path.is_dir() else 'its folder is missing'}")
-    if source.path and path.exists() and path.samefile(source.path):
-        raise InputError(f"{path} is the model itself; give the repaired one another name")
 
 
 def _notes(source: OnnxSource, draft: Draft, files: list[Path]) -> tuple[str, ...]:
