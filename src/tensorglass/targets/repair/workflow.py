@@ -35,7 +35,6 @@ class Repair:
     verification: str
     notes: tuple[str, ...]
     """Each way in which the model may differ from the original, other than by the rounding of floats."""
-    verified: bool = True
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self).items()
