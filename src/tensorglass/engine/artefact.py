@@ -82,6 +82,7 @@ class Artefact:
         native, section = self.container.index["native"], self.container.section
         if native["release"] != release_identity() or native["instruction_set"] != instruction_set:
             return []
+        self.container.require_same_file()
         return [
             Native(variant, is_parallel, Program.from_bytes(section(program).tobytes()), section(weights))
             for variant, is_parallel, program, weights in native["programs"]

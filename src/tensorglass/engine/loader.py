@@ -28,7 +28,9 @@ def find_or_compile(
     origin: Origin, variant: Variant, cpu: host.Cpu, threads: int, cache: Cache, progress: Progress
 ) -> tuple[Program, Array]:
     if origin.artefact:
-        for native in origin.artefact.programs(cpu.instruction_set, variant_key(variant)):
+        with origin.naming_errors():
+            held = origin.artefact.programs(cpu.instruction_set, variant_key(variant))
+        for native in held:
             if native.is_parallel or threads == 1:
                 return native.program, native.weights
 

@@ -200,9 +200,11 @@ class Model:
     def _programs(self) -> list[Native]:
         if self._is_delegated:
             raise UnsupportedError("a model with a delegate can't be saved or pickled; compile it where it will run")
-        artefact, cpu = self._origin.artefact, trusted_cpu(self._cache)
-        stored = artefact.programs(cpu.instruction_set) if artefact and self._is_as_stored() else []
-        programs = {native.variant: native for native in stored}
+        programs: dict[str, Native] = {}
+        if (artefact := self._origin.artefact) and self._is_as_stored():
+            with self._origin.naming_errors():
+                artefact.container.verify()
+            programs = {p.variant: p for p in artefact.programs(trusted_cpu(self._cache).instruction_set)}
         for reference in self._compiled.keyrefs():  # unlike iteration, this is safe while another thread compiles
             if isinstance(executable := reference(), Executable):
                 key = variant_key(self._compiled[executable], self._pinned.values)

@@ -97,10 +97,14 @@ class Container:
     def section(self, span: Span) -> Array:
         return self.content[span[0] :][: span[1]]
 
-    def verify(self) -> None:
-        """It may be called again later, since a file can be overwritten in place under its mapping."""
-        if self._mapping is not None and self._mapping.size() != len(self.content):
+    def require_same_file(self) -> None:
+        """A mapping shows what is written over its file in place, and reading past a new end kills the process."""
+        is_resized = self._mapping is not None and self._mapping.size() != len(self.content)
+        if is_resized or self.content[-len(self._trailer) :].tobytes() != self._trailer:
             raise ModelError("it was overwritten while in use; load it again")
+
+    def verify(self) -> None:
+        self.require_same_file()
         starts = range(0, self._checked_bytes, _BLOCK_BYTES)
         if len(starts) == 1:
             found = [self._checksum(0)]
@@ -109,7 +113,7 @@ class Container:
 
             with ThreadPoolExecutor(min(host.available_cores(), _MOST_THREADS)) as threads:
                 found = list(threads.map(self._checksum, starts))
-        if found != self._checksums or self.content[-len(self._trailer) :].tobytes() != self._trailer:
+        if found != self._checksums:
             raise ModelError(_DAMAGED)
 
     def _checksum(self, start: int) -> int:
