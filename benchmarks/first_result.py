@@ -17,10 +17,10 @@ def peak_memory():
 
 def main(engine, model, inputs, threads):
     feeds = dict(np.load(inputs))
-    if engine == "tensorglass":
+    if engine in ("tensorglass", "artefact"):
         import tensorglass as tg
 
-        session = tg.compile(model, threads=int(threads))
+        session = (tg.load if engine == "artefact" else tg.compile)(model, threads=int(threads))
         loaded = time.time()
         session.run(feeds)
     else:

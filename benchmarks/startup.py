@@ -1,6 +1,10 @@
-"""Measures, in fresh processes, the cold compile, and the warm start and its peak memory beside ONNX Runtime's."""
+"""Measures starts in fresh processes, with their peak memory: cold, warm, from an artefact, and ONNX Runtime's.
+
+An artefact starts with an empty cache each time, so all of it is checked.
+"""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,16 +18,21 @@ from tensorglass.bench.jobs import prepare
 from tensorglass.cli.terminal import show, to_json, warn
 from tensorglass.cli.text import markdown_table
 from tensorglass.engine.samples import save_arrays
+from tensorglass.engine.saving import compile_artefact
 from tensorglass.errors import Error
 
-ENGINES = ("tensorglass", "onnxruntime")
+ENGINES = ("tensorglass", "artefact", "onnxruntime")
 
 
 def start(engine, job, scratch):
     """Times count from the start of the process, so they include Python's own and the imports."""
     program = Path(__file__).with_name("first_result.py")
-    command = [sys.executable, program, engine, job.path, scratch / "inputs.npz", str(job.threads)]
-    environment = os.environ | {"TENSORGLASS_CACHE": str(scratch / "cache"), "ORT_DISABLE_TELEMETRY": "1"}
+    model, cache = job.path, scratch / "cache"
+    if engine == "artefact":
+        model, cache = scratch / "model.tglass", scratch / "empty"
+        shutil.rmtree(cache, ignore_errors=True)
+    command = [sys.executable, program, engine, model, scratch / "inputs.npz", str(job.threads)]
+    environment = os.environ | {"TENSORGLASS_CACHE": str(cache), "ORT_DISABLE_TELEMETRY": "1"}
     started = time.time()
     child = subprocess.run(command, env=environment, capture_output=True, text=True)
     if child.returncode:
@@ -39,6 +48,7 @@ def measure(source, threads, repeats):
         scratch = Path(folder)
         save_arrays(scratch / "inputs.npz", job.feeds)
         result = {"cold": start("tensorglass", job, scratch)}
+        compile_artefact(job.source, scratch / "model.tglass", threads=job.threads)
         rounds = [{engine: start(engine, job, scratch) for engine in ENGINES} for _ in range(repeats)]
     for engine in ENGINES:
         result[engine] = {key: statistics.median(r[engine][key] for r in rounds) for key in result["cold"]}
@@ -47,7 +57,7 @@ def measure(source, threads, repeats):
 
 def cells(result):
     if "error" in result:
-        return ["failed"] * 5
+        return ["failed"] * (1 + 2 * len(ENGINES))
     return [
         f"{result['cold']['load_seconds']:.1f}",
         *(f"{result[engine]['first_result_seconds']:.2f}" for engine in ENGINES),
@@ -71,8 +81,10 @@ def main():
         "Model",
         ">Cold compile (s)",
         ">First result (s)",
+        ">Artefact (s)",
         ">ONNX Runtime (s)",
         ">Peak (MB)",
+        ">Artefact (MB)",
         ">ONNX Runtime (MB)",
     ]
     show(markdown_table(header, [[name, *cells(result)] for name, result in results.items()]))

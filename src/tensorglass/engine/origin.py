@@ -54,7 +54,7 @@ class Origin:
             self.content = bytes(source)
             self.format = "artefact" if self.content.startswith(MAGIC) else "onnx"
         elif isinstance(source, Artefact):
-            self.content, self.format, self.label = source, "artefact", source.path and str(source.path)
+            self.content, self.format, self.label = source, "artefact", str(source.path) if source.path else None
         elif _is_instance(source, "onnx", "ModelProto"):
             self.content = snapshot(source)
         elif _is_instance(source, "torch.export", "ExportedProgram"):

@@ -49,7 +49,7 @@ class PortableModel:
     def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
         portable = self._portable
         if portable.source_format != "onnx":
-            self._require_equal_sizes({name: x.shape for name, x in (*inputs.items(), *values.items())})
+            self._require_equal_sizes({k: x.shape for k, x in inputs.items()} | {k: x.shape for k, x in values.items()})
         fixed = {name: initial for name, initial in portable.buffers.items() if name not in inputs}
         graph = self._model.read(inputs, {**fixed, **portable.values, **values}, optimistic)
         if fixed:
