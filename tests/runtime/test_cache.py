@@ -1,6 +1,9 @@
+import errno
 import os
+import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -10,6 +13,9 @@ from support.onnx_graphs import floats
 from support.onnx_models import make_model
 
 import tensorglass as tg
+from tensorglass.cpu import backend
+from tensorglass.files import atomic_write
+from tensorglass.runtime import cache
 
 X = floats(3, 256)
 
@@ -89,7 +95,7 @@ def test_changed_options_miss_but_share_weights(path, folder, compilations):
         np.testing.assert_allclose(tg.compile(path, values={"x": x}).run({})["y"], x @ w, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["digests", "programs", "weights"])
+@pytest.mark.parametrize("kind", ["digests", "programs", "uses", "weights"])
 @pytest.mark.parametrize(
     "damage",
     [lambda content: b"", lambda content: content[: len(content) // 2], lambda content: content[:-8] + b"\x7f" * 8],
@@ -104,6 +110,113 @@ def test_a_damaged_entry_is_replaced(path, folder, compilations, kind, damage):
     compilations.reset_mock()
     assert_multiplies(tg.compile(path), w)
     assert not compilations.called
+
+
+def swap(entries):
+    contents = [entry.read_bytes() for entry in entries]
+    for entry, content in zip(entries, contents[1:] + contents[:1], strict=True):
+        entry.write_bytes(content)
+
+
+def flip_a_bit(entries):
+    for entry in entries:
+        content = bytearray(entry.read_bytes())
+        content[len(content) // 2] ^= 0x40
+        entry.write_bytes(content)
+
+
+def make_folders(entries):
+    for entry in entries:
+        entry.unlink()
+        entry.mkdir()
+
+
+@pytest.mark.parametrize("damage", [swap, flip_a_bit, make_folders])
+@pytest.mark.parametrize("kind", ["digests", pytest.param("kernels", marks=pytest.mark.slow), "programs", "weights"])
+def test_entries_are_not_taken_on_trust(tmp_path, folder, kind, damage):
+    weights = {path: save(path, seed) for seed, path in enumerate([tmp_path / "a.onnx", tmp_path / "b.onnx"])}
+    if kind == "kernels":
+        backend._recent.clear()
+    for path in weights:
+        tg.compile(path)
+    assert len(entries := sorted(files(folder / kind))) > 1
+    damage(entries)
+    if kind == "kernels":
+        backend._recent.clear()
+        shutil.rmtree(folder / "programs")
+    for path, w in weights.items():
+        assert_multiplies(tg.compile(path), w)
+
+
+def test_a_model_keeps_the_weights_that_it_mapped(path, folder):
+    w, model = save(path), tg.compile(path)
+    [entry] = files(folder / "weights")
+    with atomic_write(entry) as file:
+        file.write(bytes(entry.stat().st_size))
+    assert_multiplies(model, w)
+    assert_multiplies(tg.compile(path), w)
+    shutil.rmtree(folder)
+    assert_multiplies(model, w)
+
+
+def test_weights_lost_in_a_power_cut_are_noticed(path, folder, monkeypatch):
+    """The file has its size and times, but its contents never reached the disk."""
+    state = cache._state
+    monkeypatch.setattr(cache, "_state", lambda file: (*state(file)[:3], 0, 0))
+    w = save(path)
+    tg.compile(path)
+    [entry] = files(folder / "weights")
+    entry.write_bytes(bytes(entry.stat().st_size))
+    monkeypatch.setattr(cache, "_boot", lambda: -1)
+    assert_multiplies(tg.compile(path), w)
+
+
+def test_a_file_system_with_whole_seconds_hides_no_change(path, monkeypatch):
+    state, second = cache._state, 1_700_000_000 * 10**9
+    monkeypatch.setattr(cache, "_state", lambda file: (*state(file)[:3], second, second))
+    monkeypatch.setattr(cache.time, "time_ns", lambda: second + 10**9 // 2)
+    for seed in range(2):
+        w = save(path, seed)
+        assert_multiplies(tg.compile(path), w)
+
+
+def test_weights_that_are_replaced_during_a_compilation_are_not_taken_for_the_old(path):
+    save(path, save_as_external_data=True, location="weights.bin")
+    new = floats(256, 256, seed=1)
+
+    def replace(phase, *_):
+        if phase == "writing kernels":
+            time.sleep(0.02)  # file times move in ticks
+            with atomic_write(path.with_name("weights.bin")) as file:
+                file.write(new.tobytes())
+
+    tg.compile(path, progress=replace)
+    assert_multiplies(tg.compile(path), new)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+@pytest.mark.parametrize("function", ["mkdir", "replace", "utime"])
+def test_a_full_or_read_only_folder_serves_what_it_has(path, folder, compilations, monkeypatch, code, function):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    save(path)
+    tg.compile(path)
+    monkeypatch.setattr(os, function, refuse)
+    for seed in (1, 0):
+        w = save(path, seed)
+        assert_multiplies(tg.compile(path), w)
+    assert compilations.call_count == 2
+    assert not list(folder.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("name", ["", "kernels", "programs", "weights"])
+def test_a_file_in_the_place_of_a_folder_is_kept(path, folder, name):
+    w = save(path)
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("mine")
+    assert_multiplies(tg.compile(path), w)
+    assert (folder / name).read_text() == "mine"
 
 
 def test_a_folder_that_cannot_be_made_only_costs_time(path, monkeypatch):

@@ -1,5 +1,7 @@
 """The worker threads, which all models with the same thread count share.
 
+A pool is never larger than the cores: further workers would only spin in the way of those that hold tiles.
+
 Workers run generated code alone and never hold the GIL. They are started and parked through CPython's own thread
 API, which is portable and needs no Python state.
 """
@@ -12,7 +14,7 @@ import os
 import numpy as np
 
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import abi, forks, memory
+from tensorglass.runtime import abi, forks, host, memory
 from tensorglass.runtime.abi import PoolField, ThreadField
 
 _pools: dict[int, int] = {}
@@ -23,8 +25,10 @@ def shared_pool(threads: int, code: Array, worker_offset: int) -> int:
     """The pool's address. If it is new, its workers run the routine at `worker_offset` in `code`."""
     if threads not in _pools:
         with _lock:
-            if threads not in _pools:
-                _pools[threads] = _start(threads, code, worker_offset)
+            size = min(threads, host.available_cores())
+            if size not in _pools:
+                _pools[size] = _start(size, code, worker_offset)
+            _pools.setdefault(threads, _pools[size])
     return _pools[threads]
 
 
