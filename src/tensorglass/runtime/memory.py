@@ -103,6 +103,7 @@ def load_code(image: bytes, imports: Sequence[tuple[int, str]]) -> Array:
     start, size = ctypes.c_void_p(address(block)), ctypes.c_size_t(len(image))
     if _process().mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC) != 0:
         raise UnsupportedError("this system's security policy forbids running generated code")
+    # Linux and the BSDs bring Arm's instruction cache up to date when a fresh page first becomes executable.
     if hasattr(_process(), "sys_icache_invalidate"):
         _process().sys_icache_invalidate(start, size)
     return block
