@@ -52,6 +52,7 @@ TILES = [
     ("neon", "int16 winograd conv 3x3", conv(64, 64, 3, 3), BYTE_IMAGE, 0.8),
     ("neon_dot", "int8 matmul", integer_product, BYTE_ROWS, 0.8),
     ("neon_dot", "int8 conv 3x3", conv(64, 64, 3, 3), BYTE_IMAGE, 0.75),
+    ("neon_dot", "int8 conv 7x7", conv(64, 3, 7, 7, stride=2), tensor(1, 3, 224, 224, dtype=U8), 0.75),
     ("neon", "4-bit matmul", scaled(DType.U4), ROWS, 0.75),
     ("neon", "8-bit matmul", scaled(DType.I8), ROWS, 0.75),
     ("neon", "attention", attend, tensor(4, "tokens", 64), 0.75),

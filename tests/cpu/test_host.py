@@ -1,6 +1,7 @@
 """What is learnt about the machine on systems that have no /proc or /sys."""
 
 import ctypes
+import mmap
 import os
 import sys
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from numpy._core import _multiarray_umath
 
 import tensorglass as tg
 from tensorglass.cpu.isa import INSTRUCTION_SETS
-from tensorglass.runtime import host
+from tensorglass.runtime import host, memory
 
 KIB, MIB = 1 << 10, 1 << 20
 M1 = {
@@ -68,3 +69,19 @@ def test_an_unknown_processor_is_refused(pretend):
 
 def test_every_instruction_set_can_be_detected():
     assert set(host._NEEDS) == set(INSTRUCTION_SETS)
+
+
+def test_apple_silicon_gets_whole_pages_that_are_never_both_writable_and_executable(monkeypatch):
+    calls = []
+    library = SimpleNamespace(
+        mprotect=lambda start, size, rights: calls.append((start.value, size.value, rights)) or 0,
+        sys_icache_invalidate=lambda start, size: calls.append((start.value, size.value)),
+    )
+    monkeypatch.setattr(memory, "_process", lambda: library)
+    start = memory.address(memory.load_code(bytes(100), []))
+    assert calls == [(start, 100, mmap.PROT_READ | mmap.PROT_EXEC), (start, 100)] and start % mmap.PAGESIZE == 0
+
+
+def test_large_blocks_need_no_huge_pages(monkeypatch):
+    monkeypatch.delattr(mmap, "MADV_HUGEPAGE", raising=False)
+    assert len(memory.allocate(4 * MIB)) == 4 * MIB

@@ -7,11 +7,12 @@ from support import native
 from support.onnx_models import make_model
 
 import tensorglass as tg
+from tensorglass.aot import compile_object
 from tensorglass.cpu import vector_math
 from tensorglass.cpu.isa import INSTRUCTION_SETS
 from tensorglass.cpu.kernels import microkernel
-from tensorglass.engine import known_answers, self_check
-from tensorglass.runtime import host
+from tensorglass.engine import known_answers, saving, self_check
+from tensorglass.runtime import host, memory
 from tensorglass.runtime.cache import Cache
 
 X, W = np.arange(12, dtype=np.float32).reshape(3, 4), np.arange(20, dtype=np.float32).reshape(4, 5)
@@ -80,3 +81,11 @@ def test_a_proven_instruction_set_is_not_checked(monkeypatch):
     monkeypatch.setitem(INSTRUCTION_SETS, BEST, INSTRUCTION_SETS[BEST]._replace(has_run_on_hardware=True))
     forbid_checking(monkeypatch)
     assert self_check.trusted_cpu(Cache()) == host.this_cpu()
+
+
+@pytest.mark.parametrize("name", ["m.tglass", "m.o"])
+def test_cross_compiling_runs_nothing(monkeypatch, tmp_path, name):
+    forbid_checking(monkeypatch)
+    monkeypatch.setattr(memory, "load_code", lambda *_: pytest.fail("code was loaded"))
+    (compile_object if name == "m.o" else saving.compile_artefact)(MODEL, tmp_path / name, cpu="cortex-a76")
+    assert (tmp_path / name).exists()

@@ -146,26 +146,30 @@ def _lane_factors(
 ) -> Iterator[list[Val]]:
     """Each step's element of each row, in all lanes. Neighbours in memory share one load."""
 
-    def spread(start: Pointer, count: int) -> list[Val]:
+    def spread(start: Pointer, count: int, wanted: range) -> list[Val]:
         vector = storage.decode(start.load(count), dtype, k.target.isa)
-        return [SplatLane(vector, lane, lanes) for lane in range(count)]
+        return [SplatLane(vector, lane, lanes) for lane in wanted]
 
     if rows_are_adjacent:
+        loads = list(_loads(range(len(rows)), lanes))
         for offset in offsets:
-            yield [x for row, count in _loads(range(len(rows)), lanes) for x in spread(rows[0] + offset + row, count)]
+            yield [x for row, count, wanted in loads for x in spread(rows[0] + offset + row, count, wanted)]
         return
-    for offset, count in _loads(offsets, lanes):
-        yield from map(list, zip(*(spread(row + offset, count) for row in rows), strict=True))
+    for offset, count, wanted in _loads(offsets, lanes):
+        yield from map(list, zip(*(spread(row + offset, count, wanted) for row in rows), strict=True))
 
 
-def _loads(offsets: Sequence[Index], lanes: int) -> Iterator[tuple[Index, int]]:
-    """Covers the offsets, in order, with loads of 2**n elements: where each starts, and its length."""
+def _loads(offsets: Sequence[Index], lanes: int) -> Iterator[tuple[Index, int, range]]:
+    """Covers the offsets, in order, with loads of 2**n elements: each one's start, its length and its new lanes."""
     while offsets:
-        first, count = offsets[0], lanes
-        while count > 1 and not (isinstance(first, int) and [*offsets[:count]] == [*range(first, first + count)]):
-            count //= 2
-        yield first, count
-        offsets = offsets[count:]
+        first, length = offsets[0], 1
+        while isinstance(first, int) and length < len(offsets) and offsets[length] == first + length:
+            length += 1
+        count = min(lanes, 1 << length.bit_length() - 1)
+        for done in range(0, length, count):
+            start = min(done, length - count)  # the last overlaps the one before, so as to read nothing beyond
+            yield first + start, count, range(done - start, count)
+        offsets = offsets[length:]
 
 
 def zeros(k: Kernel, dtype: DType, tile: Tile) -> list[list[Val]]:
