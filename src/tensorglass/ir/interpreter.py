@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -15,6 +16,8 @@ from tensorglass.ir.graph import Graph, Node, Value
 
 Sizes = dict[Atom, Dim]
 
+_FOLDED_ELEMENTS, _FOLDED_GROWTH = 2**24, 2
+
 
 def evaluate(op: ops.Op, inputs: Sequence[Array]) -> list[Array]:
     """One op whose attributes are static. Arithmetic on a narrow type gives its wide one."""
@@ -26,7 +29,11 @@ def evaluate(op: ops.Op, inputs: Sequence[Array]) -> list[Array]:
 
 
 def fold(node: Node, inputs: Sequence[Array]) -> Array:
-    """The result of a pure node, rounded to its type."""
+    """The result of a pure node, rounded to its type. A few bytes of a model can ask for any amount of work."""
+    footprint = node.op.footprint([value.type for value in node.inputs], node.output.type)
+    stored = sum(math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride) for x in inputs)
+    if not dims.provably_at_most(footprint, _FOLDED_ELEMENTS + _FOLDED_GROWTH * stored):
+        raise RunError("it is too large to fold")
     return _rounded(evaluate(node.op, inputs)[0], node.output)
 
 

@@ -30,8 +30,8 @@ def fold_constants(node: Node, op: ops.Op, *inputs: Value) -> Outcome:
         return Declined("the result would be much larger than its operands")
     try:
         return tb.constant(interpreter.fold(node, [value.data for value in inputs]))
-    except RunError:
-        return Declined("it fails, which is an error only if it runs")
+    except RunError as error:
+        return Declined(f"{error}; that is an error only if it runs and fails")
 
 
 def widened_weight(value: Value) -> Value | None:

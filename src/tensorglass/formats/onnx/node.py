@@ -13,6 +13,7 @@ from tensorglass.formats.onnx.blocks import Step, text_of
 from tensorglass.formats.onnx.scope import Scope, Subgraph
 from tensorglass.formats.onnx.tensors import dtype_of
 from tensorglass.ir import build as tb
+from tensorglass.ir import dims
 from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tensorglass.formats.onnx.reader import Reader
 
 _Kind = onnx.AttributeProto
+_MOST_AXES = 64
 
 
 class OnnxNode:
@@ -155,4 +157,8 @@ class OnnxNode:
         value = self.optional(position)
         if value is None:
             return self.integers(name) if self.has(name) else None
-        return () if value.size == 0 else tuple(self.constant(value, name).astype(np.int64).ravel().tolist())
+        if value.size == 0:
+            return ()
+        if not value.dtype.is_integer or dims.provably_at_most(_MOST_AXES + 1, value.size):
+            raise ModelError(f"its {name} must be integers, at most one for each axis, not {value.type}")
+        return tuple(self.constant(value, name).astype(np.int64).ravel().tolist())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,10 @@ class Op:
 
     def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
         return 0 if self.moves_data else output.size
+
+    def footprint(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        """About the most elements that `evaluate` reads or makes at once."""
+        return functools.reduce(dims.maximum, (x.size for x in inputs), output.size)
 
     @property
     def bodies(self) -> tuple[Graph, ...]:

@@ -16,6 +16,9 @@ from tensorglass.ir.ops.reductions import Softmax
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.types import TensorType, common_shape, expect
 
+_ELEMENTS_PER_CALL = 1024
+"""NumPy could go through about so many in the time that a call takes."""
+
 
 def _product_dtype(a: TensorType, b: TensorType, widens: bool) -> DType:
     narrow = all(x.dtype.is_integer and x.dtype.bits <= 16 for x in (a, b))
@@ -135,6 +138,9 @@ class Window(NamedTuple):
             steps = zip(tap, self.dilations, self.strides, positions, strict=True)
             yield (..., *tap), (slice(None), slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
 
+    def padded_size(self, x: TensorType) -> Dim:
+        return dims.product((*x.shape[:2], *self.padded(x.shape[2:])))
+
     def pad(self, x: Array, fill: float) -> Array:
         amounts = [(0, 0), (0, 0), *zip(dims.static(self.before), dims.static(self.after), strict=True)]
         return np.pad(x, amounts, constant_values=np.array(fill, x.dtype))
@@ -176,6 +182,9 @@ class Conv(Op):
 
     def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
         return 2 * output.size * dims.product(inputs[1].shape[1:])
+
+    def footprint(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return output.size + self.window.padded_size(inputs[0])
 
 
 @op
@@ -236,3 +245,7 @@ class Pool(Op):
 
     def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
         return output.size * math.prod(self.kernel)
+
+    def footprint(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        """No weights bound the number of taps, and each one costs a call of NumPy, so all of them count."""
+        return self.window.padded_size(inputs[0]) + (output.size + _ELEMENTS_PER_CALL) * math.prod(self.kernel)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tensorglass.ir import dims
@@ -74,3 +76,6 @@ class Broadcast(View):
 
     def evaluate(self, x: Array) -> Array:
         return np.broadcast_to(x, dims.static(self.shape))
+
+    def footprint(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return 0

@@ -37,7 +37,7 @@ def einstein_sum(node: OnnxNode) -> Value:
 @operator("Det", numpy_step=True)
 def determinant(node: OnnxNode) -> Value:
     x = widen(node[0])
-    expect(x.rank >= 2, f"{x.type} holds no matrices")
+    expect(x.rank >= 2 and node[0].dtype.is_float, f"{node[0].type} holds no matrices of floats")
     tb.same_size(x.shape[-2], x.shape[-1], "the matrices of {} are not square", x.shape)
     (y,) = tb.host("determinant", [x], [x.type.with_shape(x.shape[:-2])])
     return tb.cast(y, node[0].dtype)
