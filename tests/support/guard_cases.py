@@ -24,8 +24,7 @@ from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import Executable
 
 F32, I32, I8, U8 = DType.F32, DType.I32, DType.I8, DType.U8
-_OLDER = ["sse4"] * (native.HOST[:3] == "avx") + ["avx2"] * (native.HOST[:4] == "avx5" or native.HOST == "avx2_vnni")
-ISAS = [native.HOST, *_OLDER]
+ISAS = [name for name in host.instruction_sets() if name in (native.HOST, "avx2", "sse4")]
 """Those that this processor runs as they are. Each has its own way to load part of a vector."""
 _ARRANGEMENTS = list(itertools.product(guard_pages.SIDES, (True, False)))
 

@@ -13,7 +13,7 @@ import numpy as np
 from tensorglass.cpu import backend, planner
 from tensorglass.cpu.kernel import Kernel
 from tensorglass.cpu.tensors import Block, Tensor
-from tensorglass.runtime import executable, memory
+from tensorglass.runtime import executable, headroom, memory
 
 SIDES = ("end", "start")
 _GUARD_BYTES = 1 << 20
@@ -29,9 +29,8 @@ class _Fenced(mmap.mmap):
 
 def allocate(nbytes, side):
     """Zeros. At the end side they are aligned no better than their length is, and kernels may assume no more."""
-    memory.require_memory(nbytes)
     usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    block = np.frombuffer(_Fenced(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    block = headroom.grant(nbytes, lambda: np.frombuffer(_Fenced(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), "B"))
     for start in (0, _GUARD_BYTES + usable):
         assert _mprotect(block.ctypes.data + start, _GUARD_BYTES, 0) == 0
     start = _GUARD_BYTES + (usable - nbytes if side == "end" else 0)
