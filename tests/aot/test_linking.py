@@ -1,6 +1,7 @@
 """How objects and headers fit into other people's builds."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -132,17 +133,22 @@ def test_mach_o_links_and_needs_only_what_macos_has(tmp_path):
     need("llvm-nm", "llvm-objdump")
     compile_object(float_models.cnn(), tmp_path / "m.o", cpu="apple-m4")
     needed = set(call(["llvm-nm", "-u", "-j", tmp_path / "m.o"]).decode().split())
-    posix = """__error calloc close free getentropy getpagesize lseek memcmp memcpy memset mmap munmap open posix_memalign
+    posix = """__error calloc close free getentropy getpagesize lseek malloc memcmp memcpy memset mmap munmap open
         pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait pthread_create pthread_join
-        pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock sched_yield snprintf strerror
-        strlen sysconf"""
+        pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock posix_memalign sched_yield
+        snprintf strerror strlen sysconf"""
     assert needed == {f"_{name}" for name in posix.split()}
     assert not re.search(r"\b[xw]18\b", call(["llvm-objdump", "-d", tmp_path / "m.o"]).decode())
-    need("ld64.lld")
+    linker = next(filter(shutil.which, (f"ld64.lld-{version}" for version in range(30, 13, -1))), "ld64.lld")
+    need(linker)
     options = ["-arch", "arm64", "-platform_version", "macos", "11.0", "11.0", "-undefined", "dynamic_lookup"]
-    call(["ld64.lld", *options, "-dylib", "-dead_strip", "-fatal_warnings", "m.o", "-o", "m.dylib"], cwd=tmp_path)
-    symbols = call(["llvm-nm", tmp_path / "m.dylib"]).decode()
-    assert "T _tg_m_run" in symbols and "t _tg_m_kernel0" in symbols
+    call([linker, *options, "-dylib", "-dead_strip", "-fatal_warnings", "m.o", "-o", "m.dylib"], cwd=tmp_path)
+    listing = call(["llvm-nm", tmp_path / "m.dylib"]).decode()
+    places = {name: int(address, 16) for address, name in re.findall(r"(\w+) [Tts] _tg_m_(\w+)", listing)}
+    # A library's first segment starts at the start of its file, so an address is a position.
+    words = np.fromfile(tmp_path / "m.dylib", np.int32)
+    kernels = {address - places["tables"] for name, address in places.items() if name.startswith("kernel")}
+    assert "run" in places and kernels and kernels <= set(words[places["tables"] // 4 :].tolist())
 
 
 @pytest.mark.slow

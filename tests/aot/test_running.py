@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from support import float_models, mil_texts
+from support import contrib_models, float_models, mil_texts
 from support.c_programs import CallError, CProgram, need
 from support.onnx_graphs import floats, parse
 from support.onnx_models import assert_same, make_model, run_onnxruntime
@@ -91,6 +91,19 @@ def test_an_infinity_is_not_spread_by_winograd(tmp_path, cpu):
     program = CProgram(model, tmp_path, cpu)
     assert b"winograd" in program.written.files[0].read_bytes()
     assert_like_onnxruntime(program, model, [usual, unusual, usual], tolerance=1e-4)
+
+
+def test_a_padded_batch_breaks_an_assumption_and_is_right(tmp_path):
+    q, k, v = floats(2, 1, 32), floats(2, 1, 16), floats(2, 1, 16, seed=1)
+    past = floats(2, 1, 5, 16), floats(2, 1, 5, 16, seed=1)
+    inputs, fed = (q, k, v, *past, np.int32([5, 5]), np.int32(6)), {0: q.shape, 5: (2,)}
+    model, full = contrib_models.case(
+        "GroupQueryAttention", *inputs, fed=fed, outputs=("y", "keys", "values"), num_heads=2, kv_num_heads=1
+    )
+    program, calls = CProgram(model, tmp_path), [full, {**full, "x5": np.int32([5, 2])}, full]
+    assert b"with no padding" in program.written.files[0].read_bytes()
+    for feeds, got in zip(calls, program.run_each(calls), strict=True):
+        assert_same([got["y"]], run_onnxruntime(model, feeds)[:1])
 
 
 def test_axes_that_are_named_alike_may_differ(tmp_path):
@@ -186,16 +199,8 @@ def test_wrong_weights_are_refused(tmp_path):
 def test_nothing_leaks(tmp_path):
     need("valgrind")
     model = parse(GROWING)
-    program = CProgram(
-        model, tmp_path, "x86-64-v2" if platform.machine() == "x86_64" else "host"
-    )  # valgrind lacks AVX-512
-    program.command = [
-        "valgrind",
-        "-q",
-        "--leak-check=full",
-        "--errors-for-leak-kinds=all",
-        "--error-exitcode=9",
-        *program.command,
-    ]
+    cpu = "x86-64-v2" if platform.machine() == "x86_64" else "host"  # valgrind lacks AVX-512
+    program = CProgram(model, tmp_path, cpu)
+    program.command[:0] = ["valgrind", "-q", "--leak-check=full", "--errors-for-leak-kinds=all", "--error-exitcode=9"]
     calls = [{"x": floats(n), "turns": np.array(turns)} for n, turns in [(7, 3), (9000, 4), (2, 30)]]
     assert_like_onnxruntime(program, model, calls, threads=3)

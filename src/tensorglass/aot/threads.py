@@ -25,12 +25,13 @@ def available_cores(f: Routine) -> Val:
 
 
 def start_pool(f: Routine, model: Val, threads: Val) -> Index:
-    """Each thread's scratch memory comes from `calloc`, as little of it is ever touched."""
+    """One block holds the pool, the locks, and each thread's scratch memory, of which little is ever touched."""
     words = PoolField.FIRST_THREAD + threads * (ThreadField.SIZE + Lock.SIZE)
-    start = f.invoke("calloc", 1, 8 * words + threads * abi.SCRATCH_BYTES + _LINE_BYTES)
+    start = f.invoke("malloc", 8 * words + threads * abi.SCRATCH_BYTES + _LINE_BYTES)
     f.fail_if(start.equals(0), model, Result.NO_MEMORY, "there is no memory for %lld threads", threads)
     Record(model)[Model.POOL] = start
     pool = pool_of(model)
+    f.invoke("memset", pool.address, 0, 8 * words)
     pool[PoolField.THREADS] = threads
     for field, callback in ((PoolField.SLEEP, park), (PoolField.WAKE, wake), (PoolField.RELAX, relax)):
         pool[field] = f.address_of(f.library.write(callback))
