@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import os
 import weakref
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -280,6 +281,15 @@ def _unpickle(source: str | bytes, identity: str | None, threads: int, uses_cach
     if identity not in (None, artefact.container.identity):
         raise ModelError(f"{artefact.path} has changed since the model was pickled; load it again")
     return Model(Origin(artefact, cache), None, None, None, threads, cache)
+
+
+def _refuse_to_copy(state: State) -> NoReturn:
+    """Two states would grow the same caches in place."""
+    raise UnsupportedError("a state can't be pickled or copied; make another with new_state()")
+
+
+copyreg.pickle(BufferState, _refuse_to_copy)
+copyreg.pickle(CacheState, _refuse_to_copy)
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
