@@ -1,10 +1,10 @@
 import importlib.util
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from support import local_ray
 from support.artefacts import dense_artefact
 from support.command_line import WEIGHTS
 from support.onnx_graphs import floats, parse
@@ -15,12 +15,9 @@ from tensorglass.api.ray_data import Predictor
 ROWS = floats(70, 8)
 EXPECTED = np.maximum(ROWS @ WEIGHTS, 0)
 
-# In a process of its own, as Ray changes signal handlers and the environment. Ray must stay on this machine: even with
-# usage statistics and the dashboard off, its API server asks the clouds' metadata addresses which cloud this is.
-ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# In a process of its own, as Ray changes signal handlers and the environment.
 DRIVER = """
 import os
-from unittest import mock
 import numpy as np, ray, tensorglass as tg
 
 def count_loads():
@@ -32,11 +29,7 @@ def count_loads():
         original(*arguments)
     ray_data.Predictor.__init__ = counted
 
-with mock.patch("ray._private.node.Node.start_api_server"):
-    ray.init(
-        address="local", num_cpus=3, num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
-        object_store_memory=100 << 20, runtime_env={"worker_process_setup_hook": count_loads},
-    )
+start_ray(runtime_env={"worker_process_setup_hook": count_loads})
 try:
     rows = ray.data.from_items([{"id": i, "row": x} for i, x in enumerate(np.load("rows.npy"))], override_num_blocks=10)
     results = tg.map_batches(rows, "m.tglass", columns={"x": "row"}, batch_size=7, workers=2)
@@ -54,9 +47,8 @@ finally:
 def test_each_worker_loads_the_artefact_once_and_needs_no_file(tmp_path):
     (tmp_path / "m.tglass").write_bytes(dense_artefact())
     np.save(tmp_path / "rows.npy", ROWS)
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # a cluster with one is not asked about either
-    environment = os.environ | ON_LOOPBACK | {"HOME": str(tmp_path), "LOADS": str(tmp_path / "loads")}
-    command = [sys.executable, "-c", DRIVER]
+    environment = local_ray.environment(tmp_path) | {"LOADS": str(tmp_path / "loads")}
+    command = [sys.executable, "-c", local_ray.START + DRIVER]
     child = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
     assert child.returncode == 0, child.stderr[-4000:]
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), EXPECTED, atol=1e-5)

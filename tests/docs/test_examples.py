@@ -5,7 +5,6 @@ A block with no language is output, or needs a device.
 
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from support import local_ray
 from support.command_line import tensorglass
 from support.decoders import WIDTH, decoder, embedder
 from support.float_models import cnn, pictures, with_weights
@@ -23,6 +23,7 @@ import tensorglass as tg
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
+PAGES.remove(ROOT / "docs/c.md")  # tests/aot builds and runs its program
 
 GIVEN = """
 import numpy
@@ -121,7 +122,7 @@ def run_commands(block):
                 if redirection:
                     Path(redirection.strip()).write_text(output)
             case [program, *_]:
-                assert program in ("tensorglass", "pip", "pytest") or shutil.which(program)
+                assert program in ("tensorglass", "pip", "pytest")
 
 
 @pytest.mark.slow
@@ -130,7 +131,6 @@ def test_examples(page, tmp_path, monkeypatch):
     for module in NEEDS.get(page.name, ()):
         pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     blocks = BLOCK.findall(page.read_text())
     np.save("x.npy", pictures(3)[0]["x"].repeat(3, axis=0))
     words = re.findall(r"[\w.]+", " ".join(code for _, code in blocks))
@@ -142,6 +142,10 @@ def test_examples(page, tmp_path, monkeypatch):
         if language == "sh":
             run_commands(code)
     if examples := [code for language, code in blocks if language == "python"]:
-        Path("examples.py").write_text("\n".join([GIVEN, MODULE * (page.name == "pytorch.md"), *examples]))
-        result = subprocess.run([sys.executable, "examples.py"], capture_output=True, text=True, timeout=600)
+        uses_ray = "ray" in words
+        preambles = [GIVEN, MODULE * (page.name == "pytorch.md"), (local_ray.START + "start_ray()") * uses_ray]
+        Path("examples.py").write_text("\n".join([*preambles, *examples]))
+        environment = local_ray.environment(tmp_path) if uses_ray else None
+        command = [sys.executable, "examples.py"]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, result.stderr
