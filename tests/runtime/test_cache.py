@@ -139,7 +139,8 @@ def test_entries_are_not_taken_on_trust(tmp_path, folder, kind, damage):
         backend._recent.clear()
     for path in weights:
         tg.compile(path)
-    assert len(entries := sorted(files(folder / kind))) > 1
+    entries = sorted(files(folder / kind))
+    assert len(entries) > 1
     damage(entries)
     if kind == "kernels":
         backend._recent.clear()
