@@ -29,6 +29,7 @@ assert [len(np.unique(drawn[:, kind], axis=0)) for kind in (0, 1)] == [4, 1]
 """)
 
 
+@pytest.mark.slow
 def test_a_child_takes_over_what_another_thread_was_in_the_middle_of():
     run_script("""
 from support.decoders import decoder, reference_logits

@@ -114,6 +114,7 @@ def test_an_interrupt_at_any_line_leaves_a_model_usable():
     assert after > 30
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_line_leaves_a_state_before_or_after_the_call():
     model, tokens = tg.compile(decoder("plain").SerializeToString(), threads=1), np.array([[3, 1, 4]])
 
