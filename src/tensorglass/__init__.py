@@ -9,7 +9,7 @@ from tensorglass.errors import Error, InputError, ModelError, RunError, ShapeErr
 from tensorglass.version import __version__
 
 if TYPE_CHECKING:
-    from tensorglass import backend
+    from tensorglass import backend, bench
     from tensorglass.aot import ObjectFiles, compile_object
     from tensorglass.api.compiling import compile
     from tensorglass.api.options import (
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tensorglass.api.session import InferenceSession, ModelMetadata, NodeArg
     from tensorglass.engine.conversion import Conversion, convert
     from tensorglass.engine.inspection import Inspection, inspect
-    from tensorglass.engine.model import Model, load
+    from tensorglass.engine.model import Model, Partition, load
     from tensorglass.engine.saving import SavedArtefact, compile_artefact
     from tensorglass.engine.state import State
     from tensorglass.generate.generation import Generation
@@ -61,6 +61,7 @@ __all__ = [
     "NodeArg",
     "ObjectFiles",
     "Observer",
+    "Partition",
     "Placement",
     "Quantization",
     "Report",
@@ -78,6 +79,7 @@ __all__ = [
     "Verification",
     "__version__",
     "backend",
+    "bench",
     "compile",
     "compile_artefact",
     "compile_object",
@@ -102,6 +104,7 @@ _HOMES = {
     "compile": "api.compiling",
     "load": "engine.model",
     "Model": "engine.model",
+    "Partition": "engine.model",
     "compile_artefact": "engine.saving",
     "SavedArtefact": "engine.saving",
     "compile_object": "aot",
@@ -146,8 +149,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "backend":
-        return importlib.import_module(f"{__name__}.backend")
+    if name in ("backend", "bench"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -23,8 +23,7 @@ needs_two = pytest.mark.skipif(BEST == PLAINEST, reason="this processor has one 
 
 @pytest.fixture(autouse=True)
 def untried(monkeypatch, tmp_path):
-    for name, isa in INSTRUCTION_SETS.items():
-        monkeypatch.setitem(INSTRUCTION_SETS, name, isa._replace(has_run_on_hardware=False))
+    monkeypatch.setattr(self_check, "ONLY_EMULATED", set(INSTRUCTION_SETS))
     monkeypatch.setattr(host, "instruction_sets", lambda: list(dict.fromkeys([BEST, PLAINEST])))
     monkeypatch.setattr(self_check, "_trusted", {})
     monkeypatch.setenv("TENSORGLASS_CACHE", str(tmp_path))
@@ -78,7 +77,7 @@ def test_sound_code_passes(isa):
 
 
 def test_a_proven_instruction_set_is_not_checked(monkeypatch):
-    monkeypatch.setitem(INSTRUCTION_SETS, BEST, INSTRUCTION_SETS[BEST]._replace(has_run_on_hardware=True))
+    self_check.ONLY_EMULATED.remove(BEST)
     forbid_checking(monkeypatch)
     assert self_check.trusted_cpu(Cache()) == host.this_cpu()
 

@@ -92,7 +92,7 @@ def test_a_block_counts_until_it_is_touched_or_freed(free):
 def test_idle_arenas_are_given_up_before_a_request_is_refused(free, monkeypatch):
     model = tg.compile(parse(WIDE_INSIDE), threads=1)
     model.run(feeds := {"x": ones(1024, 8), "z": ones(8, 1024)})
-    [executable] = model._variants._loaded.values()
+    [(_, executable)] = model._variants.loaded()
     monkeypatch.setattr(headroom, "free_bytes", lambda: (2 if executable._idle_frames else 64) * MB)
     assert len(memory.allocate(20 * MB)) == 20 * MB
     assert (model.run(feeds)["y"] == 8 * 1024).all()

@@ -71,7 +71,7 @@ def test_a_new_size_does_not_wait_for_another_threads_compilation(monkeypatch):
 def test_a_dropped_model_is_freed_without_the_collector():
     model = tg.compile(parse(PRODUCT), threads=2)
     model.run({"x": floats(3, 4), "w": floats(4, 5)})
-    [executable] = map(weakref.ref, model._variants._loaded.values())
+    executable = weakref.ref(model._variants.loaded()[0][1])
     gc.disable()
     try:
         del model

@@ -98,7 +98,7 @@ def _taking_apart(side):
     return [
         (backend, "plan_memory", _one_block_each),
         (backend, "_WEIGHT_BYTES", 0),
-        (backend, "_lay_out", lay_out),
+        (backend, "lay_out", lay_out),
         (Kernel, "scratch", scratch),
     ]
 

@@ -12,7 +12,7 @@ from tensorglass.aot.routines import Library
 from tensorglass.aot.tables import Tables
 from tensorglass.cpu import schedule
 from tensorglass.cpu.assembler import Assembler
-from tensorglass.cpu.backend import _lay_out
+from tensorglass.cpu.backend import lay_out
 from tensorglass.cpu.planner import plan_memory
 from tensorglass.cpu.schedule import Schedule
 from tensorglass.cpu.tensors import Buffer
@@ -42,7 +42,7 @@ class Programs:
         self._initial = {name: Buffer(data.nbytes, "constant", data) for name, data in initial.items()}
         used = [buffer for plan in plans for step in schedule.walk(plan.steps) for buffer in schedule.buffers_of(step)]
         constants = {buffer: buffer.data for buffer in (*used, *self._initial.values()) if buffer.data is not None}
-        self.weights, self._offsets = _lay_out(constants)
+        self.weights, self._offsets = lay_out(constants)
 
         places = {buffer: (Register.WEIGHTS, offset) for buffer, offset in self._offsets.items()}
         assemblers = [Assembler(plan, plan_memory(plan), self._numbers, places) for plan in plans]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.cpu import backend, lowering
-from tensorglass.cpu.isa import Target
 from tensorglass.engine import compiler
 from tensorglass.engine.variants import Progress, silent
 from tensorglass.ir import ops
@@ -20,7 +19,6 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter, evaluate
 from tensorglass.ir.scalar import Region
 from tensorglass.passes.driver import Driver, remove_dead_code
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import Executable
 
@@ -99,7 +97,7 @@ class NativeTrace(Trace):
         driver: Driver | None = None,
         progress: Progress = silent,
     ) -> None:
-        target = Target.of(host.this_cpu(), threads, optimistic)
+        target = compiler.host_target(threads, optimistic)
         with compiler.collector_paused():
             super().__init__(graph)
             compiler.optimise(self.graph, target, driver or Driver(), progress)

@@ -37,8 +37,8 @@ def build(
 
     buffers = dict.fromkeys(buffer for step in schedule.walk(plan.steps) for buffer in schedule.buffers_of(step))
     constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
-    weights, large = _lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
-    data, small = _lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
+    weights, large = lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
+    data, small = lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
     places = {b: (Register.WEIGHTS, at) for b, at in large.items()} | {
         b: (Register.DATA, at) for b, at in small.items()
     }
@@ -87,7 +87,7 @@ def _object_code(
     return objects
 
 
-def _lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
+def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
     """Constants with the same bytes share a place."""
     offsets: dict[Buffer, int] = {}
     alike: dict[object, list[Buffer]] = {}

@@ -20,8 +20,6 @@ class InstructionSet(NamedTuple):
     converts_float16: bool = True
     multiplies_by_lane: bool = False
     """Whether a multiply-add can take one factor from any lane of a register, at no cost."""
-    has_run_on_hardware: bool = True
-    """If not, a machine tests it before trusting it."""
 
 
 _AVX2 = InstructionSet("x86_64", "haswell", "-bmi,-bmi2,-lzcnt,-movbe", 32, 16, ((6, 2), (4, 3), (8, 1)), "pmadd")
@@ -31,7 +29,6 @@ _NEON = InstructionSet(
     *("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2))),
     integer_dot=None,
     multiplies_by_lane=True,
-    has_run_on_hardware=False,
 )
 
 INSTRUCTION_SETS = {

@@ -12,6 +12,8 @@ from tensorglass.cpu.schedule import Schedule
 from tensorglass.engine.collector import collector_paused as collector_paused
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
+from tensorglass.engine.self_check import trusted_cpu
+from tensorglass.engine.variants import Progress as Progress
 from tensorglass.ir import dims
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
@@ -24,12 +26,14 @@ from tensorglass.passes.log import PassLog
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.program import Program
 
-Progress = Callable[[str, int, int], None]
-
 
 class Scheduled(NamedTuple):
     schedule: Schedule
     log: list[PassLog]
+
+
+def host_target(threads: int, optimistic: bool = True) -> Target:
+    return Target.of(trusted_cpu(Cache()), threads, optimistic)
 
 
 def read(origin: Origin, variant: Variant, optimistic: bool = False) -> Graph:

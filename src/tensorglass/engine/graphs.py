@@ -6,12 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tensorglass.cpu.isa import Target
 from tensorglass.engine import compiler
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import AssumptionError, Executable
 
@@ -32,7 +30,7 @@ class CompiledGraph:
             return self._executable.run(arrays)
 
     def _compile(self, optimistic: bool) -> Executable:
-        target = Target.of(host.this_cpu(), self._threads, optimistic)
+        target = compiler.host_target(self._threads, optimistic)
         with compiler.collector_paused():
             program, weights = compiler.build(GraphCopy(self._graph).whole(), target, Cache(True), self._progress)
         return Executable(program, weights, self._threads)

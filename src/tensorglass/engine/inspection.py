@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorglass.cpu import schedule
-from tensorglass.cpu.isa import Target
 from tensorglass.cpu.planner import plan_memory
 from tensorglass.engine import compiler
 from tensorglass.engine.origin import Origin, Source
@@ -96,7 +95,7 @@ def _compiled(origin: Origin, variant: Variant, stage: str | None, progress: Pro
     with compiler.collector_paused(), origin.naming_errors():
         graph = compiler.read(origin, variant, optimistic=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
-        target = Target.of(host.this_cpu(), host.available_cores())
+        target = compiler.host_target(host.available_cores())
         plan, log = compiler.schedule(graph, target, progress, keep_text)
     if stage == "scheduled":
         texts[stage] = schedule.format_steps(plan.steps)

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.cpu import backend
-from tensorglass.cpu.isa import Target
 from tensorglass.cpu.kernel import Kernel
 from tensorglass.cpu.kernels import probes
 from tensorglass.cpu.schedule import Schedule
 from tensorglass.cpu.scheduler import Scheduler
 from tensorglass.cpu.tensors import Buffer, Tensor
+from tensorglass.engine import compiler
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import Executable
 
@@ -31,7 +30,7 @@ class Limits(NamedTuple):
 
 
 def measure_limits(threads: int) -> Limits:
-    target = Target.of(host.this_cpu(), threads)
+    target = compiler.host_target(threads)
     data = np.ones((_TILES, _ROW_ELEMENTS), np.float32)
     x = Tensor(Buffer(data.nbytes, "input"), DType.F32, Layout.dense(data.shape))
     out = Tensor(Buffer(4 * _TILES, "output"), DType.F32, Layout.dense((_TILES,)))

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import os
-import weakref
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorglass.engine import loader
 from tensorglass.engine.artefact import Native, variant_key
 from tensorglass.engine.origin import Origin, Source, open_artefact
-from tensorglass.engine.pins import Variant, list_names, pin, require_known, require_shape
+from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
 from tensorglass.engine.self_check import trusted_cpu
 from tensorglass.engine.state import BufferState, CacheState, State
@@ -108,10 +106,8 @@ class Model:
         signature = origin.signature()
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
-        self._compiled: weakref.WeakKeyDictionary[Runnable, Variant] = weakref.WeakKeyDictionary()
         self._cache, self._is_delegated = cache, load is not loader.load
-        recording_load = functools.partial(_load_and_record, load, self._compiled)
-        self._variants = Variants(origin, self._pinned, threads, cache, self._routes.clear, recording_load)
+        self._variants = Variants(origin, self._pinned, threads, cache, self._routes.clear, load)
 
         self.threads = threads
         self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
@@ -138,15 +134,16 @@ class Model:
         if state is not None:
             return self._run_with(state, feeds)
         try:
-            key = (*feeds, *[(x.shape, x.dtype) for x in feeds.values()])
-            executable, positions, output_names = self._routes[key]
-            arrays = [np.asarray(x, order="C") for x in feeds.values()]
-            return dict(zip(output_names, executable.run([arrays[i] for i in positions]), strict=True))
+            executable, positions, output_names = self._routes[(*feeds, *[(x.shape, x.dtype) for x in feeds.values()])]
         except (KeyError, AttributeError, TypeError):
-            optimistic = True  # these feeds have not been checked yet
-        except AssumptionError:
-            optimistic = False
-        return self._call(feeds, _named_outputs, optimistic)
+            pass  # such feeds have not been checked yet
+        else:
+            arrays = [np.asarray(x, order="C") for x in feeds.values()]
+            try:
+                return dict(zip(output_names, executable.run([arrays[i] for i in positions]), strict=True))
+            except AssumptionError:
+                return self._call(feeds, _named_outputs, optimistic=False)
+        return self._call(feeds, _named_outputs)
 
     def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
         """Fresh buffers or empty caches, for `run`. The first one compiles the model to work on them."""
@@ -206,9 +203,9 @@ class Model:
             with self._origin.naming_errors():
                 artefact.container.verify()
             programs = {p.variant: p for p in artefact.programs(trusted_cpu(self._cache).instruction_set)}
-        for reference in self._compiled.keyrefs():  # unlike iteration, this is safe while another thread compiles
-            if isinstance(executable := reference(), Executable):
-                key = variant_key(self._compiled[executable], self._pinned.values)
+        for variant, executable in self._variants.loaded():
+            if isinstance(executable, Executable):
+                key = variant_key(variant, self._pinned.values)
                 if key not in programs or self.threads > 1:
                     programs[key] = Native(key, self.threads > 1, executable.program, executable.weights)
         return list(programs.values())
@@ -268,28 +265,12 @@ class Model:
         return route
 
 
-def _load_and_record(
-    load: Load, compiled: MutableMapping[Runnable, Variant], origin: Origin, variant: Variant, *options: Any
-) -> Runnable:
-    compiled[executable := load(origin, variant, *options)] = variant
-    return executable
-
-
 def _unpickle(source: str | bytes, identity: str | None, threads: int, uses_cache: bool) -> Model:
     cache = Cache(uses_cache)
     artefact = open_artefact(Path(source) if isinstance(source, str) else source, cache)
     if identity not in (None, artefact.container.identity):
         raise ModelError(f"{artefact.path} has changed since the model was pickled; load it again")
     return Model(Origin(artefact, cache), None, None, None, threads, cache)
-
-
-def _refuse_to_copy(state: State) -> NoReturn:
-    """Two states would grow the same caches in place."""
-    raise UnsupportedError("a state can't be pickled or copied; make another with new_state()")
-
-
-copyreg.pickle(BufferState, _refuse_to_copy)
-copyreg.pickle(CacheState, _refuse_to_copy)
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import warnings
 
-from tensorglass.cpu.isa import INSTRUCTION_SETS
 from tensorglass.errors import UnsupportedError
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+
+ONLY_EMULATED = {"neon", "neon_dot"}
 
 _trusted: dict[host.Cpu, host.Cpu] = {}
 
@@ -17,7 +18,7 @@ def trusted_cpu(cache: Cache) -> host.Cpu:
     """This processor, with the best of its instruction sets that is known to compute rightly."""
     cpu = host.this_cpu()
     if cpu not in _trusted:
-        _trusted[cpu] = cpu if INSTRUCTION_SETS[cpu.instruction_set].has_run_on_hardware else _best_sound(cpu, cache)
+        _trusted[cpu] = _best_sound(cpu, cache) if cpu.instruction_set in ONLY_EMULATED else cpu
     return _trusted[cpu]
 
 

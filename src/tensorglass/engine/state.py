@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from tensorglass.engine.variants import Runnable, conflicting_sizes
-from tensorglass.errors import InputError
+from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Buffer, TensorSpec
 from tensorglass.runtime import forks, memory
@@ -64,6 +64,10 @@ class State(ABC):
         """Go back to how it was before the first call."""
         with self._lock:
             self._reset()
+
+    def __reduce__(self) -> NoReturn:
+        """Two states would grow the same caches in place."""
+        raise UnsupportedError("a state can't be pickled or copied; make another with new_state()")
 
     @abstractmethod
     def _reset(self) -> None: ...

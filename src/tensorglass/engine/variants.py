@@ -49,7 +49,7 @@ class Variants:
     ) -> None:
         self._origin, self._pinned, self._threads, self._cache = origin, pinned, threads, cache
         self._on_evict, self._loader = on_evict, load
-        self._loaded: dict[object, Runnable] = {}
+        self._loaded: dict[object, tuple[Variant, Runnable]] = {}
         self._needs_shapes = False
         self._lock = forks.new_lock()
         self.structural_inputs: frozenset[str] = frozenset()
@@ -66,12 +66,15 @@ class Variants:
 
     def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Runnable:
         # A call whose code is there does not wait for another thread's compilation.
-        if executable := self._loaded.get(self._variant_for(specs, arrays, optimistic).key()):
-            return executable
+        if found := self._loaded.get(self._variant_for(specs, arrays, optimistic).key()):
+            return found[1]
         with self._lock:
             while (executable := self._load(self._variant_for(specs, arrays, optimistic), silent)) is None:
                 pass
         return executable
+
+    def loaded(self) -> list[tuple[Variant, Runnable]]:
+        return list(self._loaded.values())
 
     def _variant_for(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Variant:
         structural, needs_shapes = self.structural_inputs, self._needs_shapes
@@ -106,8 +109,8 @@ class Variants:
             if len(self._loaded) >= _MOST_VARIANTS:
                 del self._loaded[next(iter(self._loaded))]
                 self._on_evict()
-            self._loaded[key] = executable
-        return self._loaded[key]
+            self._loaded[key] = variant, executable
+        return self._loaded[key][1]
 
 
 def conflicting_sizes(specs: Iterable[TensorSpec], arrays: Mapping[str, Array]) -> set[int | str]:

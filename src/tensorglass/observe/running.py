@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
 from tensorglass.cpu import backend, schedule
-from tensorglass.cpu.isa import Target
+from tensorglass.engine import compiler
 from tensorglass.engine.compiler import Progress, collector_paused
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
@@ -16,7 +16,6 @@ from tensorglass.ir.interpreter import Interpreter
 from tensorglass.observe.drawing import Sizes
 from tensorglass.passes.driver import Driver
 from tensorglass.quantize.running import Feeds, Subset
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import AssumptionError, Executable
 
@@ -88,7 +87,7 @@ def whatever_the_values(work: Callable[[], T], *runners: Interpreted | Compiled)
 def link(plan: schedule.Schedule, threads: int) -> Executable:
     """A tapped plan's kernels are in the cache already, so its twin without the pauses costs little."""
     with collector_paused():
-        built = backend.build(plan, Target.of(host.this_cpu(), threads).isa, Cache(), lambda *_: None)
+        built = backend.build(plan, compiler.host_target(threads).isa, Cache(), lambda *_: None)
     return Executable(*built, threads)
 
 

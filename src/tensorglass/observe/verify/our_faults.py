@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorglass.compare.layers import LayerComparison
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
-from tensorglass.cpu.isa import Target
 from tensorglass.engine import compiler
 from tensorglass.engine.variants import silent
 from tensorglass.errors import RunError
@@ -17,14 +16,13 @@ from tensorglass.observe.verify.runners import Outcome, judge
 from tensorglass.observe.verify.search import first_failing
 from tensorglass.observe.verify.tolerance import Tolerance
 from tensorglass.passes.driver import Driver
-from tensorglass.runtime import host
 from tensorglass.runtime.executable import AssumptionError
 
 
 def blame(case: Case, outcome: Outcome, tolerance: Tolerance, threads: int) -> Culprit:
     """The interpreter runs the rewritten graph. If that is wrong too, a rule is guilty, and otherwise a kernel."""
     optimistic = _meets_assumptions(case)
-    target = Target.of(host.this_cpu(), threads, optimistic)
+    target = compiler.host_target(threads, optimistic)
 
     def read() -> Graph:
         return compiler.read(case.model.origin, case.variant, optimistic)
