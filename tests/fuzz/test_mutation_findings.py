@@ -23,6 +23,7 @@ IMAGE = Stored(noise(1, 1, 2, 2))
         (("NonMaxSuppression", BOXES > 0, SCORES, ints(2)), "must be floats"),
         (("NonMaxSuppression", BOXES, SCORES > 0, ints(2)), "must be floats"),
         (("NonMaxSuppression", BOXES, SCORES, floats(np.nan)), "must be an integer"),
+        (("QuantizeLinear", noise(3), np.float32(1), np.float64(0)), "can't be float64"),
         (("Det", ints([2, 1], [1, 3])), "no matrices of floats"),
         (("ReduceSum", noise(2, 3), Stored(floats(np.nan))), "axes must be integers"),
         (("Unsqueeze", noise(2, 3), Stored(floats(0.5))), "axes must be integers"),
@@ -50,6 +51,14 @@ def test_a_small_result_that_takes_much_work_is_not_folded(node, attributes):
     graph = read(*single_node(*node, **attributes))
     Driver().run(graph, pipeline.SIMPLIFY)
     assert any(isinstance(node.op, ops.Pool | ops.Conv) for node in graph.nodes)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+def test_a_huge_window_that_slides_over_huge_padding_is_refused(op, symbolic):
+    model, _ = single_node(op, noise(1, 1, 5), kernel_shape=[2**20], pads=[2**20 - 1] * 2, symbolic=symbolic)
+    with pytest.raises(tg.UnsupportedError, match="check its pads"):
+        tg.compile(model)
 
 
 def test_a_huge_constant_is_not_made_to_find_a_list_of_axes():

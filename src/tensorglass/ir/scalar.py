@@ -150,6 +150,7 @@ def result_dtype(name: str, operands: Sequence[DType], to: DType | None = None) 
         real, stored = (first, operands[2]) if name == "quantize" else (operands[1], first)
         fits = real.is_float and operands[1] is real and operands[2] is stored and stored.kind in NUMBERS
         expect(fits, f"can't {name} {first} with a {operands[1]} scale and a {operands[2]} zero point")
+        expect(stored is not DType.F64, f"quantized values can't be {stored}")
         return stored if name == "quantize" else real
     if function.result == "converted":
         assert to is not None

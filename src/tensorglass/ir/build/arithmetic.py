@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
+from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims, ops
 from tensorglass.ir.build.builder import assume, current, emit, require, require_sizes, scalar
 from tensorglass.ir.build.shapes import (
@@ -23,6 +24,9 @@ from tensorglass.ir.graph import Operand, Value
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import TensorType, expect, replace_at
+
+_MOST_PADDING_READS = 2**30
+"""By a pool of a single element. No weights bound a pool's window, so a few bytes could ask for days of work."""
 
 
 def apply(function: str, *operands: Operand, to: DType | None = None) -> Value:
@@ -106,6 +110,9 @@ def conv_transpose(x: Value, w: Value, window: ops.Window, groups: int = 1) -> V
 
 def pool(kind: Literal["max", "mean"], x: Value, kernel: Sequence[int], window: ops.Window) -> Value:
     _require_fit(x, kernel, window)
+    positions = dims.product(dims.maximum(count, 1) for count in window.positions((1,) * len(kernel), kernel))
+    if dims.provably_at_most(_MOST_PADDING_READS, positions * dims.product(kernel)):
+        raise UnsupportedError(f"the window {list(kernel)} would spend too long on its padding; check its pads")
     return emit(ops.Pool(kind, tuple(kernel), window), x)
 
 
