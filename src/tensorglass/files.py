@@ -1,4 +1,4 @@
-"""Writing a file all at once or not at all."""
+"""Writing a file or a folder all at once or not at all."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
+
+_EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and Apple's RENAME_SWAP
+_WORKING_FOLDER = -100  # Linux's AT_FDCWD
 
 
 @contextmanager
@@ -40,3 +44,29 @@ def atomic_write(path: str | os.PathLike[str], *, sync: bool = True) -> Iterator
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def replace_folder(target: Path, new: Path) -> None:
+    """`new` takes the place of `target`. An old folder ends up in `new`'s parent, for the caller to remove.
+
+    That is one step where the file system can exchange two names. Elsewhere a kill can leave neither in place.
+    """
+    if target.exists() and _exchange(target, new):
+        return
+    aside = new.with_name(f"{new.name}.old")
+    try:
+        if target.exists():
+            target.rename(aside)
+        new.rename(target)
+    finally:
+        if aside.exists() and not target.exists():
+            aside.rename(target)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    import ctypes
+
+    libc, a, b = ctypes.CDLL(None), bytes(first), bytes(second)
+    if hasattr(libc, "renamex_np"):
+        return not libc.renamex_np(a, b, _EXCHANGE)
+    return hasattr(libc, "renameat2") and not libc.renameat2(_WORKING_FOLDER, a, _WORKING_FOLDER, b, _EXCHANGE)

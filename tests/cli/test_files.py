@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tensorglass import files
 from tensorglass.files import atomic_write
 
 
@@ -29,3 +30,14 @@ def test_a_pipe_is_written_and_not_replaced(tmp_path):
         with atomic_write(tmp_path / "pipe") as file:
             file.write(b"data")
         assert reader.read() == b"data"
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_folder_takes_the_place_of_another(tmp_path, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(files, "_exchange", lambda *_: False)
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.txt").touch()
+        files.replace_folder(tmp_path / "target", tmp_path / name)
+        assert os.listdir(tmp_path / "target") == [f"{name}.txt"]

@@ -62,6 +62,15 @@ def test_a_closed_pipe_is_quiet():
     assert b"BrokenPipe" not in child.stderr
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_behind_standard_output_is_an_error():
+    with open("/dev/full", "wb") as full:
+        child = subprocess.run(command("bench", "absent", "--threads=1", "--json"), stdout=full, stderr=subprocess.PIPE)
+    assert child.returncode == 2
+    assert b"can't be written" in child.stderr
+    assert b"Traceback" not in child.stderr
+
+
 def test_the_progress_bar_shows_names_as_text_and_only_on_a_terminal(monkeypatch, capsys):
     with progress_bar() as progress:
         assert progress is None

@@ -68,6 +68,15 @@ def test_sizes_past_any_machine_are_refused():
         tg.compile(parse(OUTER), values={"z": huge})
 
 
+def test_weights_that_are_a_broadcast_number_are_refused_before_they_are_packed():
+    text = """g (float[1, 1048576] x) => (float[1, 1048576] y) <int64[2] s = {1048576, 1048576}> {
+        w = ConstantOfShape<value = float[1] {2}>(s)
+        y = MatMul(x, w)
+    }"""
+    with refused():
+        tg.compile(parse(text))
+
+
 def test_a_size_that_fitted_is_refused_once_the_memory_is_in_use(free):
     model, feeds = tg.compile(parse(OUTER), threads=1), {"x": ones(1024, 1), "z": ones(1024)}
     free(32 * MB)

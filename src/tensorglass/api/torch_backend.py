@@ -6,7 +6,6 @@ PyTorch's AOT layer hands over a graph of ATen operators with no mutation, and w
 from __future__ import annotations
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,6 +31,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
 from tensorglass.ir.types import TensorType
+from tensorglass.runtime import forks
 
 _MOST_SHAPES = 16
 _NEEDS_GRADIENTS = (
@@ -83,7 +83,7 @@ class _Compiled:
         self._changed: set[int] = set()
         self._needs_shapes = False
         self._graphs: dict[object, CompiledGraph] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.new_lock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         with self._lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import sys
 from typing import Any
@@ -41,6 +42,12 @@ class _Commands(click.Group):
         except BrokenPipeError:
             discard_output()
             ctx.exit(PIPE_CLOSED)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            discard_output()
+            warn(f"error: {error.filename or 'the output'} can't be written: {error.strerror}")
+            ctx.exit(BAD_INPUT)
 
 
 @click.group(

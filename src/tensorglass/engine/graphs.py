@@ -10,6 +10,7 @@ from tensorglass.engine import compiler
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
+from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.executable import AssumptionError, Executable
 
@@ -22,7 +23,8 @@ class CompiledGraph:
         self._executable = self._compile(optimistic=True)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        arrays = [np.asarray(feeds[port.name], order="C") for port in self._executable.program.inputs]
+        given = [np.asarray(feeds[port.name]) for port in self._executable.program.inputs]
+        arrays = [memory.row_major(x, x.dtype) for x in given]
         try:
             return self._executable.run(arrays)
         except AssumptionError:

@@ -17,6 +17,7 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import AxisOrder
 from tensorglass.ir.types import with_rank
+from tensorglass.runtime import memory
 
 _FEW_CHANNELS = 8
 """With fewer, as in an image's first layer, a convolution reads planes as they are."""
@@ -85,7 +86,7 @@ def conv(site: Site, op: ops.Conv) -> None:
 
 
 def _constant(weights: Tensor) -> Array:
-    data = weights.array()
+    data = _to_pack(weights)
     assert data is not None, "rules make this op only from constant weights"
     return data
 
@@ -100,7 +101,7 @@ def _as_words(site: Site, x: Tensor, dot: Dot, order: AxisOrder) -> Tensor:
 
 
 def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, direct: Dot | None) -> bool:
-    weights, target = w.array(), site.target
+    weights, target = _to_pack(w), site.target
     if (op.window, op.groups) != (ops.Window.dense(x.rank - 2), 1) or x.rank > 4 or x.strides[1] != 1:
         return False
     if weights is None or not (direct or (w.dtype is DType.F32 and target.optimistic)):
@@ -129,7 +130,7 @@ def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name
     rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
     spare = dot.spare_registers if dot else 0
     tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
-    if (weights := right.array()) is not None:
+    if (weights := _to_pack(right)) is not None:
         matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
         panels = product.constant_panels(dot.words(matrix) if dot else matrix, tile)
     else:
@@ -143,3 +144,10 @@ def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name
 
 def _named(kernel: str, dot: Dot | None) -> str:
     return f"{dot.name} {kernel}" if dot else kernel
+
+
+def _to_pack(weights: Tensor) -> Array | None:
+    """A broadcast constant takes no memory until it is packed, which holds about three copies at once."""
+    if (data := weights.array()) is not None and weights.layout.is_broadcast:
+        memory.require_memory(3 * data.nbytes)
+    return data

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorglass.errors import InputError
-from tensorglass.files import atomic_write
+from tensorglass.files import atomic_write, replace_folder
 from tensorglass.formats.coreml.writer.model import Written
 from tensorglass.formats.coreml.writer.specification import fill_model
 from tensorglass.formats.coreml.writer.text import lines_of
@@ -47,18 +47,8 @@ def save_package(written: Written, path: Path, coremltools: Any, metadata: dict[
                 coremltools.utils.save_spec(model, str(new), weights_dir=str(staging / "weights"))
             except RuntimeError as error:  # its native code reports a full disk so
                 raise InputError(f"{path} can't be written: {error}") from None
-            _replace_folder(target, new, staging / "old")
+            replace_folder(target, new)
     return [path]
-
-
-def _replace_folder(target: Path, new: Path, aside: Path) -> None:
-    try:
-        if target.exists():
-            target.rename(aside)
-        new.rename(target)
-    finally:
-        if aside.exists() and not target.exists():
-            aside.rename(target)
 
 
 @contextmanager
