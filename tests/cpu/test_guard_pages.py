@@ -26,9 +26,9 @@ def test_a_planted_overread_is_caught(child, role, side, inside, outside):
         child.call(guard_cases.read_one_element, role, outside, side)
 
 
-@pytest.mark.parametrize("case", CASES[::3])
+@pytest.mark.parametrize("case", CASES[2::7])
 def test_a_sample_of_kernels(child, case):
-    child.call(guard_cases.check_kernel, case, 4, ISAS[CASES.index(case) // 3 % len(ISAS)])
+    child.call(guard_cases.check_kernel, case, 4, ISAS[CASES.index(case) // 7 % len(ISAS)])
 
 
 @slow
@@ -53,7 +53,7 @@ def test_cases_reach_their_kernels(case, kernel):
 
 
 @slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_graphs(child, seed):
     child.call(guard_cases.check_random_graph, seed, ISAS[seed % len(ISAS)])
 

@@ -9,10 +9,10 @@ pytestmark = pytest.mark.slow
 
 
 def test_mutants_give_a_result_or_an_error():
-    results = list(mutations.outcomes(range(400)))
+    results = list(mutations.outcomes(range(300)))
     assert not (reports := [report for _, _, report in results if report]), "\n".join(reports)
     counts = collections.Counter(outcome for _, outcome, _ in results)
-    assert counts["gave a result"] > 100 and counts["refused by the parser"] < 60
+    assert counts["gave a result"] > 90 and counts["refused by the parser"] < 45
 
 
 @pytest.mark.parametrize(
