@@ -16,16 +16,6 @@ def child():
         yield supervisor
 
 
-@pytest.mark.parametrize(
-    "role", ["input", *(pytest.param(role, marks=slow) for role in ("output", "constant", "temporary", "scratch"))]
-)
-@pytest.mark.parametrize(("side", "inside", "outside"), [("end", 4, 5), ("start", 0, -1)])
-def test_a_planted_overread_is_caught(child, role, side, inside, outside):
-    child.call(guard_cases.read_one_element, role, inside, side)
-    with pytest.raises(ChildError, match=r"crash: SIG(SEGV|BUS)"):
-        child.call(guard_cases.read_one_element, role, outside, side)
-
-
 @pytest.mark.parametrize("case", CASES[2::7])
 def test_a_sample_of_kernels(child, case):
     child.call(guard_cases.check_kernel, case, 4, ISAS[CASES.index(case) // 7 % len(ISAS)])
@@ -63,3 +53,14 @@ def test_random_graphs(child, seed):
 @pytest.mark.parametrize("form", ["plain", "merged"])
 def test_decoding_with_caches(child, form, isa):
     child.call(guard_cases.check_decoding, form, isa)
+
+
+# Last, as each of these ends its child.
+@pytest.mark.parametrize(
+    "role", ["input", *(pytest.param(role, marks=slow) for role in ("output", "constant", "temporary", "scratch"))]
+)
+@pytest.mark.parametrize(("side", "inside", "outside"), [("end", 4, 5), pytest.param("start", 0, -1, marks=slow)])
+def test_a_planted_overread_is_caught(child, role, side, inside, outside):
+    child.call(guard_cases.read_one_element, role, inside, side)
+    with pytest.raises(ChildError, match=r"crash: SIG(SEGV|BUS)"):
+        child.call(guard_cases.read_one_element, role, outside, side)
