@@ -1,5 +1,8 @@
 """Every failure that a user can cause."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of all errors that tensorglass raises on purpose."""
@@ -23,3 +26,14 @@ class InputError(Error):
 
 class RunError(Error):
     """A run stopped on its data: an index out of range, sizes that conflict, or too little memory."""
+
+
+@contextmanager
+def naming_model(label: str | None) -> Iterator[None]:
+    """A `ModelError` from the block starts with the model's name, once."""
+    try:
+        yield
+    except ModelError as error:
+        if label and not str(error).startswith(label):
+            error.args = (f"{label}: {error}",)
+        raise

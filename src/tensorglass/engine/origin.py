@@ -7,14 +7,14 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tensorglass.engine.artefact import Artefact
 from tensorglass.engine.sources import locate, split_function
-from tensorglass.errors import InputError, ModelError
+from tensorglass.errors import InputError, ModelError, naming_model
 from tensorglass.extras import require_extra
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature
@@ -146,14 +146,8 @@ class Origin:
         if parsed := vars(self).pop("parsed", None):
             self._watch(parsed.external_files)
 
-    @contextmanager
-    def naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except ModelError as error:
-            if self.label and not str(error).startswith(self.label):
-                error.args = (f"{self.label}: {error}",)
-            raise
+    def naming_errors(self) -> AbstractContextManager[None]:
+        return naming_model(self.label)
 
     def signature(self) -> Signature:
         if self.artefact:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.samples import bind_sizes
 from tensorglass.engine.sources import locate
-from tensorglass.errors import ModelError
+from tensorglass.errors import ModelError, naming_model
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.blocks import Block, model_block, walk_nodes
 from tensorglass.formats.onnx.tensors import TensorLoader
@@ -75,14 +75,8 @@ class OnnxSource:
 
         return save_model(self.complete(), path)[0]
 
-    @contextmanager
-    def naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except ModelError as error:
-            if self.label and not str(error).startswith(self.label):
-                error.args = (f"{self.label}: {error}",)
-            raise
+    def naming_errors(self) -> AbstractContextManager[None]:
+        return naming_model(self.label)
 
 
 def open_source(

@@ -1,25 +1,21 @@
-"""Symbolic dimensions as int32 tensors. Each is computed once, as a vector of one element."""
+"""Symbolic dimensions as int32 tensors."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Sequence
 
 from tensorglass.formats.coreml.writer.draft import MAX_RANK, Draft, InexpressibleError, Tensor, held
+from tensorglass.formats.written_sizes import WrittenSizes
 from tensorglass.ir import dims
-from tensorglass.ir.dims import Atom, Dim, Shape
+from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Origins
 
 
-class Sizes:
+class Sizes(WrittenSizes[Tensor]):
     def __init__(self, draft: Draft, outer: Sizes | None = None) -> None:
+        super().__init__(outer)
         self._draft = draft
-        self._known: dict[Shape, Tensor] = dict(outer._known) if outer else {}
-
-    def define(self, symbol: Dim, vector: Tensor) -> None:
-        self._known[symbol,] = vector
 
     def learn_from(self, x: Tensor) -> None:
         """The first tensor that has a symbol as a size defines it."""
@@ -32,39 +28,22 @@ class Sizes:
                 self.define(size, draft.call("slice_by_size", (1,), x=shape, begin=[axis], size=[1]))
             draft.origins = origins
 
-    def vector(self, sizes: Sequence[Dim]) -> Tensor:
-        key = tuple(sizes)
-        if dims.is_static(key):
-            return self._draft.constant(key, DType.I32)
-        if key not in self._known:
-            self._known[key] = self._polynomial(key[0]) if len(key) == 1 else self._joined(key)
-        return self._known[key]
-
     def scalar(self, size: Dim) -> Tensor:
         if isinstance(size, int):
             return self._draft.constant(size, DType.I32)
         return self._draft.call("squeeze", (), x=self._one(size), axes=[0])
 
-    def _one(self, size: Dim) -> Tensor:
-        return self.vector([size])
+    def _constant(self, sizes: Sequence[int]) -> Tensor:
+        return self._draft.constant(sizes, DType.I32)
 
-    def _joined(self, sizes: Shape) -> Tensor:
-        parts = []
-        for is_static, group in itertools.groupby(sizes, lambda size: isinstance(size, int)):
-            run = list(group)
-            parts += [self.vector(run)] if is_static else [self._one(size) for size in run]
+    def _concat(self, parts: list[Tensor]) -> Tensor:
         return self._draft.concat(parts, 0)
 
-    def _polynomial(self, size: Dim) -> Tensor:
-        if atom := dims.as_atom(size):
-            return self._function(atom)
-        *rest, (monomial, coefficient) = dims.terms(size)
-        factors: list[Dim] = [atom.dim for atom in monomial]
-        if rest:
-            last = dims.product(factors) * coefficient
-            return self._draft.apply("add", self._one(size - last), self._one(last))
-        factors += [coefficient] if coefficient != 1 else []
-        return functools.reduce(functools.partial(self._draft.apply, "mul"), map(self._one, factors))
+    def _add(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._draft.apply("add", a, b)
+
+    def _multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._draft.apply("mul", a, b)
 
     def _function(self, atom: Atom) -> Tensor:
         draft = self._draft
