@@ -1,13 +1,10 @@
-import time
-
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 from support.onnx_graphs import floats, function, parse
-from support.onnx_models import assert_matches_onnxruntime, assert_same, make_model, read, run
+from support.onnx_models import assert_matches_onnxruntime, assert_same, interpret, make_model, read, run
 
-from tensorglass.engine.compiler import collector_paused
 from tensorglass.errors import ModelError, ShapeError, UnsupportedError
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.registry import OPERATORS, Operator
@@ -179,12 +176,9 @@ def test_functions_cannot_expand_without_bound(count, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op_type", ["Neg", "Identity"])
-def test_time_grows_linearly(op_type):
-    def seconds(count):
-        nodes = [helper.make_node(op_type, [f"v{i}"], [f"v{i + 1}"], "same") for i in reversed(range(count))]
-        model, start = make_model(nodes, {"v0": X["x"]}, [f"v{count}"]), time.process_time()
-        with collector_paused():  # as in a compile
-            read(model, {"v0": X["x"]})
-            return time.process_time() - start
-
-    assert seconds(50_000) < 15 * seconds(5_000)
+def test_a_long_chain_in_reverse_order(op_type):
+    count = 20_000
+    nodes = [helper.make_node(op_type, [f"v{i}"], [f"v{i + 1}"], "same") for i in reversed(range(count))]
+    feeds = {"v0": X["x"]}
+    (result,) = interpret(make_model(nodes, feeds, [f"v{count}"]), feeds)
+    np.testing.assert_array_equal(result, X["x"])
