@@ -18,6 +18,8 @@ from zoo import MINILM
 
 import tensorglass as tg
 from tensorglass.cli.text import markdown_table
+from tensorglass.generate.folder import Folder
+from tensorglass.generate.tokenizer import Tokenizer
 from tensorglass.quantize.measures import race
 from tensorglass.quantize.schemes import METHODS
 
@@ -50,14 +52,11 @@ def crops(names, count):
 
 def sentences():
     """Those of Python's own manual, shuffled."""
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    tokenizer = Tokenizer(Folder(f"hf:{MINILM}"))
     text = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
     found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z]+ [A-Za-z ,'-]{30,200}\.", text)))
-    padded = [tokenizer.encode(str(line)) for line in np.random.default_rng(0).permutation(found)]
-    ids = [np.array([list(line.ids)[: sum(line.attention_mask)]], np.int64) for line in padded]
+    shuffled = np.random.default_rng(0).permutation(found)
+    ids = [np.array([tokenizer.encode(str(line), add_special_tokens=True)], np.int64) for line in shuffled]
     return [{"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)} for x in ids]
 
 
