@@ -24,12 +24,13 @@ from tensorglass.errors import Error
 ENGINES = ("tensorglass", "artefact", "onnxruntime")
 
 
-def start(engine, job, scratch):
+def start(engine, job, scratch, is_cold=False):
     """Times count from the start of the process, so they include Python's own and the imports."""
     program = Path(__file__).with_name("first_result.py")
     model, cache = job.path, scratch / "cache"
     if engine == "artefact":
         model, cache = scratch / "model.tglass", scratch / "empty"
+    if is_cold or engine == "artefact":
         shutil.rmtree(cache, ignore_errors=True)
     command = [sys.executable, program, engine, model, scratch / "inputs.npz", str(job.threads)]
     environment = os.environ | {"TENSORGLASS_CACHE": str(cache), "ORT_DISABLE_TELEMETRY": "1"}
@@ -47,12 +48,13 @@ def measure(source, threads, repeats):
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         save_arrays(scratch / "inputs.npz", job.feeds)
-        result = {"cold": start("tensorglass", job, scratch)}
+        starts = {"cold": [start("tensorglass", job, scratch, is_cold=True) for _ in range(repeats)]}
         compile_artefact(job.source, scratch / "model.tglass", threads=job.threads)
-        rounds = [{engine: start(engine, job, scratch) for engine in ENGINES} for _ in range(repeats)]
-    for engine in ENGINES:
-        result[engine] = {key: statistics.median(r[engine][key] for r in rounds) for key in result["cold"]}
-    return result
+        for engine in ENGINES * repeats:
+            starts.setdefault(engine, []).append(start(engine, job, scratch))
+    return {
+        kind: {key: statistics.median(run[key] for run in runs) for key in runs[0]} for kind, runs in starts.items()
+    }
 
 
 def cells(result):
@@ -67,7 +69,7 @@ def cells(result):
 
 def main():
     parser = make_parser(__doc__)
-    parser.add_argument("--repeats", type=positive, default=5, metavar="N", help="warm starts to take the median of")
+    parser.add_argument("--repeats", type=positive, default=5, metavar="N", help="starts to take the median of")
     arguments = parser.parse_args()
     results = {}
     for name, source in sources(parser, arguments.models).items():
