@@ -24,7 +24,8 @@ from support.supervisor import ChildError, Supervisor
 import tensorglass as tg
 from fuzz import byte_mutators, mutators
 from fuzz.originals import SOURCES
-from tensorglass.cpu import backend
+from tensorglass.cpu.objects import ObjectCode
+from tensorglass.engine import compiler
 from tensorglass.formats.onnx.blocks import walk_nodes
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
@@ -103,10 +104,9 @@ def _use(path, case, cache):
 def examine(case):
     """One case in four goes the user's way exactly. The others have guard pages, so that a stray access is a crash."""
     side = (None, "end", "start", "end")[case.seed % 4]
-    object_code = backend._object_code
 
-    def cached_object_code(sources, isa, _, *rest):
-        return object_code(sources, isa, Cache(True), *rest)
+    def cached_object_code(isa, _):
+        return ObjectCode(isa, Cache(True))
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -116,7 +116,7 @@ def examine(case):
         stack.enter_context(warnings.catch_warnings(action="error", category=RuntimeWarning))
         if side:
             stack.enter_context(guard_pages.guarded(side))
-            stack.enter_context(mock.patch.object(backend, "_object_code", cached_object_code))
+            stack.enter_context(mock.patch.object(compiler, "ObjectCode", cached_object_code))
         return _use(folder / "model.onnx", case, cache=not side)
 
 

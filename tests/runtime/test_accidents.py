@@ -80,13 +80,12 @@ for limit in (0, 100, 3000, 20_000, resource.RLIM_INFINITY):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it opens the child's pipe through /proc")
 def test_a_compiling_child_ends_with_its_parent():
-    """Its job would take many minutes."""
     script = """
 from tensorglass.children import Child, python_command
 from tensorglass.cpu import isa, machine
 target = isa.INSTRUCTION_SETS["avx2"]
 child = Child(python_command("tensorglass.cpu.llvm.parallel"))
-child.send((machine.runtime_sources(target)[:1] * 200_000, target))
+child.send((machine.runtime_sources(target)[0], target))
 print(child.process.pid, flush=True)
 time.sleep(300)
 """

@@ -13,7 +13,7 @@ from support.onnx_graphs import floats
 from support.onnx_models import make_model
 
 import tensorglass as tg
-from tensorglass.cpu import backend
+from tensorglass.cpu import objects
 from tensorglass.files import atomic_write
 from tensorglass.runtime import cache
 
@@ -136,14 +136,14 @@ def make_folders(entries):
 def test_entries_are_not_taken_on_trust(tmp_path, folder, kind, damage):
     weights = {path: save(path, seed) for seed, path in enumerate([tmp_path / "a.onnx", tmp_path / "b.onnx"])}
     if kind == "kernels":
-        backend._recent.clear()
+        objects._recent.clear()
     for path in weights:
         tg.compile(path)
     entries = sorted(files(folder / kind))
     assert len(entries) > 1
     damage(entries)
     if kind == "kernels":
-        backend._recent.clear()
+        objects._recent.clear()
         shutil.rmtree(folder / "programs")
     for path, w in weights.items():
         assert_multiplies(tg.compile(path), w)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.cpu import backend, lowering
+from tensorglass.cpu.objects import ObjectCode
 from tensorglass.engine import compiler
 from tensorglass.engine.variants import Progress, silent
 from tensorglass.ir import ops
@@ -98,14 +99,14 @@ class NativeTrace(Trace):
         progress: Progress = silent,
     ) -> None:
         target = compiler.host_target(threads, optimistic)
-        with compiler.collector_paused():
+        with compiler.collector_paused(), ObjectCode(target.isa, Cache()) as objects:
             super().__init__(graph)
             compiler.optimise(self.graph, target, driver or Driver(), progress)
             self._taps = list(dict.fromkeys(holder.value for holder in self.holders.values()))
             self.plan = lowering.lower(
-                self.graph, target, functools.partial(progress, "writing kernels"), (), self._taps
+                self.graph, target, functools.partial(progress, "writing kernels"), (), self._taps, objects.request
             )
-            built = backend.build(self.plan, target.isa, Cache(), functools.partial(progress, "compiling kernels"))
+            built = backend.build_from(self.plan, objects, functools.partial(progress, "compiling kernels"))
         self.executable = Executable(*built, threads)
 
     def arguments(self, feeds: Mapping[str, Array]) -> list[Array]:

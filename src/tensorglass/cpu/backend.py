@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from tensorglass.cpu import machine, schedule
 from tensorglass.cpu.assembler import Assembler
 from tensorglass.cpu.isa import InstructionSet
-from tensorglass.cpu.llvm import codegen, parallel
 from tensorglass.cpu.llvm.linker import Image
+from tensorglass.cpu.objects import ObjectCode
 from tensorglass.cpu.planner import plan_memory
 from tensorglass.cpu.tensors import Buffer
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.abi import ALIGNMENT, Register
-from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Program, TapSite
 
 _WEIGHT_BYTES = 16 << 10
@@ -30,11 +30,14 @@ SiteT = TypeVar("SiteT")
 def build(
     plan: schedule.Schedule, isa: InstructionSet, cache: Cache, progress: Callable[[int, int], None]
 ) -> tuple[Program, Array]:
-    runtime = machine.runtime_sources(isa)
-    sources = list(dict.fromkeys([*runtime, *(launch.source for launch in plan.launches())]))
-    image, objects = Image(), _object_code(sources, isa, cache, progress)
-    entries = {source: image.add(objects[source]) for source in sources}
+    with ObjectCode(isa, cache) as objects:
+        return build_from(plan, objects, progress)
 
+
+def build_from(
+    plan: schedule.Schedule, objects: ObjectCode, progress: Callable[[int, int], None]
+) -> tuple[Program, Array]:
+    # The weights come first, as children may still be compiling.
     buffers = dict.fromkeys(buffer for step in schedule.walk(plan.steps) for buffer in schedule.buffers_of(step))
     constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
     weights, large = lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
@@ -42,6 +45,11 @@ def build(
     places = {b: (Register.WEIGHTS, at) for b, at in large.items()} | {
         b: (Register.DATA, at) for b, at in small.items()
     }
+
+    runtime = machine.runtime_sources(objects.isa)
+    sources = list(dict.fromkeys([*runtime, *(launch.source for launch in plan.launches())]))
+    image = Image()
+    entries = dict(zip(sources, map(image.add, objects.gather(sources, progress)), strict=True))
 
     assembler = Assembler(plan, plan_memory(plan), entries, places)
 
@@ -66,25 +74,6 @@ def build(
         data=data.tobytes(),
     )
     return program, weights
-
-
-_recent: dict[str, bytes] = {}
-_MOST_RECENT = 1024
-
-
-def _object_code(
-    sources: Sequence[str], isa: InstructionSet, cache: Cache, progress: Callable[[int, int], None]
-) -> dict[str, bytes]:
-    keys = {source: key_of(compiler_identity(), codegen.LLVM_VERSION, isa, source) for source in sources}
-    objects = {s: code for s, key in keys.items() if (code := _recent.get(key) or cache.read("kernels", key))}
-    for source, code in parallel.compile_objects([source for source in sources if source not in objects], isa):
-        progress(len(objects), len(sources))
-        objects[source] = code
-        cache.write("kernels", keys[source], code)
-    if len(_recent) >= _MOST_RECENT:
-        _recent.clear()
-    _recent.update((keys[source], code) for source, code in objects.items())
-    return objects
 
 
 def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:

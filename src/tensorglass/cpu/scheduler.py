@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -29,8 +29,9 @@ _SHARED_CYCLES = 12_000
 class Scheduler:
     """The state that the functions of `lowering` share."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, on_kernel: Callable[[str], None] = lambda _: None) -> None:
         self.target = target
+        self._on_kernel = on_kernel
         self.placement = Placement()
         self.steps: list[schedule.Step] = []
         self.tensors: dict[Value, Tensor] = {}
@@ -88,6 +89,7 @@ class Scheduler:
             k.name, k.source(), k.arguments, k.tile_count, shared, flops, k.bytes, self.origins, result
         )
         self.steps.append(step)
+        self._on_kernel(step.source)
 
     def bind(self, *symbols: Dim) -> None:
         self.placement.bound |= dims.symbols(*symbols)

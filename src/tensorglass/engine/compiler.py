@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensorglass.cpu import backend, lowering, rules
 from tensorglass.cpu.isa import Target
+from tensorglass.cpu.objects import ObjectCode
 from tensorglass.cpu.schedule import Schedule
 from tensorglass.engine.collector import collector_paused as collector_paused
 from tensorglass.engine.origin import Origin
@@ -73,19 +74,18 @@ def schedule(
     progress: Progress,
     on_stage: Callable[[str, Graph], None] = lambda *_: None,
     stateful: bool = False,
+    on_kernel: Callable[[str], None] = lambda _: None,
 ) -> Scheduled:
     driver = Driver()
     optimise(graph, target, driver, progress, on_stage)
-    return Scheduled(
-        lowering.lower(
-            graph, target, functools.partial(progress, "writing kernels"), find_caches(graph) if stateful else ()
-        ),
-        driver.log,
-    )
+    caches = find_caches(graph) if stateful else ()
+    plan = lowering.lower(graph, target, functools.partial(progress, "writing kernels"), caches, (), on_kernel)
+    return Scheduled(plan, driver.log)
 
 
 def build(
     graph: Graph, target: Target, cache: Cache, progress: Progress, stateful: bool = False
 ) -> tuple[Program, Array]:
-    plan = schedule(graph, target, progress, stateful=stateful).schedule
-    return backend.build(plan, target.isa, cache, functools.partial(progress, "compiling kernels"))
+    with ObjectCode(target.isa, cache) as objects:
+        plan = schedule(graph, target, progress, stateful=stateful, on_kernel=objects.request).schedule
+        return backend.build_from(plan, objects, functools.partial(progress, "compiling kernels"))

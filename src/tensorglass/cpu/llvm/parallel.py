@@ -2,66 +2,92 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, PriorityQueue
 
 from tensorglass.children import Child, parent_channel, python_command
 from tensorglass.cpu.isa import InstructionSet
 from tensorglass.cpu.llvm import codegen
 from tensorglass.runtime.host import available_cores
 
-_TEXT_PER_PROCESS = 600_000
+_TEXT_PER_CHILD = 600_000
 """About a second of LLVM's time, which is worth starting a Python for."""
-_MOST_PROCESSES = 8
+_MOST_CHILDREN = 7
+_NO_MORE = ""
 
 
-def compile_objects(sources: Sequence[str], isa: InstructionSet) -> Iterator[tuple[str, bytes]]:
-    """Each source with its object code, in any order."""
-    can_spawn = bool(sys.executable) and not getattr(sys, "frozen", False)
-    count = min(available_cores(), _MOST_PROCESSES, sum(map(len, sources)) // _TEXT_PER_PROCESS) if can_spawn else 1
-    own, *others = (sorted(sources, key=len, reverse=True)[first :: max(count, 1)] for first in range(max(count, 1)))
-    with ExitStack() as stack:
-        children = [_start(stack) for _ in others]
-        for share, child in zip(others, children, strict=True):
-            if child:
-                child.send((share, isa))
-        yield from _compiled(own, isa)
-        for share, child in zip(others, children, strict=True):
-            yield from _result(child, share) or _compiled(share, isa)
+class Compilers:
+    """Children compile sources as they are added. This process joins in when it has no more to add."""
 
+    def __init__(self, isa: InstructionSet) -> None:
+        self._isa = isa
+        self._waiting: PriorityQueue[tuple[int, str]] = PriorityQueue()
+        """The longest source goes first, so that all finish together."""
+        self._text = 0
+        self._taken: dict[str, bytes | None] = {}
+        """By children. One that dies leaves None."""
+        self._children: list[Child] = []
+        self._feeders: list[threading.Thread] = []
+        self._can_spawn = bool(sys.executable) and not getattr(sys, "frozen", False)
 
-def _compiled(sources: Sequence[str], isa: InstructionSet) -> Iterator[tuple[str, bytes]]:
-    return ((source, codegen.compile_object(source, isa)) for source in sources)
+    def add(self, source: str) -> None:
+        self._enqueue(source)
+        self._text += len(source)
+        running = len(self._feeders)
+        if self._can_spawn and running < self._text // _TEXT_PER_CHILD:
+            self._can_spawn = running < min(available_cores() - 1, _MOST_CHILDREN) and self._start_child()
 
+    def finish(self) -> Iterator[tuple[str, bytes]]:
+        """Each source with its object code, in any order."""
+        with suppress(Empty):
+            while True:
+                _, source = self._waiting.get_nowait()
+                yield source, codegen.compile_object(source, self._isa)
+        self._stop_feeders()
+        for source, code in self._taken.items():
+            yield source, code or codegen.compile_object(source, self._isa)
 
-def _start(stack: ExitStack) -> Child | None:
-    try:
-        child = Child(python_command(__name__), {"OPENBLAS_NUM_THREADS": "1"})
-    except OSError:
-        return None
-    stack.callback(child.close)
-    return child
+    def close(self) -> None:
+        # A child's death wakes its feeder, which must end before the pipes are closed.
+        for child in self._children:
+            child.process.kill()
+        self._stop_feeders()
+        for child in self._children:
+            child.close()
 
+    def _enqueue(self, source: str) -> None:
+        self._waiting.put((-len(source), source))
 
-def _result(child: Child | None, sources: Sequence[str]) -> list[tuple[str, bytes]]:
-    """Nothing, if the child could not be run."""
-    with suppress(ChildProcessError):
-        return list(zip(sources, child.receive(), strict=True)) if child else []
-    return []
+    def _start_child(self) -> bool:
+        try:
+            self._children.append(child := Child(python_command(__name__), {"OPENBLAS_NUM_THREADS": "1"}))
+            (feeder := threading.Thread(target=self._feed, args=[child], daemon=True)).start()
+        except (OSError, RuntimeError):  # no more processes, or no more threads
+            return False
+        self._feeders.append(feeder)
+        return True
+
+    def _feed(self, child: Child) -> None:
+        with suppress(ChildProcessError):
+            while (source := self._waiting.get()[1]) != _NO_MORE:
+                self._taken[source] = None
+                child.send((source, self._isa))
+                self._taken[source] = child.receive()
+
+    def _stop_feeders(self) -> None:
+        for _ in self._feeders:
+            self._enqueue(_NO_MORE)
+        for feeder in self._feeders:
+            feeder.join()
 
 
 def _serve() -> None:
-    parent = os.getppid()
     with parent_channel() as (requests, reply):
-        for sources, isa in requests:
-            objects = []
-            for _, code in _compiled(sources, isa):
-                if os.getppid() != parent:  # it was killed
-                    return
-                objects.append(code)
-            reply(objects)
+        for source, isa in requests:
+            reply(codegen.compile_object(source, isa))
 
 
 if __name__ == "__main__":

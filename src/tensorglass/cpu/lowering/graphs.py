@@ -27,9 +27,10 @@ def lower(
     progress: Callable[[int, int], None] = lambda *_: None,
     caches: Sequence[Cache] = (),
     taps: Sequence[Value] = (),
+    on_kernel: Callable[[str], None] = lambda _: None,
 ) -> schedule.Schedule:
-    """Tapping a value changes no kernel."""
-    scheduler = Scheduler(target)
+    """Tapping a value changes no kernel. `on_kernel` gets each kernel's source when it is written."""
+    scheduler = Scheduler(target, on_kernel)
     scheduler.taps = {value: number for number, value in enumerate(taps)}
     scheduler.products = [node for node in graph.walk() if node.op.name == ops.MatMul().name]
     inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
