@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -160,6 +161,9 @@ def test_control_codes_stay_text(tmp_path):
 def test_an_interrupt_stops_at_once(tmp_path):
     folder = save_folder(tmp_path, always(ord("x")))
     arguments = command("generate", folder, "--prompt", "Hello", "--max-tokens", 10**4, "--threads", 1)
+    # Tests that a shell runs in the background ignore interrupts, and the command would inherit that.
+    heed = "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
+    arguments = [sys.executable, "-c", heed, *arguments]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.read(1)
         process.send_signal(signal.SIGINT)
