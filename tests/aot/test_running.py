@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 from support import contrib_models, float_models, mil_texts
 from support.c_programs import CallError, CProgram, need
 from support.onnx_graphs import floats, parse
@@ -71,7 +72,9 @@ def test_int8_products_are_exact(tmp_path, cpu):
     }
     calls = [{"x": random.integers(0, 256, (n, 16, 9, 13), np.uint8)} for n in (1, 3)]
     model = make_model(nodes, calls[0], ["y", "z"], constants, shapes={"x": ["n", 16, 9, 13]})
-    assert_like_onnxruntime(CProgram(model, tmp_path, cpu), model, calls)
+    # ONNX Runtime's own products saturate on a processor without VNNI.
+    for got, feeds in zip(CProgram(model, tmp_path, cpu).run_each(calls, 2), calls, strict=True):
+        assert_same(got.values(), ReferenceEvaluator(model).run(None, feeds))
 
 
 @pytest.mark.parametrize("cpu", ["host", "cortex-a76"])
