@@ -101,8 +101,14 @@ for turn in range(30):
 
 
 PARALLEL = """
-from tensorglass.cpu.llvm import parallel
+import time
+from tensorglass.cpu.llvm import codegen, parallel
 parallel.available_cores, parallel._TEXT_PER_CHILD = lambda: 2, 1
+def after_the_children(compilers, finish=parallel.Compilers.finish):
+    while not compilers._waiting.empty() and any(feeder.is_alive() for feeder in compilers._feeders):
+        time.sleep(0.01)
+    return finish(compilers)
+parallel.Compilers.finish = after_the_children
 """
 
 
@@ -111,9 +117,13 @@ parallel.available_cores, parallel._TEXT_PER_CHILD = lambda: 2, 1
 def test_a_daemonic_worker_compiles_with_children_or_without(python):
     run_script(f"""{PARALLEL}
 import multiprocessing
+from unittest import mock
 def work(factor):
+    with_child = {python} == sys.executable
     sys.executable = {python}
-    return scales(tg.compile(scaling(factor), cache=False), factor)
+    with mock.patch.object(codegen, "compile_object", wraps=codegen.compile_object) as here:
+        assert scales(tg.compile(scaling(factor), cache=False), factor)
+    return (here.call_count < 3) == with_child
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply(work, [2])
 """)
