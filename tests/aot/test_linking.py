@@ -14,11 +14,11 @@ from support.onnx_graphs import parse
 from support.onnx_models import make_model
 
 from tensorglass.aot import compile_object
-from tensorglass.cpu.isa import INSTRUCTION_SETS
-from tensorglass.cpu.llvm import codegen
-from tensorglass.cpu.llvm.function import Function
-from tensorglass.cpu.llvm.linker import Image
-from tensorglass.cpu.llvm.values import Pointer
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.llvm import codegen
+from tensorglass.backends.cpu.llvm.function import Function
+from tensorglass.backends.cpu.llvm.linker import Image
+from tensorglass.backends.cpu.llvm.values import Pointer
 from tensorglass.ir.dtypes import DType
 
 DOUBLE = parse("m (float[batch, 4] x) => (float[batch, 4] y) { y = Add(x, x) }")

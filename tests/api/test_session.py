@@ -109,7 +109,7 @@ def test_a_warm_session_imports_no_compiler(path):
     tg.InferenceSession(path)
     code = (
         "import sys, tensorglass as tg; assert 'numpy' not in sys.modules;"
-        "tg.InferenceSession(sys.argv[1]).get_outputs(); assert not {'onnx', 'tensorglass.cpu'} & set(sys.modules)"
+        "tg.InferenceSession(sys.argv[1]).get_outputs(); assert not {'onnx', 'tensorglass.backends'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, path], check=True)
 

@@ -12,6 +12,7 @@ from support.onnx_graphs import parse
 
 import tensorglass as tg
 from tensorglass.engine import loader
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.origin import Origin
 from tensorglass.runtime.cache import Cache
 
@@ -77,7 +78,9 @@ def test_a_state_is_refused(action, path):
 
 
 def test_a_model_with_a_delegate_is_refused(path):
-    model = tg.Model(Origin(path, Cache()), None, None, None, 1, Cache(), load=lambda *x: loader.load(*x))
+    model = tg.Model(
+        Origin(path, Cache()), None, None, None, open_device(threads=1), Cache(), load=lambda *x: loader.load(*x)
+    )
     for action in (lambda: pickle.dumps(model), lambda: model.save(path)):
         with pytest.raises(tg.UnsupportedError, match="delegate"):
             action()

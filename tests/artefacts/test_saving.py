@@ -60,7 +60,7 @@ def test_a_first_result_imports_no_compiler_in_another_install(path, tmp_path):
     path.write_bytes(dense_artefact())
     script = (
         "import sys, tensorglass as tg; print(tg.load(sys.argv[1]).run({'x': [[0] * 8]})['y'].shape, tg.__file__);"
-        "assert not {'onnx', 'llvmlite', 'tensorglass.cpu'} & set(sys.modules)"
+        "assert not {'onnx', 'llvmlite', 'tensorglass.backends'} & set(sys.modules)"
     )
     child = subprocess.run([sys.executable, "-c", script, path], cwd=install.parent, capture_output=True, text=True)
     assert (child.returncode, child.stdout.strip()) == (0, f"(1, 5) {install / '__init__.py'}"), child.stderr
@@ -163,7 +163,7 @@ def test_weights_are_aligned_mapped_and_stored_once(path, tmp_path):
     model.new_state()
     model.save(path)
     held = tg.load(path)._origin.artefact
-    first, second = (native.weights for native in held.programs(host.this_cpu().instruction_set))
+    first, second = (native.weights for native in held.programs(lambda _: True, "default"))
     assert first.ctypes.data == second.ctypes.data and first.ctypes.data % 4096 == 0 and len(first) >= w.nbytes
     assert np.shares_memory(first, held.container.content) and not first.flags.writeable
     assert held.portable.onnx.tobytes() == source.read_bytes()

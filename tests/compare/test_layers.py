@@ -8,10 +8,9 @@ from support.onnx_models import make_model, read
 from tensorglass.compare.layers import LayerComparison
 from tensorglass.compare.metrics import Deviation
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
-from tensorglass.cpu.isa import Target
 from tensorglass.engine import compiler
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.variants import silent
-from tensorglass.runtime import host
 
 RANDOM = np.random.default_rng(0)
 FEEDS = {"h0": RANDOM.standard_normal((1, 8, 9, 7), np.float32)}
@@ -42,7 +41,7 @@ def compared(reference, subject, feeds=FEEDS):
 
 
 def native(graph):
-    return NativeTrace(graph, threads=1)
+    return NativeTrace(graph, open_device(threads=1))
 
 
 @pytest.mark.parametrize("reference", [InterpretedTrace, native])
@@ -61,8 +60,8 @@ def test_codes_are_compared_as_the_numbers_that_they_stand_for(scales):
 
 
 def test_looking_changes_no_kernel():
-    plain = compiler.schedule(chain(WEIGHTS), Target.of(host.this_cpu(), 1), silent).schedule
-    assert [k.source for k in native(chain(WEIGHTS)).plan.launches()] == [k.source for k in plain.launches()]
+    plain = compiler.schedule(chain(WEIGHTS), compiler.backend_for(open_device(threads=1).platform), silent).schedule
+    assert [k.source for k in native(chain(WEIGHTS)).compiled.plan.launches()] == [k.source for k in plain.launches()]
 
 
 def test_only_live_tensors_are_kept():

@@ -6,10 +6,8 @@ from support import native
 from support.ir_graphs import tensor, trace
 from support.weights import block_weights, normal, rounded_in_blocks
 
-from tensorglass.engine import compiler
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
-from tensorglass.runtime.cache import Cache
 
 RANDOM = np.random.default_rng
 
@@ -25,7 +23,7 @@ def check(function, types, runs, isa=native.HOST):
 
 
 def weight_bytes(function, *types):
-    return len(compiler.build(trace(function, *types), native.target_for(), Cache(False), native.silent)[1])
+    return len(native.build(trace(function, *types), native.target_for()).weights)
 
 
 ROWS = [[normal(rows, 192, seed=rows)] for rows in (0, 1, 3, 7, 101)]

@@ -10,7 +10,7 @@ import pytest
 from numpy._core import _multiarray_umath
 
 import tensorglass as tg
-from tensorglass.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.runtime import host, memory
 
 KIB, MIB = 1 << 10, 1 << 20

@@ -5,18 +5,16 @@ import itertools
 import numpy as np
 import pytest
 from onnx import helper
-from support.native import EMULATED, HOST, NATIVE, isas, load, silent, target_for
+from support.native import EMULATED, HOST, NATIVE, build, isas, load, schedule, target_for
 from support.onnx_models import assert_same, interpret, make_model, read
 
-from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
-from tensorglass.engine import compiler
-from tensorglass.runtime.cache import Cache
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
 
 
 def run_native(model, feeds, isa=HOST, threads=2):
     """The outputs, and the names of the kernels."""
     target = target_for(isa, threads)
-    plan = compiler.schedule(read(model, feeds), target, silent).schedule
+    plan = schedule(read(model, feeds), target)
     executable = load(plan, target)
     return executable.run([feeds[name] for name in plan.inputs]), [launch.name for launch in plan.launches()]
 
@@ -129,7 +127,7 @@ def quantized_block():
 
 def test_activations_stay_8_bit_between_layers():
     model, feeds = quantized_block()
-    launches = compiler.schedule(read(model, feeds), target_for(), silent).schedule.launches()
+    launches = schedule(read(model, feeds)).launches()
     assert not [launch.name for launch in launches if launch.result.dtype.is_float]
     (got,), (want,) = run_native(model, feeds)[0], interpret(model, feeds)
     # Summing integers and summing floats can fall on different sides of a tie.
@@ -152,5 +150,5 @@ def test_a_quantize_and_dequantize_pair_rounds_saturates_and_zeroes_nan(dtype):
 def test_every_instruction_sets_dot_products_compile_and_link(isa):
     model, feeds = quantized_block()
     target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
-    program, _ = compiler.build(read(model, feeds), target, Cache(enabled=False), silent)
-    assert not program.imports
+    program = build(read(model, feeds), target).program
+    assert not program.symbols["imports"]

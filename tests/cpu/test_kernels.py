@@ -1,10 +1,8 @@
 import pytest
 from support import kernel_cases, native
 
-from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
-from tensorglass.engine import compiler
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
 from tensorglass.runtime import memory
-from tensorglass.runtime.cache import Cache
 
 ALL = kernel_cases.EXACT + kernel_cases.ROUNDED
 PRODUCTS = (kernel_cases.matmul, kernel_cases.conv, kernel_cases.grouped_conv, kernel_cases.attention)
@@ -40,7 +38,7 @@ def test_arm_code_equals_the_interpreter(seed, group):
 @pytest.mark.parametrize("case", ALL)
 def test_links_for_other_processors_with_only_the_c_library(case, isa, seed):
     target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
-    program, _ = compiler.build(native.trial_of(case, seed).graph, target, Cache(False), native.silent)
-    for _, name in program.imports:
+    program = native.build(native.trial_of(case, seed).graph, target).program
+    for _, name in program.symbols["imports"]:
         assert not name.startswith("_"), "that is a name from a compiler's own run-time library"
         assert memory.function_address(name)

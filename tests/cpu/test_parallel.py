@@ -1,5 +1,6 @@
 """Kernels that are compiled in child processes."""
 
+import functools
 import sys
 import threading
 import time
@@ -8,8 +9,9 @@ from unittest import mock
 
 import pytest
 
-from tensorglass.cpu.isa import INSTRUCTION_SETS
-from tensorglass.cpu.llvm import codegen, parallel
+from tensorglass.backends import parallel
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.llvm import codegen
 
 ISA = INSTRUCTION_SETS["avx2"]
 SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(8)]
@@ -18,8 +20,7 @@ SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(8)]
 @pytest.fixture
 def compilers(monkeypatch):
     monkeypatch.setattr(parallel, "available_cores", lambda: 3)
-    monkeypatch.setattr(parallel, "_TEXT_PER_CHILD", 1)
-    with closing(parallel.Compilers(ISA)) as compilers:
+    with closing(parallel.Compilers(functools.partial(codegen.compile_object, isa=ISA), text_per_child=1)) as compilers:
         yield compilers
 
 
@@ -39,7 +40,7 @@ def wait_until_all_are_taken(compilers):
 
 def test_children_compile_before_the_end_is_known(compilers):
     expected = compiled_here()
-    with mock.patch.object(codegen, "compile_object", side_effect=AssertionError):
+    with mock.patch.object(codegen, "_optimised", side_effect=AssertionError):
         add_all(compilers)
         wait_until_all_are_taken(compilers)
         assert dict(compilers.finish()) == expected

@@ -7,12 +7,10 @@ import pytest
 from support import native
 from support.ir_graphs import tensor, trace
 
-from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
-from tensorglass.engine import compiler
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.scalar import FUNCTIONS
-from tensorglass.runtime.cache import Cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -136,5 +134,5 @@ def test_no_function_needs_a_compilers_library(dtype, isa):
     x, condition = tensor(67, dtype=dtype), tensor(67, dtype=DType.BOOL)
     graph = trace(lambda x, y, c: apply_each(x, y, c) + cast_to_each(x), x, x, condition)
     target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=1)
-    program, _ = compiler.build(graph, target, Cache(False), native.silent)
-    assert not [name for _, name in program.imports if name.startswith("_")]
+    program = native.build(graph, target).program
+    assert not [name for _, name in program.symbols["imports"] if name.startswith("_")]

@@ -8,12 +8,14 @@ from support.onnx_models import make_model
 
 import tensorglass as tg
 from tensorglass.aot import compile_object
-from tensorglass.cpu import vector_math
-from tensorglass.cpu.isa import INSTRUCTION_SETS
-from tensorglass.cpu.kernels import microkernel
+from tensorglass.backends.cpu import vector_math
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.kernels import microkernel
 from tensorglass.engine import known_answers, saving, self_check
 from tensorglass.runtime import host, memory
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.cpu import CpuDevice
+from tensorglass.runtime.device import Platform
 
 X, W = np.arange(12, dtype=np.float32).reshape(3, 4), np.arange(20, dtype=np.float32).reshape(4, 5)
 MODEL = make_model([helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": X}, constants={"w": W})
@@ -67,13 +69,13 @@ def test_with_no_sound_instruction_set_nothing_runs(monkeypatch):
 @pytest.mark.slow
 def test_a_lost_nan_is_noticed(monkeypatch):
     monkeypatch.setitem(vector_math.FUNCTIONS, "tanh", lambda x: vector_math.tanh(x.function.select(x.is_nan(), 0, x)))
-    assert known_answers.wrong_kernels(host.this_cpu()) == ["vector maths"]
+    assert known_answers.wrong_kernels(CpuDevice(Platform(host.this_cpu()))) == ["vector maths"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("isa", native.NATIVE)
 def test_sound_code_passes(isa):
-    assert known_answers.wrong_kernels(host.Cpu(isa)) == []
+    assert known_answers.wrong_kernels(CpuDevice(Platform(host.Cpu(isa)))) == []
 
 
 def test_a_proven_instruction_set_is_not_checked(monkeypatch):

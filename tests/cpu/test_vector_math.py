@@ -7,7 +7,7 @@ import pytest
 from support import native
 from support.ir_graphs import tensor, trace
 
-from tensorglass.cpu import vector_math
+from tensorglass.backends.cpu import vector_math
 from tensorglass.ir import build as tb
 
 erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)

@@ -13,8 +13,9 @@ from support.random_graphs.draft import names_read
 
 import tensorglass as tg
 from fuzz.deviations import known_deviation, known_refusal
-from tensorglass.cpu import scheduler
-from tensorglass.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu import kernel
+from tensorglass.backends.cpu.backend import CpuBackend
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.engine import compiler
 from tensorglass.ir import ops
 from tensorglass.ir.interpreter import Interpreter
@@ -43,11 +44,11 @@ def _compiling_for(target):
     schedule, build = compiler.schedule, compiler.build
 
     def build_for_target(graph, usual, *rest):
-        return build(graph, target._replace(optimistic=usual.optimistic), *rest)
+        return build(graph, CpuBackend(target._replace(optimistic=usual.target.optimistic)), *rest)
 
     verifying = functools.partial(schedule, on_stage=lambda _, graph: verify(graph))
     with mock.patch.multiple(compiler, schedule=verifying, build=build_for_target):
-        with mock.patch.object(scheduler, "_SHARED_CYCLES", 0):
+        with mock.patch.object(kernel, "_SHARED_CYCLES", 0):
             yield
 
 

@@ -24,8 +24,8 @@ from support.supervisor import ChildError, Supervisor
 import tensorglass as tg
 from fuzz import byte_mutators, mutators
 from fuzz.originals import SOURCES
-from tensorglass.cpu.objects import ObjectCode
-from tensorglass.engine import compiler
+from tensorglass.backends import objects
+from tensorglass.backends.objects import ObjectCode
 from tensorglass.formats.onnx.blocks import walk_nodes
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
@@ -105,8 +105,8 @@ def examine(case):
     """One case in four goes the user's way exactly. The others have guard pages, so that a stray access is a crash."""
     side = (None, "end", "start", "end")[case.seed % 4]
 
-    def cached_object_code(isa, _):
-        return ObjectCode(isa, Cache(True))
+    def cached_object_code(toolchain, _):
+        return ObjectCode(toolchain, Cache(True))
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -116,7 +116,7 @@ def examine(case):
         stack.enter_context(warnings.catch_warnings(action="error", category=RuntimeWarning))
         if side:
             stack.enter_context(guard_pages.guarded(side))
-            stack.enter_context(mock.patch.object(compiler, "ObjectCode", cached_object_code))
+            stack.enter_context(mock.patch.object(objects, "ObjectCode", cached_object_code))
         return _use(folder / "model.onnx", case, cache=not side)
 
 

@@ -7,6 +7,7 @@ import pytest
 from support.float_models import cnn, encoder, fragile, pictures, rows, texts
 from support.onnx_models import read
 
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import DType
@@ -32,7 +33,7 @@ def stages(model, samples, method="min-max", scheme="int8", target="cpu", progre
     Driver().run(graph, pipeline.SIMPLIFY)
     annotation = annotate(graph, SCHEMES[scheme], target)
     subset = Subset([Sample("sample", feeds, None) for feeds in samples], range(len(samples)))
-    return annotation, calibrate(annotation, subset, method, True, 1, progress)
+    return annotation, calibrate(annotation, subset, method, True, open_device(threads=1), progress)
 
 
 def ends(encoding):
@@ -83,9 +84,9 @@ def test_memory_does_not_grow_with_the_samples():
 def test_the_simulation_computes_what_the_converted_graph_does(build, draw, scheme, target):
     samples = draw(4)
     annotation, calibration = stages(build(), samples, scheme=scheme, target=target)
-    simulation = Simulation(annotation, calibration, 1, silent)
+    simulation = Simulation(annotation, calibration, open_device(threads=1), silent)
     for layers in (annotation.layers[1:], annotation.layers[:1]):
-        (expected,) = CompiledGraph(convert(annotation, calibration, layers), 1, silent).run(samples[0])
+        (expected,) = CompiledGraph(convert(annotation, calibration, layers), open_device(threads=1)).run(samples[0])
         np.testing.assert_allclose(simulation.with_quantized(layers)(samples[0])[0], expected, atol=1e-4)
 
 

@@ -82,10 +82,8 @@ for limit in (0, 100, 3000, 20_000, resource.RLIM_INFINITY):
 def test_a_compiling_child_ends_with_its_parent():
     script = """
 from tensorglass.children import Child, python_command
-from tensorglass.cpu import isa, machine
-target = isa.INSTRUCTION_SETS["avx2"]
-child = Child(python_command("tensorglass.cpu.llvm.parallel"))
-child.send((machine.runtime_sources(target)[0], target))
+child = Child(python_command("tensorglass.backends.parallel"))
+child.send((str.encode, "a source"))
 print(child.process.pid, flush=True)
 time.sleep(300)
 """

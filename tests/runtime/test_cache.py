@@ -13,7 +13,7 @@ from support.onnx_graphs import floats
 from support.onnx_models import make_model
 
 import tensorglass as tg
-from tensorglass.cpu import objects
+from tensorglass.backends import objects
 from tensorglass.files import atomic_write
 from tensorglass.runtime import cache
 

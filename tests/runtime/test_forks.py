@@ -62,7 +62,9 @@ while_stopped_in(Executable, "run", lambda: np.allclose(model.run(feeds, state=s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("module", ["tensorglass.formats.onnx", "llvmlite.binding", "tensorglass.cpu.lowering"])
+@pytest.mark.parametrize(
+    "module", ["tensorglass.formats.onnx", "llvmlite.binding", "tensorglass.backends.cpu.lowering"]
+)
 def test_a_fork_waits_for_our_imports_even_if_they_log(module):
     run_script(f"""
 compile, importing, forking = tg.compile, threading.Event(), threading.Event()
@@ -102,8 +104,10 @@ for turn in range(30):
 
 PARALLEL = """
 import time
-from tensorglass.cpu.llvm import codegen, parallel
-parallel.available_cores, parallel._TEXT_PER_CHILD = lambda: 2, 1
+from tensorglass.backends import parallel
+from tensorglass.backends.cpu import backend
+from tensorglass.backends.cpu.llvm import codegen
+parallel.available_cores, backend._TEXT_PER_CHILD = lambda: 2, 1
 def after_the_children(compilers, finish=parallel.Compilers.finish):
     while not compilers._waiting.empty() and any(feeder.is_alive() for feeder in compilers._feeders):
         time.sleep(0.01)
@@ -121,7 +125,7 @@ from unittest import mock
 def work(factor):
     with_child = {python} == sys.executable
     sys.executable = {python}
-    with mock.patch.object(codegen, "compile_object", wraps=codegen.compile_object) as here:
+    with mock.patch.object(codegen, "_optimised", wraps=codegen._optimised) as here:
         assert scales(tg.compile(scaling(factor), cache=False), factor)
     return (here.call_count < 3) == with_child
 with multiprocessing.get_context("fork").Pool(1) as pool:

@@ -14,6 +14,7 @@ from support.scripts import run_script
 
 import tensorglass as tg
 from tensorglass.engine import compiler, state
+from tensorglass.runtime import cpu, executable
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 PRODUCT = "g (float[n, k] x, float[k, m] w) => (float[n, m] y) { h = MatMul(x, w) y = Softmax(h) }"
@@ -87,7 +88,7 @@ def interrupted(call, after):
     def trace(frame, event, _):
         if event == "line" and next(lines, None) is None:
             raise KeyboardInterrupt
-        return trace if frame.f_globals["__name__"] in (state.__name__, "tensorglass.runtime.executable") else None
+        return trace if frame.f_globals["__name__"] in (state.__name__, executable.__name__, cpu.__name__) else None
 
     previous = sys.gettrace()
     sys.settrace(trace)

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 
 from support import native
-from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
-from tensorglass.cpu.llvm import codegen
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.llvm import codegen
 
 _MULTIPLY_ADDS = ("fmla", "sdot", "smlal", "smlal2")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tensorglass.aot import compile_object
-from tensorglass.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.runtime.cpus import cpu_named
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]

@@ -9,19 +9,19 @@ import tensorglass as tg
 from support import decoders, guard_pages, kernel_cases, native
 from support.onnx_models import assert_same
 from support.random_graphs import generate
-from tensorglass.cpu import backend, scheduler
-from tensorglass.cpu.isa import INSTRUCTION_SETS
-from tensorglass.cpu.kernel import Kernel
-from tensorglass.cpu.schedule import Schedule
-from tensorglass.cpu.tensors import Buffer, Tensor
+from tensorglass.backends.cpu import kernel
+from tensorglass.backends.cpu.backend import CpuBackend
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.engine import state
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import Layout
 from tensorglass.runtime import host
-from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable
+from tensorglass.schedule.scheduler import Scheduler
+from tensorglass.schedule.steps import Schedule
+from tensorglass.schedule.tensors import Buffer, Tensor
 
 F32, I32, I8, U8 = DType.F32, DType.I32, DType.I8, DType.U8
 ISAS = [name for name in host.instruction_sets() if name in (native.HOST, "avx2", "sse4")]
@@ -113,9 +113,9 @@ def check_kernel(case, seed, isa):
         target = target._replace(l1_bytes=4 << 10, l2_bytes=16 << 10)
     wanted = [native.interpret(trial.graph, *feeds) for feeds in trial.feeds]
     for side, apart in _ARRANGEMENTS if target.threads > 1 else _ARRANGEMENTS[::2]:
-        with guard_pages.guarded(side, apart), mock.patch.object(scheduler, "_SHARED_CYCLES", 0):
+        with guard_pages.guarded(side, apart), mock.patch.object(kernel, "_SHARED_CYCLES", 0):
             plan = native.schedule(native.trial_of(case, seed).graph, target)
-            executable = Executable(*backend.build(plan, target.isa, Cache(False), native.silent), target.threads)
+            executable = native.load(plan, target)
             for feeds, want in zip(trial.feeds, wanted, strict=True):
                 for a, b in zip(executable.run([np.asarray(x, order="C") for x in feeds]), want, strict=True):
                     native.assert_close(a, b, 2e-5)
@@ -167,9 +167,9 @@ def read_one_element(role, position, side):
     x, out = (Tensor(Buffer(data.nbytes, kind), F32, Layout.dense(data.shape)) for kind in ("input", "output"))
     buffers = {"input": x, "output": out, "constant": Tensor.constant(data), "temporary": Tensor.temporary(F32, [5])}
     with guard_pages.guarded(side):
-        k, steps = Kernel("planted", target), scheduler.Scheduler(target)
+        k, steps = Kernel("planted", target), Scheduler(CpuBackend(target))
         start = k.scratch(F32, 5) if role == "scratch" else k.pointer(buffers[role])
         (k.pointer(out) + 1).store((start + position).load())
         steps.launch(k, out)
         plan = Schedule({"x": x}, [("out", out)], steps.steps)
-        Executable(*backend.build(plan, target.isa, Cache(False), native.silent), 1).run([data])
+        native.load(plan, target).run([data])

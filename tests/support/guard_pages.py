@@ -10,10 +10,10 @@ from unittest import mock
 
 import numpy as np
 
-from tensorglass.cpu import backend, planner
-from tensorglass.cpu.kernel import Kernel
-from tensorglass.cpu.tensors import Block, Tensor
-from tensorglass.runtime import executable, headroom, memory
+from tensorglass.backends.cpu.kernel import Kernel
+from tensorglass.runtime import cpu, executable, headroom, memory
+from tensorglass.schedule import planner, programs
+from tensorglass.schedule.tensors import Block, Tensor
 
 SIDES = ("end", "start")
 _GUARD_BYTES = 1 << 20
@@ -60,7 +60,7 @@ def guarded(side, apart=True):
     With `apart`, each buffer of the arena and each constant has guards of its own, and on one thread so has each
     piece of scratch. Such a program lasts only as long as the context, so it must not go into the cache.
     """
-    run, prepare = executable.Executable.run, executable._Frame._prepare
+    run, prepare = executable.Executable.run, cpu._CpuFrame._prepare
 
     def run_on_copies(self, inputs):
         self._idle_frames.clear()  # a frame keeps blocks from larger runs
@@ -75,7 +75,7 @@ def guarded(side, apart=True):
     patches = [
         (memory, "allocate", lambda nbytes: allocate(nbytes, side)),
         (executable.Executable, "run", run_on_copies),
-        (executable._Frame, "_prepare", prepare_fenced_outputs),
+        (cpu._CpuFrame, "_prepare", prepare_fenced_outputs),
         *(_taking_apart(side) if apart else ()),
     ]
     with ExitStack() as stack:
@@ -96,9 +96,9 @@ def _taking_apart(side):
         return k.pointer(Tensor.temporary(dtype, [count])) if k.target.threads == 1 else shared_scratch(k, dtype, count)
 
     return [
-        (backend, "plan_memory", _one_block_each),
-        (backend, "_WEIGHT_BYTES", 0),
-        (backend, "lay_out", lay_out),
+        (programs, "plan_memory", _one_block_each),
+        (programs, "_WEIGHT_BYTES", 0),
+        (programs, "lay_out", lay_out),
         (Kernel, "scratch", scratch),
     ]
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from support.ir_graphs import finish
-from tensorglass.cpu import backend, scheduler
-from tensorglass.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu import kernel
+from tensorglass.backends.cpu.backend import CpuBackend
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.objects import link_schedule
 from tensorglass.engine import compiler
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -18,8 +20,8 @@ from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.cpu import CpuExecutable
 from tensorglass.runtime.cpus import cpu_named
-from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.host import instruction_sets, this_cpu
 
 HOST = this_cpu().instruction_set
@@ -59,20 +61,24 @@ def silent(*_):
 
 
 def schedule(graph, target=None):
-    return compiler.schedule(graph, target or target_for(), silent).schedule
+    return compiler.schedule(graph, CpuBackend(target or target_for()), silent).schedule
+
+
+def build(graph, target):
+    return compiler.build(graph, CpuBackend(target), Cache(False), silent)
 
 
 def compile_graph(graph, target=None):
     """A function from the graph's inputs to its outputs. Threads share every kernel, however small."""
     target = target or target_for()
-    with mock.patch.object(scheduler, "_SHARED_CYCLES", 0):
+    with mock.patch.object(kernel, "_SHARED_CYCLES", 0):
         executable = load(schedule(graph, target), target)
     return lambda *arrays: executable.run([np.asarray(x, order="C") for x in arrays])
 
 
 def load(plan, target):
     if target.isa.architecture == INSTRUCTION_SETS[HOST].architecture:
-        return Executable(*backend.build(plan, target.isa, Cache(False), silent), target.threads)
+        return CpuExecutable(*link_schedule(plan, CpuBackend(target), Cache(False)), target.threads)
     from support.emulated import EmulatedProgram
 
     return EmulatedProgram(plan, next(name for name, isa in EMULATED.items() if isa == target.isa), target.threads)

@@ -5,7 +5,7 @@ from onnx import helper
 from support.onnx_models import make_model
 
 import tensorglass as tg
-from tensorglass.cpu import lowering
+from tensorglass.engine.devices import open_device
 from tensorglass.ir import ops
 from tensorglass.ir.scalar import Region
 from tensorglass.observe.verify.cases import Case, Opened
@@ -15,6 +15,7 @@ from tensorglass.observe.verify.search import first_failing, least_failing
 from tensorglass.observe.verify.tolerance import Tolerance
 from tensorglass.passes import pipeline
 from tensorglass.passes.rule import Pass, rule
+from tensorglass.schedule import graphs
 
 RANDOM = np.random.default_rng(0)
 FEEDS = {"h0": RANDOM.standard_normal((3, 8), np.float32)}
@@ -76,7 +77,7 @@ def test_a_rule_that_raises_is_a_finding(monkeypatch):
 
 
 def test_a_faulty_kernel_is_not_blamed_on_a_rule(monkeypatch):
-    lower = lowering.lower
+    lower = graphs.lower
 
     def lower_sine_as_cosine(graph, *arguments):
         for node in graph.nodes:
@@ -84,7 +85,7 @@ def test_a_faulty_kernel_is_not_blamed_on_a_rule(monkeypatch):
                 node.op = ops.Pointwise(Region.of("cos", [node.output.dtype]))
         return lower(graph, *arguments)
 
-    monkeypatch.setattr(lowering, "lower", lower_sine_as_cosine)
+    monkeypatch.setattr(graphs, "lower", lower_sine_as_cosine)
     nodes = [helper.make_node("Sin", ["h0"], ["y"], "sine"), helper.make_node("Softmax", ["h0"], ["z"])]
     result = tg.verify(make_model(nodes, FEEDS, ["z", "y"]), FEEDS, threads=1)
     assert [check.passed for check in result.outputs] == [True, False]
@@ -106,7 +107,7 @@ def test_a_flipped_code_is_rounding_and_no_fault(tmp_path):
         helper.make_node("DequantizeLinear", ["q", "s"], ["y"]),
     ]
     case = Case(Opened(make_model(nodes, feeds, constants={"s": np.float32(0.5)})), feeds)
-    runner, tolerance = OneBitHigh("tensorglass", 1, 1, tmp_path), Tolerance(1e-3, 1e-3)
+    runner, tolerance = OneBitHigh("tensorglass", open_device(threads=1), 1, tmp_path), Tolerance(1e-3, 1e-3)
     outcome = runner.attempt(case, tolerance)
     assert outcome.symptom == "mismatch"
     culprit, piece = diagnose(case, outcome, runner, tolerance, lambda *_: None)

@@ -9,8 +9,8 @@ from tensorglass.aot import memory, threads
 from tensorglass.aot.records import MAGIC, UNUSUAL, WEIGHTS_HEADER_BYTES, Model, Program, Result
 from tensorglass.aot.routines import I64, Library, Record, Routine
 from tensorglass.aot.running import Runner
-from tensorglass.cpu.llvm.values import Index, Val
-from tensorglass.engine.model import MAX_THREADS
+from tensorglass.backends.cpu.llvm.values import Index, Val
+from tensorglass.engine.devices import MAX_THREADS
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.abi import Register, ThreadField
 

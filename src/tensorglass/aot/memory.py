@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorglass.aot.records import Block, Model
 from tensorglass.aot.routines import Record, Routine
-from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX
 from tensorglass.runtime.abi import ALIGNMENT
 from tensorglass.runtime.memory import HUGE_PAGE

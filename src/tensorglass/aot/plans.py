@@ -6,16 +6,15 @@ import functools
 from collections import Counter
 from contextlib import suppress
 
-from tensorglass.cpu import schedule
-from tensorglass.cpu.isa import Target
-from tensorglass.cpu.schedule import Schedule
 from tensorglass.engine import compiler
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant, list_names
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.abi import Register
+from tensorglass.runtime.device import Platform
 from tensorglass.runtime.host import Cpu
+from tensorglass.schedule.steps import Check, HostCall, Launch, Schedule, Step, walk
 
 
 def schedules(origin: Origin, variant: Variant, cpu: Cpu, progress: compiler.Progress) -> list[Schedule]:
@@ -27,7 +26,7 @@ def schedules(origin: Origin, variant: Variant, cpu: Cpu, progress: compiler.Pro
         # A model that can't be compiled with these sizes apart has them checked to be equal.
         with suppress(ModelError):
             return [usual, planned(careful._replace(inputs=apart))]
-    return [usual, planned(careful)] if any(map(_may_give_up, schedule.walk(usual.steps))) else [usual]
+    return [usual, planned(careful)] if any(map(_may_give_up, walk(usual.steps))) else [usual]
 
 
 def _schedule(origin: Origin, cpu: Cpu, progress: compiler.Progress, variant: Variant) -> Schedule:
@@ -35,13 +34,13 @@ def _schedule(origin: Origin, cpu: Cpu, progress: compiler.Progress, variant: Va
     graph = compiler.read(origin, variant, variant.optimistic)
     with origin.naming_errors():
         # A schedule for two threads serves any number.
-        plan = compiler.schedule(graph, Target.of(cpu, 2, variant.optimistic), progress).schedule
+        plan = compiler.schedule(graph, compiler.backend_for(Platform(cpu, 2), variant.optimistic), progress).schedule
         _refuse_numpy_steps(plan)
     return plan
 
 
 def _refuse_numpy_steps(plan: Schedule) -> None:
-    steps = [step for step in schedule.walk(plan.steps) if isinstance(step, schedule.HostCall)]
+    steps = [step for step in walk(plan.steps) if isinstance(step, HostCall)]
     if layers := [layer for step in steps for layer in step.origins]:
         operators = ", ".join(dict.fromkeys(layer.op_type for layer in layers))
         raise UnsupportedError(
@@ -52,11 +51,11 @@ def _refuse_numpy_steps(plan: Schedule) -> None:
         raise UnsupportedError(f"an object file can't hold {steps[0].op.function}, which runs in NumPy")
 
 
-def _may_give_up(step: schedule.Step) -> bool:
+def _may_give_up(step: Step) -> bool:
     """A kernel reports a fault through the frame."""
-    if isinstance(step, schedule.Launch):
+    if isinstance(step, Launch):
         return any(argument is Register.FRAME for argument in step.arguments)
-    return isinstance(step, schedule.Check) and step.op.kind == "assumption"
+    return isinstance(step, Check) and step.op.kind == "assumption"
 
 
 def _with_names_apart(specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:

@@ -10,17 +10,16 @@ import numpy as np
 from tensorglass.aot.records import UNUSUAL, Result
 from tensorglass.aot.routines import Library
 from tensorglass.aot.tables import Tables
-from tensorglass.cpu import schedule
-from tensorglass.cpu.assembler import Assembler
-from tensorglass.cpu.backend import lay_out
-from tensorglass.cpu.planner import plan_memory
-from tensorglass.cpu.schedule import Schedule
-from tensorglass.cpu.tensors import Buffer
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
 from tensorglass.runtime.program import CheckSite, Layers, Port
+from tensorglass.schedule.assembler import Assembler
+from tensorglass.schedule.planner import plan_memory
+from tensorglass.schedule.programs import lay_out
+from tensorglass.schedule.steps import Schedule, buffers_of, walk
+from tensorglass.schedule.tensors import Buffer
 
 _SHOWN_LAYERS = 3
 _LONGEST_NAME = 200
@@ -40,7 +39,7 @@ class Programs:
         ]
 
         self._initial = {name: Buffer(data.nbytes, "constant", data) for name, data in initial.items()}
-        used = [buffer for plan in plans for step in schedule.walk(plan.steps) for buffer in schedule.buffers_of(step)]
+        used = [buffer for plan in plans for step in walk(plan.steps) for buffer in buffers_of(step)]
         constants = {buffer: buffer.data for buffer in (*used, *self._initial.values()) if buffer.data is not None}
         self.weights, self._offsets = lay_out(constants)
 

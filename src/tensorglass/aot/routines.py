@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tensorglass.aot.records import MESSAGE_BYTES, Model
 from tensorglass.aot.tables import Tables
-from tensorglass.cpu.llvm.function import Function
-from tensorglass.cpu.llvm.module import join_functions
-from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.backends.cpu.llvm.function import Function
+from tensorglass.backends.cpu.llvm.module import join_functions
+from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.cpus import System
 

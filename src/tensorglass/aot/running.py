@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensorglass.aot import memory
 from tensorglass.aot.records import UNUSUAL, Axis, Model, Port, Program, Result, Site, Tensor
 from tensorglass.aot.routines import I64, Record, Routine
-from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX, MAX_SIZE
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import abi

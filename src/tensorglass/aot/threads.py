@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorglass.aot.records import Lock, Model, Result
 from tensorglass.aot.routines import Record, Routine
-from tensorglass.cpu.llvm.values import Index, Val
+from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import abi
 from tensorglass.runtime.abi import PoolField, ThreadField

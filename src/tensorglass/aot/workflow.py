@@ -16,11 +16,11 @@ from tensorglass.aot.programs import Programs
 from tensorglass.aot.records import MAGIC, WEIGHTS_HEADER_BYTES
 from tensorglass.aot.routines import Library
 from tensorglass.aot.running import Runner
-from tensorglass.cpu.isa import INSTRUCTION_SETS
-from tensorglass.cpu.llvm import codegen
-from tensorglass.cpu.machine import runtime_sources
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.llvm import codegen
+from tensorglass.backends.cpu.machine import runtime_sources
 from tensorglass.engine.collector import collector_paused
-from tensorglass.engine.model import thread_count
+from tensorglass.engine.devices import thread_count
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import pin
 from tensorglass.engine.variants import Progress, silent

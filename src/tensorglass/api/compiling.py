@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensorglass.engine import model
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.errors import InputError
 from tensorglass.runtime.cache import Cache
@@ -43,6 +44,7 @@ def compile(
     from tensorglass.targets.delegates.mixed import MixedModel
     from tensorglass.targets.delegates.providers import find_delegate
 
-    store, threads = Cache(cache), model.thread_count(threads)
-    provider = find_delegate(delegate, delegate_options, threads)
-    return MixedModel(Origin(source, store), shapes, dims, values, threads, store, progress, provider)
+    store = Cache(cache)
+    host = open_device("cpu", threads, cache=store)
+    provider = find_delegate(delegate, delegate_options, host.platform.threads)
+    return MixedModel(Origin(source, store), shapes, dims, values, host, store, progress, provider)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensorglass.engine.artefact import Artefact
-from tensorglass.engine.model import Model, thread_count
+from tensorglass.engine.devices import open_device, thread_count
+from tensorglass.engine.model import Model
 from tensorglass.engine.origin import Origin, open_artefact
 from tensorglass.engine.pins import list_names, require_known
 from tensorglass.errors import InputError, RunError
@@ -62,7 +63,9 @@ class _Worker:
 
         cache = Cache()
         origin = Origin(Artefact(ray.get(references[0]), cache), cache)
-        self._predictor = Predictor(Model(origin, None, None, None, threads, cache), columns)
+        self._predictor = Predictor(
+            Model(origin, None, None, None, open_device("cpu", threads, cache=cache), cache), columns
+        )
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         return self._predictor(batch)

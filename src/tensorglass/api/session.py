@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tensorglass.api.options import RunOptions, SessionOptions
 from tensorglass.api.providers import ProviderOptions, Providers, get_available_providers, warn_of_unused
-from tensorglass.engine.model import Model, thread_count
+from tensorglass.engine.devices import open_device
+from tensorglass.engine.model import Model
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import require_known
 from tensorglass.errors import InputError, RunError
@@ -72,11 +73,12 @@ class InferenceSession:
         if onnxruntime_only:
             warnings.warn(f"tensorglass has no use for {', '.join(onnxruntime_only)}", stacklevel=2)
 
-        threads, cache = thread_count(options.intra_op_num_threads or None), Cache(enabled=True)
+        cache = Cache(enabled=True)
+        device = open_device("cpu", options.intra_op_num_threads or None, cache=cache)
         origin = Origin(path_or_bytes, cache)
         signature = origin.signature()
         self._declared_outputs = {spec.name: spec.shape for spec in signature.outputs}
-        self._model = Model(origin, None, _overridden_sizes(origin, signature, options), None, threads, cache)
+        self._model = Model(origin, None, _overridden_sizes(origin, signature, options), None, device, cache)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None

@@ -16,9 +16,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
 from tensorglass.api.torch_weights import Snapshot
+from tensorglass.engine.devices import open_device, thread_count
 from tensorglass.engine.graphs import CompiledGraph
-from tensorglass.engine.model import thread_count
-from tensorglass.engine.variants import silent
 from tensorglass.errors import InputError
 from tensorglass.formats.torch.ports import as_output
 from tensorglass.formats.torch.preparation import lacking
@@ -109,7 +108,7 @@ class _Compiled:
         key = tuple(getattr(x, "shape", x) for x in arguments) if self._needs_shapes else ()
         if key not in self._graphs:
             try:
-                compiled = CompiledGraph(self._read(arguments), self._threads, silent)
+                compiled = CompiledGraph(self._read(arguments), open_device("cpu", self._threads))
             except (NeedsInputShapesError, NeedsInputValuesError):
                 if self._needs_shapes:
                     raise

@@ -20,8 +20,8 @@ from tensorglass.bench.results import EngineResult, ModelResult, digest
 from tensorglass.compare.engines import ENGINES, Job
 from tensorglass.compare.metrics import worst_difference
 from tensorglass.compare.process import EngineProcess
-from tensorglass.engine.limits import measure_limits
-from tensorglass.engine.model import thread_count
+from tensorglass.engine.devices import open_device, thread_count
+from tensorglass.engine.limits import limits_of
 from tensorglass.engine.pins import require_dicts
 from tensorglass.engine.samples import FilePath
 from tensorglass.engine.variants import Progress
@@ -185,7 +185,7 @@ class _Peer:
 def _profile(process: EngineProcess, progress: Progress) -> Profile:
     progress("profiling", 0, 1)
     kernels = process.profile()
-    limits = measure_limits(process.threads)
+    limits = limits_of(open_device(threads=process.threads))
     return Profile(kernels, limits.flops_per_second, limits.bytes_per_second)
 
 

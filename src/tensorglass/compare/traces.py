@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.cpu import backend, lowering
-from tensorglass.cpu.objects import ObjectCode
-from tensorglass.engine import compiler
+from tensorglass.engine.collector import collector_paused
+from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.engine.variants import Progress, silent
 from tensorglass.ir import ops
 from tensorglass.ir.copying import GraphCopy
@@ -19,9 +18,8 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter, evaluate
 from tensorglass.ir.scalar import Region
-from tensorglass.passes.driver import Driver, remove_dead_code
-from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable
+from tensorglass.passes.driver import remove_dead_code
+from tensorglass.runtime.device import Device
 
 
 class Holder(NamedTuple):
@@ -60,8 +58,11 @@ class Trace(ABC):
 
     @functools.cached_property
     def holders(self) -> dict[str, Holder]:
+        return self._find_holders(self.graph)
+
+    def _find_holders(self, graph: Graph) -> dict[str, Holder]:
         """By the user's name. Of a float tensor and its codes, the codes are what later layers read."""
-        values = [value for node in self.graph.nodes for value in node.outputs]
+        values = [value for node in graph.nodes for value in node.outputs]
         named = [(name, value) for value in values for name in value.names]
         holders = {name: Holder(value) for name, value in named if name not in self._encodings}
         for mark, value in named:
@@ -85,35 +86,22 @@ class InterpretedTrace(Trace):
 
 
 class NativeTrace(Trace):
-    """The very kernels that `compile` makes, with a pause after each. `graph` is the fused one, and `plan` its steps.
+    """The very kernels that `compile` makes, with a pause after each. `graph` is the fused one.
 
-    If `optimistic`, a run may raise `AssumptionError`, as on a NaN, and must be repeated on a trace that is not.
+    A run may raise `AssumptionError`, as on a NaN, so use it inside `with_fallback`.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        threads: int,
-        optimistic: bool = True,
-        driver: Driver | None = None,
-        progress: Progress = silent,
-    ) -> None:
-        target = compiler.host_target(threads, optimistic)
-        with compiler.collector_paused(), ObjectCode(target.isa, Cache()) as objects:
+    def __init__(self, graph: Graph, device: Device, progress: Progress = silent) -> None:
+        with collector_paused():
             super().__init__(graph)
-            compiler.optimise(self.graph, target, driver or Driver(), progress)
-            self._taps = list(dict.fromkeys(holder.value for holder in self.holders.values()))
-            self.plan = lowering.lower(
-                self.graph, target, functools.partial(progress, "writing kernels"), (), self._taps, objects.request
-            )
-            built = backend.build_from(self.plan, objects, functools.partial(progress, "compiling kernels"))
-        self.executable = Executable(*built, threads)
+        self.compiled = CompiledGraph(self.graph, device, progress, self._tap)
 
-    def arguments(self, feeds: Mapping[str, Array]) -> list[Array]:
-        return [np.asarray(feeds[port.name], order="C") for port in self.executable.program.inputs]
+    def _tap(self, fused: Graph) -> list[Value]:
+        self.graph, self.holders = fused, self._find_holders(fused)
+        return list(dict.fromkeys(holder.value for holder in self.holders.values()))
 
     def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
-        return ((self._taps[number], view) for number, view in self.executable.trace(self.arguments(feeds)))
+        return self.compiled.trace(feeds)
 
 
 def _mark_codes(graph: Graph) -> dict[str, tuple[list[str], Array, Array]]:

@@ -1,11 +1,11 @@
-"""What a .tglass artefact holds: a portable model that every release reads, and one release's programs for one CPU."""
+"""What a .tglass artefact holds: a portable model that every release reads, and one release's programs."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -19,7 +19,7 @@ from tensorglass.runtime.container import Container, Span, Writer
 from tensorglass.runtime.program import Program
 from tensorglass.version import __version__
 
-_COMPILER_PACKAGES = ("cpu", "engine", "formats", "ir", "passes", "runtime")
+_COMPILER_PACKAGES = ("backends", "engine", "formats", "ir", "passes", "runtime", "schedule")
 
 
 class Portable(NamedTuple):
@@ -38,6 +38,8 @@ class Portable(NamedTuple):
 
 
 class Native(NamedTuple):
+    platform: str
+    """Its name: an instruction set, or a GPU's architecture."""
     variant: str
     """Its `variant_key`."""
     is_parallel: bool
@@ -77,23 +79,32 @@ class Artefact:
             stored["source_format"],
         )
 
-    def programs(self, instruction_set: str, key: str | None = None) -> list[Native]:
-        """This release's for an instruction set: all of them, or one variant's."""
+    @property
+    def platforms(self) -> list[str]:
+        """Those that it was compiled for, by whichever release."""
+        return list(self.container.index["native"].get("platforms", ()))
+
+    @property
+    def math(self) -> str:
+        return str(self.container.index["native"].get("math", "default"))
+
+    def programs(self, fits: Callable[[str], bool], math: str, key: str | None = None) -> list[Native]:
+        """This release's for the platforms that fit: all of them, or one variant's."""
         native, section = self.container.index["native"], self.container.section
-        if native["release"] != release_identity() or native["instruction_set"] != instruction_set:
+        if native["release"] != release_identity() or self.math != math or not any(map(fits, self.platforms)):
             return []
         self.container.require_same_file()
         return [
-            Native(variant, is_parallel, Program.from_bytes(section(program).tobytes()), section(weights))
-            for variant, is_parallel, program, weights in native["programs"]
-            if key in (None, variant)
+            Native(platform, variant, is_parallel, Program.from_bytes(section(program).tobytes()), section(weights))
+            for platform, variant, is_parallel, program, weights in native["programs"]
+            if fits(platform) and key in (None, variant)
         ]
 
     def _array(self, dtype: str, shape: list[int], data: Span) -> Array:
         return self.container.section(data).view(DType.named(dtype).numpy).reshape(shape)
 
 
-def write_artefact(file: BinaryIO, portable: Portable, instruction_set: str, programs: Iterable[Native]) -> int:
+def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequence[Native]) -> int:
     """Returns its size."""
     writer = Writer(file)
     written: list[tuple[Array, Span]] = []
@@ -110,8 +121,9 @@ def write_artefact(file: BinaryIO, portable: Portable, instruction_set: str, pro
 
     native = {
         "release": release_identity(),
-        "instruction_set": instruction_set,
-        "programs": [[p.variant, p.is_parallel, writer.add(p.program.to_bytes()), shared(p.weights)] for p in programs],
+        "platforms": list(dict.fromkeys(p.platform for p in programs)),
+        "math": math,
+        "programs": [[*p[:3], writer.add(p.program.to_bytes()), shared(p.weights)] for p in programs],
     }
     stored = {
         "signature": _signature_json(portable.signature),

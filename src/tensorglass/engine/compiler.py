@@ -1,31 +1,35 @@
-"""The way of a model, from its source to a program. Only a cache miss imports this, and with it ONNX and LLVM."""
+"""The way of a model, from its source to a program. Only a cache miss imports this, and with it ONNX and a back end."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from tensorglass.cpu import backend, lowering, rules
-from tensorglass.cpu.isa import Target
-from tensorglass.cpu.objects import ObjectCode
-from tensorglass.cpu.schedule import Schedule
+from tensorglass.backends import objects
 from tensorglass.engine.collector import collector_paused as collector_paused
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
-from tensorglass.engine.self_check import trusted_cpu
 from tensorglass.engine.variants import Progress as Progress
 from tensorglass.ir import dims
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.graph import Graph
+from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import TensorType
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.passes.log import PassLog
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Platform
+from tensorglass.runtime.host import Cpu
 from tensorglass.runtime.program import Program
+from tensorglass.schedule import graphs
+from tensorglass.schedule.backend import Backend
+from tensorglass.schedule.steps import Schedule
+
+Taps = Callable[[Graph], Sequence[Value]]
+"""Picks, in the fused graph, the values after which a traced run pauses. That changes no kernel."""
 
 
 class Scheduled(NamedTuple):
@@ -33,8 +37,21 @@ class Scheduled(NamedTuple):
     log: list[PassLog]
 
 
-def host_target(threads: int, optimistic: bool = True) -> Target:
-    return Target.of(trusted_cpu(Cache()), threads, optimistic)
+class Built(NamedTuple):
+    program: Program
+    weights: Array
+    schedule: Schedule
+    log: list[PassLog]
+
+
+def backend_for(platform: Platform, optimistic: bool = True) -> Backend[Any]:
+    from tensorglass.backends.cpu.backend import CpuBackend
+    from tensorglass.backends.cpu.isa import Target
+
+    assert isinstance(platform.processor, Cpu)
+    return CpuBackend(
+        Target.of(platform.processor, platform.threads, optimistic)._replace(exact=platform.math == "exact")
+    )
 
 
 def read(origin: Origin, variant: Variant, optimistic: bool = False) -> Graph:
@@ -55,13 +72,13 @@ def input_types(variant: Variant) -> dict[str, TensorType]:
 
 def optimise(
     graph: Graph,
-    target: Target,
+    backend: Backend[Any],
     driver: Driver,
     progress: Progress,
     on_stage: Callable[[str, Graph], None] = lambda *_: None,
 ) -> None:
     """Rewrites `graph` in place. `on_stage` sees it at each stage, before the next one changes it."""
-    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*rules.passes(target), *pipeline.FUSE)}
+    stages = {"imported": (), "simplified": pipeline.SIMPLIFY, "fused": (*backend.passes(), *pipeline.FUSE)}
     for done, (stage, passes) in enumerate(stages.items()):
         progress("optimising", done, len(stages))
         driver.run(graph, passes)
@@ -70,22 +87,29 @@ def optimise(
 
 def schedule(
     graph: Graph,
-    target: Target,
+    backend: Backend[Any],
     progress: Progress,
     on_stage: Callable[[str, Graph], None] = lambda *_: None,
     stateful: bool = False,
+    taps: Taps = lambda _: (),
     on_kernel: Callable[[str], None] = lambda _: None,
 ) -> Scheduled:
     driver = Driver()
-    optimise(graph, target, driver, progress, on_stage)
+    optimise(graph, backend, driver, progress, on_stage)
     caches = find_caches(graph) if stateful else ()
-    plan = lowering.lower(graph, target, functools.partial(progress, "writing kernels"), caches, (), on_kernel)
+    plan = graphs.lower(graph, backend, functools.partial(progress, "writing kernels"), caches, taps(graph), on_kernel)
     return Scheduled(plan, driver.log)
 
 
 def build(
-    graph: Graph, target: Target, cache: Cache, progress: Progress, stateful: bool = False
-) -> tuple[Program, Array]:
-    with ObjectCode(target.isa, cache) as objects:
-        plan = schedule(graph, target, progress, stateful=stateful, on_kernel=objects.request).schedule
-        return backend.build_from(plan, objects, functools.partial(progress, "compiling kernels"))
+    graph: Graph,
+    backend: Backend[Any],
+    cache: Cache,
+    progress: Progress,
+    stateful: bool = False,
+    taps: Taps = lambda _: (),
+) -> Built:
+    """Rewrites `graph` in place."""
+    with objects.ObjectCode(backend.toolchain(), cache) as code:
+        plan, log = schedule(graph, backend, progress, stateful=stateful, taps=taps, on_kernel=code.request)
+        return Built(*objects.link(plan, backend, code, functools.partial(progress, "compiling kernels")), plan, log)

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorglass.cpu import schedule
-from tensorglass.cpu.planner import plan_memory
 from tensorglass.engine import compiler
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.variants import Progress, silent
@@ -19,8 +18,9 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.signature import TensorSpec
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
+from tensorglass.schedule.planner import plan_memory
+from tensorglass.schedule.steps import HostCall, format_steps, walk
 
 STAGES = ("imported", "simplified", "fused", "scheduled")
 
@@ -95,12 +95,12 @@ def _compiled(origin: Origin, variant: Variant, stage: str | None, progress: Pro
     with compiler.collector_paused(), origin.naming_errors():
         graph = compiler.read(origin, variant, optimistic=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
-        target = compiler.host_target(host.available_cores())
-        plan, log = compiler.schedule(graph, target, progress, keep_text)
+        backend = compiler.backend_for(open_device().platform)
+        plan, log = compiler.schedule(graph, backend, progress, keep_text)
     if stage == "scheduled":
-        texts[stage] = schedule.format_steps(plan.steps)
+        texts[stage] = format_steps(plan.steps)
     memory = plan_memory(plan)
-    host_calls = [step for step in schedule.walk(plan.steps) if isinstance(step, schedule.HostCall)]
+    host_calls = [step for step in walk(plan.steps) if isinstance(step, HostCall)]
     return Inspection(
         inputs=variant.inputs,
         outputs=tuple(TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs),

@@ -6,8 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorglass.cpu import vector_math
-from tensorglass.cpu.isa import Target
 from tensorglass.engine import compiler
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
@@ -16,17 +14,16 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.executable import Executable
-from tensorglass.runtime.host import Cpu
+from tensorglass.runtime.device import Device
 
 F32, I32 = DType.F32, DType.I32
 _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
 """Whole tiles, and some rows and columns left over."""
 _TOLERANCE = 2e-5
+_APPROXIMATED = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh")
 
 
-def wrong_kernels(cpu: Cpu) -> list[str]:
-    """Compiles for this processor and runs the code, so the host must be able to."""
+def wrong_kernels(device: Device) -> list[str]:
     floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _ROWS, _DEPTH)
     specials = np.array([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 7, -7, *floats[0, :15]], np.float32)
     cases: dict[str, tuple[Callable[[Value], list[Value]], Array]] = {
@@ -37,16 +34,17 @@ def wrong_kernels(cpu: Cpu) -> list[str]:
         "attention": (_attention, _normal(11, 12)),
         "vector maths": (_vector_maths, specials),
     }
-    return [name for name, (function, x) in cases.items() if not _is_right(function, x, Target.of(cpu, threads=1))]
+    return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
 
 
-def _is_right(function: Callable[[Value], list[Value]], x: Array, target: Target) -> bool:
+def _is_right(function: Callable[[Value], list[Value]], x: Array, device: Device) -> bool:
     graph = Graph()
     with tb.Builder(graph):
         graph.exit.set_inputs(function(graph.add_input(TensorType(DType.of(x.dtype), x.shape))))
     graph.input_names, graph.output_names = ["x"], [f"y{i}" for i in range(len(graph.outputs))]
     wanted = Interpreter().run(graph, {"x": x}).values()
-    results = Executable(*compiler.build(graph, target, Cache(enabled=False), lambda *_: None), 1).run([x])
+    built = compiler.build(graph, compiler.backend_for(device.platform), Cache(enabled=False), lambda *_: None)
+    results = device.load(built.program, built.weights).run([x])
     return all(_agree(got, want) for got, want in zip(results, wanted, strict=True))
 
 
@@ -95,4 +93,4 @@ def _attention(x: Value) -> list[Value]:
 
 def _vector_maths(x: Value) -> list[Value]:
     narrowed = [tb.cast(tb.cast(x, dtype), F32) for dtype in (DType.F16, DType.I8)]
-    return [*(tb.apply(name, x) for name in (*vector_math.FUNCTIONS, "sqrt", "round", "sin")), *narrowed]
+    return [*(tb.apply(name, x) for name in (*_APPROXIMATED, "sqrt", "round", "sin")), *narrowed]

@@ -5,36 +5,37 @@ from __future__ import annotations
 import gc
 import json
 import time
+from collections.abc import Callable
 
 from tensorglass.engine.artefact import variant_key
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
-from tensorglass.engine.self_check import trusted_cpu
 from tensorglass.engine.variants import Progress
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.device import Device, Platform
 from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.program import Program
 
 _WORTH_COLLECTING_BYTES = 16 << 20
 
 
-def load(origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Progress) -> Executable:
-    return Executable(*find_or_compile(origin, variant, trusted_cpu(cache), threads, cache, progress), threads)
+def load(origin: Origin, variant: Variant, device: Device, cache: Cache, progress: Progress) -> Executable:
+    return device.load(*find_or_compile(origin, variant, device.platform, cache, progress, device.runs))
 
 
 def find_or_compile(
-    origin: Origin, variant: Variant, cpu: host.Cpu, threads: int, cache: Cache, progress: Progress
+    origin: Origin, variant: Variant, platform: Platform, cache: Cache, progress: Progress, fits: Callable[[str], bool]
 ) -> tuple[Program, Array]:
+    """`fits` says by a platform's name whether an artefact's code for it will do."""
     if origin.artefact:
         with origin.naming_errors():
-            held = origin.artefact.programs(cpu.instruction_set, variant_key(variant))
+            held = origin.artefact.programs(fits, platform.math, variant_key(variant))
         for native in held:
-            if native.is_parallel or threads == 1:
+            if native.is_parallel or platform.threads == 1:
                 return native.program, native.weights
 
-    key = key_of(compiler_identity(), origin.digest, variant.key(), cpu, threads)
+    key = key_of(compiler_identity(), origin.digest, variant.key(), platform)
     if origin.digest and (stored := cache.read("programs", key)):
         header, _, program_bytes = stored.partition(b"\n")
         weights_key, external_digests = json.loads(header)
@@ -42,7 +43,7 @@ def find_or_compile(
             return Program.from_bytes(program_bytes), weights
 
     began = time.time_ns()
-    program, weights = _compile(origin, variant, cpu, threads, cache, progress)
+    program, weights = _compile(origin, variant, platform, cache, progress)
     if origin.digest and (weights_key := cache.store_weights(weights)):
         header = json.dumps([weights_key, origin.external_digests()]).encode()
         # A weights file that was replaced meanwhile has the hash of something that was not compiled.
@@ -58,13 +59,13 @@ def find_or_compile(
 
 
 def _compile(
-    origin: Origin, variant: Variant, cpu: host.Cpu, threads: int, cache: Cache, progress: Progress
+    origin: Origin, variant: Variant, platform: Platform, cache: Cache, progress: Progress
 ) -> tuple[Program, Array]:
-    from tensorglass.cpu.isa import Target
     from tensorglass.engine import compiler
 
     progress("reading", 0, 1)
     with compiler.collector_paused():
         graph = compiler.read(origin, variant, variant.optimistic)
         with origin.naming_errors():
-            return compiler.build(graph, Target.of(cpu, threads, variant.optimistic), cache, progress, variant.stateful)
+            backend = compiler.backend_for(platform, variant.optimistic)
+            return compiler.build(graph, backend, cache, progress, variant.stateful)[:2]

@@ -12,23 +12,22 @@ import numpy as np
 
 from tensorglass.engine import loader
 from tensorglass.engine.artefact import Native, variant_key
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.origin import Origin, Source, open_artefact
 from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
-from tensorglass.engine.self_check import trusted_cpu
 from tensorglass.engine.state import BufferState, CacheState, State
-from tensorglass.engine.variants import Load, Runnable, Variants, silent
+from tensorglass.engine.variants import Load, Progress, Runnable, Variants, silent
 from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
+from tensorglass.runtime.device import Device, Resident
 from tensorglass.runtime.executable import AssumptionError, Executable
-from tensorglass.runtime.host import available_cores
 from tensorglass.runtime.program import KernelTime
 
-MAX_THREADS = 1024
 _MOST_ROUTES = 4096
 
 T = TypeVar("T")
@@ -46,7 +45,12 @@ def compile(
 ) -> Model:
     """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
-    return Model(Origin(source, store), shapes, dims, values, thread_count(threads), store, progress)
+    return Model(Origin(source, store), shapes, dims, values, open_device("cpu", threads, cache=store), store, progress)
+
+
+def compile_for(device: Device, source: Source, progress: Progress | None) -> Model:
+    cache = Cache()
+    return Model(Origin(source, cache), None, None, None, device, cache, progress)
 
 
 def load(path: str | os.PathLike[str] | bytes, threads: int | None = None) -> Model:
@@ -55,15 +59,9 @@ def load(path: str | os.PathLike[str] | bytes, threads: int | None = None) -> Mo
     If that code is for another processor or from another release, the model is compiled again from its portable graph.
     """
     cache = Cache()
-    return Model(Origin(open_artefact(path, cache), cache), None, None, None, thread_count(threads), cache)
-
-
-def thread_count(threads: int | None) -> int:
-    if threads is None:
-        threads = available_cores()
-    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    return int(threads)
+    return Model(
+        Origin(open_artefact(path, cache), cache), None, None, None, open_device("cpu", threads, cache=cache), cache
+    )
 
 
 class Partition(NamedTuple):
@@ -98,7 +96,7 @@ class Model:
         shapes: Mapping[str, Sequence[int]] | None,
         dims: Mapping[str, int] | None,
         values: Mapping[str, Any] | None,
-        threads: int,
+        device: Device,
         cache: Cache,
         progress: Callable[[str, int, int], None] | None = None,
         load: Load = loader.load,
@@ -106,10 +104,10 @@ class Model:
         signature = origin.signature()
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
-        self._cache, self._is_delegated = cache, load is not loader.load
-        self._variants = Variants(origin, self._pinned, threads, cache, self._routes.clear, load)
+        self._device, self._cache, self._is_delegated = device, cache, load is not loader.load
+        self._variants = Variants(origin, self._pinned, device, cache, self._routes.clear, load)
 
-        self.threads = threads
+        self.threads = device.platform.threads
         self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
         self.optional_inputs = tuple(spec for spec in signature.optional_inputs if spec.name not in self._pinned.values)
         """Inputs that have a stored default."""
@@ -148,16 +146,15 @@ class Model:
     def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
         """Fresh buffers or empty caches, for `run`. The first one compiles the model to work on them."""
         if not self._buffers:
-            return CacheState(
-                self._variants, self._variants.as_declared(progress or silent, stateful=True), self._specs
-            )
+            executable = self._variants.as_declared(progress or silent, stateful=True)
+            return CacheState(self._variants, self._device, executable, self._specs)
         initial = self._initial_buffers
         self._variants.as_declared(progress or silent, also=[buffer.spec for buffer in self._buffers])
-        return BufferState(self._variants, self._buffers, initial)
+        return BufferState(self._variants, self._device, self._buffers, initial)
 
     @functools.cached_property
-    def _initial_buffers(self) -> dict[str, Array]:
-        return self._origin.initial_buffers()
+    def _initial_buffers(self) -> dict[str, Resident]:
+        return {name: self._device.keep(x) for name, x in self._origin.initial_buffers().items()}
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> list[KernelTime]:
         """Each kernel's mean time over `runs` inferences, in order, with the layers of the model that it computes."""
@@ -169,7 +166,7 @@ class Model:
 
         programs = self._programs()
         with saving.new_file(path) as file:
-            saving.write(file, self._origin, self._pinned, programs, trusted_cpu(self._cache))
+            saving.write(file, self._origin, self._pinned, programs, self._device.platform.math)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As a reference to its artefact's file while that holds this very model, and else as a whole artefact."""
@@ -188,7 +185,7 @@ class Model:
     def _to_bytes(self) -> bytes:
         from tensorglass.engine import saving
 
-        return saving.to_bytes(self._origin, self._pinned, self._programs(), trusted_cpu(self._cache))
+        return saving.to_bytes(self._origin, self._pinned, self._programs(), self._device.platform.math)
 
     def _is_as_stored(self) -> bool:
         """Whether it is an artefact's model with no further pins."""
@@ -199,15 +196,16 @@ class Model:
         if self._is_delegated:
             raise UnsupportedError("a model with a delegate can't be saved or pickled; compile it where it will run")
         programs: dict[str, Native] = {}
+        platform = self._device.platform
         if (artefact := self._origin.artefact) and self._is_as_stored():
             with self._origin.naming_errors():
                 artefact.container.verify()
-            programs = {p.variant: p for p in artefact.programs(trusted_cpu(self._cache).instruction_set)}
+            programs = {p.variant: p for p in artefact.programs(self._device.runs, platform.math)}
         for variant, executable in self._variants.loaded():
             if isinstance(executable, Executable):
                 key = variant_key(variant, self._pinned.values)
                 if key not in programs or self.threads > 1:
-                    programs[key] = Native(key, self.threads > 1, executable.program, executable.weights)
+                    programs[key] = Native(platform.name, key, self.threads > 1, executable.program, executable.weights)
         return list(programs.values())
 
     def _run_with(self, state: State, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -225,7 +223,7 @@ class Model:
                 except AssumptionError:
                     optimistic = False
             # Buffers always go the way of a call with no state. Caches do in an unusual call, at the price of a copy.
-            feeds = {**arrays, **state._contents()}
+            feeds = {**arrays, **state._contents(state.inputs)}
             outputs = self.run(feeds) if optimistic else self._call(feeds, _named_outputs, optimistic)
             state._replace([outputs.pop(name) for name in state.outputs])
             return outputs
@@ -270,7 +268,7 @@ def _unpickle(source: str | bytes, identity: str | None, threads: int, uses_cach
     artefact = open_artefact(Path(source) if isinstance(source, str) else source, cache)
     if identity not in (None, artefact.container.identity):
         raise ModelError(f"{artefact.path} has changed since the model was pickled; load it again")
-    return Model(Origin(artefact, cache), None, None, None, threads, cache)
+    return Model(Origin(artefact, cache), None, None, None, open_device("cpu", threads, cache=cache), cache)
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:

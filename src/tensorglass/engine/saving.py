@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorglass.engine import loader
 from tensorglass.engine.artefact import Native, variant_key, write_artefact
-from tensorglass.engine.model import thread_count
+from tensorglass.engine.devices import thread_count
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.portable import portable_form
@@ -21,10 +21,10 @@ from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import SUFFIX
 from tensorglass.runtime.cpus import cpu_named
+from tensorglass.runtime.device import Platform
 from tensorglass.runtime.program import Port, Program
 
 
@@ -64,8 +64,9 @@ def compile_artefact(
         pinned = pin(signature, shapes, dims, values)
 
         def compiled(variant: Variant) -> Native:
-            parts = loader.find_or_compile(origin, variant, processor, count, cache, progress or silent)
-            return Native(variant_key(variant, pinned.values), count > 1, *parts)
+            platform = Platform(processor, count)
+            parts = loader.find_or_compile(origin, variant, platform, cache, progress or silent, platform.name.__eq__)
+            return Native(platform.name, variant_key(variant, pinned.values), count > 1, *parts)
 
         try:
             programs = [compiled(pinned)]
@@ -76,7 +77,7 @@ def compile_artefact(
         elif programs and _may_have_caches(programs[0].program):
             stateful = compiled(pinned._replace(stateful=True))
             programs += [stateful] if stateful.program.caches else []
-        size = write(file, origin, pinned, programs, processor)
+        size = write(file, origin, pinned, programs, "default")
     return SavedArtefact((os.fspath(output),), size, processor.instruction_set, len(programs))
 
 
@@ -105,11 +106,11 @@ def new_file(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise InputError(f"{os.fspath(output)} can't be written: {error.strerror}") from None
 
 
-def write(file: BinaryIO, origin: Origin, pinned: Variant, programs: Iterable[Native], cpu: host.Cpu) -> int:
+def write(file: BinaryIO, origin: Origin, pinned: Variant, programs: Sequence[Native], math: str) -> int:
     with portable_form(origin, pinned) as portable:
-        return write_artefact(file, portable, cpu.instruction_set, programs)
+        return write_artefact(file, portable, math, programs)
 
 
-def to_bytes(origin: Origin, pinned: Variant, programs: Iterable[Native], cpu: host.Cpu) -> bytes:
-    write(file := io.BytesIO(), origin, pinned, programs, cpu)
+def to_bytes(origin: Origin, pinned: Variant, programs: Sequence[Native], math: str) -> bytes:
+    write(file := io.BytesIO(), origin, pinned, programs, math)
     return file.getvalue()

@@ -8,6 +8,8 @@ import warnings
 from tensorglass.errors import UnsupportedError
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.cpu import CpuDevice
+from tensorglass.runtime.device import Platform
 
 ONLY_EMULATED = {"neon", "neon_dot"}
 
@@ -41,6 +43,6 @@ def _wrong_kernels(cpu: host.Cpu, cache: Cache) -> list[str]:
         return list(json.loads(remembered))
     from tensorglass.engine import known_answers
 
-    wrong = known_answers.wrong_kernels(cpu)
+    wrong = known_answers.wrong_kernels(CpuDevice(Platform(cpu)))
     cache.write("programs", key, json.dumps(wrong).encode())
     return wrong

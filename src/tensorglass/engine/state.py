@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -14,6 +13,7 @@ from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Buffer, TensorSpec
 from tensorglass.runtime import forks, memory
+from tensorglass.runtime.device import Device, Resident, Room
 from tensorglass.runtime.executable import CapacityError
 from tensorglass.runtime.program import CachePort
 
@@ -23,42 +23,30 @@ _FIRST_CAPACITY = 256
 class _Growing(NamedTuple):
     """An array with room to grow along one axis."""
 
-    whole: Array
+    whole: Resident
     axis: int
     length: int
 
     @property
-    def contents(self) -> Array:
-        return self.whole[(slice(None),) * self.axis + (slice(self.length),)]
-
-
-def _with_room(requests: Sequence[tuple[Array, int, int]]) -> list[_Growing]:
-    """For the contents, the axis and the capacity of each cache. Each may be small, and all of them too large."""
-    shapes = [(*x.shape[:axis], capacity, *x.shape[axis + 1 :]) for x, axis, capacity in requests]
-    sizes = [math.prod(shape) * x.itemsize for shape, (x, _, _) in zip(shapes, requests, strict=True)]
-    memory.require_memory(sum(sizes))
-    caches = []
-    for (x, axis, _), shape, nbytes in zip(requests, shapes, sizes, strict=True):
-        caches.append(_Growing(memory.allocate(nbytes).view(x.dtype).reshape(shape), axis, x.shape[axis]))
-        caches[-1].contents[...] = x
-    return caches
+    def shape(self) -> tuple[int, ...]:
+        return Room(*self, self.length).shape
 
 
 class State(ABC):
     """What a model keeps over one sequence of calls. Get one from `Model.new_state`."""
 
-    def __init__(self, owner: object, inputs: Iterable[str], outputs: Iterable[str]) -> None:
-        self._owner = owner
+    def __init__(self, owner: object, device: Device, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+        self._owner, self._device = owner, device
         self._lock = forks.new_lock()
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         """The names of the model's inputs and outputs that the state stands in for."""
 
     def __getitem__(self, name: str) -> Array:
-        """A copy of what a cache or a buffer holds, by its name."""
+        """A copy on the host of what a cache or a buffer holds, by its name."""
         with self._lock:
-            if name not in (held := self._contents()):
+            if name not in (held := self._contents([name])):
                 raise InputError(f"the state holds nothing named {name!r}" + (" yet" if name in self.inputs else ""))
-            return memory.copied(held[name])
+            return memory.copied(self._device.fetch(held[name]))
 
     def reset(self) -> None:
         """Go back to how it was before the first call."""
@@ -73,39 +61,45 @@ class State(ABC):
     def _reset(self) -> None: ...
 
     @abstractmethod
-    def _contents(self) -> Mapping[str, Array]: ...
+    def _contents(self, names: Container[str]) -> Mapping[str, Resident]: ...
 
     @abstractmethod
-    def _replace(self, contents: Sequence[Array]) -> None: ...
+    def _replace(self, contents: Sequence[Resident]) -> None: ...
 
 
 class BufferState(State):
     """Tensors of fixed shapes, which each call reads and replaces."""
 
-    def __init__(self, owner: object, buffers: Sequence[Buffer], initial: Mapping[str, Array]) -> None:
-        super().__init__(owner, (buffer.spec.name for buffer in buffers), (buffer.updated for buffer in buffers))
+    def __init__(
+        self, owner: object, device: Device, buffers: Sequence[Buffer], initial: Mapping[str, Resident]
+    ) -> None:
+        super().__init__(
+            owner, device, (buffer.spec.name for buffer in buffers), (buffer.updated for buffer in buffers)
+        )
         self._initial = self._held = initial
 
     def _reset(self) -> None:
         self._held = self._initial
 
-    def _contents(self) -> Mapping[str, Array]:
-        return self._held
+    def _contents(self, names: Container[str]) -> Mapping[str, Resident]:
+        return {name: array for name, array in self._held.items() if name in names}
 
-    def _replace(self, contents: Sequence[Array]) -> None:
+    def _replace(self, contents: Sequence[Resident]) -> None:
         self._held = dict(zip(self.inputs, contents, strict=True))
 
 
 class CacheState(State):
     """Inputs that outputs extend, as `present` extends `past` in a decoder. They start empty, and grow in place."""
 
-    def __init__(self, owner: object, executable: Runnable | None, specs: Mapping[str, TensorSpec]) -> None:
+    def __init__(
+        self, owner: object, device: Device, executable: Runnable | None, specs: Mapping[str, TensorSpec]
+    ) -> None:
         self._executable, self._specs = executable, specs
         self._ports = ports = executable.program.caches if executable else ()
         self._caches: list[_Growing] = []
         self._distinct: list[tuple[int, str]] = []
         """The position and name of one cache of each shape. Checking them all would slow every token."""
-        super().__init__(owner, (port.past for port in ports), (port.present for port in ports))
+        super().__init__(owner, device, (port.past for port in ports), (port.present for port in ports))
 
     def _reset(self) -> None:
         self._caches = []
@@ -114,11 +108,17 @@ class CacheState(State):
         """Whether each named size has one value, in the feeds and the caches. Empty caches adapt to the feeds."""
         if not any(cache.length for cache in self._caches):  # a first call that failed must not fix the batch
             self._replace([self._empty(port, feeds) for port in self._ports])
-        arrays = {**feeds, **{name: self._caches[position].contents for position, name in self._distinct}}
-        return not conflicting_sizes([self._specs[name] for name in arrays], arrays)
+        shapes = {name: x.shape for name, x in feeds.items()}
+        shapes |= {name: self._caches[position].shape for position, name in self._distinct}
+        return not conflicting_sizes([self._specs[name] for name in shapes], shapes)
 
-    def _contents(self) -> dict[str, Array]:
-        return {name: cache.contents for name, cache in zip(self.inputs, self._caches, strict=False)}
+    def _contents(self, names: Container[str]) -> dict[str, Resident]:
+        caches = zip(self.inputs, self._caches, strict=False)
+        return {name: self._device.prefix(*cache) for name, cache in caches if name in names}
+
+    def _with_room(self, requests: Sequence[Room]) -> list[_Growing]:
+        wholes = self._device.with_room(requests)
+        return [_Growing(whole, room.axis, room.length) for whole, room in zip(wholes, requests, strict=True)]
 
     def _empty(self, port: CachePort, feeds: Mapping[str, Array]) -> Array:
         """Each size is fixed by the input or by the output, or is named by another input, or else is the batch."""
@@ -126,7 +126,7 @@ class CacheState(State):
         named = {
             d: n for name, x in feeds.items() for d, n in zip(self._specs[name].shape or (), x.shape, strict=False)
         }
-        batch = next((len(x) for x in feeds.values() if x.ndim > 1), 1)
+        batch = next((x.shape[0] for x in feeds.values() if len(x.shape) > 1), 1)
         sizes = zip(spec.shape or (), port.declared, strict=True)
         shape = [
             next((d for d in pair if isinstance(d, int)), named.get(pair[0], named.get(pair[1], batch)))
@@ -135,9 +135,9 @@ class CacheState(State):
         shape[port.axis] = 0
         return np.empty(shape, spec.dtype)
 
-    def _replace(self, contents: Sequence[Array]) -> None:
-        pairs = zip(contents, self._ports, strict=True)
-        caches = _with_room([(x, port.axis, max(_FIRST_CAPACITY, 2 * x.shape[port.axis])) for x, port in pairs])
+    def _replace(self, contents: Sequence[Resident]) -> None:
+        given = [(x, port.axis, x.shape[port.axis]) for x, port in zip(contents, self._ports, strict=True)]
+        caches = self._with_room([Room(x, axis, n, max(_FIRST_CAPACITY, 2 * n)) for x, axis, n in given])
         kinds = {
             (self._specs[port.past].shape, *port.declared, contents[position].shape): (position, port.past)
             for position, port in enumerate(self._ports)
@@ -152,12 +152,12 @@ class CacheState(State):
             try:
                 results = executable.run(self._arguments(executable, feeds))
             except CapacityError:
-                self._caches = _with_room([(c.contents, c.axis, 2 * c.whole.shape[c.axis]) for c in self._caches])
+                self._caches = self._with_room([Room(*c, 2 * c.whole.shape[c.axis]) for c in self._caches])
             else:
                 break
         ordinary = len(results) - 1 - max(port.new_length for port in self._ports)
         self._caches = [
-            _Growing(whole, axis, len(results[ordinary + port.new_length]))
+            _Growing(whole, axis, results[ordinary + port.new_length].shape[0])
             for (whole, axis, _), port in zip(self._caches, self._ports, strict=True)
         ]
         return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}

@@ -11,6 +11,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
 from tensorglass.runtime import forks
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Device
 from tensorglass.runtime.program import CachePort, KernelTime, Port
 
 _MOST_VARIANTS = 16
@@ -36,7 +37,7 @@ class Runnable(Protocol):
     def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]: ...
 
 
-Load = Callable[[Origin, Variant, int, Cache, Progress], Runnable]
+Load = Callable[[Origin, Variant, Device, Cache, Progress], Runnable]
 
 
 def silent(phase: str, done: int, total: int) -> None:
@@ -45,9 +46,9 @@ def silent(phase: str, done: int, total: int) -> None:
 
 class Variants:
     def __init__(
-        self, origin: Origin, pinned: Variant, threads: int, cache: Cache, on_evict: Callable[[], None], load: Load
+        self, origin: Origin, pinned: Variant, device: Device, cache: Cache, on_evict: Callable[[], None], load: Load
     ) -> None:
-        self._origin, self._pinned, self._threads, self._cache = origin, pinned, threads, cache
+        self._origin, self._pinned, self._device, self._cache = origin, pinned, device, cache
         self._on_evict, self._loader = on_evict, load
         self._loaded: dict[object, tuple[Variant, Runnable]] = {}
         self._needs_shapes = False
@@ -79,7 +80,7 @@ class Variants:
     def _variant_for(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Variant:
         structural, needs_shapes = self.structural_inputs, self._needs_shapes
         free = [spec for spec in specs if spec.name not in structural]
-        renamed = conflicting_sizes(free, arrays)
+        renamed = conflicting_sizes(free, {spec.name: arrays[spec.name].shape for spec in free})
 
         def fitted(spec: TensorSpec) -> TensorSpec:
             actual = arrays[spec.name].shape
@@ -87,7 +88,7 @@ class Variants:
             own = (f"{spec.name}.{axis}" if size is None or size in renamed else size for axis, size in declared)
             return spec._replace(shape=actual if needs_shapes else tuple(own))
 
-        values = {spec.name: arrays[spec.name].copy() for spec in specs if spec.name in structural}
+        values = {spec.name: self._device.fetch(arrays[spec.name]).copy() for spec in specs if spec.name in structural}
         return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, optimistic)
 
     def _load(self, variant: Variant, progress: Progress) -> Runnable | None:
@@ -95,7 +96,7 @@ class Variants:
         key = variant.key()
         if key not in self._loaded:
             try:
-                executable = self._loader(self._origin, variant, self._threads, self._cache, progress)
+                executable = self._loader(self._origin, variant, self._device, self._cache, progress)
             except NeedsInputValuesError as needed:
                 if self.structural_inputs.issuperset(needed.names):
                     raise
@@ -113,8 +114,8 @@ class Variants:
         return self._loaded[key][1]
 
 
-def conflicting_sizes(specs: Iterable[TensorSpec], arrays: Mapping[str, Array]) -> set[int | str]:
+def conflicting_sizes(specs: Iterable[TensorSpec], shapes: Mapping[str, tuple[int, ...]]) -> set[int | str]:
     """The names that stand for more than one size."""
-    pairs = {pair for spec in specs for pair in zip(spec.shape or (), arrays[spec.name].shape, strict=False)}
+    pairs = {pair for spec in specs for pair in zip(spec.shape or (), shapes[spec.name], strict=False)}
     last = dict(pairs)
     return {declared for declared, size in pairs if last[declared] != size}

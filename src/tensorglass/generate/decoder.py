@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorglass.engine.model import Model, compile
+from tensorglass.engine.model import Model, compile_for
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.variants import Progress
 from tensorglass.errors import ModelError, UnsupportedError
@@ -17,6 +17,7 @@ from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Device
 
 _CHUNK_TOKENS = 256
 _KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
@@ -31,7 +32,7 @@ _COUNTED: dict[str, Callable[[int, int, np.dtype[np.generic]], Array]] = {
 
 
 class Decoder:
-    def __init__(self, folder: Folder, file: Path, threads: int, progress: Progress | None) -> None:
+    def __init__(self, folder: Folder, file: Path, device: Device, progress: Progress | None) -> None:
         cache = Cache(True)
         origin = Origin(file, cache)
         signature = origin.signature()
@@ -44,9 +45,9 @@ class Decoder:
         batch = {size: 1 for size in (self.main.shape or ())[:1] if isinstance(size, str)}
         counts = [roles[role] for role in _KEPT_LOGITS if role in roles]
         kept = {spec.name: np.ones([1] * len(spec.shape or ()), spec.dtype) for spec in counts}
-        self.model = Model(origin, None, batch, kept, threads, cache, progress)
+        self.model = Model(origin, None, batch, kept, device, cache, progress)
         self.logits = self._logits_name(folder)
-        self._embedder = compile(embedder, threads=threads, progress=progress) if embedder else None
+        self._embedder = compile_for(device, embedder, progress) if embedder else None
 
         known = {self.main.name, *(spec.name for spec, _ in self.counted)}
         state = self.model.new_state(progress=progress)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorglass.engine.model import compile, thread_count
+from tensorglass.engine.devices import open_device
+from tensorglass.engine.model import compile_for
 from tensorglass.engine.variants import Progress
 from tensorglass.errors import InputError, ModelError
 from tensorglass.extras import require_extra
@@ -41,7 +42,7 @@ class TextModel:
     ) -> None:
         for module in ("tokenizers", "jinja2"):
             require_extra("generate", module, "generating text")
-        self._threads, self._progress = thread_count(threads), progress
+        self._device, self._progress = open_device("cpu", threads), progress
         self._folder = folder = Folder(source, variant)
         self._tokenizer = Tokenizer(folder)
         self._decoder_file = folder.decoder()
@@ -115,13 +116,13 @@ class TextModel:
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
-        return Decoder(self._folder, self._decoder_file, self._threads, self._progress)
+        return Decoder(self._folder, self._decoder_file, self._device, self._progress)
 
     @functools.cached_property
     def _vision(self) -> Vision:
         if not self._decoder.takes_embeddings:
             raise ModelError(f"{self._folder.label}: the decoder takes no inputs_embeds, so it can't be shown an image")
-        encoder = compile(self._folder.part("vision_encoder"), threads=self._threads, progress=self._progress)
+        encoder = compile_for(self._device, self._folder.part("vision_encoder"), self._progress)
         return Vision(encoder, config.image_token(self._folder, self._tokenizer)[1])
 
 

@@ -125,3 +125,13 @@ def pointwise_order(shape: Shape, operands: Sequence[Layout]) -> AxisOrder:
     if not stretched:
         return tuple(range(len(shape)))
     return max(stretched, key=lambda layout: sum(stride != 0 for stride in layout.strides)).order
+
+
+def channels_last(rank: int) -> AxisOrder:
+    return (0, *range(2, rank), 1)
+
+
+def gathered_order(order: AxisOrder, axis: int, rank: int) -> AxisOrder:
+    """`order`, with `rank` axes in the place of `axis`."""
+    added = range(axis, axis + rank)
+    return tuple(new for old in order for new in (added if old == axis else [old if old < axis else old + rank - 1]))

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tensorglass.cpu import schedule
-from tensorglass.cpu.tensors import Buffer, Tensor
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Node, Value
 from tensorglass.ir.types import TensorType
 from tensorglass.observe import archive
+from tensorglass.schedule.steps import HostCall, Launch, Schedule, buffers_of, walk
+from tensorglass.schedule.tensors import Buffer, Tensor
 
 _LONGEST_DETAIL = 400
 
-Work = schedule.Launch | schedule.HostCall
+Work = Launch | HostCall
 
 
 class Sizes:
@@ -86,21 +86,21 @@ def draw_graph(graph: Graph, table: LayerTable) -> list[archive.Node]:
     return nodes + [_port("output", name, value.type, sources([value])) for name, value in outputs]
 
 
-def work_of(plan: schedule.Schedule) -> list[Work]:
-    return [step for step in schedule.walk(plan.steps) if isinstance(step, Work)]
+def work_of(plan: Schedule) -> list[Work]:
+    return [step for step in walk(plan.steps) if isinstance(step, Work)]
 
 
 def kernel_name(step: Work) -> str:
-    return step.name if isinstance(step, schedule.Launch) else f"numpy {step.op.function}"
+    return step.name if isinstance(step, Launch) else f"numpy {step.op.function}"
 
 
-def draw_schedule(plan: schedule.Schedule, table: LayerTable) -> list[archive.Node]:
+def draw_schedule(plan: Schedule, table: LayerTable) -> list[archive.Node]:
     """The inputs, the work and the outputs, in that order. A step follows all that wrote to the buffers it reads."""
     nodes = [_port("input", name, _type_of(tensor), []) for name, tensor in plan.inputs.items()]
     writers: dict[Buffer, list[int]] = {tensor.buffer: [place] for place, tensor in enumerate(plan.inputs.values())}
     for step in work_of(plan):
-        results = [step.result] if isinstance(step, schedule.Launch) else step.outputs
-        used = dict.fromkeys(buffer for buffer in schedule.buffers_of(step) if buffer.data is None)
+        results = [step.result] if isinstance(step, Launch) else step.outputs
+        used = dict.fromkeys(buffer for buffer in buffers_of(step) if buffer.data is None)
         written = {tensor.buffer for tensor in results} | {buffer for buffer in used if buffer not in writers}
         inputs = sorted({place for buffer in used if buffer not in written for place in writers[buffer]})
         for buffer in written:
@@ -108,7 +108,7 @@ def draw_schedule(plan: schedule.Schedule, table: LayerTable) -> list[archive.No
         layers = table.places(step.origins)
         types = ", ".join(str(_type_of(tensor)) for tensor in results)
         nodes.append(archive.Node(kernel_name(step), table.name(layers), types, inputs, layers))
-        if isinstance(step, schedule.Launch):
+        if isinstance(step, Launch):
             nodes[-1].details = {"strides": _brief(str(step.result.layout)), "tiles": _brief(str(step.tiles))}
     return nodes + [_port("output", name, _type_of(t), writers.get(t.buffer, [])) for name, t in plan.outputs]
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tensorglass.compare.metrics import Hits
 from tensorglass.compare.pairing import map_feeds, pair_outputs
-from tensorglass.cpu.schedule import Schedule
 from tensorglass.engine.compiler import Progress, collector_paused
+from tensorglass.engine.graphs import with_fallback
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
@@ -24,7 +24,7 @@ from tensorglass.observe.lenses.quantization import Choices, Ranges
 from tensorglass.observe.lenses.rewrites import Rewrites
 from tensorglass.observe.lenses.timing import Timing
 from tensorglass.observe.rounding import TracedConverter, without_rounding
-from tensorglass.observe.running import Compiled, Interpreted, Results, affordable_runs, first, whatever_the_values
+from tensorglass.observe.running import Compiled, Interpreted, Results, affordable_runs, first
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.quantize.annotate import annotate
@@ -33,6 +33,8 @@ from tensorglass.quantize.data import Samples
 from tensorglass.quantize.running import Feeds, Subset
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.quantize.workflow import require_layers
+from tensorglass.runtime.device import Device
+from tensorglass.schedule.steps import Schedule
 
 _LAYER_SAMPLES = 8
 """The most that layers are compared on. Each tensor has many elements, so its error settles early."""
@@ -58,11 +60,11 @@ class Recorder:
     """Each `record_` method is one whole way through the stages. They differ in what is taken for the truth."""
 
     def __init__(
-        self, imported: Graph, samples: Samples, lenses: Sequence[Lens], threads: int, progress: Progress
+        self, imported: Graph, samples: Samples, lenses: Sequence[Lens], device: Device, progress: Progress
     ) -> None:
         self._imported, self._lenses = imported, lenses
         self._samples = Subset(samples, range(len(samples)))
-        self._threads, self._progress = threads, progress
+        self._device, self._progress = device, progress
         self._first = samples[0]
         self._sizes = Sizes(imported, self._first.feeds)
         self._few = first(self._samples, affordable_runs(imported, self._sizes))
@@ -94,7 +96,7 @@ class Recorder:
     def record_against(self, graph: Graph, name: str) -> None:
         feeds = self._first.feeds
         mapped = map_feeds(feeds, graph)
-        subject, other = self._compile(self._imported), Compiled(graph, self._threads, self._progress)
+        subject, other = self._compile(self._imported), Compiled(graph, self._device, self._progress)
         ours, theirs = self._imported.output_names, graph.output_names
         pairs = pair_outputs(
             dict(zip(ours, subject.run(feeds), strict=True)), dict(zip(theirs, other.run(mapped), strict=True))
@@ -119,8 +121,8 @@ class Recorder:
         self._record_portable(simplified, rewrites)
         twin = self._twin("the float model", unrounded)
         self._record("annotated", simplified, twin.outputs, unrounded.method, Choices(annotation, self.table))
-        settings = annotation, known, method, correct_biases, self._threads, self._progress
-        calibration = whatever_the_values(lambda: calibrate(*settings, unrounded.trace), unrounded)
+        settings = annotation, known, method, correct_biases, self._device, self._progress
+        calibration = with_fallback(lambda: calibrate(*settings, unrounded.trace), unrounded.compiled)
         ranges = Ranges(annotation, calibration, len(known.positions), self.table)
         self._record("calibrated", simplified, twin.outputs, unrounded.method, ranges)
 
@@ -140,8 +142,9 @@ class Recorder:
 
     def _record_compiled(self, subject: Compiled, passes_seen: int) -> None:
         # These are taken first, since a sample with a NaN makes the subject compile anew.
-        fused, plan, log = subject.trace.graph, subject.plan, subject.log[passes_seen:]
-        timing = Timing(plan, subject.trace.arguments(self._first.feeds), self._threads, self.table)
+        compiled = subject.compiled
+        fused, plan, log = compiled.fused, compiled.plan, compiled.log[passes_seen:]
+        timing = Timing(compiled, self._first.feeds, self.table)
         outputs = self._results(subject, self._samples)
         errors = LayerErrors(functools.partial(self._reference.measure_layers, subject), self._imported, self.table)
         self._record("fused", fused, outputs, subject.method, errors, Rewrites(log, self.table))
@@ -165,7 +168,7 @@ class Recorder:
 
     def _compile(self, graph: Graph) -> Compiled:
         """Samples or labels that don't fit the model are the user's error, and not one lens's failure."""
-        compiled = Compiled(graph, self._threads, self._progress)
+        compiled = Compiled(graph, self._device, self._progress)
         (outputs,) = Results(compiled.run, first(self._samples, 1), self._progress)
         if self._first.label is not None and outputs:
             Hits().include(outputs[0], self._first.label)

@@ -139,12 +139,13 @@ def report(
     `quantize` is true for int8, or names a scheme. `against` is another model to take as the reference.
     `target` adds what that accelerator takes of the source, as in `place`, with its options in `target_options`.
     """
+    from tensorglass.engine.devices import open_device
     from tensorglass.observe.study import Pins, Study
 
     require_dicts(inputs=inputs, target_options=target_options)
     if output is not None:
         check_output(output)
-    study = Study(source, Pins(shapes, dims, values), threads, progress, lenses)
+    study = Study(source, Pins(shapes, dims, values), open_device("cpu", threads), progress, lenses)
     study.use_samples(data, inputs, images, labels)
     if quantize and against is not None:
         raise InputError("a report either quantizes a model or compares it with another; give one of the two options")

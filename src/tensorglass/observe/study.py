@@ -8,7 +8,6 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from tensorglass.engine import compiler
-from tensorglass.engine.model import thread_count
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import list_names, pin
 from tensorglass.engine.variants import silent
@@ -27,8 +26,8 @@ from tensorglass.quantize.data import Source as Data
 from tensorglass.quantize.images import ImageOptions
 from tensorglass.quantize.running import split
 from tensorglass.quantize.workflow import check_choices
-from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Device
 from tensorglass.version import __version__
 
 
@@ -48,11 +47,11 @@ class Study:
         self,
         source: Source,
         pins: Pins,
-        threads: int | None,
+        device: Device,
         progress: compiler.Progress | None,
         lenses: Iterable[Lens],
     ) -> None:
-        self._pins, self._threads, self._progress = pins, thread_count(threads), progress or silent
+        self._pins, self._device, self._progress = pins, device, progress or silent
         self._lenses = require_lenses(lenses)
         self._origin = Origin(source, Cache(enabled=False))
         self._variant = pin(self._origin.signature(), *pins)
@@ -132,7 +131,7 @@ class Study:
         return graph
 
     def _recorder(self, graph: Graph, samples: Samples) -> Recorder:
-        return Recorder(graph, samples, self._lenses, self._threads, self._progress)
+        return Recorder(graph, samples, self._lenses, self._device, self._progress)
 
     def _archive(self, recorder: Recorder, graph: Graph, tolerance: Tolerance, subject: str, reference: str) -> Archive:
         archive = Archive(_title(self._origin), recorder.table.layers, recorder.stages)
@@ -146,8 +145,8 @@ class Study:
             Fact("inputs", ", ".join(f"{name} {list(x.shape)}" for name, x in self._samples[0].feeds.items())),
             Fact("data", self._data),
             Fact("samples", len(self._samples)),
-            Fact("processor", host.this_cpu().instruction_set),
-            Fact("threads", self._threads),
+            Fact("processor", self._device.description),
+            Fact("threads", self._device.platform.threads),
             Fact("tensorglass", __version__),
         ]
         return archive

@@ -23,6 +23,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.quantize.annotate import Annotation, Layer
 from tensorglass.quantize.ranges import BINS, DROPPED_BITS, Distribution, Encoding
 from tensorglass.quantize.running import Feeds, Subset
+from tensorglass.runtime.device import Device
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def calibrate(
     samples: Subset,
     method: str,
     correct_biases: bool,
-    threads: int,
+    device: Device,
     progress: Progress,
     trace: Trace | None = None,
 ) -> Calibration:
@@ -53,7 +54,7 @@ def calibrate(
         return Calibration()
 
     wanted = annotation.graph, watched, corrected, method != "min-max"
-    probe = (trace and _traced_probe(trace, *wanted)) or CompiledGraph(_probe(*wanted), threads, progress).run
+    probe = (trace and _traced_probe(trace, *wanted)) or CompiledGraph(_probe(*wanted), device, progress).run
     sums = {layer: np.zeros(1) for layer in corrected}
     sizes = dict.fromkeys(corrected, 0)
     for _, outputs in samples.run(probe, "calibrating", progress):

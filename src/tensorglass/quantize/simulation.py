@@ -16,14 +16,15 @@ from tensorglass.quantize.annotate import Annotation, Layer, Read
 from tensorglass.quantize.calibrate import Calibration
 from tensorglass.quantize.convert import Converter
 from tensorglass.quantize.running import Feeds
+from tensorglass.runtime.device import Device
 
 
 class Simulation:
-    def __init__(self, annotation: Annotation, calibration: Calibration, threads: int, progress: Progress) -> None:
+    def __init__(self, annotation: Annotation, calibration: Calibration, device: Device, progress: Progress) -> None:
         self._annotation = annotation
         converter = _SwitchingConverter(annotation, calibration)
         self._positions, self._input = converter.positions, converter.copy.graph.input_names[-1]
-        self._compiled = CompiledGraph(converter.build(), threads, progress)
+        self._compiled = CompiledGraph(converter.build(), device, progress)
 
     def with_quantized(self, layers: Collection[Layer]) -> Callable[[Feeds], list[Array]]:
         switches = np.zeros(len(self._positions), np.bool_)

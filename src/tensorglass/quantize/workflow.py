@@ -9,7 +9,8 @@ from typing import Any
 
 from tensorglass.engine import compiler
 from tensorglass.engine.destinations import check_model_destination
-from tensorglass.engine.model import compile, thread_count
+from tensorglass.engine.devices import open_device
+from tensorglass.engine.model import compile
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.samples import complete_inputs
@@ -61,7 +62,8 @@ def quantize_model(
     if data is None:
         refuse_sample_options(images, labels)
     check_model_destination(output, "the quantized model", source)
-    threads, progress = thread_count(threads), progress or silent
+    device, progress = open_device("cpu", threads), progress or silent
+    threads = device.platform.threads
     origin = Origin(source, Cache(enabled=False))
     signature = origin.signature()
     variant = pin(signature, shapes, dims, values)
@@ -73,11 +75,11 @@ def quantize_model(
 
     annotation = _annotated(origin, variant, scheme, target)
     original = compile(source, shapes, dims, values, threads, progress=progress)
-    calibration = calibrate(annotation, known, method, bias_correction and data is not None, threads, progress)
+    calibration = calibrate(annotation, known, method, bias_correction and data is not None, device, progress)
     ranking: dict[Layer, float] = {}
     chosen = list(annotation.layers)
     if max_error is not None:
-        simulation = Simulation(annotation, calibration, threads, progress)
+        simulation = Simulation(annotation, calibration, device, progress)
         ranking = budget.rank(annotation.layers, simulation, original, known, progress)
         chosen = budget.choose(list(ranking), simulation, original, held_out, max_error, progress)
     is_hopeless = not chosen

@@ -107,9 +107,8 @@ class Program(NamedTuple):
     host_steps: dict[int, HostSite]
     taps: dict[int, TapSite]
     """These four are keyed by the position of their instruction. A program with taps is never stored."""
-    machine_offset: int
-    worker_offset: int
-    imports: Sequence[tuple[int, str]]
+    symbols: dict[str, Any]
+    """What the device needs to find its way in `code`, as JSON."""
     code: bytes
     instructions: bytes
     registers: bytes

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import itertools
 
-from tensorglass.cpu import schedule
-from tensorglass.cpu.planner import find_lifetimes, plan_memory
 from tensorglass.ir import dims
 from tensorglass.observe.archive import Series
 from tensorglass.observe.drawing import LayerTable, Sizes, Work
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
+from tensorglass.schedule.planner import find_lifetimes, plan_memory
+from tensorglass.schedule.steps import Schedule, walk
 
 ARENA = "arena"
 
@@ -18,11 +18,11 @@ ARENA = "arena"
 class Arena(Lens):
     name = "memory"
 
-    def __init__(self, plan: schedule.Schedule, sizes: Sizes, table: LayerTable) -> None:
+    def __init__(self, plan: Schedule, sizes: Sizes, table: LayerTable) -> None:
         self._plan, self._sizes, self._table = plan, sizes, table
 
     def look(self, stage: Snapshot, found: Notebook) -> None:
-        memory, steps = plan_memory(self._plan), list(schedule.walk(self._plan.steps))
+        memory, steps = plan_memory(self._plan), list(walk(self._plan.steps))
         sizes = copy.copy(self._sizes)
         sizes.known = dict(sizes.known)
         for name, offset in memory.definitions:

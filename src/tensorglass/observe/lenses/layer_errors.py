@@ -9,11 +9,12 @@ from tensorglass.compare.layers import LayerComparison, layer_groups
 from tensorglass.compare.metrics import Deviation
 from tensorglass.compare.pairing import map_feeds, pair_values
 from tensorglass.engine.compiler import Progress
+from tensorglass.engine.graphs import with_fallback
 from tensorglass.ir.graph import Graph
 from tensorglass.observe.archive import Cell, Series
 from tensorglass.observe.drawing import LayerTable
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
-from tensorglass.observe.running import Compiled, Interpreted, whatever_the_values
+from tensorglass.observe.running import Compiled, Interpreted
 from tensorglass.quantize.running import Feeds, Subset
 
 ADDED, ACCUMULATED = "added error", "accumulated error"
@@ -90,7 +91,7 @@ def measure_twin(
             pass
         return {error.value: Measured(error.added.relative_l2, error.accumulated) for error in comparison.errors}
 
-    return whatever_the_values(measure, reference, subject)
+    return with_fallback(measure, reference.compiled, subject.compiled)
 
 
 def measure_other(
@@ -124,4 +125,4 @@ def measure_other(
             for name in [pairs[e.value]]
         }
 
-    return whatever_the_values(measure, other, subject)
+    return with_fallback(measure, other.compiled, subject.compiled)

@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
-import functools
+import copy
 import timeit
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tensorglass.bench.profile import LayerTime, Profile
-from tensorglass.cpu.schedule import Schedule
-from tensorglass.engine.limits import measure_limits
+from tensorglass.engine.graphs import CompiledGraph
+from tensorglass.engine.limits import limits_of
 from tensorglass.ir.dtypes import Array
 from tensorglass.observe.archive import Series
 from tensorglass.observe.drawing import LayerTable, kernel_name, work_of
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
-from tensorglass.observe.running import link
 from tensorglass.runtime.program import KernelTime
 
 TIME, SHARE_OF_LIMIT, BOUND, KERNELS = "time", "share of limit", "bound by", "kernels"
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.2, 3, 200
-_limits = functools.cache(measure_limits)
 
 
 class Timing(Lens):
     name = "time"
 
-    def __init__(self, plan: Schedule, arguments: Sequence[Array], threads: int, table: LayerTable) -> None:
-        self._plan, self._arguments, self._threads, self._table = plan, arguments, threads, table
+    def __init__(self, compiled: CompiledGraph, feeds: Mapping[str, Array], table: LayerTable) -> None:
+        """A later fallback does not change what is timed."""
+        self._compiled, self._arguments, self._table = copy.copy(compiled), compiled.arguments(feeds), table
 
     def look(self, stage: Snapshot, found: Notebook) -> None:
-        executable = link(self._plan, self._threads)
+        executable = self._compiled.without_taps()
         once = timeit.timeit(lambda: executable.run(self._arguments), number=1)
         kernels = executable.profile(self._arguments, min(max(int(_SECONDS / once), _FEWEST_RUNS), _MOST_RUNS))
-        profile = Profile(kernels, *_limits(self._threads))
+        device = self._compiled.device
+        profile = Profile(kernels, *limits_of(device))
         total = profile.total
-        found.fact(TIME, total.seconds if kernels else once, "s", f"one inference; threads: {self._threads}")
+        found.fact(TIME, total.seconds if kernels else once, "s", f"one inference; threads: {device.platform.threads}")
         found.fact("arithmetic", total.flops, "FLOP")
         found.fact("rate", total.flops_per_second, "FLOP/s")
         found.fact("machine's arithmetic limit", profile.flops_per_second, "FLOP/s", "in float32")
@@ -90,7 +90,7 @@ class Timing(Lens):
     def _by_node(self, kernels: Sequence[KernelTime]) -> dict[int, float]:
         """A profile is in the schedule's order, and lacks the kernels that never ran."""
         pending, seconds = list(reversed(kernels)), {}
-        for place, step in enumerate(work_of(self._plan), len(self._plan.inputs)):
+        for place, step in enumerate(work_of(self._compiled.plan), len(self._compiled.plan.inputs)):
             if pending and pending[-1][:2] == (kernel_name(step), tuple(layer[:2] for layer in step.origins)):
                 seconds[place] = pending.pop().seconds
         return seconds

@@ -51,7 +51,8 @@ class Opened:
     def read(self, feeds: Mapping[str, Array]) -> tuple[Variant, Graph]:
         """Sizes stay symbolic and inputs free as far as they can, as they do in `compile`."""
         specs = self.specs(feeds)
-        is_static = any(spec.shape is None for spec in specs) or bool(conflicting_sizes(specs, feeds))
+        shapes = {name: x.shape for name, x in feeds.items()}
+        is_static = any(spec.shape is None for spec in specs) or bool(conflicting_sizes(specs, shapes))
         built_in: dict[str, Array] = {}
         while True:
             free = [s._replace(shape=feeds[s.name].shape) if is_static else s for s in specs if s.name not in built_in]

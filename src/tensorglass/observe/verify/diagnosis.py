@@ -37,7 +37,7 @@ def diagnose(
 
     progress("finding the rewrite", 0, 1)
     if runner.engine == OURS:
-        culprit = our_faults.blame(case, outcome, tolerance, runner.threads)
+        culprit = our_faults.blame(case, outcome, tolerance, runner.device)
     elif runner.engine == "onnxruntime" and outcome.symptom != "hang":
         culprit = onnxruntime_faults.blame(case, outcome, runner, tolerance)
     elif failure:

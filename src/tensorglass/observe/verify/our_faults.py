@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorglass.compare.layers import LayerComparison
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
 from tensorglass.engine import compiler
+from tensorglass.engine.graphs import with_fallback
 from tensorglass.engine.variants import silent
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
@@ -16,20 +17,20 @@ from tensorglass.observe.verify.runners import Outcome, judge
 from tensorglass.observe.verify.search import first_failing
 from tensorglass.observe.verify.tolerance import Tolerance
 from tensorglass.passes.driver import Driver
-from tensorglass.runtime.executable import AssumptionError
+from tensorglass.runtime.device import Device
 
 
-def blame(case: Case, outcome: Outcome, tolerance: Tolerance, threads: int) -> Culprit:
+def blame(case: Case, outcome: Outcome, tolerance: Tolerance, device: Device) -> Culprit:
     """The interpreter runs the rewritten graph. If that is wrong too, a rule is guilty, and otherwise a kernel."""
     optimistic = _meets_assumptions(case)
-    target = compiler.host_target(threads, optimistic)
+    backend = compiler.backend_for(device.platform, optimistic)
 
     def read() -> Graph:
         return compiler.read(case.model.origin, case.variant, optimistic)
 
     def fails(driver: Driver) -> bool:
         def run() -> dict[str, Array]:
-            compiler.optimise(graph := read(), target, driver, silent)
+            compiler.optimise(graph := read(), backend, driver, silent)
             return Interpreter().run(graph, case.feeds)
 
         return judge(case, tolerance, run).is_fault(case)
@@ -37,10 +38,10 @@ def blame(case: Case, outcome: Outcome, tolerance: Tolerance, threads: int) -> C
     if not fails(whole := Driver()):
         if outcome.symptom != "mismatch":
             return Culprit("kernel", "the rewritten graph is right, so the fault is in making or running its kernels")
-        try:
-            return _blame_kernel(case, NativeTrace(read(), threads, optimistic))
-        except AssumptionError:
-            return _blame_kernel(case, NativeTrace(case.graph, threads, optimistic=False))
+        native = NativeTrace(read(), device)
+        if not optimistic:
+            native.compiled.assume_nothing()
+        return with_fallback(lambda: _blame_kernel(case, native), native.compiled)
     firings = [(log.name, firing) for log in whole.log for firing in log.firings]
     count = first_failing(-1, len(firings) + 1, lambda count: fails(Driver(stop_after=count)))
     if count == 0:
@@ -66,7 +67,9 @@ def _blame_kernel(case: Case, native: NativeTrace) -> Culprit:
     worst = max(comparison.errors, key=lambda error: error.added.relative_l2, default=None)
     if worst is None or not worst.added.relative_l2:
         return Culprit("kernel", "the rewritten graph is right, and so is each kernel when the run pauses after it")
-    launches = [launch for launch in native.plan.launches() if not set(worst.layers).isdisjoint(launch.origins)]
+    launches = [
+        launch for launch in native.compiled.plan.launches() if not set(worst.layers).isdisjoint(launch.origins)
+    ]
     kernel = ", ".join(dict.fromkeys(launch.name for launch in launches)) or None
     explanation = (
         f"the rewritten graph is right, but the kernel {kernel or 'for these layers'} adds a relative error of "

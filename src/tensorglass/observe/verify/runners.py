@@ -21,6 +21,7 @@ from tensorglass.observe.verify.cases import Case, Opened
 from tensorglass.observe.verify.results import OutputCheck, Symptom
 from tensorglass.observe.verify.tolerance import Tolerance
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Device
 
 OURS = "tensorglass"
 _MARGIN = 4
@@ -62,8 +63,8 @@ def judge(case: Case, tolerance: Tolerance, run: Callable[[], Mapping[str, Array
 class Runner:
     """A foreign engine keeps one child process for all cases, or until it dies."""
 
-    def __init__(self, engine: str, threads: int, timeout: float, folder: Path) -> None:
-        self.engine, self.threads, self.timeout = engine, threads, timeout
+    def __init__(self, engine: str, device: Device, timeout: float, folder: Path) -> None:
+        self.engine, self.device, self.threads, self.timeout = engine, device, device.platform.threads, timeout
         self.version = ""
         self._scratch = folder / "model.onnx"
         self._process: EngineProcess | None = None
@@ -91,7 +92,7 @@ class Runner:
         opened = case.model
         if opened not in self._compiled:
             pins = opened.shapes, opened.dims, opened.pinned.values
-            self._compiled[opened] = Model(opened.origin, *pins, self.threads, Cache())
+            self._compiled[opened] = Model(opened.origin, *pins, self.device, Cache())
         return self._compiled[opened].run(case.feeds)
 
     def _job(self, case: Case, switches: Switches) -> Job:

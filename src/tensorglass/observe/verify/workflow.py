@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorglass.compare.precision import computed_types
-from tensorglass.engine.model import as_array, thread_count
+from tensorglass.engine.devices import open_device
+from tensorglass.engine.model import as_array
 from tensorglass.engine.origin import Source
 from tensorglass.engine.pins import require_dicts, require_known, require_shape
 from tensorglass.engine.samples import FilePath, complete_inputs
@@ -63,7 +64,7 @@ def verify(
     the seconds after which a foreign engine is taken to hang.
     """
     _check_options(engine, against, precision, rtol, atol, timeout)
-    threads, progress = thread_count(threads), progress or silent
+    chosen, progress = open_device("cpu", threads), progress or silent
     model = Opened(source, shapes, dims, values)
     path = files.destination(minimal, model)
     samples, seeded = _samples(model, inputs, data, images)
@@ -80,7 +81,7 @@ def verify(
         return _verify_against(model, other, functools.partial(sweep, types))
     if precision is not None:
         return _verify_float16(functools.partial(sweep, {DType.F16}))
-    with tempfile.TemporaryDirectory() as folder, closing(Runner(engine, threads, timeout, Path(folder))) as runner:
+    with tempfile.TemporaryDirectory() as folder, closing(Runner(engine, chosen, timeout, Path(folder))) as runner:
         done = sweep(set(), runner.attempt)
         result = done.result(f"{engine} {runner.version}".strip(), _INTERPRETER)
         if done.failure is None:

@@ -20,6 +20,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Device
 from tensorglass.runtime.program import CachePort, KernelTime, Port, Slot
 from tensorglass.targets.delegates.assignment import assign, with_layer_names
 from tensorglass.targets.delegates.cutting import Cutter, Piece
@@ -48,13 +49,13 @@ class MixedModel(Model):
         shapes: Mapping[str, Sequence[int]] | None,
         dims: Mapping[str, int] | None,
         values: Mapping[str, Any] | None,
-        threads: int,
+        device: Device,
         cache: Cache,
         progress: Progress | None,
         delegate: Delegate,
     ) -> None:
         self._loader = _Loader(delegate)
-        super().__init__(origin, shapes, dims, values, threads, cache, progress, self._loader.load)
+        super().__init__(origin, shapes, dims, values, device, cache, progress, self._loader.load)
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -66,7 +67,7 @@ class _Loader:
         self._delegate, self._key = delegate, object()
         self.latest: _Chain | None = None
 
-    def load(self, origin: Origin, variant: Variant, threads: int, cache: Cache, progress: Progress) -> _Chain:
+    def load(self, origin: Origin, variant: Variant, device: Device, cache: Cache, progress: Progress) -> _Chain:
         """A variant with state has the same partitions as its twin without."""
         key = variant._replace(stateful=False).key()
         if self.latest is None or key != self._key:
@@ -78,7 +79,7 @@ class _Loader:
                 _require_work(self._delegate.name, cutter, list(sessions), variant)
                 runners = {
                     piece: session
-                    or Model(Origin(cutter.write(piece), cache), None, None, None, threads, cache, progress)
+                    or Model(Origin(cutter.write(piece), cache), None, None, None, device, cache, progress)
                     for piece, session in sessions.items()
                 }
             self._key, self.latest = key, _Chain(self._delegate.name, cutter, runners)

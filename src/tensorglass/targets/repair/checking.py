@@ -8,11 +8,11 @@ import numpy as np
 
 from tensorglass.compare.metrics import difference
 from tensorglass.compare.precision import computed_types, rounding_allowance
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.graphs import CompiledGraph
-from tensorglass.engine.model import as_array, thread_count
+from tensorglass.engine.model import as_array
 from tensorglass.engine.pins import require_known, require_shape
 from tensorglass.engine.samples import complete_inputs
-from tensorglass.engine.variants import silent
 from tensorglass.errors import InputError, ModelError, RunError
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
@@ -95,5 +95,5 @@ def _run(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
     flops = sum(dims.estimate(node.op.flops([x.type for x in node.inputs], node.outputs[0].type)) for node in nodes)
     if flops <= _MOST_INTERPRETED_FLOPS:
         return Interpreter().run(graph, feeds)
-    results = CompiledGraph(graph, thread_count(None), silent).run(feeds)
+    results = CompiledGraph(graph, open_device()).run(feeds)
     return dict(zip(graph.output_names, results, strict=True))

@@ -1,0 +1,48 @@
+"""The CPU, behind the interface of a back end."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from tensorglass.backends.cpu import machine, rules
+from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.kernel import Kernel
+from tensorglass.backends.cpu.kernels import elementwise
+from tensorglass.backends.cpu.llvm import codegen
+from tensorglass.backends.cpu.llvm.linker import Image
+from tensorglass.backends.cpu.lowering import LOWERINGS
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Value
+from tensorglass.passes.rule import Pass
+from tensorglass.schedule.backend import Linked, Toolchain
+from tensorglass.schedule.tensors import Tensor
+
+_TEXT_PER_CHILD = 600_000
+"""About a second of LLVM's time, which is worth starting a Python for."""
+
+
+class CpuBackend:
+    def __init__(self, target: Target) -> None:
+        self.target, self.lowerings = target, LOWERINGS
+
+    def passes(self) -> Sequence[Pass]:
+        return rules.passes(self.target)
+
+    def storage_type(self, value: Value) -> DType:
+        """16-bit floats stay wide between kernels, which is both faster and more accurate."""
+        return value.dtype.wide if value.dtype.is_float and value.dtype.bits == 16 else value.dtype
+
+    def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel:
+        return elementwise.copy(self.target, source, destination, name)
+
+    def toolchain(self) -> Toolchain:
+        isa = self.target.isa
+        compile = functools.partial(codegen.compile_object, isa=isa)
+        return Toolchain((codegen.LLVM_VERSION, isa), compile, _TEXT_PER_CHILD, machine.runtime_sources(isa))
+
+    def link(self, objects: Mapping[str, bytes], weights: Array) -> Linked:
+        image = Image()
+        entries = {source: image.add(code) for source, code in objects.items()}
+        walker, worker = (entries[source] for source in machine.runtime_sources(self.target.isa))
+        return Linked(bytes(image.code), {"machine": walker, "worker": worker, "imports": image.imports}, entries)

@@ -1,0 +1,69 @@
+"""Brings int32 products of 8-bit values into the form that the integer kernels take."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tensorglass.backends.cpu.kernels import depthwise
+from tensorglass.ir import build as tb
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Node, Value
+from tensorglass.passes.patterns import call, var
+from tensorglass.passes.quantized import BYTES, sum_per_channel
+from tensorglass.passes.rule import Declined, Outcome, Rule, rule
+
+_WORD = 4
+_widened = call("cast", var("codes", lambda value: value.dtype in BYTES))
+_CENTERED = _widened | _widened - var("zero") | _widened + var("offset")
+
+
+def widening_products(activations: DType) -> Rule:
+    """`activations` is the 8-bit type that the processor multiplies."""
+
+    @rule(ops.MatMul, ops.Conv)
+    def widen_in_the_product(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) -> Outcome:
+        """sum((x - zero) * w) is sum(x * w) - zero * sum(w), and the last sum is a constant."""
+        found = next(_CENTERED.match(x, {}), None) if x.dtype is DType.I32 else None
+        if found is None or found["codes"].shape != x.shape:
+            return None
+        codes: Value = found["codes"]
+        zero: Value = found.get("zero") or -found.get("offset", tb.constant(0, DType.I32))
+        weights = tb.try_evaluate(w)
+        if weights is None or weights.size == 0 or weights.min() < -255 or weights.max() > 255:
+            return Declined("the weights are not small constants")
+        if zero.size != 1 and (isinstance(op, ops.Conv) or zero.shape[-1] != 1):
+            return Declined("the zero point varies along the sum")
+        if isinstance(op, ops.Conv) and op.window.is_padded and not _is_code(zero, found.get("zero"), codes.dtype):
+            return Declined("the zero point is not an 8-bit value, so it can't be padding")
+        is_depthwise = isinstance(op, ops.Conv) and depthwise.supports(w.shape, op.groups)
+        depth_axis = 1 if isinstance(op, ops.Conv) else w.rank - 2
+        missing = 0 if is_depthwise else -weights.shape[depth_axis] % _WORD
+        if missing and isinstance(op, ops.Conv) and op.groups > 1:
+            return Declined("a group's channels do not fill whole words")
+
+        if codes.dtype is not activations:
+            codes = tb.cast(codes ^ (-128 if codes.dtype is DType.I8 else 128), activations)
+            zero += 128 if activations is DType.U8 else -128
+        correction = zero * tb.constant(sum_per_channel(op, weights), DType.I32)
+        narrow = tb.constant(weights, DType.I8 if weights.min() >= -128 and weights.max() < 128 else DType.I16)
+        narrow = tb.pad_axis(narrow, depth_axis, 0, missing)
+        if isinstance(op, ops.MatMul):
+            return tb.emit(ops.MatMul(widens=True), tb.pad_axis(codes, -1, 0, missing), narrow) - correction
+        codes = tb.pad(codes, (0, 0, *op.window.before), (0, missing, *op.window.after), tb.cast(zero, activations))
+        total = tb.emit(replace(op, window=op.window.unpadded(), widens=True), codes, narrow)
+        return total - correction
+
+    return widen_in_the_product
+
+
+def _is_code(zero: Value, subtracted: Value | None, dtype: DType) -> bool:
+    if zero.known is not None and zero.known.dtype != object:
+        low, high = dtype.finite_range
+        return bool(low <= np.min(zero.data) and np.max(zero.data) <= high)
+    while subtracted and subtracted.producer and subtracted.dtype is not dtype:
+        is_lossless = isinstance(subtracted.producer.op, ops.Reshape) or subtracted.producer.op.name == "cast"
+        subtracted = subtracted.producer.inputs[0] if is_lossless and subtracted.dtype is DType.I32 else None
+    return bool(subtracted and subtracted.dtype is dtype)

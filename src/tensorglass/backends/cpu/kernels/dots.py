@@ -1,0 +1,121 @@
+"""Exact integer multiply-adds. Each sums the products of the elements packed in a 32-bit lane of two vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorglass.backends.cpu.isa import InstructionSet
+from tensorglass.backends.cpu.llvm.values import SplatLane, Val
+from tensorglass.ir.dtypes import Array, DType
+
+I16, I32 = DType.I16, DType.I32
+_BY_WIDTH = {
+    4: ("llvm.x86.sse2.pmadd.wd", "llvm.x86.ssse3.pmadd.ub.sw.128"),
+    8: ("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
+    16: ("llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"),
+}
+
+
+class Dot(NamedTuple):
+    name: str
+    activations: DType
+    weights: DType
+    multiply_add: Callable[[Val, Val, Val], Val]
+    speed: float
+    """In multiply-adds, relative to float32."""
+    spare_registers: int = 0
+    columns_together: int = 1
+    """This many columns' first elements come before their second ones."""
+
+    @property
+    def group(self) -> int:
+        return 4 // self.weights.itemsize
+
+    def words(self, weights: Array) -> Array:
+        """[..., K, N] as int32 [..., K / group, N], with N rounded up to a multiple of `columns_together`."""
+        if missing := -weights.shape[-1] % self.columns_together:
+            weights = np.pad(weights, [*[(0, 0)] * (weights.ndim - 1), (0, missing)])
+        *batch, depth, columns = weights.shape
+        steps, together = (*batch, depth // self.group), self.columns_together
+        grouped = weights.astype(self.weights.numpy).reshape(*steps, self.group, columns // together, together)
+        return np.ascontiguousarray(grouped.swapaxes(-2, -3)).reshape(*steps, columns * self.group).view(np.int32)
+
+
+def activation_type(isa: InstructionSet) -> DType:
+    return DType.I8 if isa.integer_dot == "sdot" else DType.U8
+
+
+def pairs(isa: InstructionSet) -> Dot:
+    """Takes any weights of up to 16 bits."""
+    if isa.integer_dot in ("pmadd", "vnni"):
+        return Dot("int16", I16, I16, _x86_pairs, 1.7, spare_registers=2)
+    return Dot("int16", I16, I16, _widening_pairs, 1, spare_registers=1, columns_together=isa.vector_bytes // 4)
+
+
+def choose(isa: InstructionSet, weights: Array) -> Dot:
+    """The fastest that is exact for these weights, which are [..., K, N] with K a multiple of 4."""
+    if weights.dtype == np.int8:
+        if isa.integer_dot == "vnni":
+            return Dot("int8", DType.U8, DType.I8, _vnni, 4)
+        if isa.integer_dot == "sdot":
+            return Dot("int8", DType.I8, DType.I8, sdot, 4)
+        if isa.integer_dot == "pmadd" and not _pairs_can_saturate(weights):
+            return Dot("int8", DType.U8, DType.I8, _x86_quads, 2, spare_registers=3)
+    return pairs(isa)
+
+
+def _pairs_can_saturate(weights: Array) -> bool:
+    """`pmaddubsw` adds two products in 16 bits. One alone always fits, and opposite signs cancel."""
+    sums = weights[..., 0::2, :].astype(np.int16) + weights[..., 1::2, :]
+    return int(np.abs(sums).max(initial=0)) * 255 > 32767
+
+
+def _pmaddwd(a: Val, b: Val) -> Val:
+    return a.function.call(_BY_WIDTH[a.lanes // 2][0], [a, b], I32, a.lanes // 2)
+
+
+def in_order(total: Val) -> Val:
+    """An empty instruction. Without it LLVM regroups a tile's integer sums, and runs out of registers."""
+    kind = "v" if total.lanes * total.dtype.bits == 512 else "x"
+    return total.function.value(f'call {total.type} asm "", "={kind},0"({total.typed})', total.dtype, total.lanes)
+
+
+def _x86_pairs(a: Val, b: Val, total: Val) -> Val:
+    return in_order(total + _pmaddwd(a.bits_as(I16), b.bits_as(I16)))
+
+
+def byte_pairs(unsigned: Val, signed: Val) -> Val:
+    """Sums of two neighbouring products of bytes, in 16 bits. They saturate."""
+    a, b = unsigned.bits_as(DType.U8), signed.bits_as(DType.I8)
+    return a.function.call(_BY_WIDTH[a.lanes // 4][1], [a, b], I16, a.lanes // 2)
+
+
+def add_halves(halves: Val) -> Val:
+    return _pmaddwd(halves, halves.function.constant(1, I16, halves.lanes))
+
+
+def _x86_quads(a: Val, b: Val, total: Val) -> Val:
+    return in_order(total + add_halves(byte_pairs(a, b)))
+
+
+def _vnni(a: Val, b: Val, total: Val) -> Val:
+    operands = [total, a.bits_as(DType.U8), b.bits_as(DType.I8)]
+    return a.function.call(f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}", operands, I32, a.lanes)
+
+
+def sdot(a: Val, b: Val, total: Val) -> Val:
+    """Only the instruction's last operand can be a lane."""
+    operands = [total, b.bits_as(DType.I8), a.bits_as(DType.I8)]
+    return a.function.call("llvm.aarch64.neon.sdot.v4i32.v16i8", operands, I32, 4)
+
+
+def _widening_pairs(a: Val, b: Val, total: Val) -> Val:
+    """Portable, and on Arm `smlal` and `smlal2`, each on one half of `b`."""
+    lanes, (words, word) = total.lanes, (a.vector, a.position) if isinstance(a, SplatLane) else (a, 0)
+    for half in range(2):
+        factor = words.bits_as(I16).shuffle([2 * word + half] * lanes)
+        total += b.bits_as(I16).shuffle(range(half * lanes, (half + 1) * lanes)).to(I32) * factor.to(I32)
+    return total

@@ -1,0 +1,176 @@
+"""Kernels that visit each element of their result once: scalar regions, copies, and lookups by index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorglass.backends.cpu import storage
+from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
+from tensorglass.backends.cpu.kernels.regions import BoundFormula
+from tensorglass.backends.cpu.llvm.values import Index
+from tensorglass.backends.cpu.scalars import apply
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.dtypes import DType
+from tensorglass.runtime.abi import Fault, Register
+from tensorglass.schedule.formulas import Formula
+from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
+
+_TILE_ELEMENTS = 2048
+_SHORT_AXIS = 4
+
+Visit = Callable[[list[Index], Lanes], None]
+
+
+def groups_for(tensors: Sequence[Tensor]) -> list[list[int]]:
+    """Loops over tensors of one shape, in the first one's memory order. There are at least two."""
+    groups = joint_runs(tensors[0].layout.order, tensors)
+    sizes = [dims.estimate(extent(tensors[0], axes)) for axes in groups]
+    if len(groups) > 1 and sizes[-1] < min(_SHORT_AXIS, sizes[-2]):
+        groups[-2:] = groups[-1], groups[-2]
+    return [*([] for _ in range(2 - len(groups))), *groups]
+
+
+def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim, visit: Visit) -> None:
+    """Visit every element, with vectors along the last group. `cost` is in instructions for each vector."""
+    *outer, rows, columns = (extent(like, axes) for axes in groups)
+    width = fitted_width(columns, widest)
+    block = dims.clamp(columns, 1, _TILE_ELEMENTS)
+    rows_per_tile = dims.maximum(dims.minimum(_TILE_ELEMENTS // block, rows), 1)
+    k.work = like.size * (cost + 2) // (2 * min(width, k.target.lanes(like.dtype)))
+    counts = dims.ceildiv(rows, rows_per_tile), dims.ceildiv(columns, _TILE_ELEMENTS)
+    with k.tiles(*outer, *counts) as (*position, row_tile, column_tile):
+        first_row, start = row_tile * k.size(rows_per_tile), column_tile * _TILE_ELEMENTS
+        with k.loop(first_row, k.minimum(first_row + k.size(rows_per_tile), k.size(rows))) as row:
+            stop = k.minimum(start + _TILE_ELEMENTS, k.size(columns))
+            lanes = Lanes(len(groups) - 1, width)
+            k.vectors(start, stop, columns, lanes, lambda column, lanes: visit([*position, row, column], lanes))
+
+
+def pointwise(target: Target, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
+    k = Kernel(name, target)
+    groups = groups_for([out, *formula.operands])
+    source, result = BoundFormula.of(k, formula, groups), Operand(k, out, groups)
+    strided = sum(operand.stride(len(groups) - 1) not in (0, 1) for operand in (result, *source.operands))
+    cost = formula.region.cost + len(formula.operands) + strided * 2 * target.lanes(out.dtype)
+    widest = target.lanes(out.dtype) * (1 if strided or cost > 60 else 2)
+    walk(k, out, groups, widest, cost, lambda at, lanes: result.store(at, source.evaluate(at, lanes), lanes))
+    return k
+
+
+def copy(target: Target, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
+    x, out = _as_raw(x, out)
+    return pointwise(target, Formula.copying(x, out), out, name)
+
+
+def _as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Elements that are only moved need no decoding."""
+    raw = storage.raw_type(x.dtype)
+    return (x._replace(dtype=raw), out._replace(dtype=raw)) if x.dtype is out.dtype else (x, out)
+
+
+def iota(target: Target, out: Tensor) -> Kernel:
+    k = Kernel("iota", target)
+    groups: list[Axes] = [[], [0]]
+    result = Operand(k, out, groups)
+
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        result.store(at, k.vector(range(lanes.width), DType.I64) + at[-1], lanes)
+
+    walk(k, out, groups, target.lanes(DType.I64), 1, visit)
+    return k
+
+
+def sizes(target: Target, values: Sequence[Dim], out: Tensor) -> Kernel:
+    k = Kernel("sizes", target)
+    result = Operand(k, out, [range(out.rank)])
+    for position, dim in enumerate(values):
+        result.store([position], k.argument(dim))
+    return k
+
+
+def tick(target: Target, repeatable: bool, out: Tensor) -> Kernel:
+    k = Kernel("tick", target)
+    counter = k.argument(Register.TICKS).as_pointer(DType.U64) + int(repeatable)
+    k.pointer(out).store(counter.exchange("add", 1) + 1)
+    return k
+
+
+def _checked_index(k: Kernel, indices: Operand, at: Sequence[Index], size: Dim) -> Index:
+    index, limit = indices.load(at).to(DType.I64), k.size(size)
+    with k.when((index < -limit) | (index >= limit)):
+        k.fault(Fault.BAD_INDEX, index, limit)
+    return k.select(index < 0, index + limit, index)
+
+
+def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor, packed: Tensor | None = None) -> Kernel:
+    """`packed`, if given, holds the same elements as `x`, with the gathered axis split into several."""
+    k = Kernel("gather", target)
+    size = x.shape[axis]
+    x, out = _as_raw(packed or x, out)
+    split = range(axis, axis + x.rank + indices.rank - out.rank)
+    whole = x.only_axes([other for other in range(x.rank) if other not in split[1:]])
+    tensors = [out, whole.first_along(axis, out.shape), indices.spread(axis, out.shape)]
+    groups = groups_for(tensors)
+    result, source, positions = (Operand(k, tensor, groups) for tensor in tensors)
+    widest = 2 * target.lanes(out.dtype) if positions.stride(len(groups) - 1) == 0 else 1
+
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        index = _checked_index(k, positions, at, size)
+        parts = k.unflatten(index, [x.shape[part] for part in split]) if packed else [index]
+        offset = sum(part * k.size(x.strides[along]) for part, along in zip(parts, split, strict=True))
+        result.store(at, source.load(at, lanes, offset), lanes)
+
+    walk(k, out, groups, widest, 4, visit)
+    return k
+
+
+def resample(target: Target, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
+    k = Kernel("resample", target)
+    tables = (t.only_axes([0]).spread(axis, out.shape) for t in (indices, weights))
+    tensors = [out, x.first_along(axis, out.shape), *tables]
+    groups = groups_for(tensors)
+    result, source, positions, factors = (Operand(k, tensor, groups) for tensor in tensors)
+    widest = target.lanes(out.dtype) * (1 if axis in groups[-1] else 2)
+    taps, last = indices.shape[1], k.index(k.size(dims.minimum(x.shape[axis], 2**31) - 1)).to(DType.I32)
+
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        total = k.variable(k.constant(0, out.dtype.wide, lanes.width))
+
+        def add(tap: Index) -> None:
+            index = k.minimum(k.maximum(positions.load(at, lanes, tap * k.size(indices.strides[1])), 0), last)
+            offsets = [index.lane(i).to(DType.U32).to(DType.I64) * k.size(x.strides[axis]) for i in range(index.lanes)]
+            value = source.load(at, lanes, offsets[0]) if index.lanes == 1 else total.value
+            for lane, offset in enumerate(offsets if index.lanes > 1 else ()):
+                value = value.with_lane(lane, source.load(at, offset=offset))
+            total.value = value.fma(factors.load(at, lanes, tap * k.size(weights.strides[1])), total.value)
+
+        k.repeat(k.size(taps), add, unroll=4)
+        result.store(at, total.value, lanes)
+
+    walk(k, out, groups, widest, 4 * taps, visit)
+    return k
+
+
+def scatter(target: Target, indices: Tensor, updates: Tensor, combine: str | None, out: Tensor) -> Kernel:
+    """Into `out`, which holds the data already. One thread, since later updates must follow earlier ones."""
+    k = Kernel("scatter", target)
+    rows = out.first_along(0, updates.shape)
+    *outer, inner = joint_runs(range(1, out.rank), [rows, updates]) or [[]]
+    groups = [[0], [axis for axes in outer for axis in axes], inner]
+    result, source, positions = Operand(k, rows, groups), Operand(k, updates, groups), Operand(k, indices, [[0]])
+    columns = extent(updates, inner)
+    with k.loop(0, k.size(indices.shape[0])) as update:
+        offset = _checked_index(k, positions, [update], out.shape[0]) * k.size(out.strides[0])
+        with k.loop(0, k.size(extent(updates, groups[1]))) as row:
+
+            def visit(column: Index, lanes: Lanes) -> None:
+                at = [update, row, column]
+                value = source.load(at, lanes)
+                result.store(
+                    at, apply(combine, result.load(at, lanes, offset), value) if combine else value, lanes, offset
+                )
+
+            k.vectors(0, k.size(columns), columns, Lanes(2, fitted_width(columns, target.lanes(out.dtype))), visit)
+    return k

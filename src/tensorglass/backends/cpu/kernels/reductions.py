@@ -1,0 +1,182 @@
+"""Kernels over whole axes: reductions, pooling, softmax, norms and running sums."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from tensorglass.backends.cpu import vector_math
+from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.kernel import SCALAR, Kernel, Lanes, fitted_width
+from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
+from tensorglass.backends.cpu.llvm.values import Index, Val
+from tensorglass.backends.cpu.scalars import apply
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.schedule.formulas import Formula, Sink
+from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
+
+_UNROLLED = 3
+_LONG_SUM = 4096
+"""Past this many terms in one lane, a float32 running sum would lose digits, so it is kept in float64."""
+
+
+class _Sweep:
+    """The loops over a tensor whose axes are either kept or swept.
+
+    Vectors run along whichever is innermost in memory. If that is a swept axis, a fold ends by combining the lanes;
+    if it is kept, each lane is a fold of its own.
+    """
+
+    def __init__(self, k: Kernel, source: Formula, sink: Sink, axes: Axes, passes: int, in_order: bool = False) -> None:
+        tensors = [*source.operands, *sink.tensors]
+        like = max(source.operands or tensors, key=lambda t: sum(stride != 0 for stride in t.strides))
+        order = list(like.layout.order)
+        kept = joint_runs([axis for axis in order if axis not in axes], tensors) or [[]]
+        swept = joint_runs([axis for axis in order if axis in axes], tensors) or [[]]
+        self.k, self.dtype = k, source.region.dtype.wide
+        self.kept, self.swept = ([extent(like, run) for run in runs] for runs in (kept, swept))
+        self.count = dims.product(self.swept)
+        self.source, self.sink = BoundFormula.of(k, source, kept + swept), BoundSink.of(k, sink, kept + swept)
+
+        def speed(run: Axes) -> tuple[bool, int]:
+            length = min(dims.estimate(extent(like, run)), k.target.lanes(self.dtype))
+            return length > 2 and like.strides[run[-1]] == 1, length
+
+        self.across_lanes = not in_order and speed(swept[-1]) > speed(kept[-1])
+        run = swept[-1] if self.across_lanes else kept[-1]
+        vectors = 4 if speed(run)[0] and source.region.cost < 20 else 1
+        width = fitted_width(extent(like, run), vectors * k.target.lanes(self.dtype))
+        self.lanes = Lanes(len(kept) - 1 + len(swept) * self.across_lanes, width)
+        cost = passes * (2 + source.region.cost) + sink.epilogue.region.cost * (passes > 1)
+        k.work = like.size * cost // min(width, 2 * k.target.lanes(self.dtype))
+        self._position: list[Index] = []
+
+    def run(self, body: Callable[[], None]) -> None:
+        k, width = self.k, 1 if self.across_lanes else self.lanes.width
+        *outer, inner = self.kept
+        with k.tiles(*outer, dims.ceildiv(inner, width)) as (*position, block):
+
+            def visit(column: Index, lanes: Lanes) -> None:
+                self._position, self.lanes = [*position, column], lanes
+                body()
+
+            if self.across_lanes:
+                visit(block, self.lanes)
+            else:
+                k.vector_at(block * width, inner, self.lanes, visit)
+
+    def each(self, body: Callable[[list[Index], Lanes], None], outer: Sequence[Index] = ()) -> None:
+        """Visit every position along the swept axes."""
+        k, depth = self.k, len(outer)
+        if depth == len(self.swept):
+            body([*self._position, *outer], self.lanes)
+        elif self.across_lanes and depth == len(self.swept) - 1:
+            total = self.swept[-1]
+            k.vectors(0, k.size(total), total, self.lanes, lambda i, lanes: body([*self._position, *outer, i], lanes))
+        else:
+            unroll = _UNROLLED if depth >= len(self.swept) - 2 and self.source.region.cost < 4 else 1
+            k.repeat(k.size(self.swept[depth]), lambda index: self.each(body, [*outer, index]), unroll)
+
+    def fold(
+        self,
+        combine: Callable[[Val, Val], Val],
+        identity: float,
+        term: Callable[[Val], Val] = lambda x: x,
+        dtype: DType | None = None,
+    ) -> Val:
+        k = self.k
+        total = k.variable(k.constant(identity, dtype or self.dtype, self.lanes.width))
+
+        def add(at: list[Index], lanes: Lanes) -> None:
+            value = term(self.source.evaluate(at, lanes)).to(dtype or self.dtype)
+            if self.across_lanes and lanes.present is not None:
+                value = k.select(k.lane_mask(lanes.width, lanes.present), value, identity)
+            total.value = combine(total.value, value)
+
+        self.each(add)
+        return total.value.fold_lanes(combine) if self.across_lanes else total.value
+
+    def sum(self, term: Callable[[Val], Val] = lambda x: x) -> Val:
+        terms = self.count // self.lanes.width if self.across_lanes else self.count
+        if self.dtype is not DType.F32 or dims.bounds(terms)[1] <= _LONG_SUM:
+            return self.fold(operator.add, 0, term)
+        total = self.k.variable(self.k.constant(0, self.dtype, 1 if self.across_lanes else self.lanes.width))
+        self.k.branch(
+            self.k.size(terms) > _LONG_SUM,
+            lambda: total.set(self.fold(operator.add, 0, term, DType.F64).to(self.dtype)),
+            lambda: total.set(self.fold(operator.add, 0, term)),
+        )
+        return total.value
+
+    def mean(self, term: Callable[[Val], Val] = lambda x: x) -> Val:
+        return apply("div", self.sum(term), self.k.index(self.k.size(self.count)).to(self.dtype))
+
+    def map(self, function: Callable[[Val], Val]) -> None:
+        self.each(lambda at, lanes: self.sink.store(at, function(self.source.evaluate(at, lanes)), lanes))
+
+    def store(self, value: Val) -> None:
+        self.sink.store([*self._position, *[0] * len(self.swept)], value, SCALAR if self.across_lanes else self.lanes)
+
+
+def reduce(target: Target, kind: ops.ReduceKind, axes: Axes, source: Formula, sink: Sink, name: str) -> Kernel:
+    """The sink's tensors are broadcast along the reduced axes."""
+    sweep = _Sweep(Kernel(name, target), source, sink, axes, passes=1)
+
+    def total() -> Val:
+        if kind in ("sum", "mean"):
+            return sweep.sum() if kind == "sum" else sweep.mean()
+        identity = 1 if kind == "prod" else sweep.dtype.extremes[kind == "min"]
+        return sweep.fold(functools.partial(apply, "mul" if kind == "prod" else kind), identity)
+
+    sweep.run(lambda: sweep.store(total()))
+    return sweep.k
+
+
+def softmax(target: Target, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:
+    k = Kernel("softmax", target)
+    sweep = _Sweep(k, source, sink, [op.axis], passes=12)
+    exp = vector_math.exp_flushed if sweep.dtype is DType.F32 else functools.partial(apply, "exp")
+
+    def body() -> None:
+        largest = sweep.fold(k.maximum, -math.inf)  # it skips a NaN, which reaches the sum anyway
+        total = sweep.sum(lambda x: exp(x - largest))
+        if op.log:
+            logarithm = apply("log", total)
+            sweep.map(lambda x: x - largest - logarithm)
+        else:
+            inverse = 1.0 / total
+            sweep.map(lambda x: apply("exp", x - largest) * inverse)
+
+    sweep.run(body)
+    return k
+
+
+def norm(target: Target, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
+    sweep = _Sweep(Kernel("layer norm" if op.centered else "rms norm", target), source, sink, op.axes, passes=3)
+
+    def body() -> None:
+        mean = sweep.mean() if op.centered else None
+
+        def centered(x: Val) -> Val:
+            return x if mean is None else x - mean
+
+        inverse = 1.0 / (sweep.mean(lambda x: centered(x) * centered(x)) + op.epsilon).intrinsic("sqrt")
+        sweep.map(lambda x: centered(x) * inverse)
+
+    sweep.run(body)
+    return sweep.k
+
+
+def cumulative(target: Target, op: ops.Cumulative, x: Tensor, out: Tensor) -> Kernel:
+    k = Kernel("running sum" if op.function == "add" else "running product", target)
+    sweep = _Sweep(k, Formula.of(x), Sink.plain(out), [op.axis], passes=2, in_order=True)
+
+    def body() -> None:
+        total = k.variable(k.constant(-0.0 if op.function == "add" else 1, sweep.dtype, sweep.lanes.width))
+        sweep.map(lambda value: total.set(apply(op.function, total.value, value)))
+
+    sweep.run(body)
+    return k

@@ -1,0 +1,65 @@
+"""Lookups by index, and the ops that have no operand."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorglass.backends.cpu.kernels import elementwise, microkernel, product
+from tensorglass.backends.cpu.lowering.table import Site, lowers
+from tensorglass.ir import dims, ops
+from tensorglass.ir.layout import gathered_order
+from tensorglass.schedule.tensors import Tensor
+
+
+@lowers(ops.Gather)
+def gather(site: Site, op: ops.Gather) -> None:
+    x, indices = site.tensors
+    order = gathered_order(x.layout.order, op.axis, indices.rank)
+    out, rows = site.result(order), _rows_of_tied_product(site, x) if op.axis == 0 else None
+    site.launch(elementwise.gather(site.target, x, indices, op.axis, out, rows))
+
+
+def _rows_of_tied_product(site: Site, table: Tensor) -> Tensor | None:
+    """An embedding whose transpose is also a product's weights, as [*row, column] inside those packed weights.
+
+    Equal constants are stored once, so packing it in the same way is all that it takes.
+    """
+    if table.rank != 2 or not table.dtype.is_float or (data := table.array()) is None:
+        return None
+    for node in site.scheduler.products:
+        x, weights = node.inputs[:2]
+        if weights.is_constant and weights.shape == table.shape[::-1] and np.array_equal(weights.data, data.T):
+            tile = microkernel.choose_tile(site.target, x.dtype, dims.product(x.shape[:-1]), table.shape[0])
+            return product.constant_panels(weights.data, tile).transposed([0, 2, 3, 4, 1])
+    return None
+
+
+@lowers(ops.Resample)
+def resample(site: Site, op: ops.Resample) -> None:
+    x, *tables = site.tensors
+    is_innermost = abs(dims.estimate(x.strides[op.axis])) == 1
+    indices, weights = (site.scheduler.in_order(table, (1, 0)) if is_innermost else table for table in tables)
+    site.launch(elementwise.resample(site.target, x, indices, weights, op.axis, site.result(x.layout.order)))
+
+
+@lowers(ops.Scatter)
+def scatter(site: Site, op: ops.Scatter) -> None:
+    x, indices, updates = site.tensors
+    out = site.result()
+    site.scheduler.copy(x, out)
+    site.launch(elementwise.scatter(site.target, indices, updates, op.combine, out))
+
+
+@lowers(ops.Iota)
+def iota(site: Site, op: ops.Iota) -> None:
+    site.launch(elementwise.iota(site.target, site.result()))
+
+
+@lowers(ops.Sizes)
+def sizes(site: Site, op: ops.Sizes) -> None:
+    site.launch(elementwise.sizes(site.target, op.values, site.result()))
+
+
+@lowers(ops.Tick)
+def tick(site: Site, op: ops.Tick) -> None:
+    site.launch(elementwise.tick(site.target, op.repeatable, site.result()))

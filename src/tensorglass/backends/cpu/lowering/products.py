@@ -1,0 +1,148 @@
+"""Matrix products and convolutions: choosing a kernel, a layout and a packing."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorglass.backends.cpu.kernels import depthwise, dots, microkernel, product, scaled, winograd
+from tensorglass.backends.cpu.kernels.dots import Dot
+from tensorglass.backends.cpu.kernels.product import Product
+from tensorglass.backends.cpu.lowering.table import Site, lowers
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.layout import AxisOrder, channels_last
+from tensorglass.ir.types import with_rank
+from tensorglass.runtime import memory
+from tensorglass.schedule.formulas import Sink
+from tensorglass.schedule.tensors import Tensor, extent
+
+_FEW_CHANNELS = 8
+"""With fewer, as in an image's first layer, a convolution reads planes as they are."""
+_WORTH = 0.85
+"""Winograd's algorithm rounds more and has larger weights, so it must clearly win."""
+
+
+@lowers(ops.MatMul)
+def matmul(site: Site, op: ops.MatMul) -> None:
+    a, b = site.tensors
+    dot = dots.choose(site.target.isa, _constant(b)) if op.widens else None
+    if dot:
+        a = _as_words(site, a, dot, tuple(range(a.rank)))
+    sink = site.sink()
+    shape, last = sink.tensor.shape, sink.tensor.rank - 1
+    a, b = a.broadcast((*shape[:-1], a.shape[-1])), b.broadcast(with_rank(b.shape, len(shape)))
+    batch = [axis for axis in range(last - 1) if b.strides[axis] != 0]
+    rows = [axis for axis in range(last) if axis not in batch]
+    left, right = a.split_axis(last, 1, a.shape[last]), b.only_axes([*batch, last - 1, last])
+    _multiply(site, Product(left, sink, batch, rows, last), right, dot, "matmul")
+
+
+@lowers(ops.ScaledMatMul)
+def scaled_matmul(site: Site, op: ops.ScaledMatMul) -> None:
+    x, codes, scales, zeros, *quantized = site.tensors
+    if quantized and x.strides[-1] != 1:
+        x = site.scheduler.in_order(x, range(x.rank))
+    weights = scaled.pack(site.target, _constant(codes), _constant(scales), _constant(zeros), bool(quantized))
+    site.launch(scaled.scaled_product(site.target, x, quantized, weights, site.sink()))
+
+
+@lowers(ops.Conv)
+def conv(site: Site, op: ops.Conv) -> None:
+    x, w = site.tensors
+    rank, (filters, depth, *kernel) = x.rank, dims.static(w.shape)
+    is_depthwise = depthwise.supports(w.shape, op.groups)
+    if x.strides[1] not in (0, 1) and (is_depthwise or op.widens or depth >= _FEW_CHANNELS):
+        x = site.scheduler.in_order(x, channels_last(rank))
+    sink = site.sink(channels_last(rank))
+    if is_depthwise:
+        w = site.scheduler.in_order(w, (*range(1, rank), 0))
+        site.launch(depthwise.depthwise(site.target, op, x, w, sink))
+        return
+    assert not op.window.is_padded
+    dot = dots.choose(site.target.isa, np.moveaxis(_constant(w), (1, 0), (-2, -1))) if op.widens else None
+    if _try_winograd(site, op, x, w, sink, dot):
+        return
+    if dot:
+        x = _as_words(site, x, dot, channels_last(rank))
+
+    # [N, groups, 1, *positions] and then the axes of the sum, in the order in which they lie in memory.
+    viewed = product.windows(x, sink.tensor.shape[2:], kernel, op.window.strides, op.window.dilations)
+    viewed = viewed.split_axis(1, op.groups, 1, x.shape[1] // op.groups)
+    summed = [3, *range(rank + 2, viewed.rank)]
+    by_stride = sorted(range(len(summed)), key=lambda i: -abs(dims.estimate(viewed.strides[summed[i]])))
+    order = [*range(1, len(summed)), 0] if dot else by_stride
+    left = viewed.transposed([0, 1, 2, *range(4, rank + 2), *(summed[i] for i in order)])
+    right = w.split_axis(0, op.groups, filters // op.groups).transposed([0, *(2 + i for i in order), 1])
+    grouped = sink.map(lambda tensor: tensor.split_axis(1, op.groups, filters // op.groups))
+    problem = Product(left, grouped, [1], [0, *range(3, rank + 1)], 2)
+    _multiply(site, problem, right, dot, f"conv {'x'.join(map(str, kernel))}")
+
+
+def _constant(weights: Tensor) -> Array:
+    data = _to_pack(weights)
+    assert data is not None, "rules make this op only from constant weights"
+    return data
+
+
+def _as_words(site: Site, x: Tensor, dot: Dot, order: AxisOrder) -> Tensor:
+    """`x` in the type that `dot` multiplies, with the innermost axis of `order` packed into int32."""
+    words = x.as_words(order[-1]) if x.dtype is dot.activations else None
+    if words is None:
+        words = site.scheduler.in_order(x, order, dot.activations).as_words(order[-1])
+    assert words is not None
+    return words
+
+
+def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, direct: Dot | None) -> bool:
+    weights, target = _to_pack(w), site.target
+    if (op.window, op.groups) != (ops.Window.dense(x.rank - 2), 1) or x.rank > 4 or x.strides[1] != 1:
+        return False
+    if weights is None or not (direct or (w.dtype is DType.F32 and target.optimistic and not target.exact)):
+        return False
+    name = f"winograd conv {'x'.join(map(str, w.shape[2:]))}"
+    if x.rank == 3:
+        x, weights = x.split_axis(2, 1, x.shape[2]), weights[:, :, None]
+        sink = sink.map(lambda tensor: tensor.split_axis(2, 1, tensor.shape[2]))
+    dot = dots.pairs(target.isa) if direct else None
+    plan = winograd.choose(
+        weights, sink.tensor.shape, dot, _WORTH * (dot.speed / direct.speed if dot and direct else 1)
+    )
+    if plan is None:
+        return False
+    k, tiles = winograd.transform_input(target, plan, x, sink.tensor.shape)
+    site.scheduler.launch(k, tiles)
+    tiles = _as_words(site, tiles, dot, (0, 1, 2)) if dot else tiles
+    tile = microkernel.choose_tile(target, tiles.dtype, tiles.shape[1], len(weights), dot.spare_registers if dot else 0)
+    panels = Tensor.constant(winograd.pack(plan, weights, tile.columns))
+    site.launch(winograd.multiply(target, plan, tiles, panels, tile, sink, _named(name, dot)))
+    return True
+
+
+def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name: str) -> None:
+    """`right` has the batch axes, the axes of the sum, and the columns."""
+    rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
+    spare = dot.spare_registers if dot else 0
+    tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
+    if (weights := _to_pack(right)) is not None:
+        matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
+        panels = product.constant_panels(dot.words(matrix) if dot else matrix, tile)
+    else:
+        k, panels = product.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
+        site.scheduler.launch(k, panels)
+    if panels.dtype is not panels.dtype.wide:
+        tile = microkernel.with_room_to_widen(site.target, tile)
+    problem = problem._replace(multiply_add=dot.multiply_add) if dot else problem
+    site.launch(product.product(site.target, problem, panels, tile, _named(name, dot)))
+
+
+def _named(kernel: str, dot: Dot | None) -> str:
+    return f"{dot.name} {kernel}" if dot else kernel
+
+
+def _to_pack(weights: Tensor) -> Array | None:
+    """A broadcast constant takes no memory until it is packed, which holds about three copies at once."""
+    if (data := weights.array()) is not None and weights.layout.is_broadcast:
+        memory.require_memory(3 * data.nbytes)
+    return data

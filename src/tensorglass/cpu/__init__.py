@@ -1,1 +1,0 @@
-"""The CPU back end: from a graph to a schedule of kernels, and from those to a program."""

@@ -1,0 +1,191 @@
+"""The CPU as a device. A native machine walks the program, so an inference is one call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensorglass.errors import RunError
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.runtime import abi, headroom, memory
+from tensorglass.runtime.abi import Register
+from tensorglass.runtime.device import Platform, Room
+from tensorglass.runtime.executable import Executable, Frame, all_loaded, fresh_seed
+from tensorglass.runtime.pool import shared_pool
+from tensorglass.runtime.program import Program, Slot, TapSite
+
+_Machine = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_POOL = int(Register.POOL)
+
+
+class CpuDevice:
+    name = "cpu"
+
+    def __init__(self, platform: Platform) -> None:
+        self.platform, self.description = platform, platform.name
+
+    def runs(self, platform_name: str) -> bool:
+        return platform_name == self.platform.name
+
+    def load(self, program: Program, weights: Array) -> Executable:
+        return CpuExecutable(program, weights, self.platform.threads)
+
+    def adopt(self, tensor: Any) -> Array:
+        """Some libraries let NumPy copy their tensors from wherever they are."""
+        with suppress(AttributeError, TypeError, RuntimeError):
+            return np.asarray(tensor.__array__(), order="C")
+        raise ValueError("the model runs on the CPU; move the tensor there, or compile the model for its device")
+
+    def keep(self, array: Array) -> Array:
+        return array
+
+    fetch = keep
+
+    def with_room(self, requests: Sequence[Room]) -> list[Array]:
+        """Each may be small, and all of them too large."""
+        sizes = [math.prod(room.shape) * room.array.itemsize for room in requests]
+        memory.require_memory(sum(sizes))
+        arrays = []
+        for room, nbytes in zip(requests, sizes, strict=True):
+            arrays.append(whole := memory.allocate(nbytes).view(room.array.dtype).reshape(room.shape))
+            self.prefix(whole, room.axis, room.length)[...] = self.prefix(room.array, room.axis, room.length)
+        return arrays
+
+    def prefix(self, array: Array, axis: int, length: int) -> Array:
+        return array[(slice(None),) * axis + (slice(length),)]
+
+
+class CpuExecutable(Executable):
+    def __init__(self, program: Program, weights: Array, threads: int) -> None:
+        self.threads = threads
+        self.code = memory.load_code(program.code, program.symbols["imports"])
+        self.data = memory.allocate(len(program.data))
+        self.data[:] = np.frombuffer(program.data, np.uint8)
+        self.ticks = np.array([fresh_seed(), 0], np.uint64)
+        super().__init__(program, weights)
+
+    def _new_frame(self) -> Frame:
+        return _CpuFrame(self)
+
+
+def _reseed() -> None:
+    for executable in all_loaded():
+        if isinstance(executable, CpuExecutable):
+            executable.ticks[0] = fresh_seed()
+
+
+os.register_at_fork(after_in_child=_reseed)
+
+
+class _CpuFrame(Frame):
+    """It remembers the sizes of the last inputs that it saw."""
+
+    def __init__(self, owner: CpuExecutable) -> None:
+        super().__init__(owner)
+        program = owner.program
+        self._storage = np.frombuffer(program.registers, np.int64).copy()
+        self.registers = registers = memoryview(self._storage)  # type: ignore[arg-type, assignment]
+        registers[Register.FRAME] = address = memory.address(self._storage)
+        self._advance = functools.partial(_Machine(memory.address(owner.code) + program.symbols["machine"]), address)
+        self._pool = functools.partial(shared_pool, owner.threads, owner.code, program.symbols["worker"])
+        self._blocks: dict[int, Array] = {}
+        self._input_shapes: list[tuple[int, ...]] | None = None
+        self._input_registers = [port.slot.address for port in program.inputs]
+        self._outputs: list[tuple[int, tuple[int, ...], np.dtype[np.generic]]] = []
+        self._new_output: Callable[[tuple[int, ...], np.dtype[np.generic]], Array] = np.empty
+        self._late_outputs = [(i, port.slot) for i, port in enumerate(program.outputs) if not port.in_place]
+        self._bases = {
+            Register.INSTRUCTIONS: owner.instructions,
+            Register.CODE: owner.code,
+            Register.WEIGHTS: owner.weights,
+            Register.DATA: owner.data,
+            Register.TICKS: owner.ticks,
+            Register.SCRATCH: memory.allocate(abi.SCRATCH_BYTES),
+        }
+        for register, block in self._bases.items():
+            registers[register] = memory.address(block)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        outputs = self._prepare(inputs)
+        self._execute(self._program.body, self._end)
+        for position, slot in self._late_outputs:
+            outputs.insert(position, memory.copied(self._read(slot)))
+        return outputs
+
+    def _prepare(self, inputs: Sequence[Array]) -> list[Array]:
+        """Returns the outputs whose sizes are known beforehand, not yet written."""
+        registers, address = self.registers, memory.address
+        shapes = [array.shape for array in inputs]
+        if shapes != self._input_shapes:
+            self._set_sizes(shapes)
+        for register, array in zip(self._input_registers, inputs, strict=True):
+            registers[register] = address(array)
+        outputs = []
+        for register, shape, dtype in self._outputs:
+            outputs.append(array := self._new_output(shape, dtype))
+            registers[register] = address(array)
+        registers[_POOL] = self._pool()
+        return outputs
+
+    def _set_sizes(self, shapes: list[tuple[int, ...]]) -> None:
+        self._input_shapes = None
+        self._run_preamble(shapes)
+        slots = [port.slot for port in self._program.outputs if port.in_place]
+        self._outputs = [(slot.address, self._shape(slot.shape), DType.named(slot.dtype).numpy) for slot in slots]
+        nbytes = sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in self._outputs)
+        memory.require_memory(nbytes)
+        self._new_output = np.empty if nbytes < headroom.LARGE_BYTES else memory.empty
+        self._input_shapes = shapes
+
+    def _grow(self, register: int, nbytes: int, keep: bool) -> None:
+        old_address, capacity = self.registers[register], self.registers[register + 1]
+        if keep and capacity:
+            block = memory.allocate(max(nbytes, 2 * capacity))
+            block[:capacity] = self._blocks[old_address]
+        else:
+            self._blocks.pop(old_address, None)
+            try:
+                block = memory.allocate(max(nbytes, capacity + capacity // 4))
+            except RunError:
+                block = memory.allocate(nbytes)
+        self._blocks.pop(old_address, None)
+        self._blocks[memory.address(block)] = block
+        self.registers[register], self.registers[register + 1] = memory.address(block), len(block)
+
+    def _read(self, slot: Slot) -> Array:
+        return memory.view_at(self.registers[slot.address], DType.named(slot.dtype).numpy, self._shape(slot.shape))
+
+    def _hand_over(self, array: Array) -> tuple[int, object]:
+        return memory.address(array), array
+
+    @contextmanager
+    def _tapped(self, site: TapSite) -> Iterator[Array]:
+        first = memory.view_at(self.registers[site.slot.address], DType.named(site.slot.dtype).numpy, ())
+        steps = [stride * first.itemsize for stride in self._shape(site.strides)]
+        raw = as_strided(
+            first.view(f"u{first.itemsize}"), self._shape(site.slot.shape), steps, writeable=site.is_writable
+        )
+        yield raw.view(first.dtype)
+
+    def _time_launches(self, inputs: Sequence[Array], runs: int) -> dict[int, tuple[float, int]]:
+        """The processor's clock has no known rate, so the whole native time is shared out in proportion to it."""
+        registers, began = self.registers, time.perf_counter()
+        registers[Register.PROFILING] = 1
+        for _ in range(runs):
+            self.run(inputs)
+        native_seconds = time.perf_counter() - began - sum(self._host_seconds.values())
+        tallies = {
+            at: (registers[site.arguments + abi.PROFILE_CLOCKS], registers[site.arguments + abi.PROFILE_CALLS])
+            for at, site in self._program.launches.items()
+        }
+        total = max(sum(clocks for clocks, _ in tallies.values()), 1)
+        return {at: (clocks / total * native_seconds, calls) for at, (clocks, calls) in tallies.items() if calls}

@@ -1,0 +1,79 @@
+"""What the engine needs of a device, and the plain description of one that code is compiled for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime.executable import Executable
+from tensorglass.runtime.host import Cpu
+from tensorglass.runtime.program import Program
+
+Resident: TypeAlias = Any
+"""An array in a device's own memory: NumPy's on the CPU, and a `DeviceArray` on a GPU."""
+
+
+class Gpu(NamedTuple):
+    architecture: str
+    """Such as sm_90."""
+    is_emulated: bool = False
+    """Then kernels stay source."""
+
+
+class Platform(NamedTuple):
+    """All that compiled code depends on, beside its model. No such machine need be at hand."""
+
+    processor: Cpu | Gpu
+    threads: int = 1
+    math: str = "default"
+
+    @property
+    def name(self) -> str:
+        """Under which an artefact keeps the code."""
+        if isinstance(self.processor, Cpu):
+            return self.processor.instruction_set
+        return "emulated" if self.processor.is_emulated else self.processor.architecture
+
+
+class Limits(NamedTuple):
+    flops_per_second: float
+    bytes_per_second: float
+
+
+class Room(NamedTuple):
+    """A request for an array that starts as `array` does for `length` along `axis`, and goes on to `capacity`."""
+
+    array: Array | Resident
+    axis: int
+    length: int
+    capacity: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.array.shape[: self.axis], self.capacity, *self.array.shape[self.axis + 1 :])
+
+
+class Device(Protocol):
+    name: str
+    """As the user gives it."""
+    description: str
+    platform: Platform
+
+    def runs(self, platform_name: str) -> bool:
+        """Whether code that was compiled for that platform is fit for this device."""
+
+    def load(self, program: Program, weights: Array) -> Executable: ...
+
+    def adopt(self, tensor: Any) -> Resident:
+        """Another library's tensor, which is not in the host's memory. Raises `ValueError` if it is out of reach."""
+
+    def keep(self, array: Array) -> Resident:
+        """Nobody may write to either array afterwards."""
+
+    def fetch(self, array: Array | Resident) -> Array:
+        """On the host. It may be the same array."""
+
+    def with_room(self, requests: Sequence[Room]) -> list[Resident]: ...
+
+    def prefix(self, array: Resident, axis: int, length: int) -> Resident: ...

@@ -1,0 +1,80 @@
+"""From a schedule and its linked kernels to a program and its weights."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import memory
+from tensorglass.runtime.abi import ALIGNMENT, Register
+from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Program, TapSite
+from tensorglass.schedule.assembler import Assembler
+from tensorglass.schedule.backend import Linked
+from tensorglass.schedule.planner import plan_memory
+from tensorglass.schedule.steps import Schedule, buffers_of, walk
+from tensorglass.schedule.tensors import Buffer
+
+_WEIGHT_BYTES = 16 << 10
+"""A smaller constant is stored with its program. Such ones often depend on sizes, and weights must not."""
+
+SiteT = TypeVar("SiteT")
+
+
+class Constants(NamedTuple):
+    weights: Array
+    data: Array
+    places: dict[Buffer, tuple[Register, int]]
+
+    @staticmethod
+    def of(plan: Schedule) -> Constants:
+        buffers = dict.fromkeys(buffer for step in walk(plan.steps) for buffer in buffers_of(step))
+        constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
+        weights, large = lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
+        data, small = lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
+        places = {b: (Register.WEIGHTS, at) for b, at in large.items()}
+        return Constants(weights, data, places | {b: (Register.DATA, at) for b, at in small.items()})
+
+
+def assemble(plan: Schedule, constants: Constants, linked: Linked) -> Program:
+    assembler = Assembler(plan, plan_memory(plan), linked.entries, constants.places)
+
+    def sites(kind: type[SiteT]) -> dict[int, SiteT]:
+        return {at: site for at, site in assembler.sites().items() if isinstance(site, kind)}
+
+    return Program(
+        inputs=assembler.inputs,
+        outputs=assembler.outputs,
+        caches=plan.caches,
+        body=assembler.body,
+        launches=sites(LaunchSite),
+        checks=sites(CheckSite),
+        host_steps=sites(HostSite),
+        taps=sites(TapSite),
+        symbols=linked.symbols,
+        code=linked.code,
+        instructions=assembler.instructions(),
+        registers=assembler.registers(),
+        data=constants.data.tobytes(),
+    )
+
+
+def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
+    """Constants with the same bytes share a place."""
+    offsets: dict[Buffer, int] = {}
+    alike: dict[object, list[Buffer]] = {}
+    end = 0
+    for buffer, data in constants.items():
+        candidates = alike.setdefault((data.shape, data.dtype, data.flat[:: data.size // 16 + 1].tobytes()), [])
+        twin = next((other for other in candidates[-4:] if constants[other].tobytes() == data.tobytes()), None)
+        offsets[buffer] = end if twin is None else offsets[twin]
+        if twin is None:
+            candidates.append(buffer)
+            end += -(-data.nbytes // ALIGNMENT) * ALIGNMENT
+    block = memory.allocate(end)
+    for buffer in itertools.chain.from_iterable(alike.values()):
+        data = constants[buffer]
+        np.copyto(block[offsets[buffer] :][: data.nbytes].view(data.dtype).reshape(data.shape), data)
+    return block, offsets

@@ -1,0 +1,98 @@
+"""Walks a graph in order, gives each value a tensor, and collects the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic
+
+import numpy as np
+
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Node, Origins, Value
+from tensorglass.ir.layout import AxisOrder, Layout
+from tensorglass.ir.scalar import Region
+from tensorglass.ir.types import with_rank
+from tensorglass.schedule.backend import Backend, Kernel, TargetT
+from tensorglass.schedule.destinations import Destinations
+from tensorglass.schedule.formulas import Formula
+from tensorglass.schedule.steps import Check, Launch, Step
+from tensorglass.schedule.tensors import Tensor
+
+
+class Scheduler(Generic[TargetT]):
+    """The state that lowerings share."""
+
+    def __init__(self, backend: Backend[TargetT], on_kernel: Callable[[str], None] = lambda _: None) -> None:
+        self.backend = backend
+        self._on_kernel = on_kernel
+        self.destinations = Destinations(backend.storage_type)
+        self.steps: list[Step] = []
+        self.tensors: dict[Value, Tensor] = {}
+        self.origins = Origins()
+        self.products: list[Node] = []
+        """The matrix products of the whole model, for lookups that share their weights."""
+        self.taps: dict[Value, int] = {}
+        self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
+
+    def tensor(self, value: Value) -> Tensor:
+        if value.is_constant and value not in self.tensors:
+            self.tensors[value] = Tensor.constant(value.data)
+        return self.tensors[value]
+
+    def result(self, value: Value, order: Sequence[int] | None = None) -> Tensor:
+        """Where to write `value`. Row-major is preferred unless an order is given."""
+        self.tensors[value] = self.destinations.place(value, tuple(range(value.rank) if order is None else order))
+        return self.tensors[value]
+
+    def formula(self, region: Region, operands: Sequence[Value], shape: Shape, order: AxisOrder) -> Formula:
+        """Constants are laid out in the order in which the kernel will read them."""
+        tensors = []
+        for tensor in map(self.tensor, operands):
+            if tensor.buffer.role == "constant" and sum(size != 1 for size in tensor.shape) > 1:
+                tensor = self.in_order(tensor.broadcast(with_rank(tensor.shape, len(shape))), order)
+            tensors.append(tensor.broadcast(shape))
+        return Formula(region, tuple(tensors))
+
+    def in_order(self, tensor: Tensor, order: Sequence[int], dtype: DType | None = None) -> Tensor:
+        """The same elements, dense in this axis order. They are copied only if they have to be, and only once.
+
+        With `dtype`, they are stored as that, and at the start of their buffer.
+        """
+        dense = Layout.dense(tensor.shape, order)
+        if tensor.strides == dense.strides and (dtype is None or (tensor.dtype, tensor.layout) == (dtype, dense)):
+            return tensor
+        key = (tensor, tuple(order), dtype)
+        if key not in self._rearranged:
+            if (data := tensor.array()) is not None and not tensor.layout.is_broadcast:
+                self._rearranged[key] = Tensor.constant(np.asarray(data, dtype and dtype.numpy), order)
+            else:
+                self._rearranged[key] = copy = Tensor.temporary(dtype or tensor.dtype, tensor.shape, order)
+                self.copy(tensor, copy, "layout copy" if copy.dtype is tensor.dtype else "widen")
+        return self._rearranged[key]
+
+    def copy(self, source: Tensor, destination: Tensor, name: str = "copy") -> None:
+        if source != destination:
+            self.launch(self.backend.copy(source, destination, name), destination)
+
+    def launch(self, k: Kernel, result: Tensor, flops: Dim = 0) -> None:
+        if result.size == 0:
+            return
+        checks = (ops.Check(condition, "a tensor is very large", kind="assumption") for condition in k.assumptions)
+        self.steps += [Check(check, self.origins) for check in checks]
+        step = Launch(k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.origins, result)
+        self.steps.append(step)
+        self._on_kernel(step.source)
+
+    def bind(self, *symbols: Dim) -> None:
+        self.destinations.bound |= dims.symbols(*symbols)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Step]]:
+        """Collects the steps of a branch or a loop's body, whose symbols and copies are not seen outside it."""
+        outer = self.steps, self.destinations.bound, self._rearranged, self.origins
+        self.steps, self.destinations.bound, self._rearranged = [], set(outer[1]), dict(outer[2])
+        yield self.steps
+        self.steps, self.destinations.bound, self._rearranged, self.origins = outer

@@ -1,0 +1,166 @@
+"""A schedule: the steps of an inference in order, on buffers that have no addresses yet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tensorglass.ir import ops
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.graph import Origins
+from tensorglass.ir.printer import quote
+from tensorglass.runtime.abi import Register
+from tensorglass.runtime.program import CachePort
+from tensorglass.schedule.tensors import Block, Buffer, Tensor
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: Dim
+    """In bytes."""
+
+    @staticmethod
+    def of(tensor: Tensor) -> Address:
+        return Address(tensor.buffer, tensor.layout.offset * tensor.dtype.itemsize)
+
+
+Argument: TypeAlias = "Dim | Address | Register"
+
+
+class Launch(NamedTuple):
+    name: str
+    source: str
+    """The kernel, in its back end's language. Equal kernels have equal source."""
+    arguments: Sequence[Argument]
+    tiles: Dim
+    parallel: Dim
+    """The condition on which the tiles are worth running side by side."""
+    flops: Dim
+    bytes: Dim
+    origins: Origins
+    result: Tensor
+
+
+class Check(NamedTuple):
+    op: ops.Check
+    origins: Origins
+
+
+class Read(NamedTuple):
+    """Gives symbols the values of a vector of int64, or of a bool."""
+
+    targets: Sequence[Dim]
+    source: Tensor
+    origins: Origins
+
+
+class Assign(NamedTuple):
+    """Gives symbols new values, all at once."""
+
+    targets: Sequence[Dim]
+    values: Sequence[Dim]
+
+
+class Swap(NamedTuple):
+    a: Block
+    b: Block
+
+
+class HostCall(NamedTuple):
+    op: ops.Host
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    origins: Origins
+
+
+class Tap(NamedTuple):
+    """A pause in which the host may read a tensor, or overwrite it."""
+
+    number: int
+    tensor: Tensor
+
+
+class Branch(NamedTuple):
+    condition: Dim
+    if_true: list[Step]
+    if_false: list[Step]
+
+
+class Repeat(NamedTuple):
+    """`go_on` is looked at after each iteration."""
+
+    counter: Dim
+    limit: Dim
+    go_on: Dim
+    body: list[Step]
+
+
+Step: TypeAlias = Launch | Check | Read | Assign | Swap | HostCall | Tap | Branch | Repeat
+
+
+class Schedule(NamedTuple):
+    inputs: dict[str, Tensor]
+    outputs: list[tuple[str, Tensor]]
+    steps: list[Step]
+    caches: Sequence[CachePort] = ()
+
+    def launches(self) -> list[Launch]:
+        return [step for step in walk(self.steps) if isinstance(step, Launch)]
+
+
+def bodies(step: Step) -> Sequence[list[Step]]:
+    return (
+        (step.if_true, step.if_false) if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
+    )
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for body in bodies(step):
+            yield from walk(body)
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    match step:
+        case Launch():
+            return [argument.buffer for argument in step.arguments if isinstance(argument, Address)]
+        case Read():
+            return [step.source.buffer]
+        case Tap():
+            return [step.tensor.buffer]
+        case HostCall():
+            return [tensor.buffer for tensor in (*step.inputs, *step.outputs)]
+    return []
+
+
+def format_steps(steps: Sequence[Step], indent: str = "") -> str:
+    lines = []
+    for step in steps:
+        layers = getattr(step, "origins", ())
+        comment = f"  # {', '.join(quote(layer.name) for layer in layers)}" if layers else ""
+        lines.append(f"{indent}{_describe(step)}{comment}")
+        for position, body in enumerate(bodies(step)):
+            lines += [*[f"{indent}else"] * position, format_steps(body, indent + "  ")]
+    return "\n".join(filter(None, lines))
+
+
+def _describe(step: Step) -> str:
+    match step:
+        case Launch(result=result):
+            return f"{step.name} -> {result.dtype}{list(result.shape)} strides {result.layout}, {step.tiles} tiles"
+        case Check():
+            return f"check {step.op.condition}"
+        case Read():
+            return f"read {list(step.targets)}"
+        case Assign():
+            return f"assign {list(step.targets)} = {list(step.values)}"
+        case HostCall():
+            return f"numpy {step.op.function}"
+        case Tap():
+            return f"tap {step.number}"
+        case Branch():
+            return f"if {step.condition}"
+        case Repeat():
+            return f"for {step.counter} below {step.limit}" + ("" if step.go_on == 1 else f", while {step.go_on}")
+    return "swap"
