@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from tensorglass.quantize.images import ImageOptions
     from tensorglass.quantize.results import Quantization
     from tensorglass.quantize.workflow import quantize_model
+    from tensorglass.runtime.gpu.arrays import DeviceArray
     from tensorglass.runtime.program import KernelTime
     from tensorglass.targets.placement import place
     from tensorglass.targets.results import Placement
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Conversion",
+    "DeviceArray",
     "Error",
     "ExecutionMode",
     "Generation",
@@ -134,6 +136,7 @@ _HOMES = {
     "Generation": "generate.generation",
     "State": "engine.state",
     "TensorSpec": "ir.signature",
+    "DeviceArray": "runtime.gpu.arrays",
     "KernelTime": "runtime.program",
     "InferenceSession": "api.session",
     "ModelMetadata": "api.session",

@@ -12,5 +12,5 @@ def install_advice(extra: str) -> str:
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
-    if importlib.util.find_spec(module) is None:
+    if not all(map(importlib.util.find_spec, (module.partition(".")[0], module))):
         raise InputError(f"{purpose} needs {module}; {install_advice(extra)}")

@@ -96,13 +96,13 @@ def _taking_apart(side):
         return k.pointer(Tensor.temporary(dtype, [count])) if k.target.threads == 1 else shared_scratch(k, dtype, count)
 
     return [
-        (programs, "plan_memory", _one_block_each),
+        (programs, "plan_memory", one_block_each),
         (programs, "_WEIGHT_BYTES", 0),
         (programs, "lay_out", lay_out),
         (Kernel, "scratch", scratch),
     ]
 
 
-def _one_block_each(plan):
+def one_block_each(plan):
     temporaries = [buffer for buffer in planner.find_lifetimes(plan.steps) if buffer.role == "temporary"]
     return planner.MemoryPlan({}, {buffer: buffer.block or Block() for buffer in temporaries}, 0, [], 0)

@@ -23,6 +23,8 @@ def compile(
     progress: Callable[[str, int, int], None] | None = None,
     delegate: str | None = None,
     delegate_options: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    math: str | None = None,
 ) -> model.Model:
     """Compile a model to native code for this machine, once for all input sizes.
 
@@ -33,18 +35,25 @@ def compile(
     defaults to the cores that the process may use. With `cache=False`, nothing is read from or written to the compile
     cache. `progress` is called with the name of a phase, the steps done and the steps in all.
 
+    `device` is "cpu", "cuda", "cuda:N" or "emulated-gpu". `math` is "default", "exact", "tf32", "bf16" or "fp16". Left
+    out, it is "default", or that with which an artefact was compiled.
+
     `delegate` is "coreml", "cuda", "migraphx", "qnn" or "webgpu". That ONNX Runtime provider, with its own
     `delegate_options`, runs the layers that it accepts. It is an error if it is missing or accepts none.
     """
     if delegate is None:
         if delegate_options:
             raise InputError("options for a delegate were given without one; name it with --delegate or delegate=")
-        return model.compile(source, shapes, dims, values, threads, cache=cache, progress=progress)
+        return model.compile(
+            source, shapes, dims, values, threads, cache=cache, progress=progress, device=device, math=math
+        )
+    if device != "cpu":
+        raise InputError(f"what a delegate leaves runs on the CPU; give either the delegate or the device {device!r}")
 
     from tensorglass.targets.delegates.mixed import MixedModel
     from tensorglass.targets.delegates.providers import find_delegate
 
     store = Cache(cache)
-    host = open_device("cpu", threads, cache=store)
+    host = open_device("cpu", threads, math or "default", store)
     provider = find_delegate(delegate, delegate_options, host.platform.threads)
     return MixedModel(Origin(source, store), shapes, dims, values, host, store, progress, provider)

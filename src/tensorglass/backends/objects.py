@@ -22,7 +22,7 @@ class ObjectCode:
 
     def __init__(self, toolchain: Toolchain, cache: Cache) -> None:
         self._toolchain, self._cache = toolchain, cache
-        self._compilers = parallel.Compilers(toolchain.compile, toolchain.text_per_child)
+        self._compilers = parallel.Compilers(toolchain)
         self._keys: dict[str, str] = {}
         self._objects: dict[str, bytes] = {}
 

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from queue import Empty, PriorityQueue
+from queue import Empty, PriorityQueue, SimpleQueue
 
 from tensorglass.children import Child, parent_channel, python_command
+from tensorglass.errors import UnsupportedError
 from tensorglass.runtime.host import available_cores
+from tensorglass.schedule.backend import Toolchain
 
 _MOST_CHILDREN = 7
 _NO_MORE = ""
 
 
 class Compilers:
-    """Children compile sources as they are added. This process joins in when it has no more to add."""
+    """Children compile sources as they are added. This process joins in when it has no more to add, if it may."""
 
-    def __init__(self, compile: Callable[[str], bytes], text_per_child: int) -> None:
-        self._compile, self._text_per_child = compile, text_per_child
+    def __init__(self, toolchain: Toolchain) -> None:
+        self._toolchain = toolchain
         self._waiting: PriorityQueue[tuple[int, str]] = PriorityQueue()
         """The longest source goes first, so that all finish together."""
-        self._text = 0
-        self._taken: dict[str, bytes | None] = {}
-        """By children. One that dies leaves None."""
+        self._done: SimpleQueue[tuple[str, bytes | Exception]] = SimpleQueue()
+        self._text = self._unfinished = 0
         self._children: list[Child] = []
         self._feeders: list[threading.Thread] = []
         self._can_spawn = bool(sys.executable) and not getattr(sys, "frozen", False)
@@ -32,19 +33,26 @@ class Compilers:
     def add(self, source: str) -> None:
         self._enqueue(source)
         self._text += len(source)
-        running = len(self._feeders)
-        if self._can_spawn and running < self._text // self._text_per_child:
-            self._can_spawn = running < min(available_cores() - 1, _MOST_CHILDREN) and self._start_child()
+        self._unfinished += 1
+        running, stand_in = len(self._feeders), int(self._toolchain.is_isolated)
+        if self._can_spawn and running < self._text // self._toolchain.text_per_child + stand_in:
+            self._can_spawn = running < min(available_cores() - 1, _MOST_CHILDREN) + stand_in and self._start_child()
 
     def finish(self) -> Iterator[tuple[str, bytes]]:
         """Each source with its object code, in any order."""
+        compile, is_isolated = self._toolchain.compile, self._toolchain.is_isolated
+        if is_isolated and self._unfinished and not self._feeders:
+            raise UnsupportedError("these kernels are compiled in a child process, and none can be started")
         with suppress(Empty):
-            while True:
+            while not is_isolated:
                 _, source = self._waiting.get_nowait()
-                yield source, self._compile(source)
-        self._stop_feeders()
-        for source, code in self._taken.items():
-            yield source, code or self._compile(source)
+                self._unfinished -= 1
+                yield source, compile(source)
+        for _ in range(self._unfinished):
+            source, code = self._done.get()
+            if isinstance(code, Exception) and is_isolated:
+                raise UnsupportedError(f"the kernel compiler {code}")
+            yield source, compile(source) if isinstance(code, Exception) else code
 
     def close(self) -> None:
         # A child's death wakes its feeder, which must end before the pipes are closed.
@@ -67,11 +75,13 @@ class Compilers:
         return True
 
     def _feed(self, child: Child) -> None:
-        with suppress(ChildProcessError):
-            while (source := self._waiting.get()[1]) != _NO_MORE:
-                self._taken[source] = None
-                child.send((self._compile, source))
-                self._taken[source] = child.receive()
+        while (source := self._waiting.get()[1]) != _NO_MORE:
+            child.send((self._toolchain.compile, source))
+            try:
+                self._done.put((source, child.receive()))
+            except ChildProcessError as error:
+                self._done.put((source, error))
+                return
 
     def _stop_feeders(self) -> None:
         for _ in self._feeders:

@@ -21,8 +21,7 @@ from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.passes.log import PassLog
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.device import Platform
-from tensorglass.runtime.host import Cpu
+from tensorglass.runtime.device import Gpu, Platform
 from tensorglass.runtime.program import Program
 from tensorglass.schedule import graphs
 from tensorglass.schedule.backend import Backend
@@ -45,10 +44,13 @@ class Built(NamedTuple):
 
 
 def backend_for(platform: Platform, optimistic: bool = True) -> Backend[Any]:
+    if isinstance(platform.processor, Gpu):
+        from tensorglass.backends.gpu.backend import GpuBackend
+
+        return GpuBackend(platform.processor, platform.math, optimistic)
     from tensorglass.backends.cpu.backend import CpuBackend
     from tensorglass.backends.cpu.isa import Target
 
-    assert isinstance(platform.processor, Cpu)
     return CpuBackend(
         Target.of(platform.processor, platform.threads, optimistic)._replace(exact=platform.math == "exact")
     )

@@ -2,22 +2,56 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
-from tensorglass.engine.self_check import trusted_cpu
+from tensorglass.engine.self_check import require_sound, trusted_cpu
 from tensorglass.errors import InputError
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
-from tensorglass.runtime.device import Device, Platform
+from tensorglass.runtime.device import Device, Gpu, Platform
+from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.runtime.host import available_cores
 
 MAX_THREADS = 1024
+MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 
 
 def open_device(
     name: str = "cpu", threads: int | None = None, math: str = "default", cache: Cache | None = None
 ) -> Device:
-    return CpuDevice(Platform(trusted_cpu(cache or Cache()), thread_count(threads), math))
+    count, math = thread_count(threads), math_on(name, math)
+    if name == "cpu":
+        return CpuDevice(Platform(trusted_cpu(cache or Cache()), count, math))
+    from tensorglass.runtime.gpu.device import GpuDevice
+
+    if is_cuda(name):
+        require_sound(GpuDevice(name, "default"), cache or Cache())
+    return GpuDevice(name, math)
+
+
+def gpu_platform(device: str, architecture: str, math: str) -> Platform:
+    """For a card that need not be here."""
+    math = math_on(device, math)
+    if not is_cuda(device):
+        raise InputError(f"an architecture is for the device 'cuda', not {device!r}")
+    if architecture not in ARCHITECTURES:
+        raise InputError(f"there is no architecture {architecture!r}; the choices are {', '.join(ARCHITECTURES)}")
+    return Platform(Gpu(architecture), math=math)
+
+
+def is_cuda(device: str) -> bool:
+    return device.partition(":")[0] == "cuda"
+
+
+def math_on(device: str, math: str) -> str:
+    """The math that is really used. The CPU's kernels gain nothing from narrow operands."""
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?|emulated-gpu", device):
+        raise InputError(f"there is no device {device!r}; the choices are cpu, cuda, cuda:N and emulated-gpu")
+    if math not in MATH_MODES:
+        raise InputError(f"there is no math {math!r}; the choices are {', '.join(MATH_MODES)}")
+    return "default" if device == "cpu" and math != "exact" else math
 
 
 def thread_count(threads: int | None) -> int:

@@ -14,7 +14,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.device import Device
+from tensorglass.runtime.device import Device, Gpu
 
 F32, I32 = DType.F32, DType.I32
 _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
@@ -34,6 +34,10 @@ def wrong_kernels(device: Device) -> list[str]:
         "attention": (_attention, _normal(11, 12)),
         "vector maths": (_vector_maths, specials),
     }
+    if isinstance(device.platform.processor, Gpu):
+        cases["convolution"] = _convolution, _normal(2, 16, 5, 7)
+        cases["16-bit product"] = _narrow_products, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
+        cases["sweep along rows"] = _sweeps, floats
     return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
 
 
@@ -85,6 +89,20 @@ def _scaled_products(x: Value) -> list[Value]:
 
 def _depthwise(x: Value) -> list[Value]:
     return [tb.conv(x, tb.constant(_normal(6, 1, 3, 3)), ops.Window((1, 1), (1, 1), (1, 1), (1, 1)), groups=6)]
+
+
+def _convolution(x: Value) -> list[Value]:
+    return [tb.conv(x, tb.constant(_normal(_COLUMNS, 16, 3, 3)), ops.Window((1, 1), (1, 1), (1, 1), (1, 1)))]
+
+
+def _narrow_products(x: Value) -> list[Value]:
+    """The sums are small whole numbers, which both types hold exactly."""
+    weights = np.sign(_normal(_DEPTH, _COLUMNS))
+    return [tb.cast(tb.matmul(tb.cast(x, t), tb.constant(weights, t)), F32) for t in (DType.F16, DType.BF16)]
+
+
+def _sweeps(x: Value) -> list[Value]:
+    return [tb.softmax(x, 1), tb.norm(x, [1], 1e-5, centered=True), tb.top_indices(x, 1, 3, True)]
 
 
 def _attention(x: Value) -> list[Value]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorglass.engine import loader
-from tensorglass.engine.artefact import Native, variant_key
+from tensorglass.engine.artefact import Artefact, Native, variant_key
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.origin import Origin, Source, open_artefact
 from tensorglass.engine.pins import list_names, pin, require_known, require_shape
@@ -24,7 +24,7 @@ from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
-from tensorglass.runtime.device import Device, Resident
+from tensorglass.runtime.device import Device, Resident, is_on_a_device
 from tensorglass.runtime.executable import AssumptionError, Executable
 from tensorglass.runtime.program import KernelTime
 
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 def compile(
-    source: Source,
+    source: Source | Artefact,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
@@ -42,10 +42,14 @@ def compile(
     *,
     cache: bool = True,
     progress: Callable[[str, int, int], None] | None = None,
+    device: str = "cpu",
+    math: str | None = None,
 ) -> Model:
     """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
-    return Model(Origin(source, store), shapes, dims, values, open_device("cpu", threads, cache=store), store, progress)
+    origin = Origin(source, store)
+    opened = open_device(device, threads, origin.math if math is None else math, store)
+    return Model(origin, shapes, dims, values, opened, store, progress)
 
 
 def compile_for(device: Device, source: Source, progress: Progress | None) -> Model:
@@ -53,15 +57,15 @@ def compile_for(device: Device, source: Source, progress: Progress | None) -> Mo
     return Model(Origin(source, cache), None, None, None, device, cache, progress)
 
 
-def load(path: str | os.PathLike[str] | bytes, threads: int | None = None) -> Model:
+def load(
+    path: str | os.PathLike[str] | bytes, threads: int | None = None, *, device: str = "cpu", math: str | None = None
+) -> Model:
     """Open a .tglass artefact. It holds machine code, so trust it as you would an executable.
 
     If that code is for another processor or from another release, the model is compiled again from its portable graph.
+    `math` defaults to that with which it was compiled.
     """
-    cache = Cache()
-    return Model(
-        Origin(open_artefact(path, cache), cache), None, None, None, open_device("cpu", threads, cache=cache), cache
-    )
+    return compile(open_artefact(path, Cache()), threads=threads, device=device, math=math)
 
 
 class Partition(NamedTuple):
@@ -107,7 +111,9 @@ class Model:
         self._device, self._cache, self._is_delegated = device, cache, load is not loader.load
         self._variants = Variants(origin, self._pinned, device, cache, self._routes.clear, load)
 
-        self.threads = device.platform.threads
+        self.device, self.threads = device.name, device.platform.threads
+        self.math = device.platform.math
+        """As it is really used, which is "default" where the device gains nothing by what was asked."""
         self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
         self.optional_inputs = tuple(spec for spec in signature.optional_inputs if spec.name not in self._pinned.values)
         """Inputs that have a stored default."""
@@ -127,12 +133,13 @@ class Model:
     def run(self, feeds: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
         """The outputs by name, in the model's order. They belong to the caller, and the feeds are not changed.
 
+        On a GPU they are `DeviceArray`s if any feed is there, and else NumPy arrays.
         With a `state`, the inputs and outputs that it stands in for are left out, and it moves on by this call.
         """
         if state is not None:
             return self._run_with(state, feeds)
         try:
-            executable, positions, output_names = self._routes[(*feeds, *[(x.shape, x.dtype) for x in feeds.values()])]
+            executable, positions, output_names = self._routes[_route_key(feeds)]
         except (KeyError, AttributeError, TypeError):
             pass  # such feeds have not been checked yet
         else:
@@ -170,7 +177,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As a reference to its artefact's file while that holds this very model, and else as a whole artefact."""
-        artefact, options = self._origin.artefact, (self.threads, self._cache.enabled)
+        artefact, options = self._origin.artefact, (self.threads, self._cache.enabled, self.device, self.math)
         is_whole = self._is_as_stored() and not self._is_delegated
         if artefact and artefact.path and is_whole and identity_of(artefact.path) == artefact.container.identity:
             return _unpickle, (str(artefact.path), artefact.container.identity, *options)
@@ -226,7 +233,7 @@ class Model:
             feeds = {**arrays, **state._contents(state.inputs)}
             outputs = self.run(feeds) if optimistic else self._call(feeds, _named_outputs, optimistic)
             state._replace([outputs.pop(name) for name in state.outputs])
-            return outputs
+            return {name: self._device.fetch(x) for name, x in outputs.items()} if _are_on_host(arrays) else outputs
 
     def _call(self, feeds: Mapping[str, Any], action: Callable[[_Route, list[Array]], T], optimistic: bool = True) -> T:
         arrays = self._checked(feeds)
@@ -247,7 +254,7 @@ class Model:
         given = {*feeds, *held}
         if missing := [spec.name for spec in self.inputs if spec.name not in given]:
             raise InputError(f"no value was given for the input {list_names(missing)}")
-        arrays = {name: as_array(self._specs[name], value) for name, value in feeds.items()}
+        arrays = {name: as_array(self._specs[name], value, self._device) for name, value in feeds.items()}
         for name, array in arrays.items():
             require_shape(self._specs[name], array.shape)
         return arrays
@@ -258,31 +265,45 @@ class Model:
         route = _Route(executable, [positions[p.name] for p in program.inputs], [p.name for p in program.outputs])
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        if optimistic and not self._variants.structural_inputs:
-            self._routes[(*arrays, *[(x.shape, x.dtype) for x in arrays.values()])] = route
+        if optimistic and not self._variants.structural_inputs and _are_on_host(arrays):
+            self._routes[_route_key(arrays)] = route
         return route
 
 
-def _unpickle(source: str | bytes, identity: str | None, threads: int, uses_cache: bool) -> Model:
-    cache = Cache(uses_cache)
-    artefact = open_artefact(Path(source) if isinstance(source, str) else source, cache)
+def _route_key(feeds: Mapping[str, Array]) -> object:
+    return *feeds, *[(x.shape, x.dtype, x.device) for x in feeds.values()]
+
+
+def _are_on_host(arrays: Mapping[str, Resident]) -> bool:
+    return all(isinstance(x, np.ndarray) for x in arrays.values())
+
+
+def _unpickle(
+    source: str | bytes,
+    identity: str | None,
+    threads: int,
+    uses_cache: bool,
+    device: str = "cpu",
+    math: str = "default",
+) -> Model:
+    artefact = open_artefact(Path(source) if isinstance(source, str) else source, Cache(uses_cache))
     if identity not in (None, artefact.container.identity):
         raise ModelError(f"{artefact.path} has changed since the model was pickled; load it again")
-    return Model(Origin(artefact, cache), None, None, None, open_device("cpu", threads, cache=cache), cache)
+    return compile(artefact, threads=threads, cache=uses_cache, device=device, math=math)
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
     return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
 
 
-def as_array(spec: TensorSpec, value: Any) -> Array:
+def as_array(spec: TensorSpec, value: Any, device: Device | None = None) -> Resident:
     """Plain Python numbers take the input's type. Anything that has a type of its own must have the right one."""
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
         return np.asarray(fit_value(spec, value), order="C")
     try:
-        array = np.asarray(value)
+        array = device.adopt(value) if device and is_on_a_device(value) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
     if array.dtype.name != spec.element.label:
         raise InputError(f"input {spec.name!r} must be {spec.element}, not {array.dtype.name}; convert it with astype")
-    return memory.row_major(array, spec.dtype)
+    return memory.row_major(array, spec.dtype) if isinstance(array, np.ndarray) else array

@@ -70,6 +70,8 @@ class Origin:
             with self.naming_errors():
                 self.content = Artefact(self.content, cache)
         self.artefact = self.content if isinstance(self.content, Artefact) else None
+        self.math = self.artefact.math if self.artefact else "default"
+        """What to compile with, if the user names none."""
         self._fingerprints: dict[Path, object] = {}
         self._edits = self._count_edits()
         self.digest = self._first_digest()

@@ -1,7 +1,8 @@
-"""An instruction set that has not run on real hardware is tested on each machine before it is trusted there."""
+"""Code that has not run on real hardware is tested on each machine before it is trusted there."""
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import warnings
 
@@ -9,11 +10,12 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
 from tensorglass.runtime.cpu import CpuDevice
-from tensorglass.runtime.device import Platform
+from tensorglass.runtime.device import Device, Platform
 
 ONLY_EMULATED = {"neon", "neon_dot"}
 
 _trusted: dict[host.Cpu, host.Cpu] = {}
+_sound_gpus: set[str] = set()
 
 
 def trusted_cpu(cache: Cache) -> host.Cpu:
@@ -24,11 +26,21 @@ def trusted_cpu(cache: Cache) -> host.Cpu:
     return _trusted[cpu]
 
 
+def require_sound(gpu: Device, cache: Cache) -> None:
+    """An install that only runs artefacts has no compiler for the test."""
+    if gpu.description not in _sound_gpus and importlib.util.find_spec("triton"):
+        if wrong := _wrong_kernels(gpu, cache):
+            raise UnsupportedError(
+                f"tensorglass's kernels are wrong on the {gpu.description} ({', '.join(wrong)}); please report this"
+            )
+        _sound_gpus.add(gpu.description)
+
+
 def _best_sound(cpu: host.Cpu, cache: Cache) -> host.Cpu:
     failures: list[str] = []
     for name in host.instruction_sets():
         candidate = cpu._replace(instruction_set=name)
-        if wrong := _wrong_kernels(candidate, cache):
+        if wrong := _wrong_kernels(CpuDevice(Platform(candidate)), cache):
             failures.append(f"its {name} code is wrong on this machine ({', '.join(wrong)})")
             continue
         if failures:
@@ -37,12 +49,12 @@ def _best_sound(cpu: host.Cpu, cache: Cache) -> host.Cpu:
     raise UnsupportedError(f"tensorglass can't run here, as {' and '.join(failures)}; please report this")
 
 
-def _wrong_kernels(cpu: host.Cpu, cache: Cache) -> list[str]:
-    key = key_of("self-check", compiler_identity(), cpu)
+def _wrong_kernels(device: Device, cache: Cache) -> list[str]:
+    key = key_of("self-check", compiler_identity(), device.platform, device.description)
     if remembered := cache.read("programs", key):
         return list(json.loads(remembered))
     from tensorglass.engine import known_answers
 
-    wrong = known_answers.wrong_kernels(CpuDevice(Platform(cpu)))
+    wrong = known_answers.wrong_kernels(device)
     cache.write("programs", key, json.dumps(wrong).encode())
     return wrong

@@ -77,3 +77,9 @@ class Device(Protocol):
     def with_room(self, requests: Sequence[Room]) -> list[Resident]: ...
 
     def prefix(self, array: Resident, axis: int, length: int) -> Resident: ...
+
+
+def is_on_a_device(value: object) -> bool:
+    """Whether DLPack says that it is neither in the host's ordinary memory nor in its pinned memory."""
+    where = getattr(value, "__dlpack_device__", None)
+    return where is not None and where()[0] not in (1, 3)

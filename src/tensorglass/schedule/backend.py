@@ -44,6 +44,8 @@ class Toolchain(NamedTuple):
     """The length of source that is worth starting one more child for."""
     support: Sequence[str] = ()
     """Sources that every program needs."""
+    is_isolated: bool = False
+    """It runs only in child processes, since it changes its process's settings and may crash."""
 
 
 class Linked(NamedTuple):

@@ -18,7 +18,7 @@ from tensorglass.ir.types import with_rank
 from tensorglass.schedule.backend import Backend, Kernel, TargetT
 from tensorglass.schedule.destinations import Destinations
 from tensorglass.schedule.formulas import Formula
-from tensorglass.schedule.steps import Check, Launch, Step
+from tensorglass.schedule.steps import Branch, Check, Launch, Step
 from tensorglass.schedule.tensors import Tensor
 
 
@@ -36,6 +36,7 @@ class Scheduler(Generic[TargetT]):
         """The matrix products of the whole model, for lookups that share their weights."""
         self.taps: dict[Value, int] = {}
         self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
+        self._assumed: set[Dim] = {1}
 
     def tensor(self, value: Value) -> Tensor:
         if value.is_constant and value not in self.tensors:
@@ -80,8 +81,10 @@ class Scheduler(Generic[TargetT]):
     def launch(self, k: Kernel, result: Tensor, flops: Dim = 0) -> None:
         if result.size == 0:
             return
-        checks = (ops.Check(condition, "a tensor is very large", kind="assumption") for condition in k.assumptions)
-        self.steps += [Check(check, self.origins) for check in checks]
+        for condition in k.assumptions:
+            if condition not in self._assumed:
+                self._assumed.add(condition)
+                self.steps.append(Check(ops.Check(condition, "a tensor is very large", (), "assumption"), self.origins))
         step = Launch(k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.origins, result)
         self.steps.append(step)
         self._on_kernel(step.source)
@@ -92,7 +95,20 @@ class Scheduler(Generic[TargetT]):
     @contextmanager
     def nested(self) -> Iterator[list[Step]]:
         """Collects the steps of a branch or a loop's body, whose symbols and copies are not seen outside it."""
-        outer = self.steps, self.destinations.bound, self._rearranged, self.origins
-        self.steps, self.destinations.bound, self._rearranged = [], set(outer[1]), dict(outer[2])
+        outer = self.steps, self.destinations.bound, self._rearranged, self._assumed, self.origins
+        self.steps, self.destinations.bound = [], set(self.destinations.bound)
+        self._rearranged, self._assumed = dict(self._rearranged), set(self._assumed)
         yield self.steps
-        self.steps, self.destinations.bound, self._rearranged, self.origins = outer
+        self.steps, self.destinations.bound, self._rearranged, self._assumed, self.origins = outer
+
+    def either(self, condition: Dim, if_true: Callable[[], None], if_false: Callable[[], None]) -> None:
+        """Two ways to one result. Where sizes are symbolic, both are compiled and each run takes one."""
+        if isinstance(condition, int):
+            (if_true if condition else if_false)()
+            return
+        sides = []
+        for lower in (if_true, if_false):
+            with self.nested() as steps:
+                lower()
+            sides.append(steps)
+        self.steps.append(Branch(condition, *sides))

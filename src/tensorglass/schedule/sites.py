@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias
 
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Shape
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node
 from tensorglass.ir.layout import AxisOrder, pointwise_order
 from tensorglass.ir.scalar import Region
@@ -47,6 +48,14 @@ class Site(Generic[TargetT]):
         if self._fused is None:
             return Sink.plain(out)
         return Sink(out, self.scheduler.formula(self._fused.epilogue, self._extras, out.shape, out.layout.order))
+
+    def pass_on_widening(self) -> bool:
+        """A cast of a narrow float to float32 needs no kernel, since whatever reads a tensor widens it."""
+        result = self.node.output
+        is_free = self.op.name == "cast" and result.dtype is self.operands[0].dtype.wide is DType.F32
+        if is_free:
+            self.scheduler.tensors[result] = self.tensors[0]
+        return is_free
 
     def launch(self, k: Kernel) -> None:
         """The kernel that gives the node's result."""

@@ -2,37 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tensorglass.backends.cpu.isa import InstructionSet
 from tensorglass.backends.cpu.llvm.values import Val
+from tensorglass.backends.minifloats import MINIFLOATS
 from tensorglass.ir.dtypes import DType
 
 F32, U32 = DType.F32, DType.U32
 _NAN_BITS = 0x7FC00000
-
-
-class _Minifloat(NamedTuple):
-    """The last three are codes: of the largest finite magnitude, of infinity and of NaN."""
-
-    mantissa: int
-    bias: int
-    largest: int
-    infinity: int | None = None
-    nan: int | None = None
-
-
-_MINIFLOATS = {
-    DType.F16: _Minifloat(10, 15, 0x7BFF, 0x7C00, 0x7E00),
-    DType.BF16: _Minifloat(7, 127, 0x7F7F, 0x7F80, 0x7FC0),
-    DType.F8E5M2: _Minifloat(2, 15, 0x7B, 0x7C, 0x7E),
-    DType.F8E4M3: _Minifloat(3, 7, 0x7E, nan=0x7F),
-    DType.F8E5M2UZ: _Minifloat(2, 16, 0x7F, nan=0x80),  # these two spend negative zero on NaN
-    DType.F8E4M3UZ: _Minifloat(3, 8, 0x7F, nan=0x80),
-    DType.F6E3M2: _Minifloat(2, 3, 0x1F),
-    DType.F6E2M3: _Minifloat(3, 1, 0x1F),
-    DType.F4E2M1: _Minifloat(1, 1, 0x7),
-}
 
 
 def raw_type(dtype: DType) -> DType:
@@ -55,7 +31,7 @@ def decode(raw: Val, dtype: DType, isa: InstructionSet) -> Val:
         return (code << 16).bits_as(F32)
     if dtype is DType.F8E8M0:
         return f.select(code.equals(0xFF), _NAN_BITS, f.maximum(code << 23, 1 << 22)).bits_as(F32)
-    form, sign = _MINIFLOATS[dtype], 1 << (dtype.bits - 1)
+    form, sign = MINIFLOATS[dtype], 1 << (dtype.bits - 1)
     magnitude = code & (sign - 1)
     bits = ((magnitude << 23 - form.mantissa).bits_as(F32) * 2.0 ** (127 - form.bias)).bits_as(U32)
     bits = f.select(code.equals(sign) if form.nan == sign else magnitude > form.largest, _NAN_BITS, bits)
@@ -75,7 +51,7 @@ def encode(value: Val, dtype: DType, isa: InstructionSet) -> Val:
     if dtype is DType.F8E8M0:
         code = f.select(bits < 3 << 21, 0, f.minimum((bits + (1 << 22)) >> 23, 0xFF))
         return f.select(value > 0, code, 0xFF).to(raw)
-    form, sign = _MINIFLOATS[dtype], 1 << (dtype.bits - 1)
+    form, sign = MINIFLOATS[dtype], 1 << (dtype.bits - 1)
     dropped = 23 - form.mantissa
     code = (bits + ((1 << dropped - 1) - 1 - (127 - form.bias << 23)) + (bits >> dropped & 1)) >> dropped
     if dtype is not DType.BF16:

@@ -7,7 +7,6 @@ from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import dims, ops
 from tensorglass.ir.types import with_rank
 from tensorglass.schedule.formulas import Formula
-from tensorglass.schedule.steps import Branch
 
 
 @lowers(ops.Attention)
@@ -38,12 +37,4 @@ def attend(site: Site, op: ops.Attention) -> None:
     ranked = [mask.broadcast(with_rank(mask.shape, rank)) for mask in masks]
     laid_out = [mask if mask.strides[-2] in (0, 1) else scheduler.in_order(mask, across_queries) for mask in ranked]
     by_query = Formula(op.score, tuple(mask.broadcast(scores) for mask in laid_out))
-    if is_decode == 0:
-        launch_tiled()
-        return
-    sides = []
-    for launch in (launch_decode, launch_tiled):
-        with scheduler.nested() as steps:
-            launch()
-        sides.append(steps)
-    scheduler.steps.append(Branch(is_decode, *sides))
+    scheduler.either(is_decode, launch_decode, launch_tiled)

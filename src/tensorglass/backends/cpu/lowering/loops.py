@@ -7,7 +7,6 @@ from tensorglass.backends.cpu.kernels.product import windows
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Shape
-from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import common_shape
 from tensorglass.schedule.formulas import Formula, Sink
@@ -16,11 +15,9 @@ from tensorglass.schedule.tensors import Tensor
 
 @lowers(ops.Pointwise)
 def pointwise(site: Site, op: ops.Pointwise) -> None:
-    result = site.node.output
-    if op.region.function == "cast" and result.dtype is DType.F32 and site.operands[0].dtype.wide is DType.F32:
-        site.scheduler.tensors[result] = site.tensors[0]  # whatever reads it widens it
+    if site.pass_on_widening():
         return
-    out = site.result(site.order(result.shape))
+    out = site.result(site.order(site.node.output.shape))
     formula = site.scheduler.formula(op.region, site.operands, out.shape, out.layout.order)
     site.launch(elementwise.pointwise(site.target, formula, out))
 

@@ -1,0 +1,1 @@
+"""The GPU back end. It writes each kernel as Triton source."""

@@ -1,0 +1,92 @@
+"""The GPU, behind the interface of a back end."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.metadata
+import itertools
+from collections.abc import Mapping, Sequence
+
+from tensorglass.backends.gpu import toolchain
+from tensorglass.backends.gpu.kernel import Kernel
+from tensorglass.backends.gpu.kernels import elementwise
+from tensorglass.backends.gpu.lowering import lowers
+from tensorglass.backends.gpu.target import NARROW_MATH, Target
+from tensorglass.extras import require_extra
+from tensorglass.ir import build as tb
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Node, Value
+from tensorglass.passes import expansions, pipeline, scaled
+from tensorglass.passes.patterns import operands_of
+from tensorglass.passes.rule import Outcome, Pass, rule
+from tensorglass.runtime.device import Gpu
+from tensorglass.runtime.gpu.architectures import ARCHITECTURES
+from tensorglass.schedule.backend import Linked, Toolchain
+from tensorglass.schedule.tensors import Tensor
+
+_TEXT_PER_CHILD = 4000
+"""Two or three kernels, which take longer than a child needs to import Triton."""
+_PRODUCTS = {ops.MatMul: 2, ops.Conv: 2, ops.ScaledMatMul: 1, ops.Attention: 3}
+"""How many of each one's operands are multiplied."""
+
+
+@rule(ops.Conv)
+def dequantize_filters_once(node: Node, op: ops.Conv, x: Value, w: Value) -> Outcome:
+    weights = tb.try_evaluate(w) if operands_of(w, "dequantize") else None
+    return None if weights is None else tb.emit(op, x, tb.constant(weights, w.dtype))
+
+
+class GpuBackend:
+    def __init__(self, gpu: Gpu, math: str, optimistic: bool) -> None:
+        self._gpu, self.lowerings = gpu, lowers
+        self.target = Target(ARCHITECTURES[gpu.architecture], math, optimistic)
+
+    def passes(self) -> Sequence[Pass]:
+        own = scaled.scaled_products(multiplies_bytes=False), dequantize_filters_once, expansions.reduce_in_two_stages
+        return [Pass("prepare for the GPU", (*pipeline.CLEANUP, *expansions.TRANSPOSED_CONVOLUTION, *own))]
+
+    def storage_type(self, value: Value) -> DType:
+        """With 16-bit math, what a product will round anyway is stored rounded. A sum is never stored narrow."""
+        op = value.producer and _anchor(value.producer)
+        if isinstance(op, ops.Reduce | ops.Cumulative) or (isinstance(op, ops.Scatter) and op.combine):
+            return value.dtype.wide if value.dtype.is_float else value.dtype
+        narrow = NARROW_MATH.get(self.target.math)
+        return narrow if narrow and value.dtype is DType.F32 and _is_multiplied(value) else value.dtype
+
+    def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel:
+        return elementwise.copy(self.target, source, destination, name)
+
+    def toolchain(self) -> Toolchain:
+        if self._gpu.is_emulated:
+            return Toolchain("source", toolchain.keep_as_source, text_per_child=2**62)
+        require_extra("gpu-compiler", "triton", "compiling for a GPU")
+        compile = functools.partial(toolchain.compile_kernel, architecture=self._gpu.architecture)
+        identity = importlib.metadata.version("triton"), self._gpu.architecture
+        return Toolchain(identity, compile, _TEXT_PER_CHILD, is_isolated=True)
+
+    def link(self, objects: Mapping[str, bytes], weights: Array) -> Linked:
+        """The digest lets programs with the same weights share them on the device."""
+        ends = list(itertools.accumulate(map(len, objects.values())))
+        symbols = {"kernel_ends": ends, "weights": hashlib.sha256(weights.data).hexdigest()}
+        return Linked(b"".join(objects.values()), symbols, {source: entry for entry, source in enumerate(objects)})
+
+
+def _anchor(node: Node) -> ops.Op:
+    return node.op.anchor if isinstance(node.op, ops.Fused) else node.op
+
+
+def _is_multiplied(value: Value) -> bool:
+    """Whether a product reads its elements, wherever they are moved first."""
+    waiting, seen = [value], {value}
+    while waiting:
+        moved = waiting.pop()
+        for user in moved.uses:
+            op = _anchor(user)
+            if moved in user.inputs[: _PRODUCTS.get(type(op), 0)]:
+                return True
+            if (user.op.moves_data or isinstance(user.op, ops.Pool)) and user.output not in seen:
+                waiting.append(user.output)
+                seen.add(user.output)
+    return False

@@ -1,0 +1,160 @@
+"""From each op to the kernels that compute it: choosing layouts, precisions and tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorglass.backends.gpu.kernels import attention, elementwise, products, reductions, scatter, selection, windows
+from tensorglass.backends.gpu.target import Precision, Target
+from tensorglass.backends.gpu.tiles import Tile, choose_tile
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.layout import channels_last, gathered_order
+from tensorglass.ir.types import common_shape
+from tensorglass.schedule import sites
+from tensorglass.schedule.formulas import Formula
+from tensorglass.schedule.tensors import Tensor
+
+Site: TypeAlias = sites.Site[Target]
+lowers: sites.Lowerings[Target] = sites.Lowerings()
+
+_FEW_CHANNELS = 8
+"""With fewer, as in an image's first layer, a convolution reads planes as they are."""
+
+
+@lowers(ops.Pointwise)
+def pointwise(site: Site, op: ops.Pointwise) -> None:
+    if not site.pass_on_widening():
+        out = site.result(site.order(site.node.output.shape))
+        formula = site.scheduler.formula(op.region, site.operands, out.shape, out.layout.order)
+        site.launch(elementwise.pointwise(site.target, formula, out))
+
+
+@lowers(ops.Reduce, ops.Softmax, ops.Norm, ops.Pool)
+def over_axes(site: Site, op: ops.Reduce | ops.Softmax | ops.Norm | ops.Pool) -> None:
+    shape = common_shape(*(value.shape for value in site.operands))
+    order = site.order(shape)
+    source, sink = site.source(shape, order), site.sink(order)
+    match op:
+        case ops.Reduce():
+            site.launch(reductions.reduce(site.target, op, source, sink))
+        case ops.Softmax():
+            site.launch(reductions.softmax(site.target, op, source, sink))
+        case ops.Norm():
+            site.launch(reductions.norm(site.target, op, source, sink))
+        case ops.Pool():
+            site.launch(windows.pool(site.target, op, source, sink))
+
+
+@lowers(ops.Cumulative)
+def cumulative(site: Site, op: ops.Cumulative) -> None:
+    (x,) = site.tensors
+    site.launch(reductions.cumulative(site.target, op, x, site.result(x.layout.order)))
+
+
+@lowers(ops.TopIndices)
+def top_indices(site: Site, op: ops.TopIndices) -> None:
+    site.launch(selection.top_indices(site.target, op, site.tensors[0], site.result()))
+
+
+@lowers(ops.MatMul)
+def matmul(site: Site, op: ops.MatMul) -> None:
+    precision, sink = site.target.precision(site.operands[0].dtype), site.sink()
+    a, b = site.tensors
+    if b.buffer.role == "constant":
+        b = _as_weights(site, b, (*range(b.rank - 2), b.rank - 1, b.rank - 2), precision)
+    a, b = (tensor.broadcast((*sink.tensor.shape[:-2], *tensor.shape[-2:])) for tensor in (a, b))
+    _multiply(site, products.matmul(precision, a, b, sink))
+
+
+@lowers(ops.ScaledMatMul)
+def scaled_matmul(site: Site, op: ops.ScaledMatMul) -> None:
+    x, codes, scales, zeros = site.tensors
+    codes = site.scheduler.in_order(codes, (1, 0))
+    _multiply(site, products.scaled_matmul(site.target.precision(op.dtype), x, codes, scales, zeros, site.sink()))
+
+
+@lowers(ops.Conv)
+def conv(site: Site, op: ops.Conv) -> None:
+    x, w = site.tensors
+    order, depth = channels_last(x.rank), dims.estimate(w.shape[1])
+    if depth == 1 and op.groups > 1:
+        w = site.scheduler.in_order(w, (*range(1, w.rank), 0))
+        site.launch(windows.depthwise(site.target, op, x, w, site.sink(x.layout.order)))
+        return
+    if x.strides[1] not in (0, 1) and depth >= _FEW_CHANNELS:
+        x = site.scheduler.in_order(x, order)
+    precision = site.target.precision(site.operands[0].dtype)
+    _multiply(site, products.convolution(precision, op, x, _as_weights(site, w, order, precision), site.sink(order)))
+
+
+def _as_weights(site: Site, weights: Tensor, order: Sequence[int], precision: Precision) -> Tensor:
+    """Tensor cores read best along the sum. Weights are narrowed now if they will be, but never widened."""
+    if weights.layout.is_broadcast:
+        return weights
+    is_narrowed = precision.operand.itemsize < weights.dtype.itemsize
+    return site.scheduler.in_order(weights, order, precision.operand if is_narrowed else None)
+
+
+def _multiply(site: Site, product: products.Product) -> None:
+    def launch(tile: Tile) -> None:
+        site.launch(products.multiply(site.target, product, tile))
+
+    choice = choose_tile(site.target, product.precision, *product.sizes)
+    site.scheduler.either(choice.is_large, lambda: launch(choice.large), lambda: launch(choice.small))
+
+
+@lowers(ops.Attention)
+def attend(site: Site, op: ops.Attention) -> None:
+    precision, sink = site.target.precision(site.operands[0].dtype), site.sink()
+    *batch, queries, _ = sink.tensor.shape
+    q, keys, v = (tensor.broadcast((*batch, *tensor.shape[-2:])) for tensor in site.tensors[:3])
+    score = Formula(op.score, tuple(mask.broadcast((*batch, queries, keys.shape[-1])) for mask in site.tensors[3:]))
+    site.launch(attention.attention(site.target, precision, q, keys, v, score, op.zero_nan_rows, sink))
+
+
+@lowers(ops.Gather)
+def gather(site: Site, op: ops.Gather) -> None:
+    x, indices = site.tensors
+    out = site.result(gathered_order(x.layout.order, op.axis, indices.rank))
+    site.launch(elementwise.gather(site.target, x, indices, op.axis, out))
+
+
+@lowers(ops.Resample)
+def resample(site: Site, op: ops.Resample) -> None:
+    x, indices, weights = site.tensors
+    site.launch(elementwise.resample(site.target, x, indices, weights, op.axis, site.result(x.layout.order)))
+
+
+@lowers(ops.Scatter)
+def scatter_rows(site: Site, op: ops.Scatter) -> None:
+    (x, indices, updates), out, target = site.tensors, site.result(), site.target
+    site.scheduler.copy(x, out)
+    may_reorder = not out.dtype.is_float or target.math != "exact"
+    if op.combine == "add" and out.dtype in scatter.ATOMIC_TYPES and may_reorder:
+        site.launch(scatter.add_to_rows(target, indices, updates, out))
+    elif op.combine:
+        site.launch(scatter.combine_in_order(target, op.combine, indices, updates, out))
+    else:
+        winners = Tensor.temporary(DType.I64, out.shape[:1])
+        site.scheduler.copy(Tensor.constant(np.zeros((), np.int64)), winners, "fill")
+        site.scheduler.launch(scatter.last_writers(target, indices, winners), winners)
+        site.launch(scatter.replace_rows(target, indices, updates, winners, out))
+
+
+@lowers(ops.Iota)
+def iota(site: Site, op: ops.Iota) -> None:
+    site.launch(elementwise.iota(site.target, site.result()))
+
+
+@lowers(ops.Sizes)
+def sizes(site: Site, op: ops.Sizes) -> None:
+    site.launch(elementwise.sizes(site.target, op.values, site.result()))
+
+
+@lowers(ops.Tick)
+def tick(site: Site, op: ops.Tick) -> None:
+    site.launch(elementwise.tick(site.target, op.repeatable, site.result()))

@@ -1,0 +1,64 @@
+"""Chooses the tile of a product: the largest that still gives every multiprocessor some work."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorglass.backends.gpu.kernel import block_for
+from tensorglass.backends.gpu.target import Precision, Target
+from tensorglass.ir import dims
+from tensorglass.ir.dims import Dim
+from tensorglass.ir.dtypes import DType
+
+LEAST_SIDE = 16
+"""`tl.dot` takes nothing smaller."""
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    """How many steps along the depth are in flight."""
+
+    def count(self, batch: Dim, rows: Dim, columns: Dim) -> Dim:
+        return batch * dims.ceildiv(rows, self.rows) * dims.ceildiv(columns, self.columns)
+
+
+class Choice(NamedTuple):
+    """The two tiles are alike unless sizes are symbolic."""
+
+    is_large: Dim
+    large: Tile
+    small: Tile
+
+
+_SIXTEEN_BIT = (
+    Tile(128, 128, 64, 8, 3),
+    Tile(128, 64, 64, 4, 3),
+    Tile(64, 64, 64, 4, 4),
+    Tile(64, 32, 64, 4, 5),
+    Tile(32, 32, 128, 4, 4),
+)
+_FLOAT32 = (Tile(128, 64, 32, 8, 3), Tile(64, 64, 32, 4, 3), Tile(64, 32, 32, 4, 4), Tile(32, 32, 64, 4, 3))
+_WITHOUT_TENSOR_CORES = (Tile(32, 32, 16, 8, 1),)
+
+
+def choose_tile(target: Target, precision: Precision, batch: Dim, rows: Dim, columns: Dim, depth: Dim) -> Choice:
+    by_type = {DType.F16: _SIXTEEN_BIT, DType.BF16: _SIXTEEN_BIT, DType.F32: _FLOAT32}
+    tiles = [_fitted(tile, rows, columns, depth) for tile in by_type.get(precision.operand, _WITHOUT_TENSOR_CORES)]
+    enough = target.architecture.multiprocessors * 3 // 4
+    fills = [dims.at_most(enough, tile.count(batch, rows, columns)) for tile in tiles]
+    small = next((tile for tile, is_full in zip(tiles, fills, strict=True) if is_full == 1), tiles[-1])
+    large, is_large = next((pair for pair in zip(tiles, fills, strict=True) if pair[1] != 0), (small, 0))
+    return Choice(0 if large == small else is_large, large, small)
+
+
+def _fitted(tile: Tile, *sizes: Dim) -> Tile:
+    """No side is much longer than a size that is known."""
+    rows, columns, depth = (
+        block_for(size, side, LEAST_SIDE) if isinstance(size, int) else side
+        for size, side in zip(sizes, tile, strict=False)
+    )
+    return Tile(rows, columns, depth, block_for(rows * columns // 256, tile.warps, 2), tile.stages)

@@ -1,0 +1,42 @@
+"""A GPU kernel as it is stored, and the loading of its source."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import json
+import linecache
+from typing import Any, NamedTuple
+
+
+class KernelCode(NamedTuple):
+    """The emulated GPU needs only the source, and a card needs only the rest."""
+
+    source: str
+    entry: str = ""
+    threads: int = 0
+    shared_bytes: int = 0
+    parameters: int = 0
+    """Triton adds some of its own after ours, which these kernels never read."""
+    binary: bytes = b""
+
+    @property
+    def arguments(self) -> int:
+        return len(ast.literal_eval(self.source.rpartition("\nSIGNATURE = ")[2].partition("\n")[0]))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self[:-1]).encode() + b"\n" + self.binary
+
+    @staticmethod
+    def from_bytes(stored: bytes) -> KernelCode:
+        header, _, binary = stored.partition(b"\n")
+        return KernelCode(*json.loads(header))._replace(binary=binary)
+
+
+def import_source(source: str) -> dict[str, Any]:
+    """The globals of a kernel's module. This imports Triton, so only child processes do it."""
+    name = f"kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name  # Triton reads the text again
+    namespace: dict[str, Any] = {"__name__": name}
+    exec(compile(source, name, "exec"), namespace)
+    return namespace

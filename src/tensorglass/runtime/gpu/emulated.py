@@ -1,0 +1,135 @@
+"""The driver of the emulated GPU. The device itself is a child process, so the host can't reach its memory.
+
+Work waits in its stream until the host synchronizes, which is the latest that a card may do it. So a host that reads a
+result too early, or changes or frees what it has queued, gets a wrong answer or an error.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorglass.children import Child, python_command
+from tensorglass.errors import RunError
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import forks
+from tensorglass.runtime.gpu.code import KernelCode
+from tensorglass.runtime.gpu.dlpack import EXTENSION
+from tensorglass.runtime.gpu.driver import Card, Launch, Rows
+from tensorglass.runtime.host import memory_limit
+
+WINDOW_BITS = 40
+"""Each allocation starts in the middle of a window of addresses, which nothing else shares."""
+POISON = 0xFF
+"""It fills new memory, and is NaN in every float type."""
+
+Command = tuple[Any, ...]
+"""The name of a method of the emulator, and its arguments."""
+
+
+class _Kernel:
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+
+class EmulatedDriver:
+    def __init__(self, memory_bytes: int | None = None) -> None:
+        """It claims to be an H100, so that kernels are chosen as they would be for one."""
+        self.card = Card("emulated GPU", "sm_90", (EXTENSION, 0), memory_bytes or memory_limit() // 2, 132, 1e9, 1e12)
+        self._windows = itertools.count(1)
+        self._sizes: dict[int, int] = {}
+        self._changes: deque[Command] = deque()
+        """To the memory map. The collector may free a block at any moment, so they wait for the next request."""
+        self._lock = forks.new_lock()
+        self._unanswered = 0
+
+    @functools.cached_property
+    def _child(self) -> Child:
+        variables = {"TRITON_INTERPRET": "1", "OPENBLAS_NUM_THREADS": "1"}
+        child = Child(python_command("tensorglass.runtime.gpu.emulator"), variables, process_group=0)
+        parent = os.getpid()
+        weakref.finalize(self, lambda: os.getpid() == parent and child.close())
+        return child
+
+    def allocate(self, nbytes: int) -> int:
+        if sum(self._sizes.copy().values()) + nbytes > self.card.memory_bytes:
+            raise MemoryError
+        address = (2 * next(self._windows) + 1) << (WINDOW_BITS - 1)
+        self._sizes[address] = nbytes
+        self._changes.append(("allocate", address, nbytes))
+        return address
+
+    def free(self, address: int) -> None:
+        del self._sizes[address]
+        self._changes.append(("free", address))
+
+    def pinned(self, nbytes: int) -> Array:
+        return np.full(nbytes, POISON, np.uint8)
+
+    def load(self, code: KernelCode) -> _Kernel:
+        return _Kernel(code.source)
+
+    def graph(self, launches: Sequence[Launch]) -> list[Command]:
+        return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, _ in launches]
+
+    def stream(self) -> _Stream:
+        return _Stream(self)
+
+    def execute(self, commands: Sequence[Command]) -> list[Any]:
+        with self._lock:
+            changes = [self._changes.popleft() for _ in range(len(self._changes))]
+            self._child.send([changes, commands])
+            self._unanswered += 1
+            try:
+                while self._unanswered:  # an interrupt leaves a reply behind
+                    reply = self._child.receive()
+                    self._unanswered -= 1
+            except ChildProcessError as error:
+                raise RunError(f"the emulated GPU {error}") from None
+        if isinstance(reply, str):
+            raise RunError(f"the emulated GPU found a fault in tensorglass, so please report this: {reply}")
+        return list(reply)
+
+
+class _Stream:
+    def __init__(self, driver: EmulatedDriver) -> None:
+        self._driver = driver
+        self._commands: list[Command] = []
+        self._targets: dict[int, Array] = {}
+
+    def upload(self, target: int, source: Array) -> None:
+        self._commands.append(("upload", target, source.reshape(-1).view(np.uint8)))
+
+    def download(self, target: Array, source: int) -> None:
+        self._targets[len(self._commands)] = target.reshape(-1).view(np.uint8)
+        self._commands.append(("download", source, target.nbytes))
+
+    def copy(self, target: int, source: int, nbytes: int, rows: Rows | None = None) -> None:
+        self._commands.append(("copy", target, source, nbytes, *(rows or (1, 0, 0))))
+
+    def launch(self, launches: Sequence[Launch]) -> None:
+        self.replay(self._driver.graph(launches))
+
+    def replay(self, graph: Sequence[Command]) -> None:
+        self._commands += graph
+
+    def synchronize(self) -> None:
+        self._finish()
+
+    def time(self, launches: Sequence[Launch]) -> list[float]:
+        self.launch(launches)
+        return self._finish()[-len(launches) :]
+
+    def _finish(self) -> list[Any]:
+        commands, targets, self._commands, self._targets = self._commands, self._targets, [], {}
+        results = self._driver.execute(commands)
+        for position, target in targets.items():
+            target[:] = results[position]
+        return results

@@ -1,0 +1,234 @@
+"""A program that is loaded on a GPU, and the frames in which it runs."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensorglass.errors import RunError
+from tensorglass.ir.dtypes import Array, DType
+from tensorglass.runtime import memory
+from tensorglass.runtime.abi import Fault, Opcode, Register
+from tensorglass.runtime.executable import Executable, Frame, fresh_seed
+from tensorglass.runtime.gpu import machine
+from tensorglass.runtime.gpu.arrays import Allocator, Block, DeviceArray
+from tensorglass.runtime.gpu.code import KernelCode
+from tensorglass.runtime.gpu.driver import Launch
+from tensorglass.runtime.gpu.queue import MOST_GRAPHS, Queue, Segment
+from tensorglass.runtime.program import Program, Slot, TapSite
+
+_NO_FAULT = np.zeros(3, np.int64)
+"""A fault record has the position of an instruction just before the launch, the bad index, and its limit."""
+_MOST_PROGRAMS = 2**31 - 1
+
+
+class GpuExecutable(Executable):
+    def __init__(self, program: Program, weights: Array, allocator: Allocator) -> None:
+        self.allocator = allocator
+        spans = itertools.pairwise([0, *program.symbols["kernel_ends"]])
+        codes = [KernelCode.from_bytes(program.code[start:end]) for start, end in spans]
+        self.kernels = allocator.grant(lambda: [*map(allocator.driver.load, codes)], "the kernels")
+        self.argument_counts = [code.arguments for code in codes]
+        self.bases = {
+            Register.WEIGHTS: allocator.weights(program.symbols["weights"], weights),
+            Register.DATA: allocator.upload(np.frombuffer(program.data, np.uint8)),
+            Register.TICKS: allocator.upload(np.array([fresh_seed(), 0], np.uint64)),
+        }
+        super().__init__(program, weights)
+
+    def _new_frame(self) -> Frame:
+        return _GpuFrame(self)
+
+
+class _Replay(NamedTuple):
+    """All that the machine did in a run which the host had no part in."""
+
+    segments: Sequence[Segment]
+    registers: list[int]
+
+
+class _GpuFrame(Frame):
+    """A graph has its addresses built in, so all inputs and outputs but caches pass through the frame's own blocks."""
+
+    registers: list[int]
+
+    def __init__(self, owner: GpuExecutable) -> None:
+        super().__init__(owner)
+        program = owner.program
+        self._allocator, self._kernels, self._argument_counts = owner.allocator, owner.kernels, owner.argument_counts
+        self._code: list[list[int]] = owner.instructions.tolist()
+        self._queue = Queue(owner.allocator)
+        self._blocks: dict[int, Block] = {}
+        self._bases = {**owner.bases, Register.SCRATCH: owner.allocator.upload(_NO_FAULT)}
+        self.registers = np.frombuffer(program.registers, np.int64).tolist()
+        for register, block in self._bases.items():
+            self.registers[register] = block.address
+        self._is_cache = [port.name in {cache.past for cache in program.caches} for port in program.inputs]
+        self._sizes: object = None
+        """Those for which the preamble last ran."""
+        self._replays: dict[object, _Replay] = {}
+        reads_data = any(opcode in (Opcode.LOAD, Opcode.LOAD_BOOL) for opcode, *_ in self._code)
+        self._can_replay = not (reads_data or program.host_steps)
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        self._allocator.require_same_process()
+        caches = [x._address for x in itertools.compress(inputs, self._is_cache)]
+        key = (*(x.shape for x in inputs), *caches)
+        try:
+            if not self._queue.times and (replay := self._replays.pop(key, None)):
+                self._replays[key] = replay  # as the most recent
+                self.registers, self._sizes = replay.registers.copy(), key[: len(inputs)]
+                self._put(inputs)
+                for segment in replay.segments:
+                    self._queue.run(segment)
+            else:
+                self._record(key, inputs)
+            stay = any(isinstance(x, DeviceArray) and not own for x, own in zip(inputs, self._is_cache, strict=True))
+            return self._outputs_on_device() if stay else self._outputs_on_host()
+        except RunError:
+            self._queue.abandon()
+            self._wait()  # a bad index, if there was one, is the cause
+            raise
+
+    def enqueue(self, at: int, entry: int, first_argument: int, programs: int) -> None:
+        if programs > _MOST_PROGRAMS:
+            raise RunError(f"a tensor is too large for the GPU, as it needs {programs:,} programs in one launch")
+        if programs > 0:
+            arguments = self.registers[first_argument : first_argument + self._argument_counts[entry]]
+            self._queue.add(Launch(self._kernels[entry], programs, tuple(arguments), at))
+
+    def peek(self, address: int, dtype: DType) -> int:
+        value = self._queue.download(address, (), dtype.numpy)
+        self._wait()
+        return int(value)
+
+    def _advance(self) -> int:
+        return machine.advance(self._code, self.registers, self)
+
+    def _record(self, key: object, inputs: Sequence[Any]) -> None:
+        self._prepare(inputs)
+        self._queue.recording = [] if self._can_replay and not self._queue.times else None
+        self._execute(self._program.body, self._end)
+        self._queue.flush()
+        segments, self._queue.recording = self._queue.recording, None
+        if segments is not None:
+            self._replays[key] = _Replay(segments, self.registers.copy())
+            if len(self._replays) > MOST_GRAPHS:
+                del self._replays[next(iter(self._replays))]
+
+    def _prepare(self, inputs: Sequence[Any]) -> None:
+        if (sizes := tuple(x.shape for x in inputs)) != self._sizes:
+            self._sizes = None
+            self._run_preamble(sizes)
+            ports = (port for port, is_cache in zip(self._program.inputs, self._is_cache, strict=True) if not is_cache)
+            for port in (*ports, *self._program.outputs):
+                if port.in_place and (nbytes := self._nbytes(port.slot)) > self.registers[port.slot.address + 1]:
+                    self._grow(port.slot.address, nbytes, keep=False)
+            self._sizes = sizes
+        self._put(inputs)
+
+    def _put(self, inputs: Sequence[Any]) -> None:
+        for port, x, is_cache in zip(self._program.inputs, inputs, self._is_cache, strict=True):
+            if is_cache:
+                self.registers[port.slot.address] = x._address
+            elif not isinstance(x, DeviceArray):
+                self._queue.upload(self.registers[port.slot.address], x)
+            elif x.nbytes:
+                self._queue.stream.copy(self.registers[port.slot.address], x._address, x.nbytes)
+
+    def _outputs_on_host(self) -> list[Array]:
+        staged = [self._download(port.slot) for port in self._program.outputs]
+        self._wait()
+        return [*map(memory.copied, staged)]
+
+    def _outputs_on_device(self) -> list[DeviceArray]:
+        outputs = []
+        for _, _, slot, _ in self._program.outputs:
+            block = self._allocator.spare_or_new(self._nbytes(slot))
+            if block.nbytes:
+                self._queue.stream.copy(block.address, self.registers[slot.address], block.nbytes)
+            outputs.append(DeviceArray._in_block(self._allocator, block, self._shape(slot.shape), _type(slot)))
+        self._wait()
+        for array in outputs:
+            array._recycle_when_dropped()
+        return outputs
+
+    def _wait(self) -> None:
+        """For all the work so far. Raises the first fault in it."""
+        address = self.registers[Register.SCRATCH]
+        record = self._queue.download(address, _NO_FAULT.shape, _NO_FAULT.dtype)
+        self._queue.wait()
+        site, value, limit = record.tolist()
+        if site:
+            self._queue.upload(address, _NO_FAULT)
+            launches = sorted(self._program.launches)
+            raise self._fault(launches[bisect.bisect(launches, site)], Fault.BAD_INDEX, value, limit)
+
+    def _grow(self, register: int, nbytes: int, keep: bool) -> None:
+        old_address, capacity = self.registers[register : register + 2]
+        self._replays.clear()
+        self._queue.recording = None
+        if capacity:
+            self._wait()
+        if not keep:
+            self._blocks.pop(old_address, None)
+        try:
+            block = self._allocator.block(max(nbytes, 2 * capacity if keep else capacity + capacity // 4))
+        except RunError:
+            block = self._allocator.block(nbytes)
+        if keep and capacity:
+            self._queue.stream.copy(block.address, old_address, capacity)
+            self._queue.wait()
+            del self._blocks[old_address]
+        self._blocks[block.address] = block
+        self.registers[register : register + 2] = block.address, block.nbytes
+
+    def _nbytes(self, slot: Slot) -> int:
+        return math.prod(self._shape(slot.shape)) * _type(slot).itemsize
+
+    def _download(self, slot: Slot) -> Array:
+        return self._queue.download(self.registers[slot.address], self._shape(slot.shape), _type(slot))
+
+    def _read(self, slot: Slot) -> Array:
+        staged = self._download(slot)
+        self._wait()
+        return memory.copied(staged)
+
+    def _hand_over(self, array: Array) -> tuple[int, object]:
+        block = self._allocator.upload(array)
+        return block.address, block
+
+    @contextmanager
+    def _tapped(self, site: TapSite) -> Iterator[Array]:
+        """All the memory from the tensor's lowest element to its highest goes to the host, and comes back."""
+        dtype, shape, strides = _type(site.slot), self._shape(site.slot.shape), self._shape(site.strides)
+        if 0 in shape:
+            yield np.empty(shape, dtype)
+            return
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        before, after = -sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        start = self.registers[site.slot.address] - before * dtype.itemsize
+        staged = self._queue.download(start, [before + after + 1], np.dtype(f"u{dtype.itemsize}"))
+        self._wait()
+        span, steps = memory.copied(staged), [stride * dtype.itemsize for stride in strides]
+        yield as_strided(span[before:], shape, steps, writeable=site.is_writable).view(dtype)
+        if site.is_writable:
+            self._queue.upload(start, span)
+
+    def _time_launches(self, inputs: Sequence[Any], runs: int) -> dict[int, tuple[float, int]]:
+        self._queue.times = nanoseconds, calls = Counter[int](), Counter[int]()
+        for _ in range(runs):
+            self.run(inputs)
+        return {at: (nanoseconds[at] / 1e9, count) for at, count in calls.items()}
+
+
+def _type(slot: Slot) -> np.dtype[np.generic]:
+    return DType.named(slot.dtype).numpy

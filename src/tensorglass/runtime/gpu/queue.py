@@ -1,0 +1,100 @@
+"""The work of one frame on its way to the GPU: launches, which are gathered into graphs, and transfers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import abi
+from tensorglass.runtime.gpu.arrays import Allocator
+from tensorglass.runtime.gpu.driver import Handle, Launch
+
+MOST_GRAPHS = 32
+_LONGEST_SEGMENT = 2048
+_LEAST_PINNED_BYTES = 64 << 10
+
+
+class Segment:
+    """Launches that the host does not come between. They become a graph when they are seen a second time."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self.launches, self.has_run = launches, False
+        self.graph: Handle | None = None
+
+
+class Queue:
+    def __init__(self, allocator: Allocator) -> None:
+        self._allocator, self._driver = allocator, allocator.driver
+        self.stream = allocator.grant(self._driver.stream, "a stream")
+        self._pending: list[Launch] = []
+        self._segment = functools.lru_cache(MOST_GRAPHS)(Segment)
+        self._pinned: list[Array] = []
+        """The last is being filled. The others were outgrown, and transfers may still use them."""
+        self._pinned_used = 0
+        self.recording: list[Segment] | None = None
+        """If set, it collects the segments that run."""
+        self.times: tuple[Counter[int], Counter[int]] | None = None
+        """If set, it collects the nanoseconds and the calls of each site."""
+
+    def add(self, launch: Launch) -> None:
+        self._pending.append(launch)
+        if len(self._pending) == _LONGEST_SEGMENT:
+            self.flush()
+
+    def abandon(self) -> None:
+        self._pending.clear()
+
+    def flush(self) -> None:
+        launches, self._pending = tuple(self._pending), []
+        if launches and self.times:
+            for launch, seconds in zip(launches, self.stream.time(launches), strict=True):
+                self.times[0][launch.site] += round(seconds * 1e9)
+                self.times[1][launch.site] += 1
+        elif launches:
+            self.run(segment := self._segment(launches))
+            if self.recording is not None:
+                self.recording.append(segment)
+
+    def run(self, segment: Segment) -> None:
+        if segment.has_run and segment.graph is None:
+            segment.graph = self._allocator.grant(lambda: self._driver.graph(segment.launches), "a graph")
+        if segment.graph is None:
+            self.stream.launch(segment.launches)
+        else:
+            self.stream.replay(segment.graph)
+        segment.has_run = True
+
+    def upload(self, address: int, array: Array) -> None:
+        if array.nbytes:
+            staged = self._staging(array.shape, array.dtype)
+            staged[...] = array
+            self.stream.upload(address, staged)
+
+    def download(self, address: int, shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
+        """The result is filled by the next `wait`, and lasts until the transfer after that."""
+        if not math.prod(shape):
+            return np.empty(shape, dtype)
+        self.flush()
+        self.stream.download(staged := self._staging(shape, dtype), address)
+        return staged
+
+    def wait(self) -> None:
+        self.flush()
+        self.stream.synchronize()
+        self._pinned, self._pinned_used = self._pinned[-1:], 0
+
+    def _staging(self, shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        start = self._pinned_used
+        self._pinned_used += -(-nbytes // abi.ALIGNMENT) * abi.ALIGNMENT
+        if not self._pinned or self._pinned_used > len(self._pinned[-1]):
+            size = self._pinned_used + self._pinned_used // 4 + _LEAST_PINNED_BYTES
+            self._pinned.append(
+                self._allocator.grant(lambda: self._driver.pinned(size), f"a transfer of {nbytes:,} bytes")
+            )
+        return self._pinned[-1][start : start + nbytes].view(dtype).reshape(shape)
