@@ -1,4 +1,4 @@
-"""ONNX's node tests, on native code."""
+"""ONNX's node tests, on native code and on the GPU."""
 
 import functools
 import re
@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
+from support.gpu import GPU, needs_triton
 from support.onnx_models import run_native
 
 import tensorglass as tg
@@ -40,14 +41,14 @@ def array(x):
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
-def check(case):
+def check(case, device):
     inputs, outputs = case.data_sets[0]
     feeds = {value.name: array(x) for value, x in zip(case.model.graph.input, inputs, strict=False)}
     if case.name in REFUSED:
         with pytest.raises(tg.UnsupportedError, match=REFUSED[case.name]):
-            run_native(case.model, feeds)
+            run_native(case.model, feeds, device)
         return
-    for got, want in zip(run_native(case.model, feeds), map(array, outputs), strict=True):
+    for got, want in zip(run_native(case.model, feeds, device), map(array, outputs), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "iub":
             np.testing.assert_array_equal(got, want)
@@ -60,12 +61,13 @@ def check(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("share", range(SHARES))
-def test_node_tests(share):
+@pytest.mark.parametrize("device", ["cpu", pytest.param(GPU, marks=needs_triton, id="gpu")])
+def test_node_tests(share, device):
     cases, failures = cases_in_scope()[share::SHARES], []
     assert cases
     for case in cases:
         try:
-            check(case)
+            check(case, device)
         except Exception as error:
             error.add_note(case.name)
             failures.append(error)

@@ -18,11 +18,11 @@ from fuzz.shrink import failure, shrink
 _HANG_SECONDS = 120
 
 
-def _examine(seed):
+def _examine(seed, gpu):
     """The verdicts, or else a report."""
     faulthandler.enable()
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-    case, target = generate(seed), target_of(seed)
+    case, target = generate(seed), gpu or target_of(seed)
     try:
         return judge(case, target), None
     except Exception as first:
@@ -42,13 +42,14 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("end", type=int, nargs="?", help="one past the last seed")
+    parser.add_argument("--gpu", metavar="DEVICE", help="run on emulated-gpu or cuda")
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.end or arguments.first + 1)
     counts, failed, started = Counter(), [], time.monotonic()
     worker = ProcessPoolExecutor(1)  # so that a crash or a hang costs one seed
     for seed in seeds:
         try:
-            verdicts, report = worker.submit(_examine, seed).result()
+            verdicts, report = worker.submit(_examine, seed, arguments.gpu).result()
         except BrokenProcessPool:
             worker = ProcessPoolExecutor(1)
             verdicts, report = [], f"crashed or hung\n{_text(generate(seed))}"

@@ -44,7 +44,8 @@ def _compiling_for(target):
     schedule, build = compiler.schedule, compiler.build
 
     def build_for_target(graph, usual, *rest):
-        return build(graph, CpuBackend(target._replace(optimistic=usual.target.optimistic)), *rest)
+        is_own = isinstance(usual, CpuBackend)
+        return build(graph, CpuBackend(target._replace(optimistic=usual.target.optimistic)) if is_own else usual, *rest)
 
     verifying = functools.partial(schedule, on_stage=lambda _, graph: verify(graph))
     with mock.patch.multiple(compiler, schedule=verifying, build=build_for_target):
@@ -53,10 +54,14 @@ def _compiling_for(target):
 
 
 def judge(case, target):
-    """A verdict for each run: that all agreed, or why a difference is no fault. Anything else raises."""
+    """A verdict for each run: that all agreed, or why a difference is no fault. Anything else raises.
+
+    The target is a CPU's, or the name of a GPU.
+    """
+    options = {"device": target} if isinstance(target, str) else {"threads": target.threads}
     try:
         with _compiling_for(target):
-            compiled = tg.compile(case.model, threads=target.threads, cache=False)
+            compiled = tg.compile(case.model, cache=False, **options)
             results = [list(compiled.run(feeds).values()) for feeds in case.runs]
     except tg.UnsupportedError as error:
         if "convolution weights must have a fixed shape" not in str(error):

@@ -59,8 +59,8 @@ def interpret(model, feeds):
     return list(Interpreter().run(read(model, feeds), feeds).values())
 
 
-def run_native(model, feeds):
-    return list(tg.compile(model).run(feeds).values())
+def run_native(model, feeds, device="cpu"):
+    return list(tg.compile(model, device=device).run(feeds).values())
 
 
 def run(model, feeds):

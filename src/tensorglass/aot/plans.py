@@ -17,9 +17,9 @@ from tensorglass.runtime.host import Cpu
 from tensorglass.schedule.steps import Check, HostCall, Launch, Schedule, Step, walk
 
 
-def schedules(origin: Origin, variant: Variant, cpu: Cpu, progress: compiler.Progress) -> list[Schedule]:
+def schedules(origin: Origin, variant: Variant, cpu: Cpu, math: str, progress: compiler.Progress) -> list[Schedule]:
     """One for the usual case and then, if there may be any other, one that assumes nothing."""
-    planned = functools.partial(_schedule, origin, cpu, progress)
+    planned = functools.partial(_schedule, origin, Platform(cpu, 2, math), progress)  # two threads serve for any number
     usual = planned(variant)
     careful, apart = variant._replace(optimistic=False), _with_names_apart(variant.inputs)
     if apart != variant.inputs:
@@ -29,12 +29,11 @@ def schedules(origin: Origin, variant: Variant, cpu: Cpu, progress: compiler.Pro
     return [usual, planned(careful)] if any(map(_may_give_up, walk(usual.steps))) else [usual]
 
 
-def _schedule(origin: Origin, cpu: Cpu, progress: compiler.Progress, variant: Variant) -> Schedule:
+def _schedule(origin: Origin, platform: Platform, progress: compiler.Progress, variant: Variant) -> Schedule:
     progress("reading", 0, 1)
     graph = compiler.read(origin, variant, variant.optimistic)
     with origin.naming_errors():
-        # A schedule for two threads serves any number.
-        plan = compiler.schedule(graph, compiler.backend_for(Platform(cpu, 2), variant.optimistic), progress).schedule
+        plan = compiler.schedule(graph, compiler.backend_for(platform, variant.optimistic), progress).schedule
         _refuse_numpy_steps(plan)
     return plan
 

@@ -20,7 +20,7 @@ from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.backends.cpu.llvm import codegen
 from tensorglass.backends.cpu.machine import runtime_sources
 from tensorglass.engine.collector import collector_paused
-from tensorglass.engine.devices import thread_count
+from tensorglass.engine.devices import math_on, thread_count
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import pin
 from tensorglass.engine.variants import Progress, silent
@@ -59,6 +59,7 @@ def compile_object(
     values: Mapping[str, Any] | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    math: str | None = None,
 ) -> ObjectFiles:
     """Write `output`, such as m.o, and beside it m.weights and m.h, for a C program to run the model with.
 
@@ -71,13 +72,13 @@ def compile_object(
     library = Library(f"tg_{identifier(files[0].stem) or 'model'}", system)
 
     origin = Origin(source, Cache(enabled=False))
-    signature = origin.signature()
+    signature, math = origin.signature(), math_on("cpu", origin.math if math is None else math)
     variant = pin(signature, shapes, dims, values)
     initial = origin.initial_buffers() if signature.buffers else {}
     state_inputs = (spec._replace(shape=initial[spec.name].shape) for spec, _ in signature.buffers)
     variant = variant._replace(inputs=(*variant.inputs, *state_inputs))
     with collector_paused():
-        schedules = plans.schedules(origin, variant, processor, progress)
+        schedules = plans.schedules(origin, variant, processor, math, progress)
         programs = Programs(library, schedules, initial)
 
     weights = programs.weights.data

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from tensorglass.api.options import RunOptions, SessionOptions
-from tensorglass.api.providers import ProviderOptions, Providers, get_available_providers, warn_of_unused
-from tensorglass.engine.devices import open_device
+from tensorglass.api.providers import CPU, CUDA, ProviderOptions, Providers, choose_device
 from tensorglass.engine.model import Model
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import require_known
@@ -18,6 +17,7 @@ from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Device
 
 if TYPE_CHECKING:
     from tensorglass.formats.onnx import OnnxModel
@@ -66,19 +66,22 @@ class InferenceSession:
                 f"sess_options must be tensorglass's SessionOptions, not {given.__module__}.{given.__name__}"
             )
         self._options = options = copy.deepcopy(sess_options) or SessionOptions()
-        warn_of_unused(providers, provider_options)
         for name, advice in _UNWRITTEN_FILES.items():
             if getattr(options, name):
                 warnings.warn(f"tensorglass writes no file for {name}; {advice}", stacklevel=2)
         if onnxruntime_only:
             warnings.warn(f"tensorglass has no use for {', '.join(onnxruntime_only)}", stacklevel=2)
 
-        cache = Cache(enabled=True)
-        device = open_device("cpu", options.intra_op_num_threads or None, cache=cache)
-        origin = Origin(path_or_bytes, cache)
-        signature = origin.signature()
-        self._declared_outputs = {spec.name: spec.shape for spec in signature.outputs}
-        self._model = Model(origin, None, _overridden_sizes(origin, signature, options), None, device, cache)
+        origin = Origin(path_or_bytes, Cache())
+        self._model = self._compiled(origin, choose_device(providers, provider_options, self._threads, origin))
+        self._declared_outputs = {spec.name: spec.shape for spec in origin.signature().outputs}
+
+    @property
+    def _threads(self) -> int | None:
+        return self._options.intra_op_num_threads or None
+
+    def _compiled(self, origin: Origin, device: Device) -> Model:
+        return Model(origin, None, _overridden_sizes(origin, origin.signature(), self._options), None, device, Cache())
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -118,7 +121,7 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return get_available_providers()
+        return [CPU] if self._model.device == "cpu" else [CUDA, CPU]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {name: {} for name in self.get_providers()}
@@ -126,7 +129,10 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        warn_of_unused(providers, provider_options)
+        origin = self._model._origin
+        device = choose_device(providers, provider_options, self._threads, origin)
+        if device.name != self._model.device:
+            self._model = self._compiled(origin, device)
 
 
 def _overridden_sizes(origin: Origin, signature: Signature, options: SessionOptions) -> dict[str, int]:

@@ -95,4 +95,5 @@ def _record(model: Mapping[str, Any]) -> _Record:
     if not (0 < rate < math.inf and 0 <= noise < math.inf):
         raise ValueError
     setting = {"engine": engine["engine"], "threads": engine["threads"], "shapes": model["shapes"]}
+    setting |= {"device": engine.get("device", "cpu"), "math": engine.get("math", "default")}
     return _Record(rate, noise, setting, [np.array([float(value) for value in y]) for y in model["digest"]])

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,9 @@ from tensorglass.bench.profile import Profile
 from tensorglass.bench.race import calibrate, race
 from tensorglass.bench.results import EngineResult, ModelResult, digest
 from tensorglass.compare.engines import ENGINES, Job
-from tensorglass.compare.metrics import worst_difference
+from tensorglass.compare.metrics import Difference, worst_difference
 from tensorglass.compare.process import EngineProcess
-from tensorglass.engine.devices import open_device, thread_count
+from tensorglass.engine.devices import math_on, open_device, thread_count
 from tensorglass.engine.limits import limits_of
 from tensorglass.engine.pins import require_dicts
 from tensorglass.engine.samples import FilePath
@@ -70,6 +69,8 @@ def bench(
     profile: bool = False,
     baseline: Baseline | FilePath | None = None,
     progress: Progress | None = None,
+    device: str = "cpu",
+    math: str | None = None,
 ) -> Report:
     """Time each model in `engine` and in the peers `vs`, and check their outputs against each other.
 
@@ -77,6 +78,8 @@ def bench(
     and then more until the two tie; the peers are raced for as many. A model or a peer that fails is a result with an
     `error`, and the others still run. A model that seems slower than in `baseline` is measured a second time, and the
     better result counts. `inputs`, `shapes`, `dims` and `values` apply to every model.
+
+    On a card, the peer "torch" is `torch.compile` replayed as a CUDA graph. The other peers stay on the CPU.
     """
     peers = list(dict.fromkeys([vs] if isinstance(vs, str) else vs))
     if unknown := [name for name in (engine, *peers) if name not in ENGINES]:
@@ -87,6 +90,10 @@ def bench(
         raise InputError(f"rounds must be a whole number of at least 1, not {rounds!r}")
     require_dicts(inputs=inputs, shapes=shapes, dims=dims, values=values)
     paths, threads = _paths(sources), thread_count(threads)
+    math_on(device, "default" if math is None else math)
+    if engine not in ("tensorglass", "torch") and (device != "cpu" or math is not None):
+        raise InputError(f"{engine} is timed only on the CPU, with its own math; leave out the device and the math")
+    machine = _machine() + ("" if device == "cpu" else f", {open_device(device).description}")
     if isinstance(baseline, str | os.PathLike):
         baseline = Baseline.load(baseline)
 
@@ -98,6 +105,7 @@ def bench(
         try:
             report("reading", 0, 1)
             prepared = prepare(source, threads, inputs, shapes, dims, values)
+            prepared = prepared._replace(job=replace(prepared.job, device=device, math=math))
             return _measure(os.fspath(source), prepared, engine, peers, rounds, profile, report)
         except Error as error:
             return ModelResult(os.fspath(source), error=str(error))
@@ -109,7 +117,7 @@ def bench(
             second = measure(source)
             result = second if second.error or second.seconds < result.seconds else result
         results.append(result)
-    return Report(results, threads, _machine(), [baseline.judge(result) for result in results] if baseline else None)
+    return Report(results, threads, machine, [baseline.judge(result) for result in results] if baseline else None)
 
 
 def _paths(sources: Any) -> list[FilePath]:
@@ -136,7 +144,7 @@ def _measure(
             times, *peer_times = race([turn, *(rival.turn for rival in rivals)], len(calibration.times), progress)
         return ModelResult(
             name,
-            engines=[EngineResult(engine, subject.version, subject.threads, times)]
+            engines=[_result(subject, times)]
             + [rival.result(own) for rival, own in zip(rivals, peer_times, strict=True)],
             batch=_batch_size(list(job.feeds.values()), outputs),
             shapes={name: array.shape for name, array in job.feeds.items()},
@@ -171,22 +179,26 @@ class _Peer:
 
     def turn(self) -> float:
         try:
-            return math.nan if self.error else self._process.time(_TURN_SECONDS)
+            return float("nan") if self.error else self._process.time(_TURN_SECONDS)
         except Error as error:
             self.error = str(error)
-            return math.nan
+            return float("nan")
 
     def result(self, times: Sequence[float]) -> EngineResult:
         if self.error:
             return EngineResult(self._engine, error=self.error)
-        return EngineResult(self._engine, self._process.version, self._process.threads, times, self._difference)
+        return _result(self._process, times, self._difference)
+
+
+def _result(process: EngineProcess, times: Sequence[float], difference: Difference | None = None) -> EngineResult:
+    setting = process.engine, process.version, process.threads
+    return EngineResult(*setting, times, difference, device=process.device, math=process.math)
 
 
 def _profile(process: EngineProcess, progress: Progress) -> Profile:
     progress("profiling", 0, 1)
     kernels = process.profile()
-    limits = limits_of(open_device(threads=process.threads))
-    return Profile(kernels, limits.flops_per_second, limits.bytes_per_second)
+    return Profile(kernels, *limits_of(open_device(process.device, process.threads)))
 
 
 def _batch_size(inputs: Sequence[Array], outputs: Sequence[Array]) -> int:

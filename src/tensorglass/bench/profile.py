@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -58,8 +58,15 @@ class LayerTime:
 class Profile:
     kernels: Sequence[KernelTime]
     flops_per_second: float
-    """The measured limit of the machine, on the same number of threads."""
+    """The limit of the machine in float32, on the same number of threads."""
     bytes_per_second: float
+    tensor_core_rates: Mapping[str, float] = field(default_factory=dict)
+    """A GPU's limits for products, by the precision that starts a kernel's name."""
+    basis: str = "measured"
+    """The limits are "measured", "nominal" (from a card's clocks) or "imaginary" (the emulated GPU's)."""
+
+    def limit_for(self, kernel: KernelTime) -> float:
+        return self.tensor_core_rates.get(kernel.kernel.partition(" ")[0], self.flops_per_second)
 
     @property
     def layers(self) -> list[LayerTime]:
@@ -78,7 +85,12 @@ class Profile:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "limits": {"flops_per_second": self.flops_per_second, "bytes_per_second": self.bytes_per_second},
+            "limits": {
+                "flops_per_second": self.flops_per_second,
+                "bytes_per_second": self.bytes_per_second,
+                "tensor_core_rates": dict(self.tensor_core_rates),
+                "basis": self.basis,
+            },
             "seconds": self.total.seconds,
             "layers": [layer.to_json() for layer in self.layers],
         }
@@ -91,7 +103,7 @@ class Profile:
 
     def _sum(self, group: Iterable[KernelTime]) -> LayerTime:
         kernels = list(group)
-        computing = [kernel.flops / self.flops_per_second for kernel in kernels]
+        computing = [kernel.flops / self.limit_for(kernel) for kernel in kernels]
         moving = [kernel.bytes / self.bytes_per_second for kernel in kernels]
         return LayerTime(
             layers=tuple(dict.fromkeys(layer for kernel in kernels for layer in kernel.layers)),

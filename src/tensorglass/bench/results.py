@@ -31,6 +31,8 @@ class EngineResult:
     difference: Difference | None = None
     """For a peer: how far the outputs of the engine under test are from this one's."""
     error: str | None = None
+    device: str = "cpu"
+    math: str = "default"
 
     @property
     def seconds(self) -> float:
@@ -107,7 +109,8 @@ class ModelResult:
     def _engine_json(self, result: EngineResult) -> dict[str, Any]:
         fields: dict[str, Any] = {"engine": result.engine, "error": result.error}
         if not result.error:
-            fields |= {name: getattr(result, name) for name in ("version", "threads", "seconds", "noise", "times")}
+            fields |= {name: getattr(result, name) for name in ("version", "device", "math", "threads")}
+            fields |= {name: getattr(result, name) for name in ("seconds", "noise", "times")}
             if result.difference:
                 fields |= {"speedup": self.speedup(result), "agrees": result.agrees, **result.difference._asdict()}
         return fields

@@ -20,6 +20,7 @@ from tensorglass.cli.terminal import BAD_INPUT, CHECK_FAILED, progress_bar, show
 @click.option("--rounds", type=click.IntRange(min=1), metavar="N", default=6, help="The least number of rounds.")
 @options.inputs
 @options.pins
+@options.device
 @options.threads
 @options.as_json
 def bench(

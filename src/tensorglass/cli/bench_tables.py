@@ -22,6 +22,8 @@ def notes(report: Report) -> Iterator[str]:
             yield f"note: {result.model}: the inputs are from {result.inputs_file}"
         if result.seeded_inputs:
             yield f"note: {result.model}: {seeded_note((name, result.shapes[name]) for name in result.seeded_inputs)}"
+        if result.engines and result.engines[0].device == "emulated-gpu":
+            yield f"warning: {result.model}: the emulated GPU's times say nothing of a real one's"
         if result.calibration and not result.calibration.settled:
             gap = abs(result.calibration.ratio - 1)
             yield f"warning: {result.model}: the machine is noisy: two copies of one engine differ by {gap:.0%}"
@@ -47,7 +49,7 @@ def model_blocks(result: ModelResult) -> list[str]:
 
 
 def _engine_table(result: ModelResult) -> str:
-    rows = []
+    rows, is_on_gpu = [], any(engine.device != "cpu" for engine in result.engines)
     for engine in result.engines:
         if engine.error:
             rows.append((engine.engine, "", "", "", "", "", engine.error))
@@ -60,8 +62,9 @@ def _engine_table(result: ModelResult) -> str:
                 f"largest {error.max_absolute:.1e}, cosine {error.cosine:.6f}"
             )
         timing = milliseconds(engine.seconds), f"{engine.noise:.1%}"
-        rows.append((engine.engine, str(engine.version), str(engine.threads), *timing, speedup, outputs))
-    header = ["engine", "version", ">threads", ">ms", ">noise", ">speed-up", "outputs"]
+        where = engine.device if is_on_gpu else str(engine.threads)
+        rows.append((engine.engine, str(engine.version), where, *timing, speedup, outputs))
+    header = ["engine", "version", "device" if is_on_gpu else ">threads", ">ms", ">noise", ">speed-up", "outputs"]
     width = len(header) if len(rows) > 1 else -2
     return table(header[:width], [row[:width] for row in rows])
 
@@ -82,8 +85,9 @@ def _profile_blocks(profile: Profile) -> list[str]:
     return [
         table([*_ROOFLINE, "kernel", "layers"], layers),
         table([*_ROOFLINE, ">calls", "op types"], [*kinds, (*roofline(total), total.calls, "all")]),
-        f"measured limits: {figure(profile.flops_per_second / 1e9)} GFLOP/s, "
-        f"{figure(profile.bytes_per_second / 1e9)} GB/s",
+        f"{profile.basis} limits: {figure(profile.flops_per_second / 1e9)} GFLOP/s, "
+        f"{figure(profile.bytes_per_second / 1e9)} GB/s"
+        + "".join(f", {figure(rate / 1e9)} GFLOP/s in {name}" for name, rate in profile.tensor_core_rates.items()),
     ]
 
 

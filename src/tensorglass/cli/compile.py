@@ -20,26 +20,21 @@ _WRITERS = {".tglass": "compile_artefact", ".o": "compile_object"}
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", required=True, metavar="OUT", help="What to write: a .tglass artefact, or an .o for C.")
 @click.option("--cpu", metavar="NAME", help="The processor, such as znver3 or apple-m1. By default, this machine's.")
+@click.option("--arch", multiple=True, metavar="NAME", help="A GPU's architecture, such as sm_90. May be repeated.")
 @options.pins
+@options.device
 @options.threads
 @options.as_json
-def compile(
-    source: str,
-    output: str,
-    cpu: str | None,
-    shapes: options.Shapes,
-    dims: dict[str, int],
-    values: dict[str, Any],
-    threads: int | None,
-    as_json: bool,
-) -> None:
+def compile(source: str, output: str, device: str, arch: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Write an artefact, or an object file and its C header."""
     if (writer := _WRITERS.get(PurePath(output).suffix.lower())) is None:
         raise tg.InputError(f"can't write {output}; give the output a name that ends in .tglass or .o")
+    if writer == "compile_artefact":
+        settings |= {"device": device, "arch": arch}
+    elif device != "cpu" or arch:
+        raise tg.InputError("an object file runs on a CPU; for a GPU, give the output a name that ends in .tglass")
     with progress_bar() as progress:
-        result = getattr(tg, writer)(
-            source, output, cpu=cpu, shapes=shapes, dims=dims, values=values, threads=threads, progress=progress
-        )
+        result = getattr(tg, writer)(source, output, progress=progress, **settings)
     if result.to_json().get("programs") == 0:
         warn("note: the model's structure depends on its inputs, so it compiles when first run; pin them to avoid that")
     if as_json:

@@ -36,6 +36,7 @@ _CUT_SHORT = {"max_tokens": "; stopped by --max-tokens", "context": "; stopped b
 @click.option("--top-p", type=float, metavar="P", help="Sample from the likeliest tokens that together reach P.")
 @click.option("--seed", type=int, metavar="N", help="Makes sampling repeatable.")
 @click.option("--variant", metavar="NAME", help="Which files to take: q4 takes model_q4.onnx.")
+@options.device
 @options.threads
 @options.as_json
 def generate(source: str, prompt: str, as_json: bool, **settings: Any) -> None:

@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("source", metavar="MODEL")
-@click.option("--stage", metavar="NAME", help="Print the graph at a stage: imported, simplified, fused or scheduled.")
+@click.option("--stage", metavar="NAME", help="Print one stage: imported, simplified, fused, scheduled or kernels.")
 @options.pins
+@options.device
+@click.option("--arch", metavar="NAME", help="A GPU's architecture. The default is this machine's, or else sm_90.")
 @options.as_json
-def inspect(
-    source: str, stage: str | None, shapes: options.Shapes, dims: dict[str, int], values: dict[str, Any], as_json: bool
-) -> None:
+def inspect(source: str, as_json: bool, **settings: Any) -> None:
     """Show what a model holds, and what each pass made of it."""
     from tensorglass.engine import inspection
 
     with progress_bar() as progress:
-        result = inspection.inspect(source, shapes, dims, values, stage=stage, progress=progress)
+        result = inspection.inspect(source, progress=progress, **settings)
     if as_json:
         show_json({"model": source, **result.to_json()})
     elif result.stage_text is not None:
@@ -57,4 +57,7 @@ def _totals(result: Inspection) -> str:
         ("kernels", str(result.kernels)),
         ("NumPy steps", listing(result.numpy_steps, most=len(result.numpy_steps)) or "none"),
     ]
+    if result.device != "cpu":
+        rows.append(("read by the host", listing(result.host_reads, most=len(result.host_reads)) or "none"))
+    rows += [("device", f"{result.device} ({result.processor})"), ("math", result.math_note)]
     return table(["total", ""], rows)

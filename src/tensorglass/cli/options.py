@@ -91,4 +91,14 @@ def target_options(command: Command) -> Command:
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="The default is the cores that this process may use."
 )
+
+
+def device(command: Command) -> Command:
+    name = click.option(
+        "--device", default="cpu", metavar="NAME", help="cpu (the default), cuda, cuda:N or emulated-gpu."
+    )
+    math = click.option("--math", metavar="NAME", help="How products round: default, exact, tf32, bf16 or fp16.")
+    return name(math(command))
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")

@@ -35,6 +35,7 @@ _FOR_SAVED_REPORTS = ("sources", "output", "second_output", "as_json")
 @click.option("--target", metavar="NAME", help="Show what this accelerator takes, as `place` does.")
 @options.target_options
 @options.pins
+@options.device
 @options.threads
 @options.as_json
 def report(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="F.npz", help="Save the outputs.")
 @options.inputs
 @options.pins
+@options.device
 @options.threads
 @click.option("--delegate", metavar="NAME", help="Run what it accepts on coreml, cuda, migraphx, qnn or webgpu.")
 @options.assignments(
@@ -37,6 +38,8 @@ def run(
     shapes: options.Shapes,
     dims: dict[str, int],
     values: dict[str, Any],
+    device: str,
+    math: str | None,
     threads: int | None,
     delegate: str | None,
     delegate_options: dict[str, str],
@@ -57,6 +60,8 @@ def run(
                 values,
                 threads,
                 progress=progress,
+                device=device,
+                math=math,
                 delegate=delegate,
                 delegate_options=delegate_options,
             )
@@ -76,17 +81,19 @@ def run(
     summaries = [_summary(name, array) for name, array in outputs.items()]
     if as_json:
         times = {"compile_seconds": compile_seconds, "run_seconds": run_seconds}
-        document = {"model": source, "threads": model.threads, **times, "seeded_inputs": seeded, "outputs": summaries}
+        setting = {"device": model.device, "math": model.math, "threads": model.threads}
+        document = {"model": source, **setting, **times, "seeded_inputs": seeded, "outputs": summaries}
         show_json(document | ({"partitions": [part._asdict() for part in model.partitions]} if delegate else {}))
     else:
         rows = [
             (s["name"], f"{s['dtype']}{s['shape']}", *(_cell(s[key]) for key in ("min", "mean", "max")))
             for s in summaries
         ]
+        where = f"threads: {model.threads}" if model.device == "cpu" else f"device: {model.device}"
         show(
             table(["output", "type", ">min", ">mean", ">max"], rows),
             _partition_table(model.partitions),
-            f"ready in {compile_seconds:.2f} s; first run in {milliseconds(run_seconds)} ms; threads: {model.threads}",
+            f"ready in {compile_seconds:.2f} s; first run in {milliseconds(run_seconds)} ms; {where}",
         )
 
 

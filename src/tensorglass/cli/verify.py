@@ -31,6 +31,7 @@ _SHOWN_LAYERS = 10
 @options.inputs
 @data_options
 @options.pins
+@options.device
 @options.threads
 @options.as_json
 def verify(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensorglass.engine.devices import is_cuda
 from tensorglass.engine.origin import format_of
 from tensorglass.engine.samples import bind_sizes
 from tensorglass.engine.variants import Progress
@@ -60,6 +61,9 @@ class Job:
     function: str | None = None
     """Which one of a Core ML model's."""
     switches: Switches = Switches()
+    device: str = "cpu"
+    math: str | None = None
+    """Only tensorglass and torch heed these two."""
 
     @property
     def source(self) -> str:
@@ -92,14 +96,18 @@ class Loaded:
     version: str
     threads: int
     model: Model | None = None
+    device: str = "cpu"
+    math: str = "default"
 
 
 def _tensorglass(job: Job, progress: Progress) -> Loaded:
     from tensorglass.engine.model import compile
 
     values, feeds = {name: job.feeds[name] for name in job.pinned_values}, job.free_feeds
-    model = compile(job.source, job.shapes, job.dims, values, job.threads, progress=progress)
-    return Loaded(lambda: list(model.run(feeds).values()), __version__, model.threads, model)
+    model = compile(
+        job.source, job.shapes, job.dims, values, job.threads, progress=progress, device=job.device, math=job.math
+    )
+    return Loaded(lambda: list(model.run(feeds).values()), __version__, model.threads, model, model.device, model.math)
 
 
 def _onnxruntime(job: Job, progress: Progress) -> Loaded:
@@ -175,7 +183,15 @@ def _torch(job: Job, progress: Progress) -> Loaded:
     from torch.utils._pytree import tree_leaves
 
     torch.set_num_threads(job.threads)
-    module = torch.export.load(program).module()
+    exported = torch.export.load(program)
+    if is_cuda(job.device):
+        from tensorglass.compare.torch_graph import as_cuda_graph
+
+        feeds, math = [job.feeds[spec.name] for spec in job.inputs], job.math or "default"
+        return Loaded(
+            as_cuda_graph(exported, feeds, job.device, math), str(torch.__version__), 1, None, job.device, math
+        )
+    module = exported.module()
 
     def run() -> list[Any]:
         with torch.inference_mode():

@@ -48,8 +48,8 @@ class EngineProcess:
 
     def load(self, job: Job) -> None:
         """In place of the one before."""
-        loaded: tuple[str, int] = self._ask("load", job)
-        self.version, self.threads = loaded
+        loaded: tuple[str, int, str, str] = self._ask("load", job)
+        self.version, self.threads, self.device, self.math = loaded
 
     def log(self) -> str:
         """All that the engine has printed."""

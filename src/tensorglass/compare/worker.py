@@ -25,10 +25,10 @@ class Worker:
     def start(self) -> None:
         """Answers once the process is up."""
 
-    def load(self, job: Job) -> tuple[str, int]:
+    def load(self, job: Job) -> tuple[str, int, str, str]:
         self._job = job
         self._loaded = ENGINES[self._engine](job, lambda *step: self._reply(("progress", step)))
-        return self._loaded.version, self._loaded.threads
+        return self._loaded.version, self._loaded.threads, self._loaded.device, self._loaded.math
 
     def run(self) -> list[Any]:
         return list(self._loaded.run())

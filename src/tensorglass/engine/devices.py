@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from tensorglass.engine.self_check import require_sound, trusted_cpu
-from tensorglass.errors import InputError
+from tensorglass.errors import Error, InputError
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Gpu, Platform
@@ -39,6 +39,16 @@ def gpu_platform(device: str, architecture: str, math: str) -> Platform:
     if architecture not in ARCHITECTURES:
         raise InputError(f"there is no architecture {architecture!r}; the choices are {', '.join(ARCHITECTURES)}")
     return Platform(Gpu(architecture), math=math)
+
+
+def architecture_here(device: str) -> str | None:
+    """That of a card, if it can be used."""
+    from tensorglass.runtime.gpu.device import GpuDevice
+
+    try:
+        return GpuDevice(device, "default").card.architecture
+    except Error:
+        return None
 
 
 def is_cuda(device: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorglass.engine import compiler
-from tensorglass.engine.devices import open_device
+from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.variants import Progress, silent
@@ -19,10 +19,12 @@ from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.device import Platform
 from tensorglass.schedule.planner import plan_memory
-from tensorglass.schedule.steps import HostCall, format_steps, walk
+from tensorglass.schedule.steps import HostCall, Read, format_steps, walk
 
-STAGES = ("imported", "simplified", "fused", "scheduled")
+STAGES = ("imported", "simplified", "fused", "scheduled", "kernels")
+_USUAL_ARCHITECTURE = "sm_90"
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,21 @@ class Inspection:
     stage_text: str | None
     incomplete: str | None = None
     """Why the model can't be run, if it lacks its weights or types. Then only the first three fields say anything."""
+    device: str = "cpu"
+    processor: str = ""
+    """The instruction set or the architecture that the kernels were written for."""
+    math: str = "default"
+    """As it is really used."""
+    math_note: str = ""
+    host_reads: tuple[str, ...] = ()
+    """The layers that need a size or a condition from data. On a GPU, the host stops to wait for each."""
 
     def to_json(self) -> dict[str, Any]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         for side in ("inputs", "outputs"):
             fields[side] = [{"name": s.name, "dtype": s.element.label, "shape": _listed(s.shape)} for s in fields[side]]
-        return fields | {"numpy_steps": list(self.numpy_steps), "passes": list(map(dataclasses.asdict, self.passes))}
+        lists = {name: list(fields[name]) for name in ("numpy_steps", "host_reads")}
+        return fields | lists | {"passes": list(map(dataclasses.asdict, self.passes))}
 
 
 def inspect(
@@ -69,23 +80,41 @@ def inspect(
     *,
     stage: str | None = None,
     progress: Progress | None = None,
+    device: str = "cpu",
+    math: str | None = None,
+    arch: str | None = None,
 ) -> Inspection:
-    """Take a model through every stage short of machine code. With `stage`, keep that one's text."""
+    """Take a model through every stage short of machine code. With `stage`, keep that one's text.
+
+    For the device "cuda" no GPU is needed: `arch` defaults to this machine's, or else to sm_90.
+    """
     if stage is not None and stage not in STAGES:
         raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
     origin = Origin(source, Cache(enabled=False))
-    signature = None
+    signature, math = None, origin.math if math is None else math
+    platform = _platform(device, math, arch)
     try:
         signature = origin.signature()
-        return _compiled(origin, pin(signature, shapes, dims, values), stage, progress or silent)
+        result = _compiled(origin, pin(signature, shapes, dims, values), platform, stage, progress or silent)
     except IncompleteModelError as error:
         if stage is not None:
             raise
         inputs, outputs = signature[:2] if signature else ((), ())
         return Inspection(inputs, outputs, origin.parsed.op_counts(), 0, 0, 0, 0, 0, (), (), None, str(error))
+    note = math if math == platform.math else f"{platform.math}, as this device gains nothing by {math}"
+    return dataclasses.replace(result, device=device, processor=platform.name, math=platform.math, math_note=note)
 
 
-def _compiled(origin: Origin, variant: Variant, stage: str | None, progress: Progress) -> Inspection:
+def _platform(device: str, math: str, arch: str | None) -> Platform:
+    math_on(device, math)
+    if arch is None and is_cuda(device):
+        arch = architecture_here(device) or _USUAL_ARCHITECTURE
+    return open_device(device, math=math).platform if arch is None else gpu_platform(device, arch, math)
+
+
+def _compiled(
+    origin: Origin, variant: Variant, platform: Platform, stage: str | None, progress: Progress
+) -> Inspection:
     texts: dict[str | None, str] = {}
 
     def keep_text(name: str, graph: Graph) -> None:
@@ -95,22 +124,28 @@ def _compiled(origin: Origin, variant: Variant, stage: str | None, progress: Pro
     with compiler.collector_paused(), origin.naming_errors():
         graph = compiler.read(origin, variant, optimistic=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
-        backend = compiler.backend_for(open_device().platform)
-        plan, log = compiler.schedule(graph, backend, progress, keep_text)
+        plan, log = compiler.schedule(graph, compiler.backend_for(platform), progress, keep_text)
     if stage == "scheduled":
         texts[stage] = format_steps(plan.steps)
-    memory = plan_memory(plan)
-    host_calls = [step for step in walk(plan.steps) if isinstance(step, HostCall)]
+    elif stage == "kernels":
+        texts[stage] = "\n\n".join(dict.fromkeys(launch.source for launch in plan.launches()))
+    memory, launches = plan_memory(plan), plan.launches(distinct=True)
+
+    def layers(kind: type[HostCall | Read]) -> tuple[str, ...]:
+        steps = (step for step in walk(plan.steps) if isinstance(step, kind))
+        return tuple(f"{layer.op_type} {layer.name}" for step in steps for layer in step.origins)
+
     return Inspection(
         inputs=variant.inputs,
         outputs=tuple(TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs),
         ops=origin.parsed.op_counts(),
         parameters=sum(data.size for data in weights),
         parameter_bytes=sum(data.nbytes for data in weights),
-        flops=_shown(sum(launch.flops for launch in plan.launches())),
+        flops=_shown(sum(launch.flops for launch in launches)),
         arena_bytes=_shown(memory.arena_bytes if isinstance(memory.arena_bytes, int) else memory.peak_bytes),
-        kernels=len(plan.launches()),
-        numpy_steps=tuple(f"{layer.op_type} {layer.name}" for step in host_calls for layer in step.origins),
+        kernels=len(launches),
+        numpy_steps=layers(HostCall),
+        host_reads=tuple(dict.fromkeys(layers(Read))),
         passes=tuple(PassSummary(p.name, p.nodes_before, p.nodes_after, p.fired(), p.declined()) for p in log),
         stage_text=texts.get(stage),
     )

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from tensorglass.backends.cpu.limits import measure_limits
 from tensorglass.runtime.device import Device, Limits
+from tensorglass.runtime.gpu.architectures import ARCHITECTURES
+from tensorglass.runtime.gpu.device import EMULATED, GpuDevice
 from tensorglass.runtime.host import Cpu
 
 
 def limits_of(device: Device) -> Limits:
-    assert isinstance(device.platform.processor, Cpu)
-    return measure_limits(device.platform.processor, device.platform.threads)
+    if isinstance(device.platform.processor, Cpu):
+        from tensorglass.backends.cpu.limits import measure_limits
+
+        return measure_limits(device.platform.processor, device.platform.threads)
+    assert isinstance(device, GpuDevice)
+    card, rates = device.card, ARCHITECTURES[device.card.architecture]
+    clocks = card.multiprocessors * card.clocks_per_second
+    narrow = clocks * rates.tensor_rate
+    tensor_cores = {"fp16": narrow, "bf16": narrow, "tf32": narrow / 2, "tf32x3": narrow / 6}
+    basis = "imaginary" if device.name == EMULATED else "nominal"
+    return Limits(clocks * rates.float32_rate, card.bytes_per_second, tensor_cores, basis)

@@ -1,4 +1,4 @@
-"""Writes an artefact: of a model that is running, or of a source for any CPU."""
+"""Writes an artefact: of a model that is running, or of a source for any CPU or GPU."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from tensorglass.engine import loader
 from tensorglass.engine.artefact import Native, variant_key, write_artefact
-from tensorglass.engine.devices import thread_count
+from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device, thread_count
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.portable import portable_form
@@ -24,8 +24,8 @@ from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesErro
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import SUFFIX
 from tensorglass.runtime.cpus import cpu_named
-from tensorglass.runtime.device import Platform
-from tensorglass.runtime.program import Port, Program
+from tensorglass.runtime.device import Gpu, Platform
+from tensorglass.runtime.program import VERY_LARGE, Port, Program
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,7 @@ class SavedArtefact:
     files: tuple[str, ...]
     file_bytes: int
     instruction_set: str
+    """Or a GPU's architectures, with commas between them."""
     programs: int
     """How many compilations it holds. With none, the model is compiled when it is first run."""
 
@@ -50,35 +51,59 @@ def compile_artefact(
     values: Mapping[str, Any] | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    device: str = "cpu",
+    arch: str | Sequence[str] = (),
+    math: str | None = None,
 ) -> SavedArtefact:
     """Compile a model into a .tglass file, for this machine or for the named `cpu`. Nothing is run.
 
     The code serves any number of threads, unless `threads` is 1. A model with state is compiled for that too.
+    With the device "cuda", `arch` names one GPU architecture or several, and no GPU is needed.
     """
-    count, cache = thread_count(threads), Cache()
-    processor = trusted_cpu(cache) if cpu is None else cpu_named(cpu)
-    count = max(count, 2) if threads is None else count  # a build machine with one core says nothing of the server
+    cache = Cache()
     with new_file(output) as file:
         origin = Origin(source, cache)
-        signature = origin.signature()
-        pinned = pin(signature, shapes, dims, values)
+        platforms = _platforms(device, cpu, arch, threads, origin.math if math is None else math, cache)
+        pinned = pin(origin.signature(), shapes, dims, values)
+        programs = [p for platform in platforms for p in _programs(origin, pinned, platform, cache, progress or silent)]
+        size = write(file, origin, pinned, programs, platforms[0].math)
+    return SavedArtefact((os.fspath(output),), size, ", ".join(p.name for p in platforms), len(programs))
 
-        def compiled(variant: Variant) -> Native:
-            platform = Platform(processor, count)
-            parts = loader.find_or_compile(origin, variant, platform, cache, progress or silent, platform.name.__eq__)
-            return Native(platform.name, variant_key(variant, pinned.values), count > 1, *parts)
 
-        try:
-            programs = [compiled(pinned)]
-        except (NeedsInputShapesError, NeedsInputValuesError):
-            programs = []
-        if programs and signature.buffers:
-            programs.append(compiled(pinned._replace(inputs=(*pinned.inputs, *(b.spec for b in signature.buffers)))))
-        elif programs and _may_have_caches(programs[0].program):
-            stateful = compiled(pinned._replace(stateful=True))
-            programs += [stateful] if stateful.program.caches else []
-        size = write(file, origin, pinned, programs, "default")
-    return SavedArtefact((os.fspath(output),), size, processor.instruction_set, len(programs))
+def _platforms(
+    device: str, cpu: str | None, arch: str | Sequence[str], threads: int | None, math: str, cache: Cache
+) -> list[Platform]:
+    count, math = thread_count(threads), math_on(device, math)
+    if cpu is not None and device != "cpu":
+        raise InputError(f"a CPU was named, but the device is {device!r}; give only one of the two")
+    if is_cuda(device) and not (arch := arch or architecture_here(device) or ()):
+        raise InputError("this machine has no GPU to compile for; name an architecture, as in --arch sm_90")
+    if arch:
+        return [gpu_platform(device, name, math) for name in dict.fromkeys([arch] if isinstance(arch, str) else arch)]
+    if device != "cpu":
+        return [open_device(device, math=math).platform]
+    count = max(count, 2) if threads is None else count  # a build machine with one core says nothing of the server
+    return [Platform(trusted_cpu(cache) if cpu is None else cpu_named(cpu), count, math)]
+
+
+def _programs(origin: Origin, pinned: Variant, platform: Platform, cache: Cache, progress: Progress) -> list[Native]:
+    def compiled(variant: Variant) -> Native:
+        parts = loader.find_or_compile(origin, variant, platform, cache, progress, platform.name.__eq__)
+        return Native(platform.name, variant_key(variant, pinned.values), platform.threads > 1, *parts)
+
+    try:
+        programs = [first := compiled(pinned)]
+    except (NeedsInputShapesError, NeedsInputValuesError):
+        return []
+    if buffers := origin.signature().buffers:
+        programs.append(compiled(pinned._replace(inputs=(*pinned.inputs, *(b.spec for b in buffers)))))
+    elif _may_have_caches(first.program) and (stateful := compiled(pinned._replace(stateful=True))).program.caches:
+        programs.append(stateful)
+    # A GPU's compiler is an extra, which a server may lack when it meets a padded batch.
+    assumed = {check.message for check in first.program.checks.values() if check.kind == "assumption"}
+    if isinstance(platform.processor, Gpu) and assumed - {VERY_LARGE}:
+        programs.append(compiled(pinned._replace(optimistic=False)))
+    return programs
 
 
 def _may_have_caches(program: Program) -> bool:

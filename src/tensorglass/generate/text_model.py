@@ -29,7 +29,7 @@ class TextModel:
     """A decoder and its tokenizer, from a folder or `hf:owner/repo`, for any number of prompts.
 
     `variant` chooses among a repository's files: "q4" takes model_q4.onnx. Each part is compiled by the first call of
-    `generate` that needs it, once that call's arguments have been checked. `threads` and `progress` are `compile`'s.
+    `generate` that needs it, once that call's arguments have been checked. The other options are `compile`'s.
     """
 
     def __init__(
@@ -39,10 +39,12 @@ class TextModel:
         variant: str | None = None,
         threads: int | None = None,
         progress: Progress | None = None,
+        device: str = "cpu",
+        math: str | None = None,
     ) -> None:
         for module in ("tokenizers", "jinja2"):
             require_extra("generate", module, "generating text")
-        self._device, self._progress = open_device("cpu", threads), progress
+        self._device, self._progress = open_device(device, threads, "default" if math is None else math), progress
         self._folder = folder = Folder(source, variant)
         self._tokenizer = Tokenizer(folder)
         self._decoder_file = folder.decoder()
@@ -133,7 +135,10 @@ def generate_text(
     variant: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    device: str = "cpu",
+    math: str | None = None,
     **settings: Any,
 ) -> Generation:
     """Load a `TextModel` for one prompt. The `settings` are those of `TextModel.generate`."""
-    return TextModel(source, variant=variant, threads=threads, progress=progress).generate(prompt, **settings)
+    model = TextModel(source, variant=variant, threads=threads, progress=progress, device=device, math=math)
+    return model.generate(prompt, **settings)

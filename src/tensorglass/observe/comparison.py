@@ -36,7 +36,7 @@ from tensorglass.observe.summary import (
 
 _ERROR_FACTOR, _TIME_FACTOR = 1.5, 1.1
 """A smaller change is taken for noise."""
-_SETTING = ("data", "processor", "threads")
+_SETTING = ("data", "processor", "threads", "math")
 
 
 def compare(before: Archive, after: Archive) -> Archive:

@@ -87,7 +87,7 @@ def draw_graph(graph: Graph, table: LayerTable) -> list[archive.Node]:
 
 
 def work_of(plan: Schedule) -> list[Work]:
-    return [step for step in walk(plan.steps) if isinstance(step, Work)]
+    return [step for step in walk(plan.steps, distinct=True) if isinstance(step, Work)]
 
 
 def kernel_name(step: Work) -> str:

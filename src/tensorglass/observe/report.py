@@ -132,12 +132,15 @@ def report(
     values: Mapping[str, Any] | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    device: str = "cpu",
+    math: str | None = None,
 ) -> Report:
     """Take a model through every stage, and measure each. With `output`, save the result there too.
 
     `data` is as in `quantize_model`. Without it there is one sample: `inputs`, with seeded values for any left out.
     `quantize` is true for int8, or names a scheme. `against` is another model to take as the reference.
     `target` adds what that accelerator takes of the source, as in `place`, with its options in `target_options`.
+    `device` and `math` are `compile`'s.
     """
     from tensorglass.engine.devices import open_device
     from tensorglass.observe.study import Pins, Study
@@ -145,7 +148,8 @@ def report(
     require_dicts(inputs=inputs, target_options=target_options)
     if output is not None:
         check_output(output)
-    study = Study(source, Pins(shapes, dims, values), open_device("cpu", threads), progress, lenses)
+    chosen = open_device(device, threads, "default" if math is None else math)
+    study = Study(source, Pins(shapes, dims, values), chosen, progress, lenses)
     study.use_samples(data, inputs, images, labels)
     if quantize and against is not None:
         raise InputError("a report either quantizes a model or compares it with another; give one of the two options")

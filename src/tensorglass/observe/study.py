@@ -139,6 +139,8 @@ class Study:
         if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in graph.walk()):
             archive.summary.status = "unknown"
             self._notes.append("The model draws random numbers, so no two runs of it agree.")
+        if self._device.name == "emulated-gpu":
+            self._notes.append("The emulated GPU's times say nothing of a real one's.")
         archive.summary.notes[:0] = self._notes
         archive.about = [
             Fact("model", self._origin.label or "in memory"),
@@ -147,6 +149,7 @@ class Study:
             Fact("samples", len(self._samples)),
             Fact("processor", self._device.description),
             Fact("threads", self._device.platform.threads),
+            *[Fact("math", self._device.platform.math)] * (self._device.platform.math != "default"),
             Fact("tensorglass", __version__),
         ]
         return archive

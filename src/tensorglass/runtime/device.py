@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorglass.ir.dtypes import Array
@@ -39,6 +39,9 @@ class Platform(NamedTuple):
 class Limits(NamedTuple):
     flops_per_second: float
     bytes_per_second: float
+    tensor_core_rates: Mapping[str, float] = {}
+    """By the first word of a kernel's name, which for a product on a GPU is its precision."""
+    basis: str = "measured"
 
 
 class Room(NamedTuple):

@@ -12,6 +12,8 @@ from tensorglass.ir.signature import TensorSpec
 
 Layers = Sequence[Sequence[str]]
 """The name and the operator of each of the user's layers."""
+VERY_LARGE = "a tensor is very large"
+"""The message of a failed assumption that 32 bits can count its elements."""
 
 
 class Slot(NamedTuple):

@@ -25,8 +25,10 @@ class Kernel(Protocol):
     arguments: list[Argument]
     tile_count: Dim
     bytes: Dim
-    assumptions: Sequence[Dim]
-    """Conditions on sizes. Where one fails, the engine falls back on code that assumes nothing."""
+
+    @property
+    def assumptions(self) -> Sequence[Dim]:
+        """Conditions on sizes. Where one fails, the engine falls back on code that assumes nothing."""
 
     @property
     def parallel(self) -> Dim: ...

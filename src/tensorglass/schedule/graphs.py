@@ -144,7 +144,7 @@ def branch(site: Site[Any], op: ops.If) -> None:
             _lower_body(scheduler, body, site.tensors, body.outputs, homes)
             steps.append(_assign_sizes([t.shape for t in results], [t.shape for t in homes], op.fresh))
         sides.append(steps)
-    scheduler.steps.append(Branch(op.condition, *sides))
+    scheduler.steps.append(Branch(op.condition, sides[0], sides[1]))
     scheduler.tensors.update(zip(site.node.outputs, results, strict=True))
 
 

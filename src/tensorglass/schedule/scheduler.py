@@ -15,6 +15,7 @@ from tensorglass.ir.graph import Node, Origins, Value
 from tensorglass.ir.layout import AxisOrder, Layout
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.types import with_rank
+from tensorglass.runtime.program import VERY_LARGE
 from tensorglass.schedule.backend import Backend, Kernel, TargetT
 from tensorglass.schedule.destinations import Destinations
 from tensorglass.schedule.formulas import Formula
@@ -84,7 +85,7 @@ class Scheduler(Generic[TargetT]):
         for condition in k.assumptions:
             if condition not in self._assumed:
                 self._assumed.add(condition)
-                self.steps.append(Check(ops.Check(condition, "a tensor is very large", (), "assumption"), self.origins))
+                self.steps.append(Check(ops.Check(condition, VERY_LARGE, (), "assumption"), self.origins))
         step = Launch(k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.origins, result)
         self.steps.append(step)
         self._on_kernel(step.source)
@@ -101,7 +102,9 @@ class Scheduler(Generic[TargetT]):
         yield self.steps
         self.steps, self.destinations.bound, self._rearranged, self._assumed, self.origins = outer
 
-    def either(self, condition: Dim, if_true: Callable[[], None], if_false: Callable[[], None]) -> None:
+    def either(
+        self, condition: Dim, if_true: Callable[[], None], if_false: Callable[[], None], same_work: bool = False
+    ) -> None:
         """Two ways to one result. Where sizes are symbolic, both are compiled and each run takes one."""
         if isinstance(condition, int):
             (if_true if condition else if_false)()
@@ -111,4 +114,4 @@ class Scheduler(Generic[TargetT]):
             with self.nested() as steps:
                 lower()
             sides.append(steps)
-        self.steps.append(Branch(condition, *sides))
+        self.steps.append(Branch(condition, sides[0], sides[1], same_work))

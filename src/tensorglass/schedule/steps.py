@@ -84,6 +84,8 @@ class Branch(NamedTuple):
     condition: Dim
     if_true: list[Step]
     if_false: list[Step]
+    same_work: bool = False
+    """The sides are the same kernels, tuned for different sizes."""
 
 
 class Repeat(NamedTuple):
@@ -104,8 +106,8 @@ class Schedule(NamedTuple):
     steps: list[Step]
     caches: Sequence[CachePort] = ()
 
-    def launches(self) -> list[Launch]:
-        return [step for step in walk(self.steps) if isinstance(step, Launch)]
+    def launches(self, distinct: bool = False) -> list[Launch]:
+        return [step for step in walk(self.steps, distinct) if isinstance(step, Launch)]
 
 
 def bodies(step: Step) -> Sequence[list[Step]]:
@@ -114,11 +116,12 @@ def bodies(step: Step) -> Sequence[list[Step]]:
     )
 
 
-def walk(steps: Sequence[Step]) -> Iterator[Step]:
+def walk(steps: Sequence[Step], distinct: bool = False) -> Iterator[Step]:
+    """With `distinct`, work that is compiled in two ways is seen once."""
     for step in steps:
         yield step
-        for body in bodies(step):
-            yield from walk(body)
+        for body in bodies(step)[distinct and isinstance(step, Branch) and step.same_work :]:
+            yield from walk(body, distinct)
 
 
 def buffers_of(step: Step) -> list[Buffer]:

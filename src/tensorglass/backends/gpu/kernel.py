@@ -216,7 +216,7 @@ class Kernel:
         """The block that starts at `first`."""
         self._assume_small(span.extent)
         name = self.linear((first, 1), (self.lanes(span), 1), hint=span.name)
-        if span.extent % span.block == 0:
+        if span.extent % span.block == 0 and span.extent != 0:  # a mask keeps a load inside a loop that never runs
             return Index(name, span.axes, (), first)
         return Index(name, span.axes, (self.let(f"{name} < {self.size(span.extent)}", f"{span.name}_exists"),), first)
 

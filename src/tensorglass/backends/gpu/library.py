@@ -1,10 +1,12 @@
 """The Triton functions that generated kernels call. Only a child process imports this."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-Tile = tl.tensor
+Tile: TypeAlias = tl.tensor
 
 
 @triton.jit

@@ -104,7 +104,7 @@ def _multiply(site: Site, product: products.Product) -> None:
         site.launch(products.multiply(site.target, product, tile))
 
     choice = choose_tile(site.target, product.precision, *product.sizes)
-    site.scheduler.either(choice.is_large, lambda: launch(choice.large), lambda: launch(choice.small))
+    site.scheduler.either(choice.is_large, lambda: launch(choice.large), lambda: launch(choice.small), same_work=True)
 
 
 @lowers(ops.Attention)

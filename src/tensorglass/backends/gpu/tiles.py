@@ -22,7 +22,7 @@ class Tile(NamedTuple):
     stages: int
     """How many steps along the depth are in flight."""
 
-    def count(self, batch: Dim, rows: Dim, columns: Dim) -> Dim:
+    def programs(self, batch: Dim, rows: Dim, columns: Dim) -> Dim:
         return batch * dims.ceildiv(rows, self.rows) * dims.ceildiv(columns, self.columns)
 
 
@@ -49,7 +49,7 @@ def choose_tile(target: Target, precision: Precision, batch: Dim, rows: Dim, col
     by_type = {DType.F16: _SIXTEEN_BIT, DType.BF16: _SIXTEEN_BIT, DType.F32: _FLOAT32}
     tiles = [_fitted(tile, rows, columns, depth) for tile in by_type.get(precision.operand, _WITHOUT_TENSOR_CORES)]
     enough = target.architecture.multiprocessors * 3 // 4
-    fills = [dims.at_most(enough, tile.count(batch, rows, columns)) for tile in tiles]
+    fills = [dims.at_most(enough, tile.programs(batch, rows, columns)) for tile in tiles]
     small = next((tile for tile, is_full in zip(tiles, fills, strict=True) if is_full == 1), tiles[-1])
     large, is_large = next((pair for pair in zip(tiles, fills, strict=True) if pair[1] != 0), (small, 0))
     return Choice(0 if large == small else is_large, large, small)

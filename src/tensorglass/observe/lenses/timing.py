@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import timeit
 from collections.abc import Mapping, Sequence
 
@@ -33,11 +34,15 @@ class Timing(Lens):
         device = self._compiled.device
         profile = Profile(kernels, *limits_of(device))
         total = profile.total
-        found.fact(TIME, total.seconds if kernels else once, "s", f"one inference; threads: {device.platform.threads}")
+        where = f"threads: {device.platform.threads}" if device.name == "cpu" else f"on the {device.description}"
+        found.fact(TIME, total.seconds if kernels else once, "s", f"one inference; {where}")
         found.fact("arithmetic", total.flops, "FLOP")
         found.fact("rate", total.flops_per_second, "FLOP/s")
-        found.fact("machine's arithmetic limit", profile.flops_per_second, "FLOP/s", "in float32")
-        found.fact("machine's memory limit", profile.bytes_per_second, "B/s")
+        found.fact("machine's arithmetic limit", profile.flops_per_second, "FLOP/s", f"in float32; {profile.basis}")
+        for precision, rate in profile.tensor_core_rates.items():
+            if any(kernel.kernel.startswith(f"{precision} ") for kernel in kernels):
+                found.fact(f"machine's limit in {precision}", rate, "FLOP/s", f"on tensor cores; {profile.basis}")
+        found.fact("machine's memory limit", profile.bytes_per_second, "B/s", profile.basis)
         self._write_layers(profile, found)
         found.column("kernel time", self._by_node(kernels), "s", over="nodes")
 
@@ -46,8 +51,7 @@ class Timing(Lens):
         kernels: dict[int | str, list[KernelTime]] = {}
         for kernel in profile.kernels:
             kernels.setdefault(next(iter(self._table.places(kernel.layers)), kernel.kernel), []).append(kernel)
-        limits = profile.flops_per_second, profile.bytes_per_second
-        times = {key: Profile(group, *limits).total for key, group in kernels.items()}
+        times = {key: dataclasses.replace(profile, kernels=group).total for key, group in kernels.items()}
         times = dict(sorted(times.items(), key=lambda item: -item[1].seconds))
         main = {key: time for key, time in times.items() if isinstance(key, int)}
         note = "With the layers that are fused into it."
@@ -79,9 +83,10 @@ class Timing(Lens):
         if not times:
             return
         intensities = [time.flops / time.bytes for time in times]
-        ridge = profile.flops_per_second / profile.bytes_per_second
+        ceiling = max(map(profile.limit_for, profile.kernels))
+        ridge = ceiling / profile.bytes_per_second
         x = [min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2]
-        roof = Series("machine's limit", x, [x[0] * profile.bytes_per_second, *[profile.flops_per_second] * 2])
+        roof = Series("machine's limit", x, [x[0] * profile.bytes_per_second, ceiling, ceiling])
         layers = [self._table.places(time.layers) for time in times]
         points = Series("layers", intensities, [time.flops_per_second for time in times], "points", layers)
         note = "A layer passes the limit if its data stays in cache, or if it uses integers or Winograd's method."

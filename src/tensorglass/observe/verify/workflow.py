@@ -34,6 +34,8 @@ from tensorglass.quantize.images import ImageOptions
 
 ENGINES = (OURS, "onnxruntime", "openvino", "tract")
 _INTERPRETER = "the unoptimised reference"
+_ROUNDS_TO = {"tf32": {DType.F16}, "fp16": {DType.F16}, "bf16": {DType.BF16}}
+"""TF32 has the digits of float16."""
 
 
 def verify(
@@ -55,17 +57,22 @@ def verify(
     threads: int | None = None,
     timeout: float = 120,
     progress: Progress | None = None,
+    device: str = "cpu",
+    math: str | None = None,
 ) -> Verification:
     """Compare every output of a model with the unoptimised reference, and if one is wrong, find where and why.
 
     What is checked is the model in `engine`, the model beside the one that is given as `against`, or the model in
     `precision="fp16"`. Inputs that are not given are seeded; `data` gives many samples instead. If an engine fails, a
     small model that fails too is written to `minimal`, or with True to a new file in the current folder. `timeout` is
-    the seconds after which a foreign engine is taken to hang.
+    the seconds after which a foreign engine is taken to hang. `device` and `math` are `compile`'s; narrow math is
+    allowed the rounding of its type.
     """
     _check_options(engine, against, precision, rtol, atol, timeout)
-    chosen, progress = open_device("cpu", threads), progress or silent
+    if (device != "cpu" or math is not None) and (engine != OURS or against is not None or precision is not None):
+        raise InputError("--device and --math apply to tensorglass's own kernels, which this check does not run")
     model = Opened(source, shapes, dims, values)
+    chosen, progress = open_device(device, threads, model.origin.math if math is None else math), progress or silent
     path = files.destination(minimal, model)
     samples, seeded = _samples(model, inputs, data, images)
     first = Case(model, samples[0].feeds, samples[0].name)
@@ -82,8 +89,9 @@ def verify(
     if precision is not None:
         return _verify_float16(functools.partial(sweep, {DType.F16}))
     with tempfile.TemporaryDirectory() as folder, closing(Runner(engine, chosen, timeout, Path(folder))) as runner:
-        done = sweep(set(), runner.attempt)
-        result = done.result(f"{engine} {runner.version}".strip(), _INTERPRETER)
+        done = sweep(_ROUNDS_TO.get(chosen.platform.math, set()), runner.attempt)
+        subject = f"{engine} {runner.version}".strip() if device == "cpu" else f"{engine} on the {chosen.description}"
+        result = done.result(subject, _INTERPRETER)
         if done.failure is None:
             return result
         culprit, piece = diagnose(*done.failure, runner, done.tolerance, progress)

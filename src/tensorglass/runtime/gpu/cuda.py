@@ -78,8 +78,9 @@ class _Graph:
     def __init__(self, context: _Context, launches: Sequence[Launch], events: Sequence[Any] = ()) -> None:
         """With `events`, one is recorded before each launch, and one at the end."""
         self._kernels = [launch.kernel for launch in launches]
+        last: list[Any] = []
         with context.current():
-            graph, last = _call(cu.cuGraphCreate, 0), []
+            graph = _call(cu.cuGraphCreate, 0)
             try:
                 for event, launch in itertools.zip_longest(events, launches):
                     if event is not None:

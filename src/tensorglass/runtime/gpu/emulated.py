@@ -55,7 +55,7 @@ class EmulatedDriver:
         variables = {"TRITON_INTERPRET": "1", "OPENBLAS_NUM_THREADS": "1"}
         child = Child(python_command("tensorglass.runtime.gpu.emulator"), variables, process_group=0)
         parent = os.getpid()
-        weakref.finalize(self, lambda: os.getpid() == parent and child.close())
+        weakref.finalize(self, lambda: child.close() if os.getpid() == parent else None)
         return child
 
     def allocate(self, nbytes: int) -> int:

@@ -57,10 +57,7 @@ def install(locate: Locate) -> None:
 
 def run(kernel: Any, kinds: Iterable[str], arguments: Sequence[int], waves: Iterable[Array]) -> None:
     types = [tl.str_to_ty(kind, None) for kind in kinds]
-    values = [
-        tl.tensor(TensorHandle(np.array([value], _numpy_type(kind)), kind), kind)  # NumPy refuses one that won't fit
-        for value, kind in zip(arguments, types, strict=True)
-    ]
+    values = [_argument(value, kind) for value, kind in zip(arguments, types, strict=True)]
     try:
         for wave in waves:
             _builder.create_get_program_id = {0: TensorHandle(wave.astype(np.int32), tl.int32)}.get
@@ -68,6 +65,11 @@ def run(kernel: Any, kinds: Iterable[str], arguments: Sequence[int], waves: Iter
     except Exception as error:
         error.add_note(f"in {kernel.__name__}")
         raise
+
+
+def _argument(value: int, kind: Any) -> Any:
+    """NumPy refuses a size that does not fit its type. An empty tensor's address may be anything."""
+    return tl.tensor(TensorHandle(np.array([value % 2**64 if kind.is_ptr() else value], _numpy_type(kind)), kind), kind)
 
 
 def _like(x: Any, data: Array) -> Any:
