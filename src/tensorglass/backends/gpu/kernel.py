@@ -17,12 +17,12 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import coalesce
+from tensorglass.runtime.gpu.code import VECTOR_BYTES
 from tensorglass.schedule.steps import Address, Argument
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 _MOST_IN_32_BITS = 2**31 - 2**16
 """It leaves room for the lanes of a last tile that lie past the end."""
-_VECTOR_BYTES = 16
 _MODULE = """\
 import triton
 import triton.language as tl
@@ -101,7 +101,7 @@ class Kernel:
         self.arguments: list[Argument] = []
         self.tile_count: Dim = 1
         self.bytes: Dim = sum(tensor.distinct_bytes for tensor in tensors)
-        self.assumptions: list[Dim] = []
+        self._small: list[Dim] = []
         self.tile_shape = 1, 1
         """The blocks of the grid."""
         self._parameters: dict[tuple[Argument, str, type], str] = {}
@@ -115,11 +115,15 @@ class Kernel:
         self.index_type = DType.I32 if fits == {1} or (target.optimistic and 0 not in fits) else DType.I64
         self._assume_small(*counts)
 
+    @property
+    def assumptions(self) -> list[Dim]:
+        return [dims.at_most(count, _MOST_IN_32_BITS) for count in self._small]
+
     def source(self) -> str:
         aligned = [
             name
             for (argument, _, _), name in self._parameters.items()
-            if isinstance(argument, Address) and argument.offset % _VECTOR_BYTES == 0
+            if isinstance(argument, Address) and argument.offset % VECTOR_BYTES == 0
         ]
         return _MODULE.format(
             name=re.sub(r"\W", "_", self.name) + "_kernel",
@@ -269,8 +273,9 @@ class Kernel:
         return value if self.index_type is DType.I32 else f"tl.cast({value}, tl.int64)"
 
     def _assume_small(self, *counts: Dim) -> None:
-        if self.index_type is DType.I32:
-            self.assumptions += [dims.at_most(count, _MOST_IN_32_BITS) for count in counts]
+        for count in counts if self.index_type is DType.I32 else ():
+            if not any(dims.provably_at_most(count, other) for other in self._small):
+                self._small = [*(other for other in self._small if not dims.provably_at_most(other, count)), count]
 
     def _origin_of(self, expression: str) -> _Origin:
         origins = [self._origins[word] for word in re.findall(r"(?<![.\w])\w+", expression) if word in self._origins]

@@ -103,7 +103,7 @@ def _multiply(site: Site, product: products.Product) -> None:
     def launch(tile: Tile) -> None:
         site.launch(products.multiply(site.target, product, tile))
 
-    choice = choose_tile(site.target, product.precision, *product.sizes)
+    choice = choose_tile(site.target, product.precision, product.operands[:2], product.sizes)
     site.scheduler.either(choice.is_large, lambda: launch(choice.large), lambda: launch(choice.small), same_work=True)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorglass.backends.gpu.kernel import block_for
@@ -9,6 +10,8 @@ from tensorglass.backends.gpu.target import Precision, Target
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
+from tensorglass.runtime.gpu.code import VECTOR_BYTES
+from tensorglass.schedule.tensors import Tensor
 
 LEAST_SIDE = 16
 """`tl.dot` takes nothing smaller."""
@@ -45,7 +48,11 @@ _FLOAT32 = (Tile(128, 64, 32, 8, 3), Tile(64, 64, 32, 4, 3), Tile(64, 32, 32, 4,
 _WITHOUT_TENSOR_CORES = (Tile(32, 32, 16, 8, 1),)
 
 
-def choose_tile(target: Target, precision: Precision, batch: Dim, rows: Dim, columns: Dim, depth: Dim) -> Choice:
+def choose_tile(target: Target, precision: Precision, operands: Sequence[Tensor], sizes: Sequence[Dim]) -> Choice:
+    """`sizes` are the batch, the rows, the columns and the depth."""
+    batch, rows, columns, depth = sizes
+    if not all(map(_loads_as_vectors, operands)):  # each element then needs registers for an address of its own
+        depth = min(dims.estimate(depth), 64 // precision.operand.itemsize)
     by_type = {DType.F16: _SIXTEEN_BIT, DType.BF16: _SIXTEEN_BIT, DType.F32: _FLOAT32}
     tiles = [_fitted(tile, rows, columns, depth) for tile in by_type.get(precision.operand, _WITHOUT_TENSOR_CORES)]
     enough = target.architecture.multiprocessors * 3 // 4
@@ -53,6 +60,12 @@ def choose_tile(target: Target, precision: Precision, batch: Dim, rows: Dim, col
     small = next((tile for tile, is_full in zip(tiles, fills, strict=True) if is_full == 1), tiles[-1])
     large, is_large = next((pair for pair in zip(tiles, fills, strict=True) if pair[1] != 0), (small, 0))
     return Choice(0 if large == small else is_large, large, small)
+
+
+def _loads_as_vectors(tensor: Tensor) -> bool:
+    lanes = VECTOR_BYTES // tensor.dtype.itemsize
+    steps = [size if stride == 1 else stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)]
+    return 1 in tensor.strides and all(step % lanes == 0 for step in (*steps, tensor.layout.offset))
 
 
 def _fitted(tile: Tile, *sizes: Dim) -> Tile:

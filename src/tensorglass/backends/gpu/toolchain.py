@@ -6,7 +6,7 @@ import os
 import tempfile
 
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES, capability
-from tensorglass.runtime.gpu.code import KernelCode, import_source
+from tensorglass.runtime.gpu.code import VECTOR_BYTES, KernelCode, import_source
 
 _WARP = 32
 
@@ -23,7 +23,7 @@ def compile_kernel(source: str, architecture: str) -> bytes:
 
     module = import_source(source)
     names, target = list(module["SIGNATURE"]), GPUTarget("cuda", capability(architecture), _WARP)
-    aligned = {(names.index(name),): [["tt.divisibility", 16]] for name in module["ALIGNED"]}
+    aligned = {(names.index(name),): [["tt.divisibility", VECTOR_BYTES]] for name in module["ALIGNED"]}
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.
     options = {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False}

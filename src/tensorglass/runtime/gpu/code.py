@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import itertools
 import json
 import linecache
 from typing import Any, NamedTuple
+
+from tensorglass.runtime.program import Program
+
+VECTOR_BYTES = 16
+"""The widest load. The parameters that a kernel lists as `ALIGNED` are multiples of this."""
 
 
 class KernelCode(NamedTuple):
@@ -31,6 +37,12 @@ class KernelCode(NamedTuple):
     def from_bytes(stored: bytes) -> KernelCode:
         header, _, binary = stored.partition(b"\n")
         return KernelCode(*json.loads(header))._replace(binary=binary)
+
+
+def kernels_of(program: Program) -> list[KernelCode]:
+    """A launch names its kernel by its position among these."""
+    spans = itertools.pairwise([0, *program.symbols["kernel_ends"]])
+    return [KernelCode.from_bytes(program.code[start:end]) for start, end in spans]
 
 
 def import_source(source: str) -> dict[str, Any]:

@@ -12,10 +12,9 @@ import numpy as np
 from tensorglass.children import parent_channel
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.gpu import interpreter
-from tensorglass.runtime.gpu.code import import_source
+from tensorglass.runtime.gpu.code import VECTOR_BYTES, import_source
 from tensorglass.runtime.gpu.emulated import POISON, WINDOW_BITS, Command
 
-_VECTOR_BYTES = 16
 _LEAST_WAVES, _PROGRAMS_IN_A_WAVE = 2, 64
 
 
@@ -46,7 +45,7 @@ class Emulator:
         """Runs the programs in a random order, a wave at a time, and gives the seconds that it took."""
         module = self._module(source)
         given = dict(zip(module["SIGNATURE"], arguments, strict=True))
-        if unaligned := [name for name in module["ALIGNED"] if given[name] % _VECTOR_BYTES]:
+        if unaligned := [name for name in module["ALIGNED"] if given[name] % VECTOR_BYTES]:
             raise ValueError(f"{module['KERNEL'].__name__} was promised that {unaligned[0]} is aligned")
         count = max(min(programs, _LEAST_WAVES), programs // _PROGRAMS_IN_A_WAVE)
         began, waves = time.perf_counter(), np.array_split(self._random.permutation(programs), count)

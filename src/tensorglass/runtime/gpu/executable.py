@@ -20,7 +20,7 @@ from tensorglass.runtime.abi import Fault, Opcode, Register
 from tensorglass.runtime.executable import Executable, Frame, fresh_seed
 from tensorglass.runtime.gpu import machine
 from tensorglass.runtime.gpu.arrays import Allocator, Block, DeviceArray
-from tensorglass.runtime.gpu.code import KernelCode
+from tensorglass.runtime.gpu.code import kernels_of
 from tensorglass.runtime.gpu.driver import Launch
 from tensorglass.runtime.gpu.queue import MOST_GRAPHS, Queue, Segment
 from tensorglass.runtime.program import Program, Slot, TapSite
@@ -33,8 +33,7 @@ _MOST_PROGRAMS = 2**31 - 1
 class GpuExecutable(Executable):
     def __init__(self, program: Program, weights: Array, allocator: Allocator) -> None:
         self.allocator = allocator
-        spans = itertools.pairwise([0, *program.symbols["kernel_ends"]])
-        codes = [KernelCode.from_bytes(program.code[start:end]) for start, end in spans]
+        codes = kernels_of(program)
         self.kernels = allocator.grant(lambda: [*map(allocator.driver.load, codes)], "the kernels")
         self.argument_counts = [code.arguments for code in codes]
         self.bases = {

@@ -56,11 +56,15 @@ def attention(
         weights, decay = k.let(f"tl.exp({scores} - {shift})", "weights"), k.let(f"tl.exp({largest} - {shift})", "decay")
         down = k.index(along_keys._replace(dimension=0), key.first).on(last - 1)
         values = scalars.read_operand(k, v, [batch, down, column], operand, "v")
-        narrow = scalars.convert(k, weights, F32, operand)
-        k.do(f"{mixed} = {precision.multiply_add(narrow, values, f'{mixed} * {decay}')}")
+        share, kept = (k.let(f"tl.where({x} == {x}, {x}, 0.0)") if zero_nan_rows else x for x in (weights, decay))
+        narrow = scalars.convert(k, share, F32, operand)
+        k.do(f"{mixed} = {precision.multiply_add(narrow, values, f'{mixed} * {kept}')}")
         k.do(f"{total} = {total} * {decay} + tl.sum({weights}, 1, keep_dims=True)")
         k.do(f"{largest} = {raised}")
     # A sum over no keys is zero. One over keys that are all masked is NaN, like its softmax.
+    # Weights of zero in place of such a softmax still give NaN for a value that is not finite.
     is_defined = f"{total} > 0" if zero_nan_rows else f"{k.size(along_keys.extent)} > 0"
-    scalars.finish(k, sink, [batch, row, column], k.let(f"tl.where({is_defined}, {mixed} / {total}, 0.0)", "result"))
+    scalars.finish(
+        k, sink, [batch, row, column], k.let(f"tl.where({is_defined}, {mixed} / {total}, {mixed} * 0.0)", "result")
+    )
     return k
