@@ -12,6 +12,8 @@ import pytest
 from tensorglass.backends import parallel
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.backends.cpu.llvm import codegen
+from tensorglass.errors import UnsupportedError
+from tensorglass.schedule.backend import Toolchain
 
 ISA = INSTRUCTION_SETS["avx2"]
 SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(8)]
@@ -20,7 +22,8 @@ SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(8)]
 @pytest.fixture
 def compilers(monkeypatch):
     monkeypatch.setattr(parallel, "available_cores", lambda: 3)
-    with closing(parallel.Compilers(functools.partial(codegen.compile_object, isa=ISA), text_per_child=1)) as compilers:
+    toolchain = Toolchain("llvm", functools.partial(codegen.compile_object, isa=ISA), text_per_child=1)
+    with closing(parallel.Compilers(toolchain)) as compilers:
         yield compilers
 
 
@@ -76,3 +79,10 @@ def test_giving_up_leaves_no_process_or_thread(compilers, is_idle):
     compilers.close()
     assert [child.process.poll() is not None for child in compilers._children] == [True, True]
     assert not any(feeder.is_alive() for feeder in compilers._feeders)
+
+
+def test_an_isolated_compiler_that_crashes_gives_an_error():
+    with closing(parallel.Compilers(Toolchain("int", int, text_per_child=1, is_isolated=True))) as compilers:
+        add_all(compilers, ["one", "two", "three", "four"])
+        with pytest.raises(UnsupportedError, match=r"the kernel compiler crashed.*invalid literal"):
+            list(compilers.finish())

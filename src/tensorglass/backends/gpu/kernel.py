@@ -23,6 +23,7 @@ from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 _MOST_IN_32_BITS = 2**31 - 2**16
 """It leaves room for the lanes of a last tile that lie past the end."""
+_LEAST_SYMBOLIC_SIZE = 64
 _MODULE = """\
 import triton
 import triton.language as tl
@@ -88,8 +89,9 @@ def raw_type(dtype: DType) -> DType:
 
 
 def block_for(size: Dim, most: int, least: int = 1) -> int:
-    """The power of two that covers `size`, within limits."""
-    return max(min(1 << (max(dims.estimate(size), 1) - 1).bit_length(), most), least)
+    """The power of two that covers `size`, within limits. A symbolic size's estimate may be far too low."""
+    typical = max(size, 1) if isinstance(size, int) else max(dims.estimate(size), _LEAST_SYMBOLIC_SIZE)
+    return max(min(1 << (typical - 1).bit_length(), most), least)
 
 
 class Kernel:

@@ -164,7 +164,8 @@ class CudaDriver:
         device = _call(cu.cuDeviceGet, index)
 
         def attribute(name: str) -> int:
-            return int(_call(cu.cuDeviceGetAttribute, cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+            key = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_call(cu.cuDeviceGetAttribute, key, device))
 
         self.card = Card(
             model=_call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(),

@@ -39,6 +39,10 @@ class _Kernel:
         self.source = source
 
 
+def _commands(launches: Sequence[Launch]) -> list[Command]:
+    return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, _ in launches]
+
+
 class EmulatedDriver:
     def __init__(self, memory_bytes: int | None = None) -> None:
         """It claims to be an H100, so that kernels are chosen as they would be for one."""
@@ -77,7 +81,7 @@ class EmulatedDriver:
         return _Kernel(code.source)
 
     def graph(self, launches: Sequence[Launch]) -> list[Command]:
-        return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, _ in launches]
+        return _commands(launches)
 
     def stream(self) -> _Stream:
         return _Stream(self)
@@ -115,7 +119,7 @@ class _Stream:
         self._commands.append(("copy", target, source, nbytes, *(rows or (1, 0, 0))))
 
     def launch(self, launches: Sequence[Launch]) -> None:
-        self.replay(self._driver.graph(launches))
+        self.replay(_commands(launches))
 
     def replay(self, graph: Sequence[Command]) -> None:
         self._commands += graph

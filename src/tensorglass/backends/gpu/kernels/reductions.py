@@ -31,7 +31,9 @@ class Sweep:
             width = block_for(length, 2 * _TILE_ELEMENTS // height)
         else:
             width = block_for(length if isinstance(length, int) else 4 * length, _LONGEST_BLOCK)
-            height = block_for(count // target.architecture.multiprocessors, max(_TILE_ELEMENTS // width, 1))
+            height = block_for(
+                dims.estimate(count) // target.architecture.multiprocessors, max(_TILE_ELEMENTS // width, 1)
+            )
         self.k = Kernel(name, target, tensors, warps=block_for(height * width // 256, 8))
         (self.row,) = self.k.grid(Span("row", kept, count, height, 0))
         self.columns = Span("column", swept, length, width, 1)

@@ -1,0 +1,123 @@
+"""Every check and timing that needs an NVIDIA GPU, as one table. Run it from a clone, with the extras `all` and `dev`."""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from zoo import ZOO
+
+import tensorglass as tg
+from tensorglass.compare.metrics import worst_difference
+
+TESTS = Path(__file__).parents[1] / "tests"
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "slow or not slow"]
+AGREEMENT, BATCHES = 1e-4, (1, 32)
+
+
+def tests(arguments):
+    def passes(*command):
+        variables = os.environ | {"TENSORGLASS_TEST_GPU": arguments.device, "PYTHONPATH": str(TESTS)}
+        done = subprocess.run(command, cwd=TESTS, env=variables, capture_output=True, text=True)
+        if done.returncode:
+            print(done.stdout, done.stderr, file=sys.stderr)
+        return done.stdout.strip().rpartition("\n")[2], done.returncode == 0
+
+    yield "Kernels and runtime", *passes(*PYTEST, "-n", "auto", "gpu")
+    yield "ONNX's node tests", *passes(*PYTEST, "-n", "auto", "conformance/test_node_tests.py", "-k", "gpu")
+    yield "Random graphs", *passes(sys.executable, "-m", "fuzz", "0", str(arguments.graphs), "--gpu", arguments.device)
+    if sanitizer := shutil.which("compute-sanitizer"):
+        sample = sys.executable, "-m", "pytest", "-q", "gpu/test_gpu_kernels.py"
+        yield "Kernels under compute-sanitizer", *passes(sanitizer, "--error-exitcode", "1", *sample)
+    else:
+        yield "Kernels under compute-sanitizer", "it is not installed", False
+
+
+def models(arguments):
+    def agreement(model, feeds, expected):
+        got = model.run(dict(np.load(feeds)))
+        error = worst_difference([got[name] for name in expected], list(expected.values())).relative_l2
+        return f"relative L2 error {error:.1e}", error <= AGREEMENT
+
+    for name, *others in (["resnet18"], ["resnet50"], ["bert"], ["minilm", "minilm_short"]):
+        on_cpu, on_gpu = (tg.compile(ZOO / f"{name}.onnx", device=device) for device in ("cpu", arguments.device))
+        for feeds in (ZOO / f"{inputs}.npz" for inputs in (name, *others)):
+            yield f"{feeds.stem} against the CPU", *agreement(on_gpu, feeds, on_cpu.run(dict(np.load(feeds))))
+    for folder in arguments.folders:
+        model = tg.compile(folder / "model.onnx", device=arguments.device)
+        yield folder.name, *agreement(model, folder / "inputs.npz", dict(np.load(folder / "expected.npz")))
+    texts = [
+        "".join(tg.generate_text(ZOO / "smollm2.d", "The capital of France is", raw=True, max_tokens=8, device=device))
+        for device in ("cpu", arguments.device)
+    ]
+    yield "Eight tokens of smollm2", repr(texts[1]), texts[0] == texts[1]
+
+
+def programs():
+    """BERT-base at 128 tokens, and ResNet-50, with seeded weights."""
+    import torch
+    import transformers
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner.eval()
+
+        def forward(self, x):
+            return self.inner(x)[0]
+
+    torch.manual_seed(0)
+    bert = FirstOutput(transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False))
+    resnet = FirstOutput(transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000)))
+    for batch in BATCHES:
+        yield f"BERT-base, batch {batch}", torch.export.export(bert, (torch.zeros(batch, 128, dtype=torch.int64),))
+        yield f"ResNet-50, batch {batch}", torch.export.export(resnet, (torch.zeros(batch, 3, 224, 224),))
+
+
+def speed(arguments):
+    import torch
+
+    ratios = []
+    for name, program in programs():
+        with tempfile.TemporaryDirectory() as folder:
+            torch.export.save(program, path := Path(folder, "model.pt2"))
+            (result,) = tg.bench.bench(path, ["torch"], device=arguments.device, math="fp16").models
+        if error := result.error or result.engines[1].error:
+            yield name, error, False
+            continue
+        peer = result.engines[1]
+        ratios.append(result.speedup(peer))
+        times = f"{result.seconds * 1e3:.3f} ms against {peer.seconds * 1e3:.3f} ms"
+        yield name, f"{times}: {ratios[-1]:.2f}x; outputs differ by {peer.difference.relative_l2:.1e}", peer.agrees
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        yield "Geometric mean over torch.compile, in float16", f"{mean:.2f}x", mean >= 1
+
+
+def main():
+    parts = {part.__name__: part for part in (tests, models, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path, help="more models: model.onnx, inputs.npz and expected.npz")
+    parser.add_argument("--only", choices=parts, action="append", help="run this part; it may be repeated")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--graphs", type=int, default=2000, metavar="N", help="how many random graphs to judge")
+    arguments, verdicts = parser.parse_args(), []
+    print("| Check | Result | |\n| --- | --- | --- |")
+    for part in arguments.only or parts:
+        try:
+            for check, result, passed in parts[part](arguments):
+                print(f"| {check} | {result} | {'ok' if passed else 'FAILED'} |", flush=True)
+                verdicts.append(passed)
+        except tg.Error as error:
+            print(f"| {part} | {error} | FAILED |", flush=True)
+            verdicts.append(False)
+    return int(not all(verdicts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

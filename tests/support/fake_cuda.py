@@ -1,0 +1,222 @@
+"""A stand-in for libcuda, written from cuda.h, that passes the work on to the emulated GPU.
+
+It lets the real cuda-bindings and our calls of them run with no card. Install it only in a process of its own.
+"""
+
+import ctypes
+import inspect
+import itertools
+import subprocess
+import threading
+import traceback
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_float, c_int, c_uint, c_uint64, c_void_p
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from tensorglass.runtime import memory
+from tensorglass.runtime.gpu import cuda
+from tensorglass.runtime.gpu.driver import Launch, Rows
+from tensorglass.runtime.gpu.emulated import EmulatedDriver
+
+OUT_OF_MEMORY, INVALID_CONTEXT, UNKNOWN = 2, 201, 999
+_SOURCE = """
+void *(*find)(const char *);
+int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned long flags, int *status) {
+    *found = find(name);
+    return 0;
+}
+"""
+_ATTRIBUTES = {13: 1_980_000, 16: 132, 36: 2_619_000, 37: 5120, 75: 9, 76: 0}
+"""An H100's clock, multiprocessors, memory clock, bus width and compute capability."""
+_NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
+Int, Word = c_int, c_uint64
+Out = POINTER(c_uint64)
+
+
+class _KernelNode(ctypes.Structure):
+    _fields_ = (("function", Word), ("shape", c_uint * 7), ("parameters", Out), ("extra", Word))
+
+
+class _Side(ctypes.Structure):
+    _fields_ = (
+        ("x", Word),
+        ("y", Word),
+        ("kind", Int),
+        ("host", Word),
+        ("device", Word),
+        ("array", Word),
+        ("pitch", Word),
+    )
+
+
+class _Copy2D(ctypes.Structure):
+    _fields_ = (("source", _Side), ("target", _Side), ("width", Word), ("height", Word))
+
+
+def _host(address, nbytes):
+    return memory.view_at(address, np.dtype(np.uint8), [nbytes])
+
+
+class FakeCuda:
+    """Each method whose name starts with `cu` is a function of the driver, with C types as its annotations."""
+
+    def __init__(self, folder):
+        self.driver, self.calls, self.live, self.codes = EmulatedDriver(64 << 20), [], {}, []
+        self._handles, self._thread, self._callbacks = itertools.count(0x1000), threading.local(), []
+        path = Path(folder, "libcuda.so.1")
+        command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
+        subprocess.run(command, input=_SOURCE, text=True, check=True)
+        self._find = CFUNCTYPE(c_void_p, c_char_p)(self._function)
+        c_void_p.in_dll(ctypes.CDLL(path), "find").value = ctypes.cast(self._find, c_void_p).value
+        load = cuda.CudaDriver.load
+        mock.patch.object(cuda.CudaDriver, "load", lambda *both: self.codes.append(both[1]) or load(*both)).start()
+
+    def _function(self, name):
+        if (method := getattr(self, name.decode(), None)) is None:
+            return None
+
+        def call(*arguments):
+            self.calls.append(method.__name__)
+            if not (getattr(self._thread, "depth", 0) or method.__name__.startswith(_NEED_NO_CONTEXT)):
+                return INVALID_CONTEXT
+            try:
+                method(*arguments)
+            except MemoryError:
+                return OUT_OF_MEMORY
+            except Exception:
+                traceback.print_exc()
+                return UNKNOWN
+            return 0
+
+        types = [parameter.annotation for parameter in inspect.signature(method).parameters.values()]
+        self._callbacks.append(callback := CFUNCTYPE(c_int, *types)(call))
+        return ctypes.cast(callback, c_void_p).value
+
+    def _new(self, out, thing):
+        out[0] = next(self._handles)
+        self.live[out[0]] = thing
+
+    def _launch(self, function, shape, parameters):
+        kernel = self.live[function]
+        code, (programs, *rest, shared) = kernel["code"], shape
+        assert (rest, shared) == ([1, 1, code.threads, 1, 1], code.shared_bytes)
+        assert shared <= kernel["most shared"]
+        values = [ctypes.c_int64.from_address(parameters[i]).value for i in range(code.parameters)]
+        assert not any(values[code.arguments :])
+        return Launch(self.driver.load(code), programs, tuple(values[: code.arguments]), 0)
+
+    def _add_node(self, out, graph, before, count, node):
+        nodes = self.live[graph]
+        assert before[:count] == [len(nodes)][: len(nodes)]
+        nodes.append(node)
+        out[0] = len(nodes)
+
+    def cuInit(self, flags: Int):
+        assert not flags
+
+    def cuDeviceGetCount(self, out: POINTER(Int)):
+        out[0] = 1
+
+    def cuDeviceGet(self, out: POINTER(Int), index: Int):
+        out[0] = index
+
+    def cuDeviceGetName(self, out: Word, size: Int, device: Int):
+        ctypes.memmove(out, b"Fake H100\0junk", 14)
+
+    def cuDeviceGetAttribute(self, out: POINTER(Int), attribute: Int, device: Int):
+        out[0] = _ATTRIBUTES[attribute]
+
+    def cuDeviceTotalMem(self, out: Out, device: Int):
+        out[0] = self.driver.card.memory_bytes
+
+    def cuDevicePrimaryCtxRetain(self, out: Out, device: Int):
+        out[0] = 1
+
+    def cuCtxPushCurrent(self, context: Word):
+        self._thread.depth = getattr(self._thread, "depth", 0) + 1
+
+    def cuCtxPopCurrent(self, out: Out):
+        self._thread.depth -= 1
+
+    def cuMemAlloc(self, out: Out, nbytes: Word):
+        assert nbytes
+        out[0] = self.driver.allocate(nbytes)
+        self.live[out[0]] = nbytes
+
+    def cuMemFree(self, address: Word):
+        self.driver.free(address)
+        del self.live[address]
+
+    def cuMemAllocHost(self, out: Out, nbytes: Word):
+        out[0] = memory.address(block := self.driver.pinned(nbytes))
+        self.live[out[0]] = block
+
+    def cuModuleLoadData(self, out: Out, image: Word):
+        assert ctypes.string_at(image, len(self.codes[-1].binary)) == self.codes[-1].binary
+        self._new(out, {"code": self.codes[-1], "most shared": 48 << 10})
+
+    def cuModuleGetFunction(self, out: Out, module: Word, name: c_char_p):
+        assert b".text." + name + b"\0" in self.live[module]["code"].binary
+        out[0] = module
+
+    def cuFuncSetAttribute(self, function: Word, attribute: Int, value: Int):
+        self.live[function][{8: "most shared"}[attribute]] = value
+
+    def cuStreamCreate(self, out: Out, flags: Int):
+        assert not flags
+        self._new(out, self.driver.stream())
+
+    def cuStreamSynchronize(self, stream: Word):
+        self.live[stream].synchronize()
+
+    def cuMemcpyHtoDAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
+        self.live[stream].upload(target, _host(source, nbytes))
+
+    def cuMemcpyDtoHAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
+        self.live[stream].download(_host(target, nbytes), source)
+
+    def cuMemcpyDtoDAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
+        self.live[stream].copy(target, source, nbytes)
+
+    def cuMemcpy2DAsync(self, request: POINTER(_Copy2D), stream: Word):
+        source, target, width = request[0].source, request[0].target, request[0].width
+        assert all((side.x, side.y, side.kind) == (0, 0, 2) and side.pitch >= width for side in (source, target))
+        self.live[stream].copy(target.device, source.device, width, Rows(request[0].height, target.pitch, source.pitch))
+
+    def cuLaunchKernel(
+        self, function: Word, a: Int, b: Int, c: Int, d: Int, e: Int, f: Int, shared: Int, stream: Word, given: Out
+    ):
+        self.live[stream].launch([self._launch(function, (a, b, c, d, e, f, shared), given)])
+
+    def cuGraphCreate(self, out: Out, flags: Int):
+        self._new(out, [])
+
+    def cuGraphAddKernelNode(self, out: Out, graph: Word, before: Out, count: Word, node: POINTER(_KernelNode)):
+        self._add_node(out, graph, before, count, self._launch(node[0].function, node[0].shape, node[0].parameters))
+
+    def cuGraphAddEventRecordNode(self, out: Out, graph: Word, before: Out, count: Word, event: Word):
+        self._add_node(out, graph, before, count, event)
+
+    def cuGraphInstantiateWithFlags(self, out: Out, graph: Word, flags: Word):
+        self._new(out, list(self.live[graph]))
+
+    def cuGraphLaunch(self, graph: Word, stream: Word):
+        """Each node takes a millisecond."""
+        for milliseconds, node in enumerate(self.live[graph]):
+            if isinstance(node, Launch):
+                self.live[stream].launch([node])
+            else:
+                self.live[node].append(milliseconds)
+
+    def cuEventCreate(self, out: Out, flags: Int):
+        self._new(out, [])
+
+    def cuEventElapsedTime(self, out: POINTER(c_float), start: Word, end: Word):
+        out[0] = self.live[end][-1] - self.live[start][-1]
+
+    def cuMemFreeHost(self, handle: Word):
+        del self.live[handle]
+
+    cuModuleUnload = cuStreamDestroy = cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy = cuMemFreeHost
