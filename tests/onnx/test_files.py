@@ -11,6 +11,7 @@ from support.onnx_models import assert_same, make_model, run
 from tensorglass.errors import ModelError
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.tensors import TensorLoader
+from tensorglass.ir.interpreter import Interpreter
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 90387606\n"
 VALID = make_model([helper.make_node("Neg", ["w"], ["y"])], {}, constants={"w": floats(50)}).SerializeToString()
@@ -146,3 +147,18 @@ def test_sparse_initializers(indices):
 def test_a_bad_sparse_tensor(tensor, message):
     with pytest.raises(ModelError, match=message):
         TensorLoader(None).load(tensor)
+
+
+def test_weight_files_may_outnumber_the_files_that_can_be_open(tmp_path):
+    resource = pytest.importorskip("resource")
+    weights = {f"w{i}": np.float32([i, 1]) for i in range(300)}
+    model = make_model([helper.make_node("Sum", list(weights), ["y"])], {}, constants=weights)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0)
+    source, limits = OnnxModel(tmp_path / "m.onnx"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        graph = source.read({}, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(source.external_files) == 300
+    assert_same([Interpreter().run(graph, {})["y"]], [sum(weights.values())])

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
+import os
 import stat
+import weakref
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -23,7 +27,23 @@ def map_file(path: Path) -> Array:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "Not a regular file")
-    return np.asarray(np.memmap(path, np.uint8, "r")) if status.st_size else np.zeros(0, np.uint8)
+    if not status.st_size:
+        return np.zeros(0, np.uint8)
+    return _map_and_close(path) if os.name == "posix" else np.asarray(np.memmap(path, np.uint8, "r"))
+
+
+def _map_and_close(path: Path) -> Array:
+    """Python's own mapping keeps a descriptor open, and a model may have more files than a process may open."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_ssize_t
+    with path.open("rb") as file:
+        size = ctypes.c_size_t(os.fstat(file.fileno()).st_size)
+        start = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), ctypes.c_int64(0))
+    if start == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    content = (ctypes.c_char * size.value).from_address(start)
+    weakref.finalize(content, libc.munmap, ctypes.c_void_p(start), size).atexit = False
+    return np.frombuffer(memoryview(content).toreadonly(), np.uint8)
 
 
 def failed_download(content: Array) -> str | None:
