@@ -73,6 +73,15 @@ def test_names_from_a_model_stay_text(arguments):
     assert "\x1b" not in invoke(f"{arguments} m.onnx").output
 
 
+@pytest.mark.parametrize(
+    ("arguments", "status"), [("run", 0), ("run -i x=x.npy", 2), ("inspect", 0), ("inspect --stage imported", 0)]
+)
+def test_the_name_of_a_size_can_not_start_a_line(arguments, status):
+    nodes = [helper.make_node("Concat", ["x", "x"], ["y"], axis=0)]
+    onnx.save(make_model(nodes, {"x": X}, shapes={"x": ["b\nFORGED", 99]}), "m.onnx")
+    assert "\nFORGED" not in invoke(f"{arguments} m.onnx", status).output
+
+
 def test_bench_profiles_by_layer():
     save_dense_model("m.onnx", layer=HOSTILE)
     output = invoke("bench m.onnx --profile --rounds 1 --threads 1").stdout

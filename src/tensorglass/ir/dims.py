@@ -43,7 +43,7 @@ class Atom:
     def __repr__(self) -> str:
         if self.name == "floordiv" and self.args:
             return "({}//{})".format(*(f"({a})" if _is_compound(a) else a for a in self.args))
-        return f"{self.name}({', '.join(map(str, self.args))})" if self.args else self.name
+        return f"{self.name}({', '.join(map(str, self.args))})" if self.args else _printable(self.name)
 
     @property
     def dim(self) -> Expr:
@@ -332,7 +332,12 @@ def static(dims: Iterable[Dim]) -> tuple[int, ...]:
 
 
 def format_shape(shape: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+    return f"[{', '.join(_printable(str(size)) for size in shape)}]"
+
+
+def _printable(name: str) -> str:
+    """A model names its sizes, and must not start a line or steer a terminal by them."""
+    return name if name.isprintable() else repr(name)
 
 
 def _polynomial(parts: Iterable[tuple[Monomial, int]]) -> Dim:
