@@ -75,3 +75,15 @@ def test_gather_gives_zeros_out_of_range():
 def test_refusals(options, message):
     with pytest.raises(tg.Error, match=message):
         run(*product(reals(1, 32), **options))
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+@pytest.mark.parametrize(("depth", "columns"), [(32, 4), (21, 3)])
+def test_bitsandbytes_weights(kind, depth, columns):
+    stored = (packed(-(-depth * columns // 2)), reals(-(-depth * columns // 16)))
+    options = {"K": depth, "N": columns, "block_size": 16, "quant_type": kind}
+    check("MatMulBnb4", reals(2, 3, depth), *stored, **options)
+    # On a CPU, ONNX Runtime misreads the weights when `transB` is 0.
+    (weights,) = run_onnxruntime(*case("MatMulBnb4", np.eye(depth, dtype=np.float32), *stored, **options))
+    x = reals(3, columns)
+    assert_same(run(*case("MatMulBnb4", x, *stored, transB=0, **options)), [x @ weights.T])

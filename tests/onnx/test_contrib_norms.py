@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support.contrib_models import check, reals
+from support.contrib_models import case, check, reals
+from support.onnx_models import assert_same, run
 
 
 @pytest.mark.parametrize("axis", [-1, 1])
@@ -35,3 +36,15 @@ def test_embedding(segmented, mask, positions):
     segments, table = (np.int32([[0, 1, 1], [0, 0, 1]]), reals(2, 8)) if segmented else (None, None)
     inputs = (np.int32([[3, 1, 6], [0, 2, 2]]), segments, reals(7, 8), reals(5, 8), table, *reals(2, 8, seed=1))
     check("EmbedLayerNormalization", *inputs, mask, positions, outputs=("y", "lengths", "sum"))
+
+
+@pytest.mark.parametrize(("channels_last", "activation"), [(1, 0), (1, 1), (0, 1)])
+def test_group_norm(channels_last, activation):
+    """ONNX Runtime has it only on a GPU."""
+    x, (scale, bias), order = reals(2, 6, 3, 4), reals(2, 6), (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
+    groups = x.reshape(2, 3, -1)
+    y = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + np.float32(1e-5))
+    y = y.reshape(x.shape) * scale[:, None, None] + bias[:, None, None]
+    y = y / (1 + np.exp(-y)) if activation else y
+    options = {"groups": 3, "activation": activation, "channels_last": channels_last}
+    assert_same(run(*case("GroupNorm", x.transpose(order), scale, bias, **options)), [y.transpose(order)])

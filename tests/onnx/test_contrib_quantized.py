@@ -8,6 +8,7 @@ from support.onnx_models import assert_same, make_model, run, run_onnxruntime
 import tensorglass as tg
 
 f32 = np.float32
+COUNTED_OVERHANG = {"ceil_mode": 1, "count_include_pad": 1}
 each_type = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 
 
@@ -51,6 +52,10 @@ def test_binary(op, dtype, shape):
         ("QLinearGlobalAveragePool", {"channels_last": 1}),
         ("QLinearAveragePool", {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
         ("QLinearAveragePool", {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}),
+        ("QLinearAveragePool", {"kernel_shape": [3, 2], "strides": [2, 2], **COUNTED_OVERHANG}),
+        ("QLinearAveragePool", {"kernel_shape": [3, 3], "strides": [2, 3], "pads": [1, 1, 1, 0], **COUNTED_OVERHANG}),
+        ("QLinearAveragePool", {"kernel_shape": [3, 2], "strides": [2, 2], "channels_last": 1, **COUNTED_OVERHANG}),
+        ("QLinearAveragePool", {"kernel_shape": [3, 2], "strides": [2, 2], "auto_pad": "VALID", **COUNTED_OVERHANG}),
         ("QLinearAveragePool", {"kernel_shape": [3, 3], "pads": [1, 0, 1, 2], "count_include_pad": 1}),
         ("QLinearAveragePool", {"kernel_shape": [2, 3], "auto_pad": "SAME_UPPER", "channels_last": 1}),
     ],
@@ -149,6 +154,33 @@ def test_lstm(shape):
 def test_invalid_nodes(op, inputs):
     with pytest.raises(tg.Error, match=op):
         run(*case(op, *inputs))
+
+
+@each_type
+@pytest.mark.parametrize("options", [{"pads": [1, 0, 1, 1], "ceil_mode": 1}, {"auto_pad": "SAME_LOWER"}])
+def test_channels_last_max_pool(dtype, options):
+    check("NhwcMaxPool", codes(dtype, 2, 6, 5, 3), kernel_shape=[3, 2], strides=[2, 2], **options)
+
+
+@each_type
+@pytest.mark.parametrize(("columns", "held"), [((), 0), ((24,), 2)])
+def test_attention(dtype, columns, held):
+    steps, zeros = np.asarray(np.abs(reals(*columns)) / 500), np.full(columns, zero(dtype, 125))
+    inputs = (codes(np.uint8, 2, 3, 8), weights(dtype, 8, 24), reals(24), f32(0.01), steps, np.int32([2, 3]))
+    past, outputs = (reals(2, 2, 2, held, 4), ("y", "present")) if held else (None, ("y",))
+    check("QAttention", *inputs, np.uint8(120), zeros, past, num_heads=2, unidirectional=bool(held), outputs=outputs)
+
+
+@each_type
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_embed_layer_normalization(dtype, has_segments):
+    ids, mask = np.int32([[0, 6, 2], [5, 5, 1]]), np.int32([[1, 1, 0], [1, 1, 1]])
+    tables = [codes(dtype, *shape) for shape in ((7, 8), (4, 8), (2, 8), (8,), (8,))]
+    scales, zeros = [f32(n / 100) for n in range(1, 6)], [zero(dtype, 120 + n) for n in range(5)]
+    if not has_segments:
+        tables[2] = scales[2] = zeros[2] = None
+    inputs = (ids, ids % 2 if has_segments else None, *tables, mask, *scales, *zeros)
+    check("QEmbedLayerNormalization", *inputs, outputs=("y", "lengths"))
 
 
 def conv_net():

@@ -13,6 +13,12 @@ def determinant(x: Array) -> list[Array]:
     return [np.asarray(np.linalg.det(x))]
 
 
+def inverse(x: Array) -> list[Array]:
+    """NumPy would raise for the whole batch if one matrix were singular."""
+    is_singular = (np.linalg.slogdet(x).sign == 0)[..., None, None]
+    return [np.where(is_singular, np.nan, np.linalg.inv(np.where(is_singular, np.eye(x.shape[-1], dtype=x.dtype), x)))]
+
+
 def unique(x: Array, axis: int, ascending: bool) -> list[Array]:
     """Where each distinct slice first occurs, which of them each slice is, and how often each occurs."""
     along = axis if x.ndim > 1 else None  # only so does NumPy take NaNs to be equal
@@ -46,6 +52,7 @@ def non_max_suppression(
 
 FUNCTIONS: dict[str, Callable[..., list[Array]]] = {
     "determinant": determinant,
+    "inverse": inverse,
     "non_max_suppression": non_max_suppression,
     "unique": unique,
 }

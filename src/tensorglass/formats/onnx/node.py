@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,12 @@ class OnnxNode:
     @property
     def inputs(self) -> list[Value]:
         return [self[position] for position in range(max(1, len(self.operands)))]
+
+    def with_inputs(self, *inputs: Value | None) -> OnnxNode:
+        """For handing on to another operator's function."""
+        other = copy.copy(self)
+        other.operands = list(inputs)
+        return other
 
     def wants(self, position: int) -> bool:
         """Whether the model uses this output."""

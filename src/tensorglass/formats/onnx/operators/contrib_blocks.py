@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
 from tensorglass.formats.composite.sharing import once_per_graph
@@ -17,6 +19,11 @@ from tensorglass.ir.types import expect, replace_at
 
 _CODE_TYPES = {2: DType.U2, 4: DType.U4, 8: DType.U8}
 _INT8_ACCURACY = 4
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4_NEGATIVE = (-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036)
+_NF4_POSITIVE = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
+_BNB_LEVELS = {0: (*_FP4, *(-level for level in _FP4)), 1: (*_NF4_NEGATIVE, 0, *_NF4_POSITIVE)}
+"""What each code of bitsandbytes stands for, by `quant_type`."""
 
 
 @contributed(
@@ -28,21 +35,21 @@ def matmul_n_bits(node: OnnxNode) -> Value:
     node.refuse_inputs(g_idx=4)
     node.refuse_flags("weight_prepacked")
     depth, columns, block = node.integer("K"), node.integer("N"), _block_size(node.integer("block_size"))
-    stored, count = _code_type(node), dims.ceildiv(depth, block)
+    stored, count = code_type(node.integer("bits", 4)), dims.ceildiv(depth, block)
     x = widen(tb.assume_shape(node[0], (*node[0].shape[:-1], depth)))
     x = tb.pad_axis(x, -1, 0, count * block - depth)
     if node.integer("accuracy_level", 0) == _INT8_ACCURACY:
         x = merge_axes(_round_to_int8(tb.reshape(x, (*x.shape[:-1], count, block))), -2)
 
-    codes = _reshaped(_unpacked(node[1], stored), (columns, count, block))
+    codes = _reshaped(unpacked(node[1], stored), (columns, count, block))
     scales = tb.cast(tb.reshape(node[2], (columns, count, 1)), x.dtype)
     zeros = node.optional(3)
     if zeros is None:
-        weights = tb.apply("dequantize", codes, scales, _middle(stored))
+        weights = tb.apply("dequantize", codes, scales, middle_code(stored))
     elif zeros.dtype.is_float:
         weights = (tb.cast(codes, x.dtype) - tb.cast(tb.reshape(zeros, scales.shape), x.dtype)) * scales
     else:
-        rows = tb.reshape(_unpacked(zeros, stored), (columns, -1, 1))
+        rows = tb.reshape(unpacked(zeros, stored), (columns, -1, 1))
         weights = tb.apply("dequantize", codes, scales, tb.narrow(rows, 1, 0, count))
     y = tb.matmul(x, tb.swap_last_axes(merge_axes(weights, 1)))
     if bias := node.optional(5):
@@ -56,6 +63,21 @@ def _round_to_int8(blocks: Value) -> Value:
     return tb.apply("dequantize", tb.apply("quantize", blocks, scale, zero), scale, zero)
 
 
+@contributed("MatMulBnb4", note="The weights must be constant, and are expanded to floats when the model is compiled.")
+def matmul_bnb4(node: OnnxNode) -> Value:
+    depth, columns, block = node.integer("K"), node.integer("N"), _block_size(node.integer("block_size"))
+    kind, count = node.integer("quant_type"), depth * columns
+    expect(kind in _BNB_LEVELS, f"quant_type must be 0 or 1, not {kind}")
+    fits = node[1].size == dims.ceildiv(count, 2) and node[2].size == dims.ceildiv(count, block)
+    expect(fits and min(depth, columns) > 0 and node[1].dtype is DType.U8, f"its weights are not {columns} by {depth}")
+    packed, scales = (node.constant(node[position], "its weights").ravel() for position in (1, 2))
+    codes = np.stack([packed >> 4, packed & 15], 1).ravel()[:count]
+    levels = np.array(_BNB_LEVELS[kind], np.float32)[codes]
+    levels *= np.repeat(scales.astype(np.float32), min(block, count))[:count]
+    weights = tb.constant(levels.reshape(columns, depth), node[0].dtype)
+    return tb.matmul(node[0], tb.swap_last_axes(weights) if node.flag("transB", True) else weights)
+
+
 @contributed("GatherBlockQuantized", note="The codes must be integers.")
 def gather_block_quantized(node: OnnxNode) -> Value:
     codes, indices, scales, zeros = node[0], node[1], node[2], node.optional(3)
@@ -63,9 +85,9 @@ def gather_block_quantized(node: OnnxNode) -> Value:
         raise UnsupportedError(f"codes of type {codes.dtype} are not supported")
     zero = tb.scalar(0, codes.dtype)
     if codes.dtype is DType.U8:
-        stored = _code_type(node)
-        codes, zero = _unpacked(codes, stored), _middle(stored)
-        zeros = zeros and tb.narrow(_unpacked(zeros, stored), -1, 0, scales.shape[-1])
+        stored = code_type(node.integer("bits", 4))
+        codes, zero = unpacked(codes, stored), middle_code(stored)
+        zeros = zeros and tb.narrow(unpacked(zeros, stored), -1, 0, scales.shape[-1])
     gathered = tb.axis_of(node.integer("gather_axis", 0), codes.rank)
     blocked = tb.axis_of(node.integer("quantize_axis", 1), codes.rank)
     block, length, rows = _block_size(node.integer("block_size", 128)), codes.shape[blocked], codes.shape[gathered]
@@ -98,14 +120,13 @@ def _block_size(size: int) -> int:
     return size
 
 
-def _code_type(node: OnnxNode) -> DType:
-    bits = node.integer("bits", 4)
+def code_type(bits: int) -> DType:
     if bits not in _CODE_TYPES:
         raise UnsupportedError(f"bits must be 2, 4 or 8, not {bits}")
     return _CODE_TYPES[bits]
 
 
-def _middle(stored: DType) -> Value:
+def middle_code(stored: DType) -> Value:
     return tb.scalar(2 ** (stored.bits - 1), stored)
 
 
@@ -117,14 +138,14 @@ def _reshaped(x: Value, shape: Shape) -> Value:
 
 
 @once_per_graph
-def _unpacked(packed: Value, stored: DType) -> Value:
+def unpacked(packed: Value, stored: DType) -> Value:
     """Each byte of the last axis as several codes, from its lowest bits up."""
     expect(packed.dtype is DType.U8 and packed.rank > 0, f"packed codes must be bytes, but these are {packed.type}")
     if stored is DType.U8:
         return packed
     shape = (*packed.shape[:-1], packed.shape[-1] * (8 // stored.bits))
     if (made := packed.made_by(ops.Reshape)) and made[1][0].rank > 0:
-        return tb.reshape(_unpacked(made[1][0], stored), shape)
+        return tb.reshape(unpacked(made[1][0], stored), shape)
     if packed.is_constant:
         codes = unpack(packed.data.ravel(), stored.bits, packed.data.size * 8 // stored.bits)
         return tb.constant(codes.view(stored.numpy).reshape(dims.static(shape)))

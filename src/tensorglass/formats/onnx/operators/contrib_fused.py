@@ -39,7 +39,7 @@ def quick_gelu(node: OnnxNode) -> Value:
     return tb.cast(activations.swish(widen(node[0]), node.real("alpha", 1.702)), node[0].dtype)
 
 
-@contributed("FusedMatMul")
+@contributed("FusedMatMul", "TransposeMatMul")
 def fused_matmul(node: OnnxNode) -> Value:
     def operand(x: Value, name: str) -> Value:
         x = tb.move_axis(x, 0, -2) if node.flag(f"transBatch{name}") else x

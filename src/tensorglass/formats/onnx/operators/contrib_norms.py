@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tensorglass.formats.composite.operands import fitting, widen
+from collections.abc import Callable
+
+from tensorglass.formats.composite.operands import fitting, fitting_along, split_axis, widen
 from tensorglass.formats.composite.reductions import moments
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators.norms import rms_normalization
@@ -38,16 +40,34 @@ def skip_layer_normalization(node: OnnxNode) -> list[Value | None]:
 
 @contributed("EmbedLayerNormalization")
 def embed_layer_normalization(node: OnnxNode) -> list[Value]:
-    words, segments, mask, positions = node[0], node.optional(1), node.optional(7), node.optional(8)
+    return embed_and_normalize(node, node.optional(8), lambda _, stored: stored)
+
+
+def embed_and_normalize(node: OnnxNode, positions: Value | None, real: Callable[[int, Value], Value]) -> list[Value]:
+    """`real` gives the numbers for elements of the input at some position, which may be stored as codes."""
+    words, segments, mask = node[0], node.optional(1), node.optional(7)
     expect(words.rank == 2, f"the ids must be a matrix, but they are {words.type}")
     places = tb.gather(node[3], positions, 0) if positions else tb.narrow(node[3], 0, 0, words.shape[1])
-    total = _plus(_plus(tb.gather(node[2], words, 0), places), segments and tb.gather(node[4], segments, 0))
-    y = tb.norm(total, [-1], node.real("epsilon", _EPSILON), centered=True) * fitting(node[5], total.shape)
+    total = _plus(real(2, tb.gather(node[2], words, 0)), real(3, places))
+    total = _plus(total, segments and real(4, tb.gather(node[4], segments, 0)))
+    y = tb.norm(total, [-1], node.real("epsilon", _EPSILON), centered=True) * fitting(real(5, node[5]), total.shape)
     if mask:
         lengths = tb.reduce("sum", tb.cast(tb.equal(tb.assume_shape(mask, words.shape), 1), DType.I32), [1], keep=False)
     else:
         lengths = tb.full(words.shape[:1], 0, DType.I32)
-    return [_plus(y, node[6]), lengths, total]
+    return [_plus(y, real(6, node[6])), lengths, total]
+
+
+@contributed("GroupNorm")
+def group_norm(node: OnnxNode) -> Value:
+    activation, channels = node.integer("activation"), -1 if node.flag("channels_last", True) else 1
+    expect(activation in (0, 1), f"activation must be 0 or 1, not {activation}")
+    x = tb.move_axis(widen(node[0]), channels, 1)
+    groups = split_axis(x, 1, node.integer("groups"))
+    y = tb.reshape(tb.norm(groups, range(2, groups.rank), node.real("epsilon", 1e-5), centered=True), x.shape)
+    scale, bias = (fitting_along(tb.cast(node[position], x.dtype), x, 1) for position in (1, 2))
+    y = y * scale + bias
+    return tb.cast(tb.move_axis(y * tb.sigmoid(y) if activation else y, 1, channels), node[0].dtype)
 
 
 def _plus(x: Value, term: Value | None) -> Value:

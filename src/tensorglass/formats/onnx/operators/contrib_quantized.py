@@ -6,9 +6,10 @@ import copy
 import functools
 from collections.abc import Callable
 
+from tensorglass.formats.composite import windows
 from tensorglass.formats.composite.operands import fitting, fitting_along
 from tensorglass.formats.onnx.node import OnnxNode
-from tensorglass.formats.onnx.operators import quantization, recurrent
+from tensorglass.formats.onnx.operators import contrib_attention, contrib_norms, pooling, quantization, recurrent
 from tensorglass.formats.onnx.registry import OPERATORS, contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -19,15 +20,9 @@ contributed("QuantizeLinear")(quantization.quantize_linear)
 contributed("DequantizeLinear")(quantization.dequantize_linear)
 
 
-def _with_inputs(node: OnnxNode, *inputs: Value | None) -> OnnxNode:
-    other = copy.copy(node)
-    other.operands = list(inputs)
-    return other
-
-
 def _in_float(node: OnnxNode, *inputs: Value) -> Value:
     """The operator that this is the QLinear form of, with the same attributes."""
-    plain = _with_inputs(node, *inputs)
+    plain = node.with_inputs(*inputs)
     plain.op_type = node.op_type.removeprefix("QLinear")
     result: Value = OPERATORS["", plain.op_type].convert(plain)
     return result
@@ -56,12 +51,24 @@ def binary(node: OnnxNode) -> Value:
     return _quantized(node, a + b if node.op_type == "QLinearAdd" else a * b, 6, node[0].dtype)
 
 
-@contributed(
-    "QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", "QLinearAveragePool", "QLinearGlobalAveragePool"
-)
+@contributed("QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", "QLinearGlobalAveragePool")
 def unary(node: OnnxNode) -> Value:
     real = _channels_first(node, functools.partial(_in_float, node), _dequantized(node, 0))
     return _quantized(node, real, 3, node[0].dtype)
+
+
+@contributed("QLinearAveragePool", note="Unlike in AveragePool, `count_include_pad` counts what `ceil_mode` adds.")
+def average_pool(node: OnnxNode) -> Value:
+    def pool(x: Value) -> Value:
+        kernel, stated, window = pooling.pool_windows(node.with_inputs(x))
+        return windows.average_pool(x, kernel, window, window if node.flag("count_include_pad") else stated.unpadded())
+
+    return _quantized(node, _channels_first(node, pool, _dequantized(node, 0)), 3, node[0].dtype)
+
+
+@contributed("NhwcMaxPool")
+def channels_last_max_pool(node: OnnxNode) -> Value:
+    return tb.move_axis(pooling.max_pool(node.with_inputs(tb.move_axis(node[0], -1, 1)))[0], 1, -1)
 
 
 @contributed("QLinearSoftmax")
@@ -87,7 +94,7 @@ def concat(node: OnnxNode) -> Value:
 @contributed("QLinearConv")
 def conv(node: OnnxNode) -> Value:
     rest = node.operands[1:]
-    return _channels_first(node, lambda x: quantization.quantized_conv(_with_inputs(node, x, *rest)), node[0])
+    return _channels_first(node, lambda x: quantization.quantized_conv(node.with_inputs(x, *rest)), node[0])
 
 
 @contributed("QGemm")
@@ -95,7 +102,7 @@ def gemm(node: OnnxNode) -> Value:
     a, b = node[0], node[3]
     expect(a.rank == b.rank == 2, f"the operands must be matrices, but they are {a.type} and {b.type}")
     a, b = (tb.swap_last_axes(x) if node.flag(flag) else x for x, flag in ((a, "transA"), (b, "transB")))
-    total = quantization.matmul_integer(_with_inputs(node, a, b, node[2], node.optional(5)))
+    total = quantization.matmul_integer(node.with_inputs(a, b, node[2], node.optional(5)))
     if bias := node.optional(6):
         total += fitting(bias, total.shape)
     scale = node.real("alpha", 1) * tb.reshape(node[1], ()) * _per_column(node[4], total)
@@ -107,7 +114,7 @@ def gemm(node: OnnxNode) -> Value:
 
 @contributed("MatMulIntegerToFloat")
 def matmul_integer_to_float(node: OnnxNode) -> Value:
-    total = quantization.matmul_integer(_with_inputs(node, node[0], node[1], node.optional(4), node.optional(5)))
+    total = quantization.matmul_integer(node.with_inputs(node[0], node[1], node.optional(4), node.optional(5)))
     a_scale, b_scale = (_per_column(tb.cast(node[position], DType.F32), total) for position in (2, 3))
     y = tb.cast(tb.cast(total, DType.F32) * (a_scale * b_scale), node[2].dtype)
     return y + _per_column(bias, y) if (bias := node.optional(6)) else y
@@ -116,7 +123,22 @@ def matmul_integer_to_float(node: OnnxNode) -> Value:
 @contributed("DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(node: OnnxNode) -> Value:
     a, scale, zero = quantization.dynamic_quantize_linear(node)
-    return matmul_integer_to_float(_with_inputs(node, a, node[1], scale, node[2], zero, *node.operands[3:]))
+    return matmul_integer_to_float(node.with_inputs(a, node[1], scale, node[2], zero, *node.operands[3:]))
+
+
+@contributed("QAttention", note=contrib_attention.ATTENTION_NOTE)
+def attention(node: OnnxNode) -> list[Value | None]:
+    operands = node[0], node[1], node[3], node[4], node.optional(6), node.optional(7), node[2]
+    projected = matmul_integer_to_float(node.with_inputs(*operands))
+    return contrib_attention.self_attention(node, projected, mask=node.optional(5), past=node.optional(8))
+
+
+@contributed("QEmbedLayerNormalization")
+def embed_layer_normalization(node: OnnxNode) -> list[Value]:
+    def real(position: int, codes: Value) -> Value:
+        return tb.apply("dequantize", codes, *(tb.reshape(node[position + offset], ()) for offset in (6, 11)))
+
+    return contrib_norms.embed_and_normalize(node, None, real)
 
 
 def _per_column(parameter: Value, product: Value) -> Value:
@@ -133,4 +155,4 @@ def dynamic_quantize_lstm(node: OnnxNode) -> list[Value]:
         return tb.swap_last_axes(tb.apply("dequantize", codes, *spread))
 
     w, r = weights(node[1], node[8], node[9]), weights(node[2], node[10], node[11])
-    return recurrent.lstm(_with_inputs(node, node[0], w, r, *node.operands[3:8]))
+    return recurrent.lstm(node.with_inputs(node[0], w, r, *node.operands[3:8]))

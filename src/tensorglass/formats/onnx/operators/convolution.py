@@ -51,9 +51,9 @@ def conv(node: OnnxNode) -> Value:
 
 
 @operator("ConvTranspose")
-def conv_transpose(node: OnnxNode) -> Value:
+def conv_transpose(node: OnnxNode, window: ops.Window | None = None) -> Value:
     x, w = node[0], node[1]
-    window = stated_window(node, w.shape[2:])
+    window = window or stated_window(node, w.shape[2:])
     full = tb.conv_transpose(x, w, window.unpadded(), node.integer("group", 1))
     rank, auto_pad = x.rank - 2, node.choice("auto_pad", *_AUTO_PADS)
     extras = _per_axis(node, "output_padding", rank, 0)

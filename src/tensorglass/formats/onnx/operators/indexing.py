@@ -101,7 +101,11 @@ def compress(node: OnnxNode) -> Value:
 @operator("Unique", numpy_step=True)
 def unique(node: OnnxNode) -> list[Value]:
     x = node[0] if node.has("axis") else tb.reshape(node[0], (node[0].size,))
-    axis, count = tb.axis_of(node.integer("axis", 0), x.rank), tb.fresh_symbol()
+    return distinct(x, tb.axis_of(node.integer("axis", 0), x.rank), node.flag("sorted", True))
+
+
+def distinct(x: Value, axis: int, ascending: bool) -> list[Value]:
+    count = tb.fresh_symbol()
     results = [TensorType(DType.I64, (size,)) for size in (count, x.shape[axis], count)]
-    firsts, inverse, counts = tb.host("unique", [x], results, [count], axis=axis, ascending=node.flag("sorted", True))
+    firsts, inverse, counts = tb.host("unique", [x], results, [count], axis=axis, ascending=ascending)
     return [tb.gather(x, firsts, axis), firsts, inverse, counts]

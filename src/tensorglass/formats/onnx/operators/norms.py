@@ -91,7 +91,11 @@ def group_normalization(node: OnnxNode) -> Value:
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(node: OnnxNode) -> Value:
     x = widen(node[0])
-    mean, variance = moments(x, node.integers("axes", (0, 2, 3)) or range(x.rank))
+    # Before opset 9 the operator was experimental, and had two flags in place of `axes`.
+    usual = (0, 1, 2, 3) if node.flag("across_channels") else (0, 2, 3)
+    mean, variance = moments(x, node.integers("axes", usual) or range(x.rank))
+    if not node.flag("normalize_variance", True):
+        return tb.cast(x - mean, node[0].dtype)
     return tb.cast((x - mean) / (tb.sqrt(variance) + node.real("epsilon", 1e-9)), node[0].dtype)
 
 

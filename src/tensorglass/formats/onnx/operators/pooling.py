@@ -24,7 +24,7 @@ _SETTLE_AVERAGE = "state `pads` to count it, or clear `count_include_pad` to lea
 
 @operator("MaxPool")
 def max_pool(node: OnnxNode) -> list[Value]:
-    x, (kernel, _, window) = node[0], _pool_windows(node)
+    x, (kernel, _, window) = node[0], pool_windows(node)
     pooled = tb.pool("max", x, kernel, window)
     if not node.wants(1):
         return [pooled]
@@ -37,7 +37,7 @@ def max_pool(node: OnnxNode) -> list[Value]:
 
 @operator("AveragePool", note=f"Refused when {_DISPUTED_AVERAGE}.")
 def average_pool(node: OnnxNode) -> Value:
-    kernel, stated, window = _pool_windows(node)
+    kernel, stated, window = pool_windows(node)
     if not node.flag("count_include_pad"):
         return windows.average_pool(node[0], kernel, window, stated.unpadded())
     if not stated.is_padded and window.is_padded:
@@ -58,7 +58,7 @@ def _refuse_dilated_overhang(
 
 @operator("LpPool")
 def lp_pool(node: OnnxNode) -> Value:
-    kernel, _, window = _pool_windows(node)
+    kernel, _, window = pool_windows(node)
     return _p_norm(node, lambda powers: tb.pool("mean", powers, kernel, window) * math.prod(kernel))
 
 
@@ -82,11 +82,12 @@ def max_unpool(node: OnnxNode) -> Value:
     return tb.reshape(tb.scatter(tb.full((dims.product(shape),), 0, x.dtype), node[1], x), shape)
 
 
-def _pool_windows(node: OnnxNode) -> tuple[tuple[int, ...], ops.Window, ops.Window]:
+def pool_windows(node: OnnxNode) -> tuple[tuple[int, ...], ops.Window, ops.Window]:
     """The kernel, the window as the node pads it, and the window with what `ceil_mode` adds."""
     spatial, kernel = node[0].shape[2:], node.integers("kernel_shape")
     window = conv_window(node, spatial, kernel)
-    overhangs = node.flag("ceil_mode") and not has_auto_pad(node)
+    # Where ONNX Runtime defines the operator, `auto_pad` does not cancel `ceil_mode`.
+    overhangs = node.flag("ceil_mode") and (node.proto.domain == "com.microsoft" or not has_auto_pad(node))
     return kernel, window, windows.with_overhang(window, spatial, kernel) if overhangs else window
 
 

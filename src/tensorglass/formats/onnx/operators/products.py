@@ -1,11 +1,11 @@
-"""Matrix products and determinants."""
+"""Matrix products, determinants and inverses."""
 
 from __future__ import annotations
 
 from tensorglass.formats.composite.einsum import einsum
 from tensorglass.formats.composite.operands import fitting, widen
 from tensorglass.formats.onnx.node import OnnxNode
-from tensorglass.formats.onnx.registry import operator
+from tensorglass.formats.onnx.registry import contributed, operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
@@ -36,8 +36,18 @@ def einstein_sum(node: OnnxNode) -> Value:
 
 @operator("Det", numpy_step=True)
 def determinant(node: OnnxNode) -> Value:
-    x = widen(node[0])
-    expect(x.rank >= 2 and node[0].dtype.is_float, f"{node[0].type} holds no matrices of floats")
-    tb.same_size(x.shape[-2], x.shape[-1], "the matrices of {} are not square", x.shape)
+    x = _square_matrices(node[0])
     (y,) = tb.host("determinant", [x], [x.type.with_shape(x.shape[:-2])])
     return tb.cast(y, node[0].dtype)
+
+
+@contributed("Inverse", numpy_step=True, note="A singular matrix gives NaN.")
+def inverse(node: OnnxNode) -> Value:
+    x = _square_matrices(node[0])
+    return tb.cast(tb.host("inverse", [x], [x.type])[0], node[0].dtype)
+
+
+def _square_matrices(x: Value) -> Value:
+    expect(x.rank >= 2 and x.dtype.is_float, f"{x.type} holds no matrices of floats")
+    tb.same_size(x.shape[-2], x.shape[-1], "the matrices of {} are not square", x.shape)
+    return widen(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorglass.errors import UnsupportedError
 from tensorglass.formats.onnx.writer.carriers import carrier
 from tensorglass.formats.onnx.writer.draft import Tensor, code_of
 from tensorglass.formats.onnx.writer.scope import Scope, spelling
@@ -37,6 +38,8 @@ def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Te
     match op.function:
         case "determinant":
             return scope.call("Det", scope[x])
+        case "inverse":
+            raise UnsupportedError("standard ONNX has no operator that inverts a matrix")
         case "unique":
             axis, ascending = attributes["axis"] if x.rank > 1 else None, int(bool(attributes["ascending"]))
             keys = scope.cast(scope[x], carrier("Unique", x.dtype))
