@@ -161,6 +161,20 @@ def test_bad_blobs(tmp_path, fault, message):
         tg.compile(save_text(tmp_path, DENSE, weights_file(**fault)))
 
 
+def test_a_loop_may_end_on_a_carried_size(tmp_path):
+    text = """program(1.3) { func main<ios18>(tensor<fp32, [1]> x) {
+        tensor<fp32, [?]> y = while_loop(loop_vars = (x))
+            (tensor<fp32, [?]> a) {
+                tensor<int32, [1]> size = shape(x = a);
+                tensor<bool, [1]> go_on = less(x = size, y = int32(4));
+            } -> (go_on)
+            (tensor<fp32, [?]> b) {
+                tensor<fp32, [?]> c = concat(values = (b, x), axis = int32(0), interleave = bool(false));
+            } -> (c);
+    } -> (y); }"""
+    assert tg.compile(save_text(tmp_path, text)).run({"x": np.float32([3])})["y"].tolist() == [3] * 4
+
+
 def test_an_endless_loop_is_refused(tmp_path):
     with pytest.raises(ModelError, match="never ends"):
         tg.compile(save_text(tmp_path, COUNTING.replace("less(x = i_0, y = n)", "less(x = zero, y = int32(1))")))

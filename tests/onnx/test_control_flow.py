@@ -145,6 +145,47 @@ def test_a_while_loop_runs_until_its_condition_fails():
     assert_same(run(model, {"x": np.array(3, np.float32)}), [np.float32(192)])
 
 
+@pytest.mark.parametrize(
+    ("start", "grow", "measure", "finish"),
+    [
+        ("Identity(x)", "Concat<axis = 0>(a, x)", "Size", "Identity"),
+        ("SequenceConstruct(x)", "SequenceInsert(a, x)", "SequenceLength", "ConcatFromSequence<axis = 0>"),
+    ],
+)
+def test_a_loop_may_end_on_a_carried_size(start, grow, measure, finish):
+    model = parse(f"""g (float[1] x) => (y) <bool yes = {{1}}, int64 most = {{5}}> {{
+        first = {start}
+        last = Loop("", yes, first) <body = b (i, c, a) => (d, a2) {{
+            a2 = {grow}  n = {measure}(a2)  d = Less(n, most) }}>
+        y = {finish}(last) }}""")
+    assert_same(run(model, {"x": np.float32([3])}), [np.full(5, 3, np.float32)])
+
+
+def test_an_endless_loop_in_a_branch_is_an_error_only_when_taken():
+    model = parse("""g (bool p, float x) => (y) { y = If(p) <
+        then_branch = t () => (u) { u = Loop("", "", x) <body = b (i, c, a) => (c, n) { n = Neg(a) }> },
+        else_branch = e () => (v) { v = Neg(x) }> }""")
+    assert_same(run(model, {"p": np.array(False), "x": np.array(1, np.float32)}), [np.float32(-1)])
+    with pytest.raises(RunError, match="never ends"):
+        run(model, {"p": np.array(True), "x": np.array(1, np.float32)})
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_carried_scalar_may_become_a_row(count):
+    model = parse("""g (int64 count, float[3, 2] x) => (y, sums) <float zero = {0}> {
+        total, sums = Loop(count, "", zero) <body = b (i, c, a) => (c, a2, a2) { row = Gather(x, i)  a2 = Add(a, row) }>
+        y = Flatten<axis = 0>(total) }""")
+    x = floats(3, 2)
+    total = x[:count].sum(0, keepdims=True) if count else np.zeros((1, 1), np.float32)
+    assert_same(run(model, {"count": np.array(count), "x": x}), [total, x[:count].cumsum(0)])
+
+
+def test_a_loop_that_surely_runs_has_the_rank_that_its_body_gives():
+    model = parse("""g (float[2] x) => (y) <float zero = {0}, int64 three = {3}> {
+        y = Loop(three, "", zero) <body = b (i, c, a) => (c, a2) { a2 = Add(a, x) }> }""")
+    assert_same(run(model, {"x": np.float32([1, 2])}), [np.float32([3, 6])])
+
+
 def test_an_endless_loop_is_refused():
     model = parse('g (float x) => (y) { y = Loop("", "", x) <body = b (i, c, a) => (c, n) { n = Neg(a) }> }')
     with pytest.raises(ModelError, match="never ends"):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support.onnx_models import assert_same, read, run
+from support.onnx_graphs import parse
+from support.onnx_models import assert_same, read, run, run_onnxruntime
 from support.single_nodes import check_node, noise, single_node
 
 from tensorglass.errors import ModelError
@@ -48,3 +49,20 @@ def test_causal_conv_in_two_chunks_equals_one_padded_conv():
     tail, _ = run(*single_node("CausalConvWithState", x[..., 2:], w, None, state, **options))
     want = run(*single_node("Conv", x, w, group=3, dilations=[2], pads=[4, 0]))
     assert_same([np.concatenate([head, tail], 2)], want)
+
+
+@pytest.mark.parametrize("kept", [0, 2, 4])
+@pytest.mark.parametrize(
+    ("op", "axis", "shape", "attributes"),
+    [
+        ("Conv", 0, (4, 4, 1, 1), ""),
+        ("Conv", 0, (4, 2, 3, 2), "<group = 2, strides = [2, 1], dilations = [1, 2], pads = [1, 0, 2, 1]>"),
+        ("ConvTranspose", 1, (4, 4, 3, 2), "<group = 2, strides = [2, 3], dilations = [2, 1], pads = [1, 0, 2, 1]>"),
+    ],
+)
+def test_the_count_of_filters_may_depend_on_data(kept, op, axis, shape, attributes):
+    model = parse(f"""g (float[2, 4, h, 5] x, float{list(shape)} all, bool[4] keep) => (y) {{
+        w = Compress<axis = {axis}>(all, keep)  y = {op}{attributes}(x, w) }}""")
+    feeds = {"x": noise(2, 4, 6, 5), "all": noise(*shape), "keep": np.arange(4) < max(kept, 2)}
+    (want,) = run_onnxruntime(model, feeds)
+    assert_same(run(model, feeds | {"keep": np.arange(4) < kept}), [want if kept else want[:, :0]])

@@ -56,11 +56,11 @@ def backend_for(platform: Platform, optimistic: bool = True) -> Backend[Any]:
     )
 
 
-def read(origin: Origin, variant: Variant, optimistic: bool = False) -> Graph:
+def read(origin: Origin, variant: Variant, optimistic: bool = False, any_rank: bool = False) -> Graph:
     """Only a caller that can run a failed call again may ask for an optimistic graph."""
     with origin.naming_errors():
         types = input_types(variant)
-        return origin.parsed.read(types, variant.values, optimistic)
+        return origin.parsed.read(types, variant.values, optimistic, any_rank)
 
 
 def input_types(variant: Variant) -> dict[str, TensorType]:

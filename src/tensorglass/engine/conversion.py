@@ -19,9 +19,11 @@ from tensorglass.engine.pins import pin
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
 from tensorglass.formats.coreml import writer as coreml
+from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Buffer, Signature
+from tensorglass.ir.varying_outputs import RANK_GUESS
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.runtime.cache import Cache
@@ -103,7 +105,7 @@ def _write_onnx(origin: Origin, signature: Signature, graph: Graph, path: Path) 
 
     model = write_model(graph, signature)
     zeroed = _zeroed_buffers(origin)
-    notes = tuple(_passed_in_and_out(buffer, zeroed) for buffer in signature.buffers)
+    notes = (*(_passed_in_and_out(buffer, zeroed) for buffer in signature.buffers), *_guessed_ranks(graph))
     files = save_model(model, path)
     counts = origin.parsed.op_counts(), OnnxModel(model).op_counts()
     return Conversion(*_measured(files), model.opset_import[0].version, *counts, notes=notes)
@@ -117,6 +119,7 @@ def _write_core_ml(
         graph, options, {b.spec.name: b.updated for b in signature.buffers if b.spec.name in zeroed}
     )
     notes = [_passed_in_and_out(b, zeroed) for b in signature.buffers if b.spec.name not in written.states]
+    notes += _guessed_ranks(graph)
     format = path.suffix.lower().removeprefix(".")
     if format == "mil":
         files = coreml.save_text(written, path)
@@ -127,6 +130,13 @@ def _write_core_ml(
     return Conversion(
         *_measured(files), written.function.opset, *counts, format, written.renamed, (*notes, *written.notes)
     )
+
+
+def _guessed_ranks(graph: Graph) -> list[str]:
+    """No format has an assertion, so the checks that a squeezed size is not 1 are lost."""
+    checks = (node for node in graph.walk() if isinstance(node.op, ops.Check) and RANK_GUESS in node.op.message)
+    names = dict.fromkeys(layer.name for node in checks for layer in node.origins)
+    return [f"node {name!r} keeps an axis of symbolic size, even where that size is 1" for name in names]
 
 
 def _zeroed_buffers(origin: Origin) -> set[str]:

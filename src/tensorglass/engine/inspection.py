@@ -18,6 +18,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.ir.varying_outputs import whole_specs
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Platform
 from tensorglass.schedule.planner import plan_memory
@@ -122,7 +123,7 @@ def _compiled(
             texts[name] = format_graph(graph)
 
     with compiler.collector_paused(), origin.naming_errors():
-        graph = compiler.read(origin, variant, optimistic=True)
+        graph = compiler.read(origin, variant, optimistic=True, any_rank=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
         plan, log = compiler.schedule(graph, compiler.backend_for(platform), progress, keep_text)
     if stage == "scheduled":
@@ -137,7 +138,7 @@ def _compiled(
 
     return Inspection(
         inputs=variant.inputs,
-        outputs=tuple(TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs),
+        outputs=whole_specs(TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs),
         ops=origin.parsed.op_counts(),
         parameters=sum(data.size for data in weights),
         parameter_bytes=sum(data.nbytes for data in weights),

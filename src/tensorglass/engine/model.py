@@ -17,15 +17,16 @@ from tensorglass.engine.origin import Origin, Source, open_artefact
 from tensorglass.engine.pins import list_names, pin, require_known, require_shape
 from tensorglass.engine.samples import fit_value
 from tensorglass.engine.state import BufferState, CacheState, State
-from tensorglass.engine.variants import Load, Progress, Runnable, Variants, silent
+from tensorglass.engine.variants import Load, Pinning, Progress, Runnable, Variants, silent
 from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.ir.varying_outputs import has_parts, whole_outputs, whole_specs
 from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
 from tensorglass.runtime.device import Device, Resident, is_on_a_device
-from tensorglass.runtime.executable import AssumptionError, Executable
+from tensorglass.runtime.executable import AssumptionError, Executable, SymbolicSizeError
 from tensorglass.runtime.program import KernelTime
 
 _MOST_ROUTES = 4096
@@ -123,7 +124,7 @@ class Model:
         self._origin, self._buffers = origin, signature.buffers
         self._specs |= {buffer.spec.name: buffer.spec for buffer in self._buffers}
         if first := self._variants.as_declared(progress or silent):
-            self.outputs = tuple(port.spec for port in first.program.outputs)
+            self.outputs = whole_specs(port.spec for port in first.program.outputs)
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -226,7 +227,7 @@ class Model:
             optimistic = True
             if isinstance(state, CacheState) and state._fits(arrays) and is_in_place:
                 try:
-                    return state._advance(arrays)
+                    return whole_outputs(state._advance(arrays))
                 except AssumptionError:
                     optimistic = False
             # Buffers always go the way of a call with no state. Caches do in an unusual call, at the price of a copy.
@@ -235,13 +236,21 @@ class Model:
             state._replace([outputs.pop(name) for name in state.outputs])
             return {name: self._device.fetch(x) for name, x in outputs.items()} if _are_on_host(arrays) else outputs
 
-    def _call(self, feeds: Mapping[str, Any], action: Callable[[_Route, list[Array]], T], optimistic: bool = True) -> T:
+    def _call(
+        self,
+        feeds: Mapping[str, Any],
+        action: Callable[[_Route, list[Array]], T],
+        optimistic: bool = True,
+        pinning: Pinning = Pinning.NONE,
+    ) -> T:
         arrays = self._checked(feeds)
-        route, ordered = self._route(arrays, optimistic), list(arrays.values())
+        route, ordered = self._route(arrays, optimistic, pinning), list(arrays.values())
         try:
             return action(route, [ordered[i] for i in route.positions])
+        except SymbolicSizeError:
+            return self._call(arrays, action, optimistic, Pinning(pinning + 1))
         except AssumptionError:
-            return self._call(arrays, action, optimistic=False)
+            return self._call(arrays, action, False, pinning)
 
     def _checked(self, feeds: Mapping[str, Any], held: Collection[str] = ()) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
@@ -256,16 +265,19 @@ class Model:
             raise InputError(f"no value was given for the input {list_names(missing)}")
         arrays = {name: as_array(self._specs[name], value, self._device) for name, value in feeds.items()}
         for name, array in arrays.items():
-            require_shape(self._specs[name], array.shape)
+            if not (self._specs[name].shape == () and set(array.shape) == {1} and self._origin.is_onnx):
+                require_shape(self._specs[name], array.shape)
         return arrays
 
-    def _route(self, arrays: dict[str, Array], optimistic: bool) -> _Route:
-        executable = self._variants.for_call([s for s in self._specs.values() if s.name in arrays], arrays, optimistic)
+    def _route(self, arrays: dict[str, Array], optimistic: bool, pinning: Pinning) -> _Route:
+        specs = [spec for spec in self._specs.values() if spec.name in arrays]
+        executable = self._variants.for_call(specs, arrays, optimistic, pinning)
         program, positions = executable.program, {name: position for position, name in enumerate(arrays)}
         route = _Route(executable, [positions[p.name] for p in program.inputs], [p.name for p in program.outputs])
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        if optimistic and not self._variants.structural_inputs and _are_on_host(arrays):
+        is_plain = _are_on_host(arrays) and not has_parts(route.output_names)
+        if optimistic and not self._variants.structural_inputs and is_plain:
             self._routes[_route_key(arrays)] = route
         return route
 
@@ -293,7 +305,7 @@ def _unpickle(
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
-    return dict(zip(route.output_names, route.executable.run(arrays), strict=True))
+    return whole_outputs(dict(zip(route.output_names, route.executable.run(arrays), strict=True)))
 
 
 def as_array(spec: TensorSpec, value: Any, device: Device | None = None) -> Resident:

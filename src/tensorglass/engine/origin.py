@@ -77,6 +77,11 @@ class Origin:
         self.digest = self._first_digest()
         """None if it is not to be cached."""
 
+    @property
+    def is_onnx(self) -> bool:
+        """Whether the model was written as ONNX, whose runtime lets any tensor of one element stand for a scalar."""
+        return (self.artefact.portable.source_format if self.artefact else self.format) == "onnx"
+
     def _first_digest(self) -> str | None:
         if isinstance(self.content, Path):
             self._watch([self.content])

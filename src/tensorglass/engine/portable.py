@@ -46,12 +46,18 @@ class PortableModel:
     def initial_buffers(self) -> dict[str, Array]:
         return dict(self._portable.buffers)
 
-    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
+    def read(
+        self,
+        inputs: Mapping[str, TensorType],
+        values: Mapping[str, Array],
+        optimistic: bool = False,
+        any_rank: bool = False,
+    ) -> Graph:
         portable = self._portable
         if portable.source_format != "onnx":
             self._require_equal_sizes({k: x.shape for k, x in inputs.items()} | {k: x.shape for k, x in values.items()})
         fixed = {name: initial for name, initial in portable.buffers.items() if name not in inputs}
-        graph = self._model.read(inputs, {**fixed, **portable.values, **values}, optimistic)
+        graph = self._model.read(inputs, {**fixed, **portable.values, **values}, optimistic, any_rank)
         if fixed:
             buffers = portable.signature.buffers
             is_kept = [True] * (len(graph.outputs) - len(buffers)) + [b.spec.name in inputs for b in buffers]

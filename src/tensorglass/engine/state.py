@@ -109,6 +109,8 @@ class CacheState(State):
         if not any(cache.length for cache in self._caches):  # a first call that failed must not fix the batch
             self._replace([self._empty(port, feeds) for port in self._ports])
         shapes = {name: x.shape for name, x in feeds.items()}
+        if any(shape and self._specs[name].shape == () for name, shape in shapes.items()):
+            return False
         shapes |= {name: self._caches[position].shape for position, name in self._distinct}
         return not conflicting_sizes([self._specs[name] for name in shapes], shapes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
@@ -17,6 +18,14 @@ from tensorglass.runtime.program import CachePort, KernelTime, Port
 _MOST_VARIANTS = 16
 
 Progress = Callable[[str, int, int], None]
+
+
+class Pinning(enum.IntEnum):
+    """Which of a call's symbolic sizes are built in."""
+
+    NONE = 0
+    ZEROS_AND_ONES = 1
+    ALL = 2
 
 
 class Ports(Protocol):
@@ -51,7 +60,7 @@ class Variants:
         self._origin, self._pinned, self._device, self._cache = origin, pinned, device, cache
         self._on_evict, self._loader = on_evict, load
         self._loaded: dict[object, tuple[Variant, Runnable]] = {}
-        self._needs_shapes = False
+        self._pinning = Pinning.NONE
         self._lock = forks.new_lock()
         self.structural_inputs: frozenset[str] = frozenset()
         """Those whose values must be built in."""
@@ -60,25 +69,29 @@ class Variants:
         self, progress: Progress, stateful: bool = False, also: Sequence[TensorSpec] = ()
     ) -> Runnable | None:
         """With `also` as further inputs. None for a model that can't be compiled until its inputs are seen."""
-        if self.structural_inputs or self._needs_shapes or any(spec.shape is None for spec in self._pinned.inputs):
+        if self.structural_inputs or self._pinning or any(spec.shape is None for spec in self._pinned.inputs):
             return None
         with self._lock:
             return self._load(self._pinned._replace(inputs=(*self._pinned.inputs, *also), stateful=stateful), progress)
 
-    def for_call(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Runnable:
+    def for_call(
+        self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool, pinning: Pinning
+    ) -> Runnable:
         # A call whose code is there does not wait for another thread's compilation.
-        if found := self._loaded.get(self._variant_for(specs, arrays, optimistic).key()):
+        if found := self._loaded.get(self._variant_for(specs, arrays, optimistic, pinning).key()):
             return found[1]
         with self._lock:
-            while (executable := self._load(self._variant_for(specs, arrays, optimistic), silent)) is None:
+            while (executable := self._load(self._variant_for(specs, arrays, optimistic, pinning), silent)) is None:
                 pass
         return executable
 
     def loaded(self) -> list[tuple[Variant, Runnable]]:
         return list(self._loaded.values())
 
-    def _variant_for(self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool) -> Variant:
-        structural, needs_shapes = self.structural_inputs, self._needs_shapes
+    def _variant_for(
+        self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool, pinning: Pinning
+    ) -> Variant:
+        structural, pinning = self.structural_inputs, max(pinning, self._pinning)
         free = [spec for spec in specs if spec.name not in structural]
         renamed = conflicting_sizes(free, {spec.name: arrays[spec.name].shape for spec in free})
 
@@ -86,7 +99,10 @@ class Variants:
             actual = arrays[spec.name].shape
             declared = enumerate(spec.shape or (None,) * len(actual))
             own = (f"{spec.name}.{axis}" if size is None or size in renamed else size for axis, size in declared)
-            return spec._replace(shape=actual if needs_shapes else tuple(own))
+            if pinning is Pinning.ALL or spec.shape == ():
+                return spec._replace(shape=actual)
+            sizes = zip(own, actual, strict=True)
+            return spec._replace(shape=tuple(size if pinning and size <= 1 else name for name, size in sizes))
 
         values = {spec.name: self._device.fetch(arrays[spec.name]).copy() for spec in specs if spec.name in structural}
         return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, optimistic)
@@ -105,7 +121,7 @@ class Variants:
             except NeedsInputShapesError:
                 if all(isinstance(size, int) for spec in variant.inputs for size in spec.shape or ()):
                     raise
-                self._needs_shapes = True
+                self._pinning = Pinning(min(self._pinning + 1, Pinning.ALL))
                 return None
             if len(self._loaded) >= _MOST_VARIANTS:
                 del self._loaded[next(iter(self._loaded))]

@@ -30,9 +30,15 @@ class SourceModel(Protocol):
     def initial_buffers(self) -> dict[str, Array]:
         """What each of the signature's buffers holds before the first call."""
 
-    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
+    def read(
+        self,
+        inputs: Mapping[str, TensorType],
+        values: Mapping[str, Array],
+        optimistic: bool = False,
+        any_rank: bool = False,
+    ) -> Graph:
         """A graph that takes `inputs`, in that order. `values` and the stored defaults fill in for the others.
 
         A buffer that is among `inputs` adds its next value to the outputs, after the model's own. Any other buffer
-        starts from its initial value.
+        starts from its initial value. With `any_rank`, an output whose rank varies comes as `ir.varying_outputs` says.
         """

@@ -111,7 +111,11 @@ class Driver:
 
 
 def _is_unused(node: Node) -> bool:
-    return node.alive and not isinstance(node.op, ops.Check) and not any(value.uses for value in node.outputs)
+    if not node.alive or isinstance(node.op, ops.Check) or any(value.uses for value in node.outputs):
+        return False
+    # What was assumed inside a branch or a loop may have decided a type or a value outside it.
+    inner = (step.op for body in node.op.bodies for step in body.walk())
+    return not any(isinstance(op, ops.Check) and op.kind != "error" for op in inner)
 
 
 def _remove_if_dead(root: Node) -> list[Node]:

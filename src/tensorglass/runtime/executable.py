@@ -27,6 +27,10 @@ class AssumptionError(RunError):
     """The program was compiled for the usual case, such as finite numbers or no padding, and this is not it."""
 
 
+class SymbolicSizeError(AssumptionError):
+    """Code for symbolic sizes can't serve these shapes, as when a size of 1 decides a rank. Code for them may."""
+
+
 class CapacityError(RunError):
     """A cache has no room for what this run would add to it."""
 
@@ -220,7 +224,8 @@ class Frame(ABC):
             for port in self._program.inputs
             if set(port.declared) & set(site.symbols)
         ]
-        kind = {"error": RunError, "assumption": AssumptionError, "capacity": CapacityError}[site.kind]
+        recoverable = {"assumption": AssumptionError, "capacity": CapacityError, "shapes": SymbolicSizeError}
+        kind = recoverable.get(site.kind, RunError)
         return kind(f"{_describe(site.layers)}: {message}" + (f" ({'; '.join(sources)})" if sources else ""))
 
 

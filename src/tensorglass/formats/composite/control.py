@@ -1,4 +1,4 @@
-"""Branches and loops over sequences and optionals as well as tensors.
+"""Branches and loops over sequences, optionals and tensors of varying rank, as well as plain tensors.
 
 The IR passes only tensors, so each of those is taken apart on its way in and put together on its way out. Where two
 that meet are laid out differently, both are given a layout that covers both, and the body is traced again.
@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorglass.errors import ModelError, ShapeError
+from tensorglass.formats.composite.ranks import AnyRank
 from tensorglass.formats.composite.sequences import Listed, Stacked, expect_one_rank, stacked
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.graph import Value
 
-Datum: TypeAlias = "Value | Listed | Stacked | Maybe"
+Datum: TypeAlias = "Value | Listed | Stacked | Maybe | AnyRank"
 Branch = Callable[[], Sequence[Datum]]
 LoopBody = Callable[[Dim, list[Datum]], tuple[Value | None, Sequence[Datum], Sequence[Value]]]
 
@@ -41,9 +42,22 @@ class Maybe:
 
 
 def as_tensors(data: Sequence[Datum]) -> list[Value]:
-    tensors = [datum for datum in data if isinstance(datum, Value)]
+    """Of several ranks, the highest is the usual one: the others come of sizes that happen to be 0 or 1."""
+    message = "its body gives a value of another rank than usual, where that can't vary"
+    fixed = (x.restricted([max(x.tensors)], message) if isinstance(x, AnyRank) else x for x in data)
+    tensors = [datum for datum in fixed if isinstance(datum, Value)]
     _require_match(len(tensors) == len(data), "its body gives a sequence or an optional where a tensor is needed")
     return tensors
+
+
+def of_any_rank(data: Sequence[Datum]) -> list[Datum]:
+    """Lets each tensor meet one of another rank in `branch` or `repeat`."""
+    return [AnyRank.of(datum) if isinstance(datum, Value) else datum for datum in data]
+
+
+def simplest(data: Sequence[Datum]) -> list[Datum]:
+    """Undoes `of_any_rank`, where no other rank was met."""
+    return [datum.simplest() if isinstance(datum, AnyRank) else datum for datum in data]
 
 
 class _LayoutChanged(Exception):
@@ -102,10 +116,14 @@ def branch(condition: Dim, if_true: Branch, if_false: Branch) -> list[Datum]:
 
 
 def repeat(limit: Dim, initial: Sequence[Datum], body: LoopBody) -> tuple[list[Datum], list[Value]]:
-    """As `tb.loop`."""
+    """As `tb.loop`. A `limit` of `dims.MAX_SIZE` stands for none."""
+    is_endless = False
 
     def traced(index: Dim, carried: list[Value]) -> tuple[Value | None, list[Value], Sequence[Value]]:
+        nonlocal is_endless
         go_on, following, items = body(index, _put_together(initial, carried))
+        known = tb.try_evaluate(go_on) if go_on and limit == dims.MAX_SIZE else None
+        is_endless = known is not None and bool(known.all())
         return go_on, _take_apart(_fit(following, initial)), items
 
     while True:
@@ -114,6 +132,9 @@ def repeat(limit: Dim, initial: Sequence[Datum], body: LoopBody) -> tuple[list[D
         except _LayoutChanged as change:
             initial = list(map(_cover, initial, change.data))
         else:
+            # Only the last trace can tell: the earlier ones take carried sizes and lengths for constants.
+            if is_endless:
+                raise ShapeError("it never ends: it has no trip count, and its condition is always true")
             return _put_together(initial, last), stacks
 
 
@@ -132,15 +153,23 @@ def _cover(datum: Datum, other: Datum) -> Datum:
         if theirs is None:
             return mine
         return Maybe(mine.is_present, _cover(mine.element or _filler(theirs), theirs))
-    if isinstance(datum, Value) or isinstance(other, Value):
-        _require_match(type(datum) is type(other), "a tensor and a sequence can't take the same place")
+    if isinstance(datum, Value) and isinstance(other, Value):
         return datum
+    if isinstance(datum, Value | AnyRank) and isinstance(other, Value | AnyRank):
+        return _cover_ranks(AnyRank.of(datum), AnyRank.of(other))
+    if isinstance(datum, Value | AnyRank) or isinstance(other, Value | AnyRank):
+        raise ModelError("a tensor and a sequence can't take the same place")
     _require_match(datum.dtype is other.dtype, f"a sequence of {other.dtype} turns into one of {datum.dtype}")
     if isinstance(datum, Listed) and isinstance(other, Listed) and datum.length == other.length:
         return datum
     shapes = [*_item_shapes(other), *_item_shapes(datum)]
     expect_one_rank(shapes)
     return stacked(datum, _in_reach(shapes[0]), other.ragged_axes)
+
+
+def _cover_ranks(mine: AnyRank, theirs: AnyRank) -> AnyRank:
+    ranks = sorted({*mine.tensors, *theirs.tensors})
+    return AnyRank(mine.rank, {rank: mine.tensors.get(rank) or _zeros_like(theirs.tensors[rank]) for rank in ranks})
 
 
 def _require_match(condition: bool, message: str) -> None:
@@ -157,7 +186,14 @@ def _filler(like: Datum) -> Datum:
     """Stands in an optional that is empty."""
     if isinstance(like, Listed | Stacked):
         return Listed(like.dtype)
-    return Maybe.of(None) if isinstance(like, Maybe) else tb.full(_in_reach(like.shape), 0, like.dtype)
+    if isinstance(like, AnyRank):
+        return AnyRank.of(_zeros_like(next(iter(like.tensors.values()))))
+    return Maybe.of(None) if isinstance(like, Maybe) else _zeros_like(like)
+
+
+def _zeros_like(like: Value) -> Value:
+    # The checks that keep its sizes from being negative are in the other graph.
+    return tb.full([dims.maximum(size, 0) for size in _in_reach(like.shape)], 0, like.dtype)
 
 
 def _in_reach(shape: Shape) -> Shape:
@@ -174,6 +210,8 @@ def _layout(datum: Datum | None) -> object:
             return "stacked", datum.ragged_axes
         case Maybe():
             return "maybe", _layout(datum.element)
+        case AnyRank():
+            return "ranks", *datum.tensors
     return type(datum)
 
 
@@ -189,6 +227,8 @@ def _take_apart(data: Sequence[Datum | None]) -> list[Value]:
                 tensors += [datum.data, *(datum.sizes[axis] for axis in sorted(datum.sizes))]
             case Maybe():
                 tensors += _take_apart([datum.is_present, datum.element])
+            case AnyRank():
+                tensors += [*datum.tensors.values(), *[datum.rank] * (len(datum.tensors) > 1)]
     return tensors
 
 
@@ -205,4 +245,7 @@ def _next_like(like: Datum, supply: Iterator[Value]) -> Datum:
             return Stacked(next(supply), {axis: next(supply) for axis in sorted(like.sizes)})
         case Maybe():
             return Maybe(next(supply), like.element and _next_like(like.element, supply))
+        case AnyRank():
+            tensors = {rank: next(supply) for rank in like.tensors}
+            return AnyRank(next(supply), tensors) if len(tensors) > 1 else AnyRank.of(*tensors.values())
     return next(supply)

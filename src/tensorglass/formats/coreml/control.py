@@ -66,10 +66,7 @@ def while_loop(call: Call, loop_vars: list[Any]) -> list[Datum]:
 
     def iterate(_: Dim, carried: list[Datum]) -> tuple[Value, list[Datum], list[Value]]:
         following = _data(body(*_restore(call, carried)))
-        go_on = holds(following)
-        if limit == dims.MAX_SIZE and (known := tb.try_evaluate(go_on)) is not None and known.all():
-            raise ModelError("it never ends: its condition is always true")
-        return go_on, [*following, *_contents(call)], []
+        return holds(following), [*following, *_contents(call)], []
 
     limit = dims.select(tb.condition_of(holds(_data(loop_vars))), dims.MAX_SIZE, 0)
     return _restore(call, repeat(limit, [*loop_vars, *_contents(call)], iterate)[0])

@@ -71,7 +71,13 @@ class CoreMlModel:
         states = {x.name: _tensor(x) for x in self._function.body.inputs if _is_state(x)}
         return {name: _filled(fixed_shape(type), 0, ELEMENTS[type.element].dtype) for name, type in states.items()}
 
-    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
+    def read(
+        self,
+        inputs: Mapping[str, TensorType],
+        values: Mapping[str, Array],
+        optimistic: bool = False,
+        any_rank: bool = False,
+    ) -> Graph:
         signature = self.signature()
         self._open_weights()
         if self._function.opset not in _OPSETS:

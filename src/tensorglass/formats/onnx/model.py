@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Mapping
@@ -60,9 +61,24 @@ class OnnxModel:
     def initial_buffers(self) -> dict[str, Array]:
         return {}
 
-    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
+    def read(
+        self,
+        inputs: Mapping[str, TensorType],
+        values: Mapping[str, Array],
+        optimistic: bool = False,
+        any_rank: bool = False,
+    ) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
-        return Reader(self._program, self.tensors).read_model(inputs, values, optimistic)
+        reader = Reader(self._program, self.tensors, any_rank)
+        try:
+            return reader.read_model(inputs, values, optimistic)
+        except ModelError:
+            if not (any_rank and reader.met_varying_ranks):
+                raise
+            # The rare ranks may be too many, or lead to what is not supported. The usual ones should run regardless.
+            with contextlib.suppress(ModelError):
+                return self.read(inputs, values, optimistic)
+            raise
 
     @functools.cached_property
     def _program(self) -> Program:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.composite.control import branch
+from tensorglass.errors import ModelError, ShapeError, UnsupportedError
+from tensorglass.formats.composite.control import branch, of_any_rank, simplest
+from tensorglass.formats.composite.ranks import AnyRank
 from tensorglass.formats.layers import LayerContext
 from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, text_of
 from tensorglass.formats.onnx.node import OnnxNode
@@ -22,7 +23,9 @@ from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Value
+from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import TensorType
+from tensorglass.ir.varying_outputs import part_name
 
 READS_PER_NODE, SPARE_READS = 16, 20_000
 """A loop's body is read again when a size varies, and nodes after a change of rank are read once for each rank.
@@ -30,10 +33,13 @@ Nesting multiplies both, so the total is held to this many reads for each node o
 
 
 class Reader:
-    def __init__(self, program: Program, tensors: TensorLoader) -> None:
-        self.tensors = tensors
+    def __init__(self, program: Program, tensors: TensorLoader, any_rank: bool = False) -> None:
+        self.tensors, self.any_rank = tensors, any_rank
+        self.guessed_a_rank = False
+        """Whether a symbolic size was taken not to be 1, in order to give some value a rank."""
+        self.met_varying_ranks = False
         self.main_values: Mapping[str, Any] = {}
-        """What each name of the main graph holds once it is read. One whose rank varies is absent."""
+        """What each name of the main graph holds once it is read. One whose rank varies is absent, or no `Value`."""
         self._program = program
         self._reads_left = READS_PER_NODE * program.size + SPARE_READS
         self._depth = -1
@@ -43,22 +49,29 @@ class Reader:
 
     def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool) -> Graph:
         graph, main = Graph(optimistic=optimistic), self._program.main
-        graph.input_names, graph.output_names = list(inputs), list(main.outputs)
+        graph.input_names = list(inputs)
         with tb.Builder(graph):
             given = {name: graph.add_input(type) for name, type in inputs.items()}
             given |= {name: tb.constant(data) for name, data in values.items()}
             try:
                 outputs = self.read_block(main, given, Scope(ChainMap(), self._program.opsets))
-            except tb.BranchRankError as error:
-                what = f"{error}, so the rank of the result"
-                raise (
-                    UnsupportedError(f"{what} varies") if error.condition is None else demand(error.condition, what)
-                ) from None
-        for name, output in zip(main.outputs, outputs, strict=True):
-            if not isinstance(output, Value):
-                raise UnsupportedError(f"the output {name!r} is not a tensor, but a model's outputs must be tensors")
-        graph.exit.set_inputs(outputs)
+            except ShapeError as error:
+                if self.guessed_a_rank:
+                    raise NeedsInputShapesError(f"unless a size that is squeezed is 1, {error}") from None
+                raise
+            parts = [part for pair in zip(main.outputs, outputs, strict=True) for part in self._output_parts(*pair)]
+        graph.output_names = [name for name, _ in parts]
+        graph.exit.set_inputs([value for _, value in parts])
         return graph
+
+    def _output_parts(self, name: str, output: Any) -> list[tuple[str, Value]]:
+        if isinstance(output, AnyRank):
+            if not self.any_rank:
+                raise demand(output.rank, f"the rank of the output {name!r}")
+            return [(part_name(name), output.rank), *((part_name(name, rank), x) for rank, x in output.tensors.items())]
+        if not isinstance(output, Value):
+            raise UnsupportedError(f"the output {name!r} is not a tensor, but a model's outputs must be tensors")
+        return [(name, output)]
 
     def read_block(self, block: Block, given: Mapping[str, Any], outer: Scope) -> list[Any]:
         scope = outer.nested()
@@ -102,26 +115,24 @@ class Reader:
                 self._read_step(block.steps[position], scope)
                 position += 1
             except tb.BranchRankError as error:
-                if error.condition is None:
-                    raise
                 position = self._read_both_ways(error, block, position, stop, scope)
 
     def _read_both_ways(self, cause: tb.BranchRankError, block: Block, start: int, stop: int, scope: Scope) -> int:
         """Reads on from a node whose rank hangs on a condition, once for each outcome, and returns how far it got.
 
         The stretch doubles until the two agree on all ranks again, or until one of them turns out to be impossible.
+        What still differs at the end of the block becomes an `AnyRank`.
         """
-        condition, end = cause.condition, start + 1
-        assert condition is not None
-        while end < stop:
+        self.met_varying_ranks, end = True, start + 1
+        while True:
             end = min(2 * end - start, stop)
             try:
-                self._read_stretch(condition, block, start, end, scope)
-            except tb.BranchRankError as error:
-                cause.condition = error.condition
+                self._read_stretch(cause.condition, block, start, end, scope)
+            except tb.BranchRankError:
+                if end == stop:
+                    raise
             else:
                 return end
-        raise cause
 
     def _read_stretch(self, condition: Dim, block: Block, start: int, end: int, scope: Scope) -> None:
         made = (name for step in block.steps[start:end] for name in step.outputs)
@@ -131,9 +142,10 @@ class Reader:
             inner = scope.nested()
             with self._deeper():
                 self._read_steps(block, start, end, inner)
-            return [inner.values[name] for name in live]
+            results = [inner.values[name] for name in live]
+            return of_any_rank(results) if end == len(block.steps) else results
 
-        for name, value in zip(live, branch(condition, read, read), strict=True):
+        for name, value in zip(live, simplest(branch(condition, read, read)), strict=True):
             self._define(name, value, scope)
 
     def _read_step(self, step: Step, scope: Scope) -> None:
@@ -153,7 +165,8 @@ class Reader:
             )
 
     def _convert(self, step: Step, scope: Scope) -> None:
-        node = OnnxNode(step, [scope.values[name] if name else None for name in step.proto.input], self, scope)
+        operands = (scope.values[name] if name else None for name in step.proto.input)
+        node = OnnxNode(step, [x.settled() if isinstance(x, AnyRank) else x for x in operands], self, scope)
         function = self._program.function(step.proto) if scope.prefix is not None else None
         results = self._call(function, node, f"{scope.prefix}{step.layer.name}/") if function else self._apply(node)
         results = results if isinstance(results, list | tuple) else [results]
@@ -171,10 +184,11 @@ class Reader:
         if operator := OPERATORS.get((domain, node.op_type)):
             return operator.convert(node)
         if schema and schema.has_body:
-            return self._expand(schema, node)
+            return self.expand(schema, node)
         raise UnsupportedError(f"it needs the unknown operator {node.op_type!r}")
 
-    def _expand(self, schema: Schema, node: OnnxNode) -> list[Any]:
+    def expand(self, schema: Schema, node: OnnxNode) -> list[Any]:
+        """Reads a node as the body by which the specification defines its operator."""
         types = [value.type if value else None for value in map(node.optional, range(len(node.operands)))]
         body = schema.body(node.proto, node.attributes, types)
         wanted = {position: name for position, name in enumerate(body.output) if node.wants(position)}

@@ -54,7 +54,13 @@ class TorchModel:
     def initial_buffers(self) -> dict[str, Array]:
         return {name: np.array(array_of(self._stored(name)), order="C") for name in self._ports.buffers}
 
-    def read(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool = False) -> Graph:
+    def read(
+        self,
+        inputs: Mapping[str, TensorType],
+        values: Mapping[str, Array],
+        optimistic: bool = False,
+        any_rank: bool = False,
+    ) -> Graph:
         reader, graph = Reader(self._prepared.graph_module), Graph(optimistic=optimistic)
         outputs = [*self._ports.outputs, *(port for name, port in self._ports.buffers.items() if name in inputs)]
         graph.input_names, graph.output_names = list(inputs), [port.name for port in outputs]

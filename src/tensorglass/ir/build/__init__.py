@@ -46,15 +46,17 @@ from tensorglass.ir.build.builder import (
     dims_of,
     emit,
     enclosing_value,
+    follows_from_shapes,
     fresh_symbol,
     require,
     require_sizes,
+    require_unless_pinned,
     scalar,
     sizes,
     sizes_of,
     try_evaluate,
 )
-from tensorglass.ir.build.control import BranchRankError, bound_symbols, if_, loop
+from tensorglass.ir.build.control import BranchRankError, bound_symbols, decided, if_, loop
 from tensorglass.ir.build.shapes import (
     along,
     assume_shape,
@@ -113,6 +115,7 @@ __all__ = [
     "cos",
     "cumulative",
     "current",
+    "decided",
     "dims_of",
     "emit",
     "enclosing_value",
@@ -120,6 +123,7 @@ __all__ = [
     "exp",
     "flip",
     "floor",
+    "follows_from_shapes",
     "fresh_symbol",
     "full",
     "gather",
@@ -143,6 +147,7 @@ __all__ = [
     "reduce",
     "require",
     "require_sizes",
+    "require_unless_pinned",
     "resample",
     "reshape",
     "rint",

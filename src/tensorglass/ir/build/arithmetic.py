@@ -8,7 +8,8 @@ from typing import Literal
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims, ops
-from tensorglass.ir.build.builder import assume, current, emit, require, require_sizes, scalar
+from tensorglass.ir.build import unrolled
+from tensorglass.ir.build.builder import assume, current, emit, follows_from_shapes, require, require_sizes, scalar
 from tensorglass.ir.build.shapes import (
     assume_shape,
     axes_of,
@@ -99,12 +100,14 @@ def matmul(a: Value, b: Value) -> Value:
 def conv(x: Value, w: Value, window: ops.Window, groups: int = 1) -> Value:
     x = _with_channels(x, w, w.shape[1] * groups if w.rank > 2 else 0)
     _require_fit(x, w.shape[2:], window)
-    return emit(ops.Conv(window, groups), x, w)
+    return emit(ops.Conv(window, groups), x, w) if dims.is_static(w.shape) else unrolled.conv(x, w, window, groups)
 
 
 def conv_transpose(x: Value, w: Value, window: ops.Window, groups: int = 1) -> Value:
     x = _with_channels(x, w, w.shape[0] if w.rank > 2 else 0)
     require(dims.at_most(1, dims.product(x.shape[2:])), "can't deconvolve the empty image {}", x.shape)
+    if not dims.is_static(w.shape):
+        return unrolled.conv_transpose(x, w, window, groups)
     return emit(ops.ConvTranspose(window, groups), x, w)
 
 
@@ -117,7 +120,7 @@ def pool(kind: Literal["max", "mean"], x: Value, kernel: Sequence[int], window: 
 
 
 def _with_channels(x: Value, w: Value, channels: Dim) -> Value:
-    if not dims.is_static(w.shape):
+    if not dims.is_static(w.shape) and follows_from_shapes(*w.shape):
         raise NeedsInputShapesError(f"convolution weights must have a fixed shape, but these are {w.type}")
     message = "the input {} does not fit the weights {}"
     require(int(x.rank == w.rank > 2), message, x.shape, w.shape)

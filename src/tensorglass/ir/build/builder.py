@@ -99,6 +99,25 @@ def require(condition: Dim, message: str, *details: Dim | Shape) -> None:
     builder.add(check, [])
 
 
+def follows_from_shapes(*sizes: Dim) -> bool:
+    """Whether the shapes of the model's inputs decide these, so that pinning those would make them static."""
+    builder = current()
+    while builder.parent:
+        builder = builder.parent
+    return dims.symbols(*sizes) <= dims.symbols(*(size for value in builder.graph.inputs for size in value.shape))
+
+
+def require_unless_pinned(condition: Dim, message: str, *details: Dim | Shape) -> None:
+    """As `require`, for what the caller needs only while sizes are symbolic.
+
+    The engine answers a failure by compiling the model for that call's shapes.
+    """
+    if isinstance(condition, Expr) and follows_from_shapes(condition) and condition not in current().checked:
+        current().checked.add(condition)
+        current().add(ops.Check(condition, message, details, kind="shapes"), [])
+    require(condition, message, *details)
+
+
 def assume(condition: Callable[[], Dim], usual_case: str) -> bool:
     """Whether the caller may build for the usual case alone, in which a run that is not usual is repeated.
 

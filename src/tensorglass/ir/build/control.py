@@ -29,17 +29,27 @@ class BranchRankError(ShapeError):
 
     def __init__(self, message: str, condition: Dim) -> None:
         super().__init__(message)
-        self.condition: Dim | None = condition
-        """None once the error has left the graph in which the condition is computed."""
+        self.condition = condition
+
+
+def decided(condition: Dim, message: str) -> bool:
+    """Whether a condition on which a rank hangs holds here. Raises `BranchRankError` if that is still open."""
+    if (outcome := _outcome(condition)) is None:
+        raise BranchRankError(message, condition)
+    return outcome
+
+
+def _outcome(condition: Dim) -> bool | None:
+    checked = current().checked
+    if condition == 1 or (condition != 0 and condition in checked):
+        return True
+    return False if condition == 0 or 1 - condition in checked else None
 
 
 def if_(condition: Dim, if_true: Branch, if_false: Branch) -> list[Value]:
     """A branch whose shapes conflict becomes a check that it is not taken."""
-    outer = current()
-    if condition == 1 or (condition != 0 and condition in outer.checked):
-        return list(if_true())
-    if condition == 0 or 1 - condition in outer.checked:
-        return list(if_false())
+    if (outcome := _outcome(condition)) is not None:
+        return list(if_true() if outcome else if_false())
     traced: list[tuple[Builder, Sequence[Value]]] = []
     failures: list[tuple[Dim, ShapeError]] = []
     for taken, branch in ((condition, if_true), (1 - condition, if_false)):
@@ -61,17 +71,11 @@ def if_(condition: Dim, if_true: Branch, if_false: Branch) -> list[Value]:
 
 
 @contextmanager
-def _assuming(fact: Dim, own: Sequence[Dim] = ()) -> Iterator[Builder]:
-    """Builds a nested graph that runs only when `fact` holds. `own` are the symbols that it is given."""
+def _assuming(fact: Dim) -> Iterator[Builder]:
+    """Builds a nested graph that runs only when `fact` holds."""
     with current().nested() as builder:
         builder.checked.add(fact)
-        try:
-            yield builder
-        except BranchRankError as error:
-            inner = _defined_in(builder.graph) | dims.symbols(*own)
-            if error.condition is not None and dims.symbols(error.condition) & inner:
-                error.condition = None
-            raise
+        yield builder
 
 
 def _inline(inner: Builder) -> None:
@@ -139,7 +143,7 @@ def loop(limit: Dim, initial: Sequence[Value], body: LoopBody) -> tuple[list[Val
     types = [value.type for value in initial]
     varying: set[Dim] = set()
     while True:
-        with _assuming(dims.at_most(index + 1, limit), [index, *varying]) as builder:
+        with _assuming(dims.at_most(index + 1, limit)) as builder:
             _trace_body(builder, index, types, body)
         following = [value.type for value in builder.graph.outputs[1 : 1 + len(types)]]
         widened = [_widen(old, new, varying) for old, new in zip(types, following, strict=True)]

@@ -53,8 +53,8 @@ class Check(Op):
     message: str = field(repr=False)
     """Each `{}` stands for one of `details`."""
     details: tuple[Dim | Shape, ...] = field(default=(), repr=False)
-    kind: Literal["error", "assumption", "capacity"] = "error"
-    """The engine recovers from the last two: with a graph that assumes nothing, or with a larger cache."""
+    kind: Literal["error", "assumption", "capacity", "shapes"] = "error"
+    """The engine recovers from all but the first: by assuming nothing, growing a cache or pinning the shapes."""
     is_pure = False
 
     def infer(self) -> list[TensorType]:

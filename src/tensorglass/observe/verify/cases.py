@@ -15,6 +15,7 @@ from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.sources import locate
 from tensorglass.engine.variants import conflicting_sizes
 from tensorglass.errors import RunError
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter
@@ -60,7 +61,9 @@ class Opened:
             try:
                 if self._last is None or self._last[0] != variant.key():
                     self._last = variant.key(), compiler.read(self.origin, variant)
-                return variant, self._last[1]
+                if is_static or not _needs_static_shapes(self._last[1], feeds):
+                    return variant, self._last[1]
+                is_static = True
             except NeedsInputValuesError as needed:
                 if built_in.keys() >= set(needed.names):
                     raise
@@ -69,6 +72,14 @@ class Opened:
                 if is_static:
                     raise
                 is_static = True
+
+
+def _needs_static_shapes(graph: Graph, feeds: Mapping[str, Array]) -> bool:
+    inputs = zip(graph.input_names, graph.inputs, strict=True)
+    pairs = (pair for name, value in inputs for pair in zip(value.shape, feeds[name].shape, strict=True))
+    sizes = {symbol: size for dim, size in pairs if (symbol := dims.as_symbol(dim))}
+    checks = (node.op for node in graph.walk() if isinstance(node.op, ops.Check) and node.op.kind == "shapes")
+    return any(dims.substitute(check.condition, sizes) == 0 for check in checks)
 
 
 class Case:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite.control import Datum, as_tensors, branch, condition_of, repeat
+from tensorglass.formats.composite.control import Datum, as_tensors, branch, condition_of, of_any_rank, repeat, simplest
+from tensorglass.formats.composite.ranks import AnyRank
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -19,14 +20,15 @@ if TYPE_CHECKING:
 
 _Iteration = tuple[Value | None, Sequence[Datum], Sequence[Value]]
 _ENDLESS = dims.MAX_SIZE
+_MOST_RANKS = 6
 
 
-@operator("If", note="The ranks of a model's outputs can't depend on the branch taken.")
+@operator("If")
 def if_(node: OnnxNode) -> list[Datum]:
     return branch(condition_of(node[0]), lambda: node.call("then_branch"), lambda: node.call("else_branch"))
 
 
-@operator("Loop", note="A carried tensor keeps its rank.")
+@operator("Loop", note=f"A carried tensor may take {_MOST_RANKS} different ranks.")
 def loop(node: OnnxNode) -> list[Datum]:
     count, condition = node.optional(0), node.optional(1)
     initial = [node.operand(position) for position in range(2, len(node.operands))]
@@ -36,21 +38,35 @@ def loop(node: OnnxNode) -> list[Datum]:
     # With a count alone, the body's condition is passed on to the next iteration, but does not end the loop.
     counts_only = count is not None and condition is None
     index_shape, condition_shape = (_declared_scalar(node, position) for position in (0, 1))
+    following: list[Datum] = []
 
     def iterate(index: Dim, carried: list[Datum]) -> _Iteration:
         flag = as_tensors(carried[-1:])[0] if counts_only else tb.constant(True)
         number = tb.reshape(tb.scalar(index, DType.I64), index_shape)
-        results = node.call("body", number, tb.reshape(flag, condition_shape), *carried[: len(initial)])
+        results = node.call("body", number, tb.reshape(flag, condition_shape), *simplest(carried[: len(initial)]))
         if len(results) <= len(initial):
             raise ModelError(f"its body must give a condition and {len(initial)} carried values")
-        following = results[1 : 1 + len(initial)]
-        go_on, *items = as_tensors([results[0], *results[1 + len(initial) :]])
-        if limit == _ENDLESS and not counts_only and (known := tb.try_evaluate(go_on)) is not None and known.all():
-            raise ModelError("it never ends: it has no trip count, and its condition is always true")
+        following[:] = map(_with_few_ranks, of_any_rank(results[1 : 1 + len(initial)]), carried)
+        answer = results[0].only_element() if isinstance(results[0], AnyRank) else results[0]
+        go_on, *items = as_tensors([answer, *results[1 + len(initial) :]])
         return (None, [*following, tb.reshape(go_on, ())], items) if counts_only else (go_on, following, items)
 
-    last, stacks = repeat(limit, [*initial, *[tb.constant(True)] * counts_only], iterate)
-    return [*last[: len(initial)], *stacks]
+    last, stacks = repeat(limit, [*of_any_rank(initial), *[tb.constant(True)] * counts_only], iterate)
+    if dims.provably_at_most(1, limit):
+        last = list(map(_with_ranks_of, last, following))
+    return [*simplest(last[: len(initial)]), *stacks]
+
+
+def _with_few_ranks(following: Datum, carried: Datum) -> Datum:
+    """A value that gains an axis in each iteration would be traced without end."""
+    is_full = isinstance(carried, AnyRank) and len(carried.tensors) >= _MOST_RANKS
+    return _with_ranks_of(following, carried) if is_full else following
+
+
+def _with_ranks_of(datum: Datum, other: Datum) -> Datum:
+    if not isinstance(datum, AnyRank) or not isinstance(other, AnyRank):
+        return datum
+    return AnyRank.of(datum.restricted(other.tensors, f"a carried value takes more than {_MOST_RANKS} ranks"))
 
 
 def _declared_scalar(node: OnnxNode, position: int) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from tensorglass.errors import ModelError
@@ -13,6 +14,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect, replace_at
+from tensorglass.ir.varying_outputs import RANK_GUESS
 
 _INT32_MAX = 2**31 - 1
 
@@ -53,16 +55,26 @@ def flatten(node: OnnxNode) -> Value:
     return tb.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
 
 
-@operator("Squeeze", note="Without `axes`, a size that is not known until run time must not be 1.")
+@operator("Squeeze")
 def squeeze(node: OnnxNode) -> Value:
     x, axes = node[0], node.constant_integers(1, "axes")
     if axes is None:
-        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
-        for size in x.shape:
-            if size != 1:
-                message = "the rank of the result depends on which sizes of {} are 1; pin the input's shape"
-                tb.require(1 - dims.equal(size, 1), message, x.shape)
+        axes = tuple(axis for axis, size in enumerate(x.shape) if _is_one(node, size))
     return tb.squeeze(x, *axes)
+
+
+def _is_one(node: OnnxNode, size: Dim) -> bool:
+    """Where the inputs' shapes decide, code for those shapes is better than a branch around all that follows."""
+    is_one, can_be_pinned = dims.equal(size, 1), tb.follows_from_shapes(size)
+    message = RANK_GUESS + "; pin the input's shape" * can_be_pinned
+    try:
+        return tb.decided(is_one, message)
+    except tb.BranchRankError:
+        if node.reader.any_rank and not can_be_pinned:
+            raise
+    node.reader.guessed_a_rank |= can_be_pinned
+    tb.require_unless_pinned(1 - is_one, message, node[0].shape)
+    return False
 
 
 @operator("Unsqueeze")
@@ -90,7 +102,44 @@ def tile(node: OnnxNode) -> Value:
 
 @operator("Concat")
 def concat(node: OnnxNode) -> Value:
-    return tb.concat(node.inputs, node.integer("axis"))
+    """As ONNX Runtime does, it passes over a tensor of length 0 whose other sizes differ from the rest's."""
+    parts, axis = node.inputs, node.integer("axis")
+    if len({x.rank for x in parts}) == 1:
+        axis = tb.axis_of(axis, parts[0].rank)
+        if len({replace_at(x.shape, axis, 0) for x in parts}) == 1:
+            return tb.concat(parts, axis)
+    # The part that is the least likely to be such a one.
+    model = min(parts, key=lambda x: (x.size == 0, dims.bounds(x.size)[0] == 0, -x.rank, len(_found_by_running(x))))
+    axis = tb.axis_of(axis, model.rank)
+    return tb.concat([_joinable(part, model, axis) for part in parts], axis)
+
+
+def _found_by_running(x: Value) -> list[int]:
+    return [axis for axis, size in enumerate(x.shape) if not tb.follows_from_shapes(size)]
+
+
+def _joinable(part: Value, model: Value, axis: int) -> Value:
+    length = part.shape[axis] if part.rank == model.rank else 0
+    shape = replace_at(model.shape, axis, length)
+    if shape == part.shape:
+        return part
+    fits = functools.reduce(dims.both, map(dims.equal, shape, part.shape)) if part.rank == model.rank else 0
+    details = ("can't join {} and {} along axis {}", model.shape, part.shape, axis)
+    is_empty = dims.equal(length if part.rank == model.rank else part.size, 0)
+    if tb.follows_from_shapes(fits):
+        # A call that is plainly wrong compiles nothing more.
+        tb.require(dims.either(fits, dims.either(is_empty, dims.equal(model.size, 0))), *details)
+    if fits == 0:
+        tb.require_unless_pinned(is_empty, *details)
+    elif tb.follows_from_shapes(fits):  # the usual case keeps its simple sizes
+        for have, want in zip(part.shape, shape, strict=True):
+            tb.require_unless_pinned(dims.equal(have, want), *details)
+        return part
+    elif is_empty == 0 or set(_found_by_running(model)) - {axis}:
+        return part
+    else:
+        tb.require(dims.either(fits, is_empty), *details)
+    return tb.reshape(part, replace_at(shape, axis, dims.select(fits, length, 0)))
 
 
 @operator("Split")
