@@ -82,6 +82,12 @@ def test_squeeze_follows_the_shapes_of_each_call(nodes, shapes):
 
 
 @slow
+def test_a_batch_of_one_may_be_squeezed_beside_a_count_of_detections():
+    model = parse("g (float[n, 3] x, bool[3] keep) => (y) { kept = Compress<axis = 1>(x, keep)  y = Squeeze(kept) }")
+    check(model, *({"x": floats(1, 3), "keep": np.arange(3) < count} for count in (2, 1)))
+
+
+@slow
 def test_a_guessed_rank_is_checked_in_a_branch_that_computes_nothing():
     model = parse("""g (float[n] x, bool p) => (y) { s = If(p) <
         then_branch = t () => (a) { a = Squeeze(x) }, else_branch = e () => (b) { b = Identity(x) }>  y = Shape(s) }""")

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
@@ -33,4 +36,9 @@ def whole_outputs(parts: dict[str, Array]) -> dict[str, Array]:
     if not has_parts(parts):
         return parts
     names = dict.fromkeys(name.partition(_MARK)[0] for name in parts)
-    return {name: parts[name if name in parts else part_name(name, int(parts[part_name(name)]))] for name in names}
+    return {name: parts[name if name in parts else part_name(name, _read(parts[part_name(name)]))] for name in names}
+
+
+def _read(rank: Any) -> int:
+    """It may be on a device."""
+    return int(rank if isinstance(rank, np.ndarray) else rank.numpy())

@@ -127,7 +127,7 @@ class Assembler:
         """Sizes that come from data are not known in the preamble, so its messages give their expressions."""
         if all(self._is_early(symbol.dim) for symbol in check.symbols()):
             return check
-        return ops.Check(check.condition, check.describe(), ())
+        return ops.Check(check.condition, check.describe(), (), check.kind)
 
     def _emit(self, opcode: Opcode, target: int, *operands: int) -> int:
         """Arithmetic, hoisted into the preamble if it can be."""
