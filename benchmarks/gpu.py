@@ -1,4 +1,4 @@
-"""Every check and timing that needs an NVIDIA GPU, as one table. Run it from a clone, with the extras `all` and `dev`."""
+"""Every check and timing that needs an NVIDIA GPU, as one table. It needs a clone, and the extras `all` and `dev`."""
 
 import argparse
 import os

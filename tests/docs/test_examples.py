@@ -46,6 +46,7 @@ NEEDS = {
     "delegates.md": ["onnxruntime_qnn"],
     "deploy.md": ["ray"],
     "generate.md": ["PIL", "jinja2", "tokenizers"],
+    "gpu.md": ["triton"],
     "observe.md": ["PIL", "torch"],
     "place-qnn.md": ["onnxruntime_qnn"],
     "pytorch.md": ["torch"],

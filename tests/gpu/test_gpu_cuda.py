@@ -5,9 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +17,7 @@ from support.compilations import count_compilations
 from support.onnx_graphs import floats
 
 import tensorglass as tg
+from tensorglass.backends.gpu.toolchain import cuobjdump
 from tensorglass.backends.objects import link_schedule
 from tensorglass.children import child_environment
 from tensorglass.engine import compiler, devices, limits, state
@@ -42,14 +41,6 @@ LAYERS = """g (float[n, 64, 16, 16] x) => (float[n, 256, 64] y) <int64[3] s = {0
 }"""
 
 
-def cuobjdump(kernel, option):
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(kernel.binary)
-        tools = files("triton") / "backends/nvidia/bin"
-        command = [tools / "cuobjdump", option, file.name]
-        return subprocess.run(command, capture_output=True, text=True, check=True, env={"PATH": str(tools)}).stdout
-
-
 @slow
 @pytest.mark.parametrize(
     ("arch", "math", "instruction"),
@@ -66,8 +57,8 @@ def test_products_use_tensor_cores_and_spill_nothing(tmp_path, arch, math, instr
     products = [kernel for kernel in kernels_of(compiled.program) if "tl.dot" in kernel.source]
     assert {kernel.entry.split("_")[1] for kernel in products} == {"conv", "matmul", "attention"}
     for kernel in products:
-        assert re.search(instruction, cuobjdump(kernel, "--dump-sass"))
-        assert " STACK:0 " in cuobjdump(kernel, "--dump-resource-usage")
+        assert re.search(instruction, cuobjdump(kernel.binary, "--dump-sass"))
+        assert kernel.stack_bytes == 0 < kernel.registers
         assert kernel.shared_bytes <= ARCHITECTURES[arch].shared_bytes
 
 

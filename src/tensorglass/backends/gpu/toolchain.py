@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
+import subprocess
 import tempfile
+from collections.abc import Mapping
+from typing import Any
 
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES, capability
 from tensorglass.runtime.gpu.code import VECTOR_BYTES, KernelCode, import_source
 
-_WARP = 32
+_WARP, _MOST_REGISTERS = 32, 255
 
 
 def keep_as_source(source: str) -> bytes:
@@ -17,24 +21,43 @@ def keep_as_source(source: str) -> bytes:
 
 def compile_kernel(source: str, architecture: str) -> bytes:
     os.environ.update(TRITON_INTERPRET="0", TRITON_DISABLE_LINE_INFO="1")
+    module, most_shared = import_source(source), ARCHITECTURES[architecture].shared_bytes
+    for stages in range(module["STAGES"], 0, -1):
+        if (code := _compile(source, module, architecture, num_stages=stages)).shared_bytes <= most_shared:
+            break
+    else:
+        raise ValueError(f"{code.entry} needs {code.shared_bytes} bytes of shared memory")
+    if code.stack_bytes and code.registers < _MOST_REGISTERS:  # unless it is given a limit, ptxas may choose to spill
+        roomy = _compile(source, module, architecture, num_stages=stages, maxnreg=_MOST_REGISTERS)
+        code = roomy if roomy.stack_bytes < code.stack_bytes else code
+    return code.to_bytes()
+
+
+def _compile(source: str, module: Mapping[str, Any], architecture: str, **options: int) -> KernelCode:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    module = import_source(source)
     names, target = list(module["SIGNATURE"]), GPUTarget("cuda", capability(architecture), _WARP)
     aligned = {(names.index(name),): [["tt.divisibility", VECTOR_BYTES]] for name in module["ALIGNED"]}
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.
-    options = {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options |= {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False}
     with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:  # we have a cache of our own
-        for stages in range(module["STAGES"], 0, -1):
-            kernel = triton.compile(function, target, options | {"num_stages": stages})
-            if (shared := kernel.metadata.shared) <= ARCHITECTURES[architecture].shared_bytes:
-                break
-        else:
-            raise ValueError(f"{kernel.name} needs {shared} bytes of shared memory")
+        kernel = triton.compile(function, target, options)
         declaration = kernel.asm["ptx"].partition(".entry")[2].partition(")")[0]
     assert not kernel.metadata.global_scratch_size
-    threads = kernel.metadata.num_warps * _WARP
-    return KernelCode(source, kernel.name, threads, shared, declaration.count(".param"), kernel.kernel).to_bytes()
+    usage = dict(re.findall(r"(REG|STACK):(\d+)", cuobjdump(kernel.kernel, "--dump-resource-usage")))
+    launch = kernel.name, kernel.metadata.num_warps * _WARP, kernel.metadata.shared, declaration.count(".param")
+    return KernelCode(source, *launch, int(usage["REG"]), int(usage["STACK"]), kernel.kernel)
+
+
+def cuobjdump(binary: bytes, option: str) -> str:
+    """Triton ships this tool."""
+    from triton import knobs
+
+    tool = knobs.nvidia.cuobjdump.path
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(binary)
+        file.flush()
+        return subprocess.check_output([tool, option, file.name], text=True, env={"PATH": os.path.dirname(tool)})

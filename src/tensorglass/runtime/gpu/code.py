@@ -24,6 +24,9 @@ class KernelCode(NamedTuple):
     shared_bytes: int = 0
     parameters: int = 0
     """Triton adds some of its own after ours, which these kernels never read."""
+    registers: int = 0
+    stack_bytes: int = 0
+    """Of one thread. What is on its stack was spilled, or belongs to a function of libdevice."""
     binary: bytes = b""
 
     @property
