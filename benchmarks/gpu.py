@@ -29,6 +29,7 @@ def tests(arguments):
         return done.stdout.strip().rpartition("\n")[2], done.returncode == 0
 
     yield "Kernels and runtime", *passes(*PYTEST, "-n", "auto", "gpu")
+    yield "Scalar functions", *passes(*PYTEST, "-n", "auto", "cpu/test_scalars.py", "-k", arguments.device)
     yield "ONNX's node tests", *passes(*PYTEST, "-n", "auto", "conformance/test_node_tests.py", "-k", "gpu")
     yield "Random graphs", *passes(sys.executable, "-m", "fuzz", "0", str(arguments.graphs), "--gpu", arguments.device)
     if sanitizer := shutil.which("compute-sanitizer"):

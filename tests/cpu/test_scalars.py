@@ -4,13 +4,17 @@ import itertools
 
 import numpy as np
 import pytest
-from support import native
+from support import gpu, native
 from support.ir_graphs import tensor, trace
 
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.engine import compiler
+from tensorglass.engine.devices import gpu_platform
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.scalar import FUNCTIONS
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.gpu.code import kernels_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -18,6 +22,7 @@ APPROXIMATE = {name for name, function in FUNCTIONS.items() if function.cost > 5
 COMMON = (DType.F32, DType.F16, DType.I64, DType.I8, DType.U8, DType.BOOL)
 SCALAR_SETS = ("sse4", "avx2", "avx512", "neon")
 """The others add only a dot product, which no scalar function uses."""
+HERE_AND_ON_A_GPU = pytest.mark.parametrize("isa", [native.HOST, pytest.param(gpu.GPU, marks=gpu.needs_triton)])
 
 
 def on_each_target(quick_dtypes):
@@ -27,7 +32,8 @@ def on_each_target(quick_dtypes):
 
     pairs = [*itertools.product(DType, dict.fromkeys([native.HOST, *SCALAR_SETS]))]
     pairs += [(dtype, "cortex-a53") for dtype in quick_dtypes]
-    return pytest.mark.parametrize(("dtype", "isa"), [pytest.param(*pair, marks=marks(*pair)) for pair in pairs])
+    on_gpu = [pytest.param(dtype, gpu.GPU, marks=[pytest.mark.slow, gpu.needs_triton]) for dtype in DType]
+    return pytest.mark.parametrize(("dtype", "isa"), [*(pytest.param(*p, marks=marks(*p)) for p in pairs), *on_gpu])
 
 
 def edges(dtype):
@@ -55,7 +61,8 @@ def many_values(dtype):
 def compare(function, arrays, isa, labels):
     graph = trace(function, *(tensor(*x.shape, dtype=DType.of(x.dtype)) for x in arrays))
     wanted = native.interpret(graph, *arrays)
-    results = native.compile_graph(graph, native.target_for(isa))(*arrays)
+    run = gpu.compile_guarded(graph) if isa == gpu.GPU else native.compile_graph(graph, native.target_for(isa))
+    results = run(*arrays)
     faults = []
     for label, got, want in zip(labels, results, wanted, strict=True):
         assert got.dtype == want.dtype
@@ -113,19 +120,21 @@ def test_narrow_types_widen_exactly(isa):
 
 
 @pytest.mark.parametrize("stored", [DType.I8, DType.U8, DType.I4, DType.U16, DType.F8E4M3, DType.F8E5M2UZ])
-def test_quantization(stored):
+@HERE_AND_ON_A_GPU
+def test_quantization(stored, isa):
     def there_and_back(x):
         scale, zero = tb.constant(0.25, DType.F32), tb.constant(3 * stored.is_integer, stored)
         quantized = tb.apply("quantize", x, scale, zero)
         return quantized, tb.apply("dequantize", quantized, scale, zero)
 
-    compare(there_and_back, [many_values(DType.F32)], native.HOST, ["to integers", "back"])
+    compare(there_and_back, [many_values(DType.F32)], isa, ["to integers", "back"])
 
 
-def test_bitcasts():
+@HERE_AND_ON_A_GPU
+def test_bitcasts(isa):
     pairs = {DType.F32: DType.I32, DType.U16: DType.F16, DType.U8: DType.F8E4M3, DType.I64: DType.F64}
     for source, to in pairs.items():
-        compare(lambda x, to=to: tb.apply("bitcast", x, to=to), [edges(source)], native.HOST, ["bitcast"])
+        compare(lambda x, to=to: tb.apply("bitcast", x, to=to), [edges(source)], isa, ["bitcast"])
 
 
 @pytest.mark.parametrize("isa", SCALAR_SETS)
@@ -136,3 +145,19 @@ def test_no_function_needs_a_compilers_library(dtype, isa):
     target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=1)
     program = native.build(graph, target).program
     assert not [name for _, name in program.symbols["imports"] if name.startswith("_")]
+
+
+@gpu.needs_triton
+@pytest.mark.slow
+@pytest.mark.parametrize("dtypes", [[*DType][start::4] for start in range(4)])
+def test_every_function_compiles_for_a_gpu(dtypes):
+    """Triton's interpreter accepts some code that its compiler does not. A sum fuses many results into one kernel."""
+
+    def totals(condition, *operands):
+        results = (apply_each(x, tb.flip(x, 0), condition) + cast_to_each(x) for x in operands)
+        return [sum(tb.cast(y, DType.F32) for y in group) for group in results]
+
+    graph = trace(totals, *(tensor(67, dtype=dtype) for dtype in (DType.BOOL, *dtypes)))
+    backend = compiler.backend_for(gpu_platform("cuda", "sm_80", "default"))
+    program = compiler.build(graph, backend, Cache(enabled=False), native.silent).program
+    assert {kernel.binary[:4] for kernel in kernels_of(program)} == {b"\x7fELF"}

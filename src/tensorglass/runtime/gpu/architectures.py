@@ -38,5 +38,6 @@ def capability(architecture: str) -> int:
 
 
 def runs_on(code: str, card: str) -> bool:
-    """From sm_90 on, kernels use instructions that only their own architecture has."""
-    return code == card or (code in ARCHITECTURES and capability(code) < capability(card) < 90)
+    """From sm_90 on, kernels use instructions that only their own architecture has. Jetson's code stands apart."""
+    family = ("sm_80", "sm_86", "sm_89")
+    return code == card or (code in family and card in family[family.index(code) :])

@@ -34,6 +34,7 @@ def install(locate: Locate) -> None:
         interpreter._patch_lang(type("Function", (), {"__globals__": {"tl": module}}))
     interpreter.InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
     tl.tensor.__bool__ = lambda _: True  # or a load would take a tile of one zero for no value at all
+    tl.tensor.__index__ = lambda x: x.handle.data.item()
     _builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
 
     _builder.create_make_range = lambda *bounds: TensorHandle(np.arange(*bounds[-2:], dtype=np.int32)[None], tl.int32)

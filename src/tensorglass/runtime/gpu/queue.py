@@ -37,7 +37,7 @@ class Queue:
         """The last is being filled. The others were outgrown, and transfers may still use them."""
         self._pinned_used = 0
         self.recording: list[Segment] | None = None
-        """If set, it collects the segments that run."""
+        """If set, it collects the segments that run. A very long run unsets it."""
         self.times: tuple[Counter[int], Counter[int]] | None = None
         """If set, it collects the nanoseconds and the calls of each site."""
 
@@ -58,7 +58,7 @@ class Queue:
         elif launches:
             self.run(segment := self._segment(launches))
             if self.recording is not None:
-                self.recording.append(segment)
+                self.recording = [*self.recording, segment] if len(self.recording) < MOST_GRAPHS else None
 
     def run(self, segment: Segment) -> None:
         if segment.has_run and segment.graph is None:
