@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.numpy_helper import to_array
 from support.float_models import cnn, encoder, pictures, rows, texts, with_weights
 from support.onnx_graphs import floats
 
@@ -13,11 +14,11 @@ MODELS = {"cnn": (cnn, pictures), "encoder": (encoder, texts)}
 ERRORS = {"int8": 0.04, "int16": 0.02, "dynamic": 0.04, "weights8": 0.02, "weights4": 0.25, "float16": 0.001}
 
 
-def in_onnxruntime(model, samples):
+def in_onnxruntime(model, samples, exact_integers=False):
     onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact_integers)))
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return np.concatenate([session.run(None, feeds)[0].ravel() for feeds in samples])
@@ -49,7 +50,7 @@ def test_the_file_is_near_the_float_model_and_the_same_in_onnxruntime(tmp_path, 
     samples = draw(16)
     result, written = quantized(build(), samples, tmp_path, scheme=scheme, target=target)
     held_out = samples[3::4]
-    expected, theirs = in_onnxruntime(build(), held_out), in_onnxruntime(written, held_out)
+    expected, theirs = in_onnxruntime(build(), held_out), in_onnxruntime(written, held_out, target == "qnn")
     model = tg.compile(result.output, threads=1)
     ours = np.concatenate([model.run(feeds)["y"].ravel() for feeds in held_out])
     assert result.error == pytest.approx(distance(ours, expected), rel=0.01)
@@ -58,6 +59,39 @@ def test_the_file_is_near_the_float_model_and_the_same_in_onnxruntime(tmp_path, 
     assert result.after.file_bytes == (tmp_path / "q.onnx").stat().st_size < result.before.file_bytes
     assert written.graph.input == build().graph.input
     assert {layer.name for layer in result.layers} <= {node.name for node in written.graph.node}
+
+
+@pytest.mark.parametrize("scheme", ["int8", pytest.param("dynamic", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("layer", "x", "w"),
+    [
+        ("MatMul", (9, 34), (34, 8)),
+        ("Conv", (1, 3, 5, 5), (8, 3, 3, 3)),
+        pytest.param("MatMul", (2, 9, 33), (33, 8), marks=pytest.mark.slow),
+        pytest.param("Conv", (1, 32, 5, 5), (8, 32, 3, 3), marks=pytest.mark.slow),
+        pytest.param("Conv<group = 4>", (1, 4, 5, 5), (8, 1, 3, 3), marks=pytest.mark.slow),
+        pytest.param("Conv<group = 8>", (1, 8, 5, 5), (8, 1, 3, 3), marks=pytest.mark.slow),
+    ],
+)
+def test_products_do_not_saturate_in_a_default_session(tmp_path, scheme, layer, x, w):
+    """Inputs and weights are near their largest. The second layer makes the first a whole integer operator."""
+    random = np.random.default_rng(0)
+    model = with_weights(
+        f"m (float{list(x)} x) => (y) {{ h = {layer}(x, w)  y = {layer.partition('<')[0]}(h, v) }}",
+        w=random.choice([1, 0.95, 0.05, -0.9], w),
+        v=np.eye(8).reshape(8, 8, *[1] * (len(w) - 2)),
+    )
+    samples = [{"x": random.uniform(0.7, 1, x).astype(np.float32)}]
+    result = tg.quantize_model(model, tmp_path / "q.onnx", samples, scheme=scheme, threads=1)
+    written = onnx.load(result.output)
+    ours = tg.compile(written, threads=1).run(samples[0])["y"].ravel()
+    assert distance(in_onnxruntime(written, samples), ours) < 2e-3
+
+    # This holds on processors that never saturate too.
+    (codes,) = (to_array(t) for t in written.graph.initializer if t.data_type == t.INT8 and tuple(t.dims) == w)
+    sums = codes.T if layer == "MatMul" else np.moveaxis(codes, 1, -1).reshape(8, -1)
+    largest = np.abs(sums[:, :-1:2].astype(int) + sums[:, 1::2]).max()
+    assert largest > 128 if layer == "Conv<group = 8>" else 120 < largest <= 128
 
 
 def test_activations_stay_narrow_between_layers_and_clamps_fold_into_ranges(tmp_path):

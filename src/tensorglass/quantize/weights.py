@@ -35,6 +35,8 @@ def round_weights(layer: Layer, annotation: Annotation, input_scale: float | Non
     least, most = dtype.finite_range
     least = -most if dtype is DType.I8 else least  # some integer kernels negate weights
     scale = np.maximum(weights.max(shared, keepdims=True) / most, weights.min(shared, keepdims=True) / least)
+    if _can_saturate(layer, annotation):
+        scale = np.maximum(scale, _largest_pair(weights, depth).max(shared, keepdims=True) / most)
     scale = np.where(scale > 1e-20, scale, 1e-20)
     if input_scale and layer.bias:
         # A channel with tiny weights must still be able to hold its bias in 32 bits.
@@ -42,6 +44,24 @@ def round_weights(layer: Layer, annotation: Annotation, input_scale: float | Non
         scale = np.maximum(scale.ravel(), floor).reshape(scale.shape)
     scale = scale.astype(np.float32)
     return Codes(np.clip(np.rint(weights / scale), least, most).astype(dtype.numpy), scale)
+
+
+def _can_saturate(layer: Layer, annotation: Annotation) -> bool:
+    """Without VNNI, x86 adds two neighbouring products of bytes in 16 bits. Depthwise kernels widen first."""
+    op, scheme = layer.node.op, annotation.scheme
+    is_depthwise = isinstance(op, ops.Conv) and op.groups > 1 and layer.weights.shape[:2] == (op.groups, 1)
+    has_byte_inputs = scheme.is_dynamic or scheme.activations == "uint8"
+    return has_byte_inputs and not (layer.is_table or is_depthwise or annotation.is_total)
+
+
+def _largest_pair(weights: Array, depth: int) -> Array:
+    """The magnitudes of the sums of neighbours. Scaled to 127, two round to at most 128, and 128 * 255 fits 16 bits.
+
+    That keeps about half a bit more than 7-bit weights do. With an odd depth, who is a neighbour depends on the engine.
+    """
+    if weights.shape[depth] % 2:
+        return 2 * np.abs(weights)
+    return np.abs(weights.reshape(*weights.shape[:depth], -1, 2, *weights.shape[depth + 1 :]).sum(depth + 1))
 
 
 def mean_error(layer: Layer, rounded: Codes, input_means: Array) -> Array:
