@@ -1,13 +1,18 @@
-"""How far one result is from another."""
+"""How far one result is from another.
+
+Where the reference holds masks, they and its other values are measured apart, and the worse figure counts.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorglass.compare.masks import bands, by_octave
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array
 
@@ -33,6 +38,12 @@ def difference(got: Array, reference: Array) -> Difference:
     if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
         return UNRELATED
     a, b = a[finite], b[finite]
+    places = by_octave(b)
+    parts = ([np.concatenate([x[places[octave]] for octave in band]) for x in (a, b)] for band in bands(places))
+    return _worst(_difference(*part) for part in parts)
+
+
+def _difference(a: Array, b: Array) -> Difference:
     if np.array_equal(a, b):
         return IDENTICAL
     with np.errstate(over="ignore"):
@@ -49,8 +60,47 @@ def worst_difference(got: Sequence[Array], reference: Sequence[Array]) -> Differ
     """Each metric's worst value over a model's outputs."""
     if len(got) != len(reference):
         return UNRELATED
-    relative, absolute, cosine = zip(IDENTICAL, *map(difference, got, reference), strict=True)
+    return _worst(map(difference, got, reference))
+
+
+def _worst(differences: Iterable[Difference]) -> Difference:
+    relative, absolute, cosine = zip(IDENTICAL, *differences, strict=True)
     return Difference(max(relative), max(absolute), min(cosine))
+
+
+class Squares(NamedTuple):
+    """Sums of squares over some elements."""
+
+    error: float = 0.0
+    reference: float = 0.0
+    got: float = 0.0
+    elements: int = 0
+    peak: float = 0.0
+    """The reference's largest magnitude."""
+
+    @staticmethod
+    def total(parts: Iterable[Squares]) -> Squares:
+        error, reference, got, elements, peak = zip(Squares(), *parts, strict=True)
+        return Squares(sum(error), sum(reference), sum(got), sum(elements), max(peak))
+
+    @property
+    def relative_l2(self) -> float:
+        if not self.error:
+            return 0.0
+        return math.sqrt(self.error / self.reference) if self.reference and self.error < math.inf else math.inf
+
+    @property
+    def psnr(self) -> float:
+        if not self.error:
+            return math.inf
+        return 20 * math.log10(self.peak) - 10 * math.log10(self.error / self.elements) if self.peak else -math.inf
+
+    @property
+    def cosine(self) -> float:
+        if not self.error:
+            return 1.0
+        norms, dot = math.sqrt(self.got) * math.sqrt(self.reference), (self.got + self.reference - self.error) / 2
+        return max(-1.0, min(dot / norms, 1.0)) if norms and math.isfinite(dot) else 0.0
 
 
 class Deviation:
@@ -59,14 +109,13 @@ class Deviation:
     def __init__(self) -> None:
         self.count = 0
         self.max_absolute = 0.0
-        self.peak = 0.0
-        """The reference's largest magnitude."""
-        self._squared_error = self._squared_reference = self._squared_got = 0.0
+        self.by_octave: dict[int, Squares] = defaultdict(Squares)
+        """Only all the samples together show which octaves hold masks."""
 
     def include(self, got: Array, reference: Array) -> None:
         self.count += reference.size
         if got.shape != reference.shape:
-            self._squared_error = self.max_absolute = math.inf
+            self._include_unrelated()
             return
         order = np.argsort(reference.strides)[::-1]  # as they lie in memory
         a, b = (x.transpose(order).reshape(-1) for x in (got, reference))
@@ -76,48 +125,46 @@ class Deviation:
     def _include(self, a: Array, b: Array) -> None:
         with np.errstate(all="ignore"):
             error = a - b
-            if not math.isfinite(squared := _squared(error)):
+            if not math.isfinite(largest := float(np.abs(error).max())):
                 finite = np.isfinite(a) & np.isfinite(b)
                 if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-                    self._squared_error = self.max_absolute = math.inf
+                    self._include_unrelated()
                 a, b, error = a[finite], b[finite], error[finite]
-                squared = _squared(error)
-            self._squared_error += squared
-            self._squared_got += _squared(a)
-            self._squared_reference += _squared(b)
-        self.max_absolute = max(self.max_absolute, float(np.abs(error).max(initial=0)))
-        self.peak = max(self.peak, float(np.abs(b).max(initial=0)))
+                largest = float(np.abs(error).max(initial=0))
+            for octave, at in by_octave(b).items():
+                peak = float(np.abs(b[at]).max(initial=0))
+                self._add(octave, Squares(_squared(error[at]), _squared(b[at]), _squared(a[at]), b[at].size, peak))
+        self.max_absolute = max(self.max_absolute, largest)
 
-    @property
-    def squares(self) -> tuple[float, float]:
-        """The sums of the squares of the error and of the reference."""
-        return self._squared_error, self._squared_reference
+    def _include_unrelated(self) -> None:
+        self.max_absolute = math.inf
+        self._add(0, Squares(error=math.inf, elements=1))
+
+    def _add(self, octave: int, squares: Squares) -> None:
+        self.by_octave[octave] = Squares.total([self.by_octave[octave], squares])
+
+    def within(self, band: Iterable[int]) -> Squares:
+        return Squares.total(self.by_octave.get(octave, Squares()) for octave in band)
+
+    def _bands(self) -> list[Squares]:
+        return [self.within(band) for band in bands(self.by_octave)] or [Squares()]
 
     @property
     def mse(self) -> float:
-        return self._squared_error / max(self.count, 1)
+        return self.within(self.by_octave).error / max(self.count, 1)
 
     @property
     def relative_l2(self) -> float:
-        if not self._squared_error:
-            return 0.0
-        is_measurable = self._squared_reference and self._squared_error < math.inf
-        return math.sqrt(self._squared_error / self._squared_reference) if is_measurable else math.inf
+        return max(band.relative_l2 for band in self._bands())
 
     @property
     def psnr(self) -> float:
         """In decibels, against the reference's largest magnitude."""
-        if not self.mse:
-            return math.inf
-        return 20 * math.log10(self.peak) - 10 * math.log10(self.mse) if self.peak else -math.inf
+        return min(band.psnr for band in self._bands())
 
     @property
     def cosine(self) -> float:
-        if not self._squared_error:
-            return 1.0
-        norms = math.sqrt(self._squared_got) * math.sqrt(self._squared_reference)
-        dot = (self._squared_got + self._squared_reference - self._squared_error) / 2
-        return max(-1.0, min(dot / norms, 1.0)) if norms and math.isfinite(dot) else 0.0
+        return min(band.cosine for band in self._bands())
 
 
 def _squared(x: Array) -> float:

@@ -7,10 +7,9 @@ import functools
 from collections.abc import Sequence
 
 from tensorglass.engine.compiler import Progress
-from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
 from tensorglass.quantize.annotate import Layer
-from tensorglass.quantize.measures import OutputError, outputs_of
+from tensorglass.quantize.measures import OutputError, Reference
 from tensorglass.quantize.running import Subset
 from tensorglass.quantize.simulation import Simulation
 
@@ -21,13 +20,12 @@ _REMEMBERED_BYTES = 64 << 20
 
 
 def rank(
-    layers: Sequence[Layer], simulation: Simulation, original: Model, samples: Subset, progress: Progress
+    layers: Sequence[Layer], simulation: Simulation, original: Reference, samples: Subset, progress: Progress
 ) -> dict[Layer, float]:
     """The outputs' error when each layer alone is quantized, largest first."""
     runs = {layer: simulation.with_quantized([layer]) for layer in layers}
-    errors = {layer: OutputError() for layer in layers}
-    reference = functools.partial(outputs_of, original)
-    for sample, expected in samples.at_most(_RANKING_SAMPLES).run(reference, "ranking layers", progress):
+    errors = {layer: OutputError(original) for layer in layers}
+    for sample, expected in samples.at_most(_RANKING_SAMPLES).run(original.run, "ranking layers", progress):
         for layer, run in runs.items():
             errors[layer].include(run(sample.feeds), expected)
     return dict(sorted(((layer, error.value()) for layer, error in errors.items()), key=lambda pair: -pair[1]))
@@ -36,7 +34,7 @@ def rank(
 def choose(
     ranked: Sequence[Layer],
     simulation: Simulation,
-    original: Model,
+    original: Reference,
     samples: Subset,
     budget: float,
     progress: Progress,
@@ -46,10 +44,10 @@ def choose(
 
     @functools.cache
     def fits(layers: frozenset[Layer]) -> bool:
-        error = OutputError()
+        error = OutputError(original)
         trials = samples.run(simulation.with_quantized(layers), "trying the budget", progress)
         for number, (sample, got) in enumerate(trials):
-            expected = remembered[number] if number < len(remembered) else outputs_of(original, sample.feeds)
+            expected = remembered[number] if number < len(remembered) else original.run(sample.feeds)
             if number == len(remembered) and (number + 1) * sum(x.nbytes for x in expected) < _REMEMBERED_BYTES:
                 remembered.append(expected)
             error.include(got, expected)

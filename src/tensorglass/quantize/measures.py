@@ -6,10 +6,13 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.compare.metrics import Deviation, Hits
+from tensorglass.compare.masks import bands
+from tensorglass.compare.metrics import Deviation, Hits, Squares
+from tensorglass.compare.rows import line_up
 from tensorglass.engine.compiler import Progress
 from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
@@ -18,42 +21,57 @@ from tensorglass.quantize.running import Feeds, Subset
 _ROUNDS, _ROUND_SECONDS = 5, 0.02
 
 
+class Reference(NamedTuple):
+    """The float model."""
+
+    model: Model
+    counted_axes: list[list[int]]
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return outputs_of(self.model, feeds)
+
+
 class OutputError:
     """The relative L2 error of the worst output, each taken over all samples together."""
 
-    def __init__(self) -> None:
-        self._squares: list[list[tuple[float, float]]] = []
+    def __init__(self, reference: Reference) -> None:
+        self._axes = reference.counted_axes
+        self._outputs: list[list[Deviation]] = [[] for _ in self._axes]
 
-    def include(self, got: Sequence[Array], reference: Sequence[Array]) -> None:
-        self._squares.append([_squares(a, b) for a, b in zip(got, reference, strict=True)])
+    def include(self, got: Sequence[Array], expected: Sequence[Array]) -> None:
+        for samples, a, b, axes in zip(self._outputs, got, expected, self._axes, strict=True):
+            samples.append(Deviation())
+            samples[-1].include(*line_up(a, b, axes))
 
     def value(self, deviations: float = 0) -> float:
         """With `deviations`, that many standard errors higher: what other samples of the kind are likely to keep to."""
-        errors, norms = np.array(self._squares).T
-        count = errors.shape[1]
-        with np.errstate(all="ignore"):
-            ratios = errors.sum(1) / norms.sum(1)
-            if deviations and count > 1:
-                spread = (errors - ratios[:, None] * norms).std(1, ddof=1) / norms.mean(1)
-                ratios += deviations * spread / math.sqrt(count)
-        ratios = np.where(errors.any(1), np.where(np.isnan(ratios), math.inf, ratios), 0)
-        return math.sqrt(ratios.max())
+        errors = (
+            _pooled([sample.within(band) for sample in samples], deviations)
+            for samples in self._outputs
+            for band in bands({octave for sample in samples for octave in sample.by_octave})
+        )
+        return max(errors, default=0.0)
 
 
-def _squares(got: Array, reference: Array) -> tuple[float, float]:
-    deviation = Deviation()
-    deviation.include(got, reference)
-    return deviation.squares
+def _pooled(samples: Sequence[Squares], deviations: float) -> float:
+    errors, norms = np.array([(sample.error, sample.reference) for sample in samples]).T
+    if not errors.any():
+        return 0.0
+    with np.errstate(all="ignore"):
+        ratio = errors.sum() / norms.sum()
+        if deviations and len(samples) > 1:
+            ratio += deviations * (errors - ratio * norms).std(ddof=1) / norms.mean() / math.sqrt(len(samples))
+    return math.inf if math.isnan(ratio) else math.sqrt(ratio)
 
 
 def outputs_of(model: Model, feeds: Feeds) -> list[Array]:
     return list(model.run(feeds).values())
 
 
-def judge(before: Model, after: Model, samples: Subset, progress: Progress) -> tuple[float, Sequence[float | None]]:
+def judge(before: Reference, after: Model, samples: Subset, progress: Progress) -> tuple[float, Sequence[float | None]]:
     """The error of `after`, and each model's top-1 accuracy if there are labels."""
-    error, hits = OutputError(), (Hits(), Hits())
-    both = samples.run(lambda feeds: (outputs_of(before, feeds), outputs_of(after, feeds)), "measuring", progress)
+    error, hits = OutputError(before), (Hits(), Hits())
+    both = samples.run(lambda feeds: (before.run(feeds), outputs_of(after, feeds)), "measuring", progress)
     for sample, (expected, got) in both:
         error.include(got, expected)
         if sample.label is not None and expected[0].size and got[0].size:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tensorglass.compare.rows import counted_axes
 from tensorglass.engine import compiler
 from tensorglass.engine.destinations import check_model_destination
 from tensorglass.engine.devices import open_device
@@ -26,7 +27,7 @@ from tensorglass.quantize.convert import convert
 from tensorglass.quantize.data import Source as Data
 from tensorglass.quantize.data import open_samples, refuse_sample_options
 from tensorglass.quantize.images import ImageOptions
-from tensorglass.quantize.measures import judge, race
+from tensorglass.quantize.measures import Reference, judge, race
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
 from tensorglass.quantize.running import split
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
@@ -74,7 +75,9 @@ def quantize_model(
     known, held_out = split(samples)
 
     annotation = _annotated(origin, variant, scheme, target)
-    original = compile(source, shapes, dims, values, threads, progress=progress)
+    original = Reference(
+        compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
+    )
     calibration = calibrate(annotation, known, method, bias_correction and data is not None, device, progress)
     ranking: dict[Layer, float] = {}
     chosen = list(annotation.layers)
@@ -90,7 +93,7 @@ def quantize_model(
     quantized = compile(written, threads=threads, progress=progress)
     error, top1 = judge(original, quantized, held_out, progress)
     feeds = samples[held_out.positions[0]].feeds
-    seconds = race(lambda: original.run(feeds), lambda: quantized.run(feeds))
+    seconds = race(lambda: original.model.run(feeds), lambda: quantized.run(feeds))
     budget_met = None if max_error is None else not is_hopeless and error <= max_error
     files = [] if budget_met is False else save_model(written, output)
 
