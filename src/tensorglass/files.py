@@ -1,16 +1,54 @@
-"""Writing a file or a folder all at once or not at all."""
+"""Writing a file or a folder all at once or not at all, and never over a protected one."""
 
 from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
+from tensorglass.errors import InputError
+
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and Apple's RENAME_SWAP
 _WORKING_FOLDER = -100  # Linux's AT_FDCWD
+
+_protected: ContextVar[Mapping[tuple[int, int], Path]] = ContextVar("protected")
+
+
+@contextmanager
+def protecting(inputs: Iterable[Path]) -> Iterator[None]:
+    """Within the block, this module refuses to replace these files, by whatever name or link they are reached."""
+    token = _protected.set({**_protected.get({}), **{found: path for path in inputs if (found := _identity(path))}})
+    try:
+        yield
+    finally:
+        _protected.reset(token)
+
+
+def require_unprotected(output: str | os.PathLike[str]) -> None:
+    """Replacing a folder would remove all that it holds."""
+    if protected := _protected.get({}):
+        for file in files_at(Path(output)):
+            if (found := _identity(file)) in protected:
+                raise InputError(f"writing {output} would destroy the input {protected[found]}; choose another output")
+
+
+def files_at(path: Path) -> list[Path]:
+    """Those in a folder at any depth, or else the path itself."""
+    return (
+        [Path(folder, name) for folder, _, names in os.walk(path) for name in names] if os.path.isdir(path) else [path]
+    )
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """None unless it is a regular file: a terminal or a pipe can be both read and written with no loss."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((status := path.stat()).st_mode):
+            return status.st_dev, status.st_ino
+    return None
 
 
 @contextmanager
@@ -20,6 +58,7 @@ def atomic_write(path: str | os.PathLike[str], *, sync: bool = True) -> Iterator
     Until then, readers see the old file or none. A symbolic link is followed, and an existing file's permissions are
     kept. Without `sync` the write is faster, but a power cut soon after it can leave the file incomplete.
     """
+    require_unprotected(path)
     try:
         mode: int | None = os.stat(path).st_mode
     except FileNotFoundError:
@@ -51,6 +90,7 @@ def replace_folder(target: Path, new: Path) -> None:
 
     That is one step where the file system can exchange two names. Elsewhere a kill can leave neither in place.
     """
+    require_unprotected(target)
     if target.exists() and _exchange(target, new):
         return
     aside = new.with_name(f"{new.name}.old")

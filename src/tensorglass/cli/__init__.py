@@ -13,6 +13,7 @@ from tensorglass.cli.bench import bench
 from tensorglass.cli.compile import compile
 from tensorglass.cli.convert import convert
 from tensorglass.cli.generate import generate
+from tensorglass.cli.guard import protect_inputs
 from tensorglass.cli.inspect import inspect
 from tensorglass.cli.observe import observe
 from tensorglass.cli.place import place
@@ -61,3 +62,7 @@ def main() -> None:
 
     MODEL is an .onnx, .pt2, .mlpackage, .mlmodelc, .mil or .tglass path, or hf:owner/repo/path/in/repo.
     """
+
+
+for command in main.commands.values():
+    protect_inputs(command)

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import click
 
+from tensorglass.cli.guard import note_input
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
@@ -54,6 +56,7 @@ def _value(text: str) -> Any:
     if text.endswith(".npy"):
         from tensorglass.engine.samples import load_array
 
+        note_input(text)
         return load_array(text)
     return [_number(part) for part in text.split(",")] if "," in text else _number(text)
 

@@ -6,7 +6,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from tensorglass.engine.model_files import model_files
 from tensorglass.errors import InputError
+from tensorglass.files import protecting, require_unprotected
 
 
 def check_destination(wish: object, *, may_be_folder: bool = False) -> Path:
@@ -17,6 +19,7 @@ def check_destination(wish: object, *, may_be_folder: bool = False) -> Path:
         raise InputError(f"{path} is a folder; name the file to write")
     if not os.path.isdir(path.parent):
         raise InputError(f"{path} can't be written: there is no folder {path.parent}")
+    require_unprotected(path)
     return path
 
 
@@ -29,4 +32,7 @@ def check_model_destination(wish: object, what: str, *sources: object) -> Path:
         with suppress(OSError, ValueError):
             if isinstance(source, str | os.PathLike) and path.samefile(source):
                 raise InputError(f"{path} is the model itself; give {what} another name")
+        if isinstance(source, str | os.PathLike) and os.path.exists(path):
+            with protecting(model_files(source)):
+                require_unprotected(path)
     return path

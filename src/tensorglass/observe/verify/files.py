@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from tensorglass.engine.destinations import check_model_destination
+from tensorglass.engine.destinations import check_destination, check_model_destination
 from tensorglass.engine.samples import FilePath, save_arrays
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.observe.verify.cases import Opened
@@ -23,7 +23,9 @@ def destination(wish: FilePath | bool | None, model: Opened) -> Path | None:
         stem = re.sub(r"[^\w.-]", "_", Path(model.origin.label or "model").stem)
         paths = (Path(f"{stem}.minimal{'' if n == 1 else f'-{n}'}.onnx") for n in itertools.count(1))
         return next(path for path in paths if not any(map(os.path.lexists, (path, path.with_suffix(".npz")))))
-    return check_model_destination(wish, "the minimal model", model.onnx_file)
+    path = check_model_destination(wish, "the minimal model", model.onnx_file)
+    check_destination(path.with_suffix(".npz"))
+    return path
 
 
 def save(piece: Piece, path: Path) -> Minimal:
