@@ -89,3 +89,16 @@ def test_a_missing_engine_names_its_extra(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(tg.InputError, match=r"tensorglass\[tract\]"):
         tg.verify(save_dense_model(tmp_path / "m.onnx"), engine="tract")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "engine", [pytest.param(name, marks=needs(name)) for name in ("onnxruntime", "openvino", "tract")]
+)
+def test_a_model_and_its_weights_may_be_links_as_in_the_cache_of_a_hub(tmp_path, engine):
+    model, snapshot = onnx.load(save_dense_model(tmp_path / "m.onnx")), tmp_path / "snapshot"
+    snapshot.mkdir()
+    onnx.save(model, snapshot / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    for number, name in enumerate(("m.onnx", "m.data")):
+        (snapshot / name).symlink_to((snapshot / name).rename(tmp_path / f"blob{number}"))
+    assert tg.verify(snapshot / "m.onnx", engine=engine).passed

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorglass.engine.devices import is_cuda
+from tensorglass.engine.model_files import without_links
 from tensorglass.engine.origin import format_of
 from tensorglass.engine.samples import bind_sizes
 from tensorglass.engine.variants import Progress
@@ -72,13 +73,13 @@ class Job:
     @contextmanager
     def as_onnx(self) -> Iterator[str]:
         """The path of the model as an ONNX file, which lasts for the block if it had to be written."""
-        if format_of(self.path) == "onnx":
-            yield str(self.path)
-            return
-        from tensorglass.engine.conversion import convert
-
         with tempfile.TemporaryDirectory() as folder:
-            yield convert(self.source, Path(folder, "model.onnx")).files[0]
+            if format_of(self.path) == "onnx":
+                yield str(without_links(self.path, Path(folder)))
+            else:
+                from tensorglass.engine.conversion import convert
+
+                yield convert(self.source, Path(folder, "model.onnx")).files[0]
 
     @property
     def pinned_sizes(self) -> dict[str, int]:
