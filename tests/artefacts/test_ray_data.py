@@ -33,10 +33,14 @@ start_ray(runtime_env={"worker_process_setup_hook": count_loads})
 try:
     rows = ray.data.from_items([{"id": i, "row": x} for i, x in enumerate(np.load("rows.npy"))], override_num_blocks=10)
     results = tg.map_batches(rows, "m.tglass", columns={"x": "row"}, batch_size=7, workers=2)
+    model = tg.load(open("m.tglass", "rb").read())
     os.unlink("m.tglass")
     taken = sorted(results.take_all(), key=lambda row: row["id"])
     assert set(taken[0]) == {"id", "y"}
     np.save("y.npy", [row["y"] for row in taken])
+    lists = ray.data.from_items([{"id": i, "x": x.tolist()} for i, x in enumerate(np.load("rows.npy"))])
+    taken = sorted(tg.map_batches(lists, model, workers=1).take_all(), key=lambda row: row["id"])
+    np.save("of_lists.npy", [row["y"] for row in taken])
 finally:
     ray.shutdown()
 """
@@ -52,8 +56,9 @@ def test_each_worker_loads_the_artefact_once_and_needs_no_file(tmp_path):
     child = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
     assert child.returncode == 0, child.stderr[-4000:]
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), EXPECTED, atol=1e-5)
+    np.testing.assert_allclose(np.load(tmp_path / "of_lists.npy"), EXPECTED, atol=1e-5)
     loads = (tmp_path / "loads").read_text().split()
-    assert 1 <= len(loads) == len(set(loads)) <= 2
+    assert 2 <= len(loads) == len(set(loads)) <= 3
 
 
 @pytest.mark.parametrize("dims", [None, {"batch": 4}])
@@ -63,6 +68,30 @@ def test_any_number_of_rows_fits_any_batch(dims, rows):
     result = predictor({"x": ROWS[:rows], "id": np.arange(rows)})
     assert list(result) == ["id", "y"]
     np.testing.assert_allclose(result["y"], EXPECTED[:rows], atol=1e-5)
+
+
+def objects(rows):
+    return np.fromiter(rows, object, len(rows))
+
+
+@pytest.mark.parametrize("column", [objects(ROWS.tolist()), objects(np.float64(ROWS)), np.float64(ROWS)])
+def test_lists_of_numbers_take_the_type_of_the_input(column):
+    np.testing.assert_allclose(Predictor(tg.load(dense_artefact()), {})({"x": column})["y"], EXPECTED, atol=1e-5)
+
+
+def test_nested_lists_of_unequal_lengths():
+    model = parse(
+        """g (int32[b, n, 2] x) => (int32[b, n, 2] y, int32[b] top) <int64[2] axes = {1, 2}> {
+            y = Neg(x)  top = ReduceMax<keepdims = 0>(x, axes)
+        }"""
+    )
+    predictor, rows = Predictor(tg.compile(model), {}), [[[1, 2]], [[3, 4], [5, 6]], [[7, 8]]]
+    result = predictor({"x": objects([objects(np.array(row)) for row in rows])})
+    assert [(-y).tolist() for y in result["y"]] == rows
+    assert result["top"].tolist() == [2, 6, 8]
+    for bad in (None, [[1, 2], [3]], [[1, None]], [[1.5, 2]], [[2**40, 0]], [["a", "b"]]):
+        with pytest.raises(tg.InputError, match="column 'x' does not fit"):
+            predictor({"x": objects([rows[0], bad])})
 
 
 def test_tables_that_do_not_fit():

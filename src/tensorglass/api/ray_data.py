@@ -13,6 +13,7 @@ from tensorglass.engine.devices import open_device, thread_count
 from tensorglass.engine.model import Model
 from tensorglass.engine.origin import Origin, open_artefact
 from tensorglass.engine.pins import list_names, require_known
+from tensorglass.engine.samples import fit_value
 from tensorglass.errors import InputError, RunError
 from tensorglass.extras import require_extra
 from tensorglass.ir.dtypes import Array
@@ -78,6 +79,7 @@ class Predictor:
         self._model = model
         self._required = {spec.name: columns.get(spec.name, spec.name) for spec in model.inputs}
         self._required |= columns
+        self._specs = {spec.name: spec for spec in (*model.inputs, *model.optional_inputs)}
         fixed = (spec.shape[0] for spec in model.inputs if spec.shape and isinstance(spec.shape[0], int))
         self._fixed_rows = next(fixed, None)
 
@@ -89,15 +91,42 @@ class Predictor:
         kept = {column: values for column, values in batch.items() if column not in self._required.values()}
         if clashes := [spec.name for spec in self._model.outputs if spec.name in kept]:
             raise InputError(f"the model's output {list_names(clashes)} would replace a column; rename the column")
-        feeds = {name: batch[column] for name, column in self._required.items()}
+        feeds = {name: self._rows(name, batch[column]) for name, column in self._required.items()}
         rows = len(next(iter(batch.values())))
+        if not any(isinstance(x, list) for x in feeds.values()):
+            return kept | self._run_in_turns({name: np.asarray(x) for name, x in feeds.items()}, rows)
+        # Padding could change the results, so only rows of equal shapes share a call.
+        groups: dict[object, list[int]] = {}
+        for row in range(rows):
+            groups.setdefault(tuple(np.shape(x[row]) for x in feeds.values()), []).append(row)
+        results: dict[str, dict[int, Array]] = {}
+        for group in groups.values():
+            stacked = {name: np.array([x[row] for row in group]) for name, x in feeds.items()}
+            for name, output in self._run_in_turns(stacked, len(group)).items():
+                results.setdefault(name, {}).update(zip(group, output, strict=True))
+        return kept | {name: _column([found[row] for row in range(rows)]) for name, found in results.items()}
+
+    def _rows(self, name: str, column: Array) -> Array | list[Array]:
+        """In the input's type, since a table's numbers are seldom in it. A column of lists gives a list."""
+        spec = self._specs[name]._replace(shape=None)
+        try:
+            if column.dtype == object and any(isinstance(row, list | np.ndarray) for row in column):
+                return [fit_value(spec, _plain(row)) for row in column]
+            return fit_value(spec, column) if column.dtype.kind in "biuf" and column.dtype != spec.dtype else column
+        except InputError:
+            raise InputError(
+                f"the column {self._required[name]!r} does not fit the input {name!r}, {self._specs[name].describe()}: "
+                "each row must be a whole array of such numbers, with none missing"
+            ) from None
+
+    def _run_in_turns(self, feeds: Mapping[str, Array], rows: int) -> dict[str, Array]:
         step = self._fixed_rows or rows
         if step == rows:
-            return kept | self._run(feeds, rows)
+            return self._run(feeds, rows)
         # A model with a fixed batch takes the rows in turns, and the last row fills up the last turn.
         turns = np.minimum(np.arange(rows + -rows % step), rows - 1).reshape(-1, step)
         results = [self._run({name: x[turn] for name, x in feeds.items()}, step) for turn in turns]
-        return kept | {name: np.concatenate([result[name] for result in results])[:rows] for name in results[0]}
+        return {name: np.concatenate([result[name] for result in results])[:rows] for name in results[0]}
 
     def _run(self, feeds: Mapping[str, Array], rows: int) -> dict[str, Array]:
         outputs = self._model.run(feeds)
@@ -105,3 +134,13 @@ class Predictor:
             if output.shape[:1] != (rows,):
                 raise RunError(f"output {name!r} has the shape {list(output.shape)}, so not one row for each of {rows}")
         return outputs
+
+
+def _plain(row: Any) -> Any:
+    """Arrow gives a list of lists as an array of arrays."""
+    return [_plain(item) for item in row] if isinstance(row, np.ndarray) and row.dtype == object else row
+
+
+def _column(rows: Sequence[Array]) -> Array:
+    """Ray takes rows of unequal shapes as an array of objects."""
+    return np.array(rows) if len({np.shape(row) for row in rows}) == 1 else np.fromiter(rows, object, len(rows))
