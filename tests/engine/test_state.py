@@ -147,3 +147,12 @@ def test_a_mask_with_sizes_of_its_own_still_gives_one_attention_kernel(queries, 
     powers = np.exp(given["q"] @ given["k"] + given["mask"])
     np.testing.assert_allclose(model.run(given)["y"], powers / powers.sum(-1, keepdims=True) @ given["v"], atol=1e-5)
     assert any("attention" in kernel.kernel for kernel in model.profile(given, 1)) == (queries >= mask_rows)
+
+
+def test_a_state_says_what_it_holds():
+    state = compiled("plain").new_state()
+    assert PASTS[0] not in state
+    check_call("plain", state, 0, 5)
+    assert [name in state for name in (PASTS[0], PRESENTS[0], "other", 0, [])] == [True, False, False, False, False]
+    with pytest.raises(TypeError, match="not iterable"):
+        list(state)

@@ -48,6 +48,14 @@ class State(ABC):
                 raise InputError(f"the state holds nothing named {name!r}" + (" yet" if name in self.inputs else ""))
             return memory.copied(self._device.fetch(held[name]))
 
+    def __contains__(self, name: object) -> bool:
+        """Whether indexing by this name gives a value. A cache has none before the first call."""
+        with self._lock:
+            return isinstance(name, str) and name in self._contents([name])
+
+    __iter__ = None
+    """Without this, Python would iterate by asking for the items 0, 1 and so on."""
+
     def reset(self) -> None:
         """Go back to how it was before the first call."""
         with self._lock:
