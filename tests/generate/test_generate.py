@@ -12,9 +12,12 @@ from onnx import helper
 from support.command_line import command, save_dense_model, tensorglass
 from support.decoders import VOCABULARY, decoder, reference_greedy
 from support.onnx_models import make_model
-from support.text_models import SPECIAL, TEMPLATE, save_folder
+from support.text_models import SPECIAL, TEMPLATE, byte_tokenizer, save_folder
 
 import tensorglass as tg
+from tensorglass.generate import config
+from tensorglass.generate.folder import Folder
+from tensorglass.generate.tokenizer import Tokenizer
 
 pytest.importorskip("tokenizers")
 pytest.importorskip("jinja2")
@@ -169,3 +172,25 @@ def test_an_interrupt_stops_at_once(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=5)[1] == b""
     assert process.returncode == -signal.SIGINT
+
+
+def test_files_may_start_with_a_byte_order_mark(tmp_path):
+    files = {
+        "chat_template.jinja": TEMPLATE,
+        "tokenizer.json": json.dumps(byte_tokenizer()),
+        "tokenizer_config.json": json.dumps({"bos_token": "<s>"}),
+    }
+    generation = finished(tmp_path, {name: "\ufeff" + text for name, text in files.items()}, max_tokens=3)
+    prompt = [SPECIAL["<s>"], SPECIAL["<turn>"], *b"user:Hello", SPECIAL["<turn>"]]
+    assert (generation.prompt_length, generation.tokens) == (len(prompt), reference_greedy(prompt, 3))
+
+
+@pytest.mark.parametrize("spell", [float, str, "{}.0".format])
+def test_whole_numbers_may_be_written_as_floats_or_as_text(tmp_path, spell):
+    files = {
+        "config.json": {"max_position_embeddings": spell(40), "head_dim": spell(8), "eos_token_id": spell(3)},
+        "generation_config.json": {"eos_token_id": [spell(4), 5.5, True, "none", "inf", None]},
+    }
+    folder = Folder(save_folder(tmp_path, files))
+    assert (config.context_length(folder), config.head_size(folder)) == (40, 8)
+    assert config.end_tokens(folder, Tokenizer(folder)) == {3, 4}

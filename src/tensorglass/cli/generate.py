@@ -47,7 +47,7 @@ def generate(source: str, prompt: str, as_json: bool, **settings: Any) -> None:
     from tensorglass.generate.text_model import generate_text
 
     if prompt == "-":
-        prompt = sys.stdin.buffer.read().decode(errors="surrogateescape")
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
     with progress_bar() as progress:
         generation = generate_text(source, prompt, progress=progress, **settings)
     with _ending_on_interrupt():

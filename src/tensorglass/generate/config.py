@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from tensorglass.errors import ModelError
@@ -9,17 +10,31 @@ from tensorglass.generate.folder import Folder
 from tensorglass.generate.tokenizer import Tokenizer
 
 
+def whole_number(stated: Any) -> int | None:
+    """Tools and people write 40 as 40.0 and as "40" too. None for anything else."""
+    if isinstance(stated, str):
+        with suppress(ValueError):
+            stated = float(stated)
+    if isinstance(stated, float):
+        return int(stated) if stated.is_integer() else None
+    return stated if isinstance(stated, int) and not isinstance(stated, bool) else None
+
+
 def context_length(folder: Folder) -> int | None:
-    stated = (
+    return _first_size(
         folder.setting("genai_config.json", "model.context_length"),
         *(_architecture(folder, key) for key in ("max_position_embeddings", "n_positions", "max_seq_len")),
     )
-    return next((length for length in stated if isinstance(length, int) and length > 0), None)
 
 
 def head_size(folder: Folder) -> int | None:
-    size = folder.setting("genai_config.json", "model.decoder.head_size") or _architecture(folder, "head_dim")
-    return size if isinstance(size, int) and size > 0 else None
+    return _first_size(
+        folder.setting("genai_config.json", "model.decoder.head_size"), _architecture(folder, "head_dim")
+    )
+
+
+def _first_size(*stated: Any) -> int | None:
+    return next((size for size in map(whole_number, stated) if size and size > 0), None)
 
 
 def positions_depend_on_length(folder: Folder) -> bool:
@@ -43,7 +58,8 @@ def end_tokens(folder: Folder, tokenizer: Tokenizer) -> frozenset[int]:
         _architecture(folder, "eos_token_id"),
         named if len(named) == 1 else None,
     )
-    return frozenset(token for x in stated for token in (x if isinstance(x, list) else [x]) if isinstance(token, int))
+    tokens = (whole_number(token) for x in stated for token in (x if isinstance(x, list) else [x]))
+    return frozenset(token for token in tokens if token is not None)
 
 
 def image_settings(folder: Folder) -> dict[str, Any]:
@@ -53,10 +69,8 @@ def image_settings(folder: Folder) -> dict[str, Any]:
 
 def image_token(folder: Folder, tokenizer: Tokenizer) -> tuple[str, int]:
     """The text and the number of the token that marks an image's place in a prompt."""
-    numbers = [_architecture(folder, key) for key in ("image_token_id", "image_token_index")]
-    stated = [
-        tokenizer.decode([n], skip_special_tokens=False) for n in numbers if isinstance(n, int) and 0 <= n < 2**32
-    ]
+    numbers = [whole_number(_architecture(folder, key)) for key in ("image_token_id", "image_token_index")]
+    stated = [tokenizer.decode([n], skip_special_tokens=False) for n in numbers if n is not None and 0 <= n < 2**32]
     for text in (*stated, special_tokens(folder).get("image_token", "<image>")):
         if len(tokens := tokenizer.encode(text)) == 1:
             return text, tokens[0]

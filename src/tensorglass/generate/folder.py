@@ -43,7 +43,7 @@ class Folder:
 
     def text(self, name: str) -> str | None:
         try:
-            return path.read_text("utf-8") if (path := self.find(name)) else None
+            return path.read_text("utf-8-sig") if (path := self.find(name)) else None
         except UnicodeDecodeError:
             raise ModelError(f"{self.label}: {name} is not UTF-8 text") from None
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorglass.engine.images import decode_image, require_pillow
 from tensorglass.errors import InputError, ModelError, UnsupportedError
+from tensorglass.generate.config import whole_number
 from tensorglass.ir.dtypes import Array
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Preprocessor:
             kind = str(settings.get("image_processor_type") or settings.get("feature_extractor_type"))
             self._size = _sides(wanted("do_resize", "size"), is_shortest=kind.startswith(("CLIP", "Llava")))
             self._crop = _sides(wanted("do_center_crop", "crop_size"))
-            self._filter = _FILTERS.index(settings.get("resample", _BICUBIC))
+            self._filter = _FILTERS.index(whole_number(settings.get("resample", _BICUBIC)))
             self._scale = float(settings.get("rescale_factor", 1 / 255)) if settings.get("do_rescale", True) else 1.0
             self._mean = _per_channel(wanted("do_normalize", "image_mean", 0))
             self._std = _per_channel(wanted("do_normalize", "image_std", 1))
@@ -85,9 +86,9 @@ def _sides(size: Any, is_shortest: bool = False) -> int | tuple[int, int] | None
 
 
 def _side(side: Any) -> int:
-    if not isinstance(side, int) or not 0 < side <= _LONGEST_SIDE:
+    if (pixels := whole_number(side)) is None or not 0 < pixels <= _LONGEST_SIDE:
         raise ValueError(f"a size must be from 1 to {_LONGEST_SIDE}, not {side!r}")
-    return side
+    return pixels
 
 
 def _per_channel(numbers: Any) -> Array:
