@@ -204,3 +204,45 @@ def test_the_command_prints_json_and_nothing_else(tmp_path):
     command = ["-m", "tensorglass", "convert", "m.onnx", "-o", "m.mlpackage", "--precision", "float16", "--json"]
     result = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stderr == "" and json.loads(result.stdout)["files"] == ["m.mlpackage"]
+
+
+WHILE_LOOP = """(float[2] x{inputs}) => (float[2] y, float[turns] tops) <float limit = {{100.0}}{stored}> {{
+    first = ReduceMax<keepdims = 0>(x)  start = Less(first, limit)
+    y, tops = Loop({count}, start, x)<body = b (int64 i, bool c, float[2] v) => (bool more, float[2] w, float top) {{
+        w = Add(v, v)  top = ReduceMax<keepdims = 0>(w)  more = Less(top, limit)
+    }}>
+}}"""
+
+
+@pytest.mark.parametrize("count", [None, 2**63 - 1, 2**40, 3, "given"])
+def test_a_loop_that_tests_its_condition_first(path, count):
+    inputs, stored = ", int64 most" * (count == "given"), f", int64 most = {{{count}}}" * isinstance(count, int)
+    model = model_of(WHILE_LOOP.format(inputs=inputs, stored=stored, count="most" if count else '""'))
+    conversion = tg.convert(model, path)
+    if path.suffix == ".mlpackage":
+        check_types(conversion.files[0])
+    for x in ([1, 2], [1, 200]):
+        feeds = {"x": np.float32(x)} | ({"most": np.array(4)} if inputs else {})
+        for got, want in zip(run_written(conversion, feeds), run_onnxruntime(model, feeds), strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "RoiAlign<output_height = 2, output_width = 3>(x, boxes, image)",
+        pytest.param("RoiAlign<sampling_ratio = 2, spatial_scale = 0.5>(x, boxes, image)", marks=pytest.mark.slow),
+        pytest.param('RoiAlign<mode = "max", output_height = 2>(x, boxes, image)', marks=pytest.mark.slow),
+        pytest.param("MaxRoiPool<pooled_shape = [2, 2]>(x, rois)", marks=pytest.mark.slow),
+    ],
+)
+def test_regions_of_interest(path, layer):
+    model = model_of(
+        f"(float[3, 2, 7, 8] x, float[n, 4] boxes, int64[n] image, float[n, 5] rois) => (y) {{ y = {layer} }}"
+    )
+    rois = np.float32([[2, 0, 0, 6, 5], [1, 1, 2, 3, 6]])
+    feeds = {"x": random(3, 2, 7, 8), "boxes": rois[:, 1:].copy(), "image": np.int64(rois[:, 0]), "rois": rois}
+    conversion = tg.convert(model, path)
+    if path.suffix == ".mlpackage":
+        check_types(conversion.files[0])
+    assert_same(run_written(conversion, feeds), run_onnxruntime(model, feeds), 1e-5)

@@ -69,4 +69,9 @@ class Sizes(WrittenSizes[Tensor]):
 def saturated(limit: Dim) -> Dim:
     """A limit beyond int32 is as good as the end of that range."""
     low, high = map(int, DType.I32.finite_range)
-    return min(max(limit, low), high) if isinstance(limit, int) else limit
+    if isinstance(limit, int):
+        return min(max(limit, low), high)
+    if (atom := dims.as_atom(limit)) and atom.name == "select":
+        return dims.select(atom.args[0], *map(saturated, atom.args[1:]))
+    (factors, coefficient), *others = dims.terms(limit)
+    return limit if others else dims.product(factor.dim for factor in factors) * saturated(coefficient)
