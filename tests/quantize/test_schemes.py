@@ -140,15 +140,76 @@ def test_a_channel_of_vanishing_weights_keeps_its_bias(tmp_path):
     np.testing.assert_allclose(in_onnxruntime(written, rows(1)).reshape(-1, 4)[:, 1:3], [[7, -3]] * 8, rtol=1e-5)
 
 
-def test_branches_are_copied_and_stay_in_float(tmp_path):
+def merged():
+    """Both branches read `w` and `table`, and each transposes `v` for itself."""
+    first = "e{0} = Gather(table, ids)  p{0} = MatMul(h, w)  q{0} = Add(p{0}, e{0})"
+    return with_weights(
+        f"""m (float[n, 64] x, int64[n] ids, bool cached) => (float[n, 64] y) {{
+            [outer] h = MatMul(x, u)
+            y = If(cached) <
+                then_branch = t () => (a) {{ {first.format(1)}  a = Gemm<transB = 1>(q1, v, bias) }},
+                else_branch = e () => (b) {{ {first.format(2)}  r = Relu(q2)  b = Gemm<transB = 1>(r, v, bias) }}
+            >
+        }}""",
+        **{name: floats(64, 64, seed=seed) / 8 for seed, name in enumerate(("u", "v", "w", "table"))},
+        bias=floats(64),
+    )
+
+
+def steps(count, cached):
+    return [{"x": floats(8, 64, seed=i), "ids": np.arange(i, i + 8), "cached": np.array(cached)} for i in range(count)]
+
+
+@pytest.mark.parametrize("scheme", [s if s == "int8" else pytest.param(s, marks=pytest.mark.slow) for s in ERRORS])
+def test_branches_share_their_narrow_weights_and_need_no_sample_to_take_them(tmp_path, scheme):
+    result, written = quantized(merged(), steps(8, False), tmp_path, scheme=scheme)
+    weights = [tensor for tensor in written.graph.initializer if np.prod(tensor.dims) == 64 * 64]
+    assert len(result.layers) == len(weights) == 4
+    assert onnx.TensorProto.FLOAT not in {tensor.data_type for tensor in weights}
+    model = tg.compile(written, threads=1)
+    for samples in (steps(2, False), steps(2, True)):
+        expected = in_onnxruntime(merged(), samples)
+        ours = np.concatenate([model.run(feeds)["y"].ravel() for feeds in samples])
+        assert 0 < distance(ours, expected) < ERRORS[scheme]
+        for exact in (False, True):
+            assert distance(in_onnxruntime(written, samples, exact), ours) < distance(ours, expected) / 4
+
+
+def test_a_budget_holds_in_the_branch_that_no_sample_takes(tmp_path):
     model = with_weights(
         """m (float[n, 16] x, bool c) => (float[n, 16] y) {
-            [outer] h = MatMul(x, w)
-            y = If(c) <then_branch = t () => (a) { a = MatMul(h, w) }, else_branch = e () => (b) { b = Neg(h) }>
+            y = If(c) <
+                then_branch = t () => (a) { [fragile] p = MatMul(x, w)  s = Tanh(p)  [sturdy] a = MatMul(s, v) },
+                else_branch = e () => (b) { q = MatMul(x, w)  r = Relu(q)  b = MatMul(r, v) }
+            >
         }""",
-        w=floats(16, 16),
+        w=floats(16, 16) / 4 * ([[0.01]] + [[1]] * 15),
+        v=floats(16, 16, seed=1),
     )
-    samples = [{**feeds, "c": np.array(i % 3 == 0)} for i, feeds in enumerate(rows(8))]
-    result, written = quantized(model, samples, tmp_path, max_error=0.1)
-    assert [layer.name for layer in result.layers] == ["outer"]
-    assert distance(in_onnxruntime(written, samples), in_onnxruntime(model, samples)) < ERRORS["int8"]
+    taken, other = (
+        [{"x": f["x"] * np.float32([100] + [1] * 15), "c": np.array(c)} for f in rows(8)] for c in (False, True)
+    )
+    result, written = quantized(model, taken, tmp_path, max_error=0.03)
+    assert [(layer.name, layer.quantized) for layer in result.layers] == [("fragile", False), ("sturdy", True)]
+    assert distance(in_onnxruntime(written, other), in_onnxruntime(model, other)) < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["int8", "weights8"])
+def test_the_body_of_a_loop_is_quantized(tmp_path, scheme):
+    model = with_weights(
+        """m (float[n, 16] x) => (float[n, 16] y) <int64 turns = {3}> {
+            y = Loop(turns, "", x) <body = b (int64 i, bool c, float[n, 16] v) => (bool more, float[n, 16] next) {
+                more = Identity(c)  [step] p = MatMul(v, w)  next = Tanh(p)
+            }>
+        }""",
+        w=floats(16, 16) / 4,
+    )
+    result, written = quantized(model, rows(8), tmp_path, scheme=scheme, max_error=0.1)
+    assert [(layer.name, layer.quantized) for layer in result.layers] == [("step", True)]
+    assert 0 < distance(in_onnxruntime(written, rows(2)), in_onnxruntime(model, rows(2))) < ERRORS[scheme]
+
+
+def test_seeded_inputs_have_the_sizes_that_the_weights_demand(tmp_path):
+    model = with_weights("m (float[n, 3, past, head] x) => (y) { y = MatMul(x, w) }", w=floats(64, 8))
+    assert 0 < tg.quantize_model(model, tmp_path / "q.onnx", scheme="weights4", threads=1).error < ERRORS["weights4"]

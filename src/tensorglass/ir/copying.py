@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tensorglass.ir.build import Builder
 from tensorglass.ir.graph import Graph, Node, Value
@@ -35,11 +35,12 @@ class GraphCopy:
         self._values[value] = counterpart
         counterpart.names += value.names
 
-    def add(self, node: Node, inputs: Sequence[Value] | None = None) -> None:
-        """Copy a node, with other inputs if those are given."""
-        bodies = {
-            name: GraphCopy(body, self).whole() for name, body in vars(node.op).items() if isinstance(body, Graph)
-        }
+    def add(
+        self, node: Node, inputs: Sequence[Value] | None = None, fill: Callable[[GraphCopy], Graph] | None = None
+    ) -> None:
+        """Copy a node, with other inputs if those are given. `fill` completes the copy of each body."""
+        fill = fill or GraphCopy.whole
+        bodies = {name: fill(GraphCopy(body, self)) for name, body in vars(node.op).items() if isinstance(body, Graph)}
         op = dataclasses.replace(node.op, **bodies) if bodies else node.op
         outer, self.builder.origins = self.builder.origins, node.origins
         twin = self.builder.add(op, [self[value] for value in node.inputs] if inputs is None else inputs)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ class Layer:
     node: Node
     bias_node: Node | None = None
     """The addition of one constant to each output channel."""
+    is_nested: bool = False
+    """It is in the body of a branch or a loop."""
+    twins: tuple[Layer, ...] = ()
+    """Nested layers with the same weights, as in a merged decoder. They follow this one, run by a sample or not."""
 
     @property
     def name(self) -> str:
@@ -78,11 +83,17 @@ class Annotation:
     is_total: bool
     """Every tensor is quantized, for hardware that has no float arithmetic."""
 
+    def scheme_of(self, layer: Layer) -> Scheme:
+        """The samples may never reach a body, so nothing in one relies on calibration."""
+        if layer.is_nested and self.scheme.activations:
+            return Scheme(self.scheme.weights, is_dynamic=self.scheme.activations == "uint8")
+        return self.scheme
+
     def reads(self, layers: Collection[Layer]) -> list[Read]:
         """The uses that see a quantized tensor when just these layers are quantized. Fewer layers never add one."""
         if not self.scheme.activations:
             return []
-        products = [layer for layer in layers if not layer.is_table]
+        products = [layer for layer in layers if not layer.is_table and not layer.is_nested]
         inputs = [Read(layer.input, layer.node) for layer in products]
         return inputs + list(self._all_other_reads() if self.is_total else _reads_between(self.graph, products))
 
@@ -112,18 +123,35 @@ class Annotation:
 
 
 def annotate(graph: Graph, scheme: Scheme, target: str = "cpu") -> Annotation:
-    """`graph` is simplified. The bodies of loops and branches stay in float."""
-    is_total = target == "qnn"
-    layers = []
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Conv | ops.MatMul) and _is_weight(node.inputs[1], scheme):
-            if isinstance(node.op, ops.Conv) or node.inputs[1].rank == 2:
-                # ONNX's MatMul has no bias, so there the sum is a tensor of its own.
-                has_bias = isinstance(node.op, ops.Conv) or not is_total
-                layers.append(Layer(node, _bias_node(Layer(node)) if has_bias else None))
-        elif node.op == ops.Gather(0) and not is_total and _is_table(node.inputs[0], scheme):
-            layers.append(Layer(node))
-    return Annotation(graph, scheme, tuple(layers), is_total)
+    """`graph` is simplified. The HTP runs no control flow, so for it the bodies of loops and branches stay in float."""
+    is_total, outermost = target == "qnn", set(graph.nodes)
+    alike: dict[object, list[Layer]] = {}
+    for node in graph.nodes if is_total else graph.walk():
+        if layer := _layer_at(node, scheme, is_total):
+            layer = replace(layer, is_nested=node not in outermost)
+            alike.setdefault(_fingerprint(layer) if layer.is_nested else node, []).append(layer)
+    layers = tuple(replace(first, twins=tuple(others)) for first, *others in alike.values())
+    return Annotation(graph, scheme, layers, is_total)
+
+
+def _layer_at(node: Node, scheme: Scheme, is_total: bool) -> Layer | None:
+    if node.op == ops.Gather(0):
+        return Layer(node) if not is_total and _is_table(node.inputs[0], scheme) else None
+    is_convolution = isinstance(node.op, ops.Conv)
+    is_product = is_convolution or (isinstance(node.op, ops.MatMul) and node.inputs[1].rank == 2)
+    if not is_product or not _is_weight(node.inputs[1], scheme):
+        return None
+    # ONNX's MatMul has no bias, so for the HTP the sum is a tensor of its own.
+    return Layer(node, _bias_node(Layer(node)) if is_convolution or not is_total else None)
+
+
+def _fingerprint(layer: Layer) -> object:
+    """By content, since each body folds its own copy of a weight that it transposes or scales."""
+    return (
+        layer.node.op.name,
+        layer.weights.shape,
+        hashlib.sha256(np.ascontiguousarray(layer.weights.data).data).digest(),
+    )
 
 
 def is_clamp(node: Node) -> bool:

@@ -85,7 +85,7 @@ def _repeats_its_operands(value: Value, groups: Mapping[Value, tuple[Value, ...]
 
 def _takes_correction(layer: Layer, annotation: Annotation) -> bool:
     has_room = isinstance(layer.node.op, ops.Conv) or not annotation.is_total
-    return has_room and not layer.is_table and annotation.scheme.weights != "float16"
+    return has_room and not (layer.is_table or layer.is_nested) and annotation.scheme.weights != "float16"
 
 
 def _encoding(annotation: Annotation, group: tuple[Value, ...], found: Distribution, method: str) -> Encoding:

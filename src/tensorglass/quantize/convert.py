@@ -26,22 +26,28 @@ def convert(annotation: Annotation, calibration: Calibration, layers: Collection
 class Converter:
     def __init__(self, annotation: Annotation, calibration: Calibration, layers: Collection[Layer]) -> None:
         self.copy = GraphCopy(annotation.graph)
+        """Of the graph or the body that is being converted."""
         self._annotation, self._calibration = annotation, calibration
-        self._layers = {layer.node: layer for layer in layers}
+        self._layers = {each.node: each for layer in layers for each in (layer, *layer.twins)}
+        self._absorbed = {layer.bias_node for layer in self._layers.values()}
         self._reads = set(annotation.reads(layers))
         self._rounded: dict[Value, Value] = {}
 
     def build(self) -> Graph:
-        source = self.copy.source
-        absorbed = {layer.bias_node for layer in self._layers.values()}
-        with self.copy.builder:
-            for node in source.nodes:
-                if node in self._layers:
-                    self.copy[self._layers[node].result] = self.layer(self._layers[node])
-                elif node not in absorbed:
-                    self.copy.add(node, self._operands(node))
-            graph = self.copy.finish(self._operands(source.exit))
+        graph = self._convert(self.copy)
         remove_dead_code(graph)
+        return graph
+
+    def _convert(self, copy: GraphCopy) -> Graph:
+        outer, self.copy = self.copy, copy
+        with copy.builder:
+            for node in copy.source.nodes:
+                if node in self._layers:
+                    copy[self._layers[node].result] = self.layer(self._layers[node])
+                elif node not in self._absorbed:
+                    copy.add(node, self._operands(node), self._convert)
+            graph = copy.finish(self._operands(copy.source.exit))
+        self.copy = outer
         return graph
 
     def _operands(self, node: Node) -> list[Value]:
@@ -98,7 +104,7 @@ class Converter:
         return tb.cast(codes, DType.F32) * scale
 
     def _multiply(self, layer: Layer, x: Value) -> Value:
-        scheme, op = self._annotation.scheme, layer.node.op
+        scheme, op = self._annotation.scheme_of(layer), layer.node.op
         if scheme.weights == "float16":
             product = tb.emit(op, x, tb.cast(tb.constant(layer.weights.data, DType.F16), DType.F32))
             return product + tb.constant(layer.bias.data) if layer.bias else product

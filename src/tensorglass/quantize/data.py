@@ -75,7 +75,7 @@ def open_samples(
     if not isinstance(source, str | os.PathLike):
         entries = _listed(source)
     else:
-        paths = _sample_files(Path(source))
+        paths = sample_files(Path(source))
         if not _is_archive(paths[0]):
             reader = ImageReader(inputs, images)
             classes = _labels(Path(source), paths) if labels else {}
@@ -117,7 +117,7 @@ def _is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
-def _sample_files(source: Path) -> list[Path]:
+def sample_files(source: Path) -> list[Path]:
     """All of one kind, in the order of their paths."""
     found = [source] if os.path.isfile(source) else _files_under(source)
     paths = [path for path in found if _is_archive(path) or path.suffix.lower() in IMAGE_SUFFIXES]

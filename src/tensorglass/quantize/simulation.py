@@ -9,6 +9,7 @@ import numpy as np
 from tensorglass.engine.compiler import Progress
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir import build as tb
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType
@@ -46,6 +47,11 @@ class _SwitchingConverter(Converter):
         graph = self.copy.graph
         self._switches = graph.add_input(TensorType(DType.BOOL, (len(parts),)))
         graph.input_names.append("".join(graph.input_names) + " switches")  # longer than any other, so unique
+        # A body sees the symbols of the graphs around it, but not their values.
+        self._conditions: dict[Layer, Dim] = {}
+        with self.copy.builder:
+            for layer in annotation.layers:
+                self._conditions |= dict.fromkeys((layer, *layer.twins), tb.condition_of(self._switch(layer)))
 
     def _switch(self, part: Layer | Read) -> Value:
         return tb.index_axis(self._switches, 0, self.positions[part])
@@ -64,4 +70,4 @@ class _SwitchingConverter(Converter):
             product = tb.emit(layer.node.op, *(self.copy[value] for value in layer.node.inputs))
             return [product + self.copy[layer.bias] if layer.bias else product]
 
-        return tb.if_(tb.condition_of(self._switch(layer)), quantized, in_float)[0]
+        return tb.if_(self._conditions[layer], quantized, in_float)[0]

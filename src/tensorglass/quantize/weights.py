@@ -21,7 +21,7 @@ class Codes(NamedTuple):
 
 
 def round_weights(layer: Layer, annotation: Annotation, input_scale: float | None) -> Codes:
-    scheme, weights = annotation.scheme, layer.weights.data
+    scheme, weights = annotation.scheme_of(layer), layer.weights.data
     is_matrix = isinstance(layer.node.op, ops.MatMul)
     dtype = DType.I8
     shared = (0,) if is_matrix else tuple(range(1, weights.ndim))
@@ -48,7 +48,7 @@ def round_weights(layer: Layer, annotation: Annotation, input_scale: float | Non
 
 def _can_saturate(layer: Layer, annotation: Annotation) -> bool:
     """Without VNNI, x86 adds two neighbouring products of bytes in 16 bits. Depthwise kernels widen first."""
-    op, scheme = layer.node.op, annotation.scheme
+    op, scheme = layer.node.op, annotation.scheme_of(layer)
     is_depthwise = isinstance(op, ops.Conv) and op.groups > 1 and layer.weights.shape[:2] == (op.groups, 1)
     has_byte_inputs = scheme.is_dynamic or scheme.activations == "uint8"
     return has_byte_inputs and not (layer.is_table or is_depthwise or annotation.is_total)

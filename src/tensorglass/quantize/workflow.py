@@ -32,6 +32,7 @@ from tensorglass.quantize.results import Figures, LayerChoice, Quantization, Ten
 from tensorglass.quantize.running import split
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
 from tensorglass.quantize.simulation import Simulation
+from tensorglass.quantize.sizes import required_sizes
 from tensorglass.runtime.cache import Cache
 
 
@@ -68,13 +69,15 @@ def quantize_model(
     origin = Origin(source, Cache(enabled=False))
     signature = origin.signature()
     variant = pin(signature, shapes, dims, values)
-    given = [complete_inputs(variant.inputs, {}, shapes, dims)] if data is None else data
-    samples = open_samples(given, variant.inputs, images, labels)
-    if max_error is not None and len(samples) < 2:
+    samples = None if data is None else open_samples(data, variant.inputs, images, labels)
+    if max_error is not None and len(samples or ()) < 2:
         raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
-    known, held_out = split(samples)
 
     annotation = _annotated(origin, variant, scheme, target)
+    if samples is None:
+        seeded = complete_inputs(variant.inputs, {}, shapes, {**required_sizes(annotation.graph), **(dims or {})})
+        samples = open_samples([seeded], variant.inputs)
+    known, held_out = split(samples)
     original = Reference(
         compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
     )
@@ -143,8 +146,8 @@ def _annotated(origin: Origin, variant: Variant, scheme: str, target: str) -> An
 def require_layers(annotation: Annotation) -> Annotation:
     if not annotation.layers:
         raise UnsupportedError(
-            "there is nothing to quantize: no convolution or matrix product outside loops and branches has "
-            "constant float32 weights; if the model is quantized or 16-bit already, start from its float32 original"
+            "there is nothing to quantize: no convolution or matrix product has constant float32 weights; "
+            "if the model is quantized or 16-bit already, start from its float32 original"
         )
     return annotation
 

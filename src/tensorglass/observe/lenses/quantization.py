@@ -21,7 +21,7 @@ class Choices(Lens):
         for value, user in annotation.reads(annotation.layers):
             for node in filter(None, (value.producer, user)):
                 plans |= dict.fromkeys(self._table.places(node.origins), f"{scheme.activations} activations")
-        for layer in annotation.layers:
+        for layer in (each for first in annotation.layers for each in (first, *first.twins)):
             for node in filter(None, (layer.node, layer.bias_node)):
                 plans |= dict.fromkeys(self._table.places(node.origins), f"{scheme.weights} weights")
         found.fact("quantized layers", len(annotation.layers))

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 # Importing these registers their spellings and idioms.
 from tensorglass.formats.onnx.writer import activations, control, movement, products, reductions, resize, scalars  # noqa: F401
+from tensorglass.formats.onnx.writer.bodies import share_weights
 from tensorglass.formats.onnx.writer.draft import Call, Draft, Tensor, code_of
 from tensorglass.formats.onnx.writer.naming import name_calls, name_tensors
 from tensorglass.formats.onnx.writer.opsets import least_opset
@@ -30,6 +31,7 @@ def write_model(graph: Graph, signature: Signature | None = None) -> onnx.ModelP
     ends = dict(zip(graph.input_names, draft.inputs, strict=True))
     draft.outputs = [ends.setdefault(name, y) for name, y in zip(graph.output_names, draft.outputs, strict=True)]
     draft.prune()
+    share_weights(draft)
     calls = draft.walk()
 
     opsets = [helper.make_opsetid("", least_opset(calls))]
