@@ -40,3 +40,6 @@ def test_a_detector_is_charged_for_the_rows_that_it_gains_and_loses(tmp_path):
     flips = (got.any(2) != want.any(2)).sum()
     errors = np.linalg.norm(got - want) / np.linalg.norm(want), np.sqrt(flips / want.any(2).sum())
     assert flips and result.error == pytest.approx(max(errors), rel=0.02)
+    stage = tg.report(model, data=samples, quantize=True, threads=1).archive.stages[-1]
+    (reported,) = (fact.value for found in stage.findings for fact in found.facts if fact.name == "relative error")
+    assert reported == pytest.approx(max(errors), rel=0.02)

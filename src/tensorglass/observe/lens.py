@@ -37,6 +37,8 @@ class Snapshot:
     """How `outputs` are computed."""
     reference: str = ""
     """How `expected` are."""
+    counted_axes: Sequence[list[int]] = ()
+    """For each of `outputs`, the axes whose sizes depend on the data, if those are known."""
 
 
 class Notebook:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensorglass.compare.metrics import Hits
 from tensorglass.compare.pairing import map_feeds, pair_outputs
+from tensorglass.compare.rows import counted_axes
 from tensorglass.engine.compiler import Progress, collector_paused
 from tensorglass.engine.graphs import with_fallback
 from tensorglass.ir.copying import GraphCopy
@@ -155,7 +156,8 @@ class Recorder:
     ) -> None:
         nodes = draw_graph(graph, self.table) if isinstance(graph, Graph) else draw_schedule(graph, self.table)
         stage = Snapshot(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples.samples, outputs)
-        stage.method = method
+        stage.method, counted = method, counted_axes(self._imported)
+        stage.counted_axes = [counted[place] for place in self._compared]
         if outputs is not self._reference.outputs:
             stage.expected, stage.reference = self._reference.outputs, self._reference.name
         self.stages.append(examine(stage, [Metadata(), Accuracy(), *lenses, *self._lenses]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.compare.metrics import Deviation, Hits
+from tensorglass.compare.rows import line_up
 from tensorglass.errors import RunError
 from tensorglass.observe.lens import Lens, Notebook, Snapshot
 
@@ -24,8 +25,9 @@ class Accuracy(Lens):
                 if len(outputs) != len(reference):
                     raise RunError(f"it has {len(outputs)} outputs, and the reference has {len(reference)}")
                 deviations = deviations or [Deviation() for _ in outputs]
-                for deviation, got, wanted in zip(deviations, outputs, reference, strict=True):
-                    deviation.include(got, wanted)
+                counted = stage.counted_axes or [[] for _ in outputs]
+                for deviation, got, wanted, axes in zip(deviations, outputs, reference, counted, strict=True):
+                    deviation.include(*line_up(got, wanted, axes))
                 compared += 1
             if outputs and ran < len(stage.samples) and (label := stage.samples[ran].label) is not None:
                 hits.include(outputs[0], label)
