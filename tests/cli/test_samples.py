@@ -1,6 +1,11 @@
 import numpy as np
+import onnx
 import pytest
+from click.testing import CliRunner
+from support.float_models import with_weights
+from support.onnx_graphs import floats
 
+from tensorglass.cli import main
 from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs, save_arrays
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import DType
@@ -83,3 +88,19 @@ def test_bad_files(tmp_path):
         load_inputs(files={"x": tmp_path / "objects.npz"})
     with pytest.raises(InputError, match="can't be written"):
         save_arrays(tmp_path / "absent" / "out.npz", {})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run",
+        "quantize --scheme weights4 -o q.onnx",
+        *(pytest.param(line, marks=pytest.mark.slow) for line in ("verify", "report", "bench --rounds 1")),
+    ],
+)
+def test_seeded_inputs_have_the_sizes_that_the_weights_demand(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(with_weights("m (float[n, 3, past, head] x) => (y) { y = MatMul(x, w) }", w=floats(64, 8)), "m.onnx")
+    for _ in range(2 if line == "run" else 1):  # the second run finds them in the cache
+        result = CliRunner().invoke(main, [*line.split(), "m.onnx", "--threads", "1"], catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr

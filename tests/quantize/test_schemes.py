@@ -208,8 +208,3 @@ def test_the_body_of_a_loop_is_quantized(tmp_path, scheme):
     result, written = quantized(model, rows(8), tmp_path, scheme=scheme, max_error=0.1)
     assert [(layer.name, layer.quantized) for layer in result.layers] == [("step", True)]
     assert 0 < distance(in_onnxruntime(written, rows(2)), in_onnxruntime(model, rows(2))) < ERRORS[scheme]
-
-
-def test_seeded_inputs_have_the_sizes_that_the_weights_demand(tmp_path):
-    model = with_weights("m (float[n, 3, past, head] x) => (y) { y = MatMul(x, w) }", w=floats(64, 8))
-    assert 0 < tg.quantize_model(model, tmp_path / "q.onnx", scheme="weights4", threads=1).error < ERRORS["weights4"]

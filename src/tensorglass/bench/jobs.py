@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from tensorglass.compare.engines import Job
 from tensorglass.engine.model import as_array
 from tensorglass.engine.origin import Origin
+from tensorglass.engine.pins import Variant
+from tensorglass.engine.required_sizes import required_sizes
 from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs
 from tensorglass.engine.sources import locate, split_function
 from tensorglass.errors import InputError
@@ -33,7 +35,8 @@ def prepare(
     """With no inputs and no sizes given, NAME.npz beside NAME.onnx gives the inputs, if it holds nothing else."""
     file, function = split_function(source)
     path = locate(file)
-    signature = Origin(source, Cache(enabled=False)).signature()
+    origin = Origin(source, Cache(enabled=False))
+    signature = origin.signature()
     specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
     given, shapes, dims, values = dict(inputs or {}), dict(shapes or {}), dict(dims or {}), values or {}
     if unknown := [name for name in (*given, *shapes, *values) if name not in specs]:
@@ -47,6 +50,7 @@ def prepare(
         if arrays and arrays.keys() <= specs.keys():
             given, inputs_file = arrays, beside
     given |= {name: fit_value(specs[name], value) for name, value in values.items()}
-    feeds = complete_inputs(signature.inputs, given, shapes, dims)
+    sizes = required_sizes(origin, Variant(signature.inputs, {}), [*given, *shapes]) | dims
+    feeds = complete_inputs(signature.inputs, given, shapes, sizes)
     job = Job(path, signature.inputs, feeds, threads, shapes, dims, tuple(values), function)
     return Prepared(job, [name for name in feeds if name not in given], inputs_file)

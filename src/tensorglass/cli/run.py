@@ -47,7 +47,11 @@ def run(
 ) -> None:
     """Compile a model and run it once."""
     from tensorglass.api.compiling import compile
+    from tensorglass.engine.origin import Origin
+    from tensorglass.engine.pins import pin
+    from tensorglass.engine.required_sizes import required_sizes
     from tensorglass.engine.samples import complete_inputs, load_inputs, save_arrays
+    from tensorglass.runtime.cache import Cache
 
     given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
     with native_output_aside() if delegate else nullcontext():
@@ -69,7 +73,9 @@ def run(
         for warning in caught:
             warn(f"warning: {warning.message}")
 
-        feeds = complete_inputs(model.inputs, given, shapes, dims)
+        origin = Origin(source, Cache())
+        required = required_sizes(origin, pin(origin.signature(), shapes, dims, values), given)
+        feeds = complete_inputs(model.inputs, given, shapes, required | dims)
         if seeded := [name for name in feeds if name not in given]:
             warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")
         started = time.perf_counter()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tensorglass.engine import compiler
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import list_names, pin
+from tensorglass.engine.required_sizes import required_sizes
 from tensorglass.engine.variants import silent
 from tensorglass.errors import InputError
 from tensorglass.ir import ops
@@ -72,7 +73,8 @@ class Study:
             return
         refuse_sample_options(images, labels)
         inputs = {name: value for name, value in (inputs or {}).items() if name not in self._variant.values}
-        self._samples = one_sample(inputs, specs, self._pins.shapes, self._pins.dims)
+        sizes = {**required_sizes(self._origin, self._variant, inputs), **(self._pins.dims or {})}
+        self._samples = one_sample(inputs, specs, self._pins.shapes, sizes)
         seeded = [spec.name for spec in specs if spec.name not in inputs]
         self._data = "seeded inputs" if seeded else "given inputs"
         if seeded:

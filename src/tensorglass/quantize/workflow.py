@@ -14,7 +14,7 @@ from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
-from tensorglass.engine.samples import complete_inputs
+from tensorglass.engine.required_sizes import required_sizes
 from tensorglass.engine.variants import silent
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.formats.onnx.writer import save_model, write_model
@@ -25,14 +25,13 @@ from tensorglass.quantize.annotate import Annotation, Layer, annotate
 from tensorglass.quantize.calibrate import Calibration, calibrate
 from tensorglass.quantize.convert import convert
 from tensorglass.quantize.data import Source as Data
-from tensorglass.quantize.data import open_samples, refuse_sample_options
+from tensorglass.quantize.data import one_sample, open_samples, refuse_sample_options
 from tensorglass.quantize.images import ImageOptions
 from tensorglass.quantize.measures import Reference, judge, race
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
 from tensorglass.quantize.running import split
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
 from tensorglass.quantize.simulation import Simulation
-from tensorglass.quantize.sizes import required_sizes
 from tensorglass.runtime.cache import Cache
 
 
@@ -69,15 +68,15 @@ def quantize_model(
     origin = Origin(source, Cache(enabled=False))
     signature = origin.signature()
     variant = pin(signature, shapes, dims, values)
-    samples = None if data is None else open_samples(data, variant.inputs, images, labels)
-    if max_error is not None and len(samples or ()) < 2:
+    if data is None:
+        samples = one_sample({}, variant.inputs, shapes, {**required_sizes(origin, variant), **(dims or {})})
+    else:
+        samples = open_samples(data, variant.inputs, images, labels)
+    if max_error is not None and len(samples) < 2:
         raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
+    known, held_out = split(samples)
 
     annotation = _annotated(origin, variant, scheme, target)
-    if samples is None:
-        seeded = complete_inputs(variant.inputs, {}, shapes, {**required_sizes(annotation.graph), **(dims or {})})
-        samples = open_samples([seeded], variant.inputs)
-    known, held_out = split(samples)
     original = Reference(
         compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
     )

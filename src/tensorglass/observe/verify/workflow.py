@@ -16,6 +16,7 @@ from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import as_array
 from tensorglass.engine.origin import Source
 from tensorglass.engine.pins import require_dicts, require_known, require_shape
+from tensorglass.engine.required_sizes import required_sizes
 from tensorglass.engine.samples import FilePath, complete_inputs
 from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
@@ -205,7 +206,8 @@ def _samples(
     arrays: dict[str, Array] = {
         name: value if hasattr(value, "astype") else as_array(specs[name], value) for name, value in given.items()
     }
-    complete = complete_inputs(list(specs.values()), arrays, model.shapes, model.dims)
+    sizes = required_sizes(model.origin, model.pinned, arrays) | model.dims
+    complete = complete_inputs(list(specs.values()), arrays, model.shapes, sizes)
     complete = {name: as_array(spec, complete[name]) for name, spec in specs.items()}
     for name, array in complete.items():
         require_shape(specs[name], array.shape)
