@@ -60,13 +60,13 @@ def sentences():
     return [{"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)} for x in ids]
 
 
-def onnxruntime_exact(path, threads):
-    """Without this setting, its 8-bit kernels saturate on processors that lack VNNI."""
+def theirs(path, threads, exact=False):
+    """Its own quantizer's files need the exact mode, or they saturate on processors that lack VNNI."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(str(path), options)
     return lambda feeds: session.run(None, feeds)[0]
@@ -129,10 +129,10 @@ def measure(name, source, folder, arguments):
         known, unseen = everything[: 2 * SAMPLES], everything[2 * SAMPLES : 4 * SAMPLES]
     else:
         known, unseen = crops(CALIBRATION_PHOTOS, SAMPLES * 4 // 3), crops(OTHER_PHOTOS, SAMPLES)
-    expected = list(map(onnxruntime_exact(source, threads), unseen))
+    expected = list(map(theirs(source, threads), unseen))
 
-    def row(label, path, **more):
-        runs = {"tensorglass": ours(path, threads), "onnxruntime": onnxruntime_exact(path, threads)}
+    def row(label, path, exact=False, **more):
+        runs = {"tensorglass": ours(path, threads), "onnxruntime": theirs(path, threads, exact)}
         figures = {f"error in {engine}": error(run, unseen, expected) for engine, run in runs.items()}
         if not arguments.no_timing:
             seconds = race(*(functools.partial(run, unseen[0]) for run in runs.values()))
@@ -154,7 +154,7 @@ def measure(name, source, folder, arguments):
         yield row(f"ours, {method}", path, **({} if arguments.no_timing else {"calibration s": clock.seconds}))
     for method in ("MinMax", "Percentile", "Entropy"):
         quantize_with_onnxruntime(source, path, known, method)
-        yield row(f"onnxruntime, {method}", path)
+        yield row(f"onnxruntime, {method}", path, exact=True)
 
 
 def main():

@@ -74,11 +74,17 @@ def test_the_file_is_near_the_float_model_and_the_same_in_onnxruntime(tmp_path, 
     ],
 )
 def test_products_do_not_saturate_in_a_default_session(tmp_path, scheme, layer, x, w):
-    """Inputs and weights are near their largest. The second layer makes the first a whole integer operator."""
+    """Inputs are near their largest. The second layer makes the first a whole integer operator.
+
+    Half the channels saturate if an engine pairs any weights but neighbours along the depth.
+    """
     random = np.random.default_rng(0)
+    weights = random.choice([1, 0.95, 0.05, -0.9], w)
+    by_channel = weights.T if layer == "MatMul" else weights
+    by_channel[:4, ::2], by_channel[:4, 1::2] = 1, -0.05
     model = with_weights(
         f"m (float{list(x)} x) => (y) {{ h = {layer}(x, w)  y = {layer.partition('<')[0]}(h, v) }}",
-        w=random.choice([1, 0.95, 0.05, -0.9], w),
+        w=weights,
         v=np.eye(8).reshape(8, 8, *[1] * (len(w) - 2)),
     )
     samples = [{"x": random.uniform(0.7, 1, x).astype(np.float32)}]
