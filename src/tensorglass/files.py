@@ -32,7 +32,7 @@ def require_unprotected(output: str | os.PathLike[str]) -> None:
     """Replacing a folder would remove all that it holds."""
     if protected := _protected.get({}):
         for file in files_at(Path(output)):
-            if (found := _identity(file)) in protected:
+            if (found := _identity(file)) and found in protected:
                 raise InputError(f"writing {output} would destroy the input {protected[found]}; choose another output")
 
 

@@ -37,7 +37,7 @@ class Preprocessor:
             kind = str(settings.get("image_processor_type") or settings.get("feature_extractor_type"))
             self._size = _sides(wanted("do_resize", "size"), is_shortest=kind.startswith(("CLIP", "Llava")))
             self._crop = _sides(wanted("do_center_crop", "crop_size"))
-            self._filter = _FILTERS.index(whole_number(settings.get("resample", _BICUBIC)))
+            self._filter = _filter(settings.get("resample", _BICUBIC))
             self._scale = float(settings.get("rescale_factor", 1 / 255)) if settings.get("do_rescale", True) else 1.0
             self._mean = _per_channel(wanted("do_normalize", "image_mean", 0))
             self._std = _per_channel(wanted("do_normalize", "image_std", 1))
@@ -89,6 +89,12 @@ def _side(side: Any) -> int:
     if (pixels := whole_number(side)) is None or not 0 < pixels <= _LONGEST_SIDE:
         raise ValueError(f"a size must be from 1 to {_LONGEST_SIDE}, not {side!r}")
     return pixels
+
+
+def _filter(stated: Any) -> int:
+    if (number := whole_number(stated)) is None or number not in _FILTERS:
+        raise ValueError(f"resample must be from 0 to {_FILTERS[-1]}, not {stated!r}")
+    return number
 
 
 def _per_channel(numbers: Any) -> Array:

@@ -61,7 +61,8 @@ def _largest_pair(weights: Array, depth: int) -> Array:
     """
     if weights.shape[depth] % 2:
         return 2 * np.abs(weights)
-    return np.abs(weights.reshape(*weights.shape[:depth], -1, 2, *weights.shape[depth + 1 :]).sum(depth + 1))
+    pairs = weights.reshape(*weights.shape[:depth], -1, 2, *weights.shape[depth + 1 :])
+    return np.asarray(np.abs(pairs.sum(depth + 1)))
 
 
 def mean_error(layer: Layer, rounded: Codes, input_means: Array) -> Array:

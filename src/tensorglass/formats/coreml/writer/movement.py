@@ -91,8 +91,8 @@ def sliced(scope: Scope, x: Tensor, op: ops.Slice) -> Tensor:
     steps = [1 if size == 1 else step for _, _, size, step in spans]
     if not dims.is_static(op.starts) and set(steps) == {1}:  # from a computed end, nobody could infer the sizes
         sizes = [-1 if (start, size) == (0, n) else size for n, start, size, _ in spans]
-        begin, size = scope.sizes.vector(op.starts), scope.sizes.vector(sizes)
-        return scope.call("slice_by_size", op.sizes, x=x, begin=begin, size=size)
+        begin, extent = scope.sizes.vector(op.starts), scope.sizes.vector(sizes)
+        return scope.call("slice_by_size", op.sizes, x=x, begin=begin, size=extent)
     ends = [start + size * step for start, size, step in zip(op.starts, op.sizes, steps, strict=True)]
     to_end = [dims.provably_at_most(n, end) for n, end in zip(x.shape, ends, strict=True)]
     return scope.call(
