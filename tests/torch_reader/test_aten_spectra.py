@@ -4,9 +4,6 @@ pytest.importorskip("torch")
 
 import torch
 from support.aten_tables import check_table, noise
-from support.torch_programs import export, run
-
-import tensorglass as tg
 
 
 @pytest.mark.slow
@@ -23,9 +20,3 @@ def test_transforms():
         }
 
     check_table(table, noise(4, 7), noise(50), torch.hann_window(16), native=True, tolerance=1e-4)
-
-
-@pytest.mark.parametrize("use", [lambda z: z.exp().abs(), lambda z: z, lambda z: torch.cat([z, z], -1).abs()])
-def test_other_uses_of_complex_tensors_are_refused(use):
-    with pytest.raises(tg.Error, match="complex"):
-        run(export(lambda x: use(torch.fft.rfft(x)), noise(8)), noise(8))

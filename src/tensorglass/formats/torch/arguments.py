@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tensorglass.errors import ModelError
+from tensorglass.formats.torch.complex_values import Complex
 from tensorglass.formats.torch.registry import STORAGE_ARGUMENTS, Promotion
 from tensorglass.formats.torch.tensors import dtype_of, torch_dtype
 from tensorglass.ir import build as tb
@@ -18,7 +19,7 @@ from tensorglass.ir.graph import Value
 
 _TENSORS = ("Tensor", "Optional[Tensor]")
 _SCALARS = ("number", "Optional[number]")
-_NEVER_PROMOTED = ("condition", "mask")
+_NEVER_PROMOTED = ("condition", "mask", "sorter")
 
 
 def bind(
@@ -38,7 +39,7 @@ def bind(
         operands = tensors + [name for name in scalars if isinstance(bound[name], Value)]
         bound |= {name: as_tensor(bound[name], result.wide) for name in operands}
     else:
-        numbers = [name for name in tensors if not isinstance(bound[name], Value)]
+        numbers = [name for name in tensors if not isinstance(bound[name], Value | Complex | complex)]
         bound |= {name: as_tensor(bound[name], _natural_dtype(bound[name])) for name in numbers}
     return list(bound.values())
 
@@ -52,7 +53,7 @@ def _argument(parameter: Any, given: Mapping[str, Any]) -> Any:
         raise ModelError(f"it lacks the argument {parameter.name!r}")
     value = given.get(parameter.name, parameter.default_value)
     if isinstance(value, torch.dtype):
-        return dtype_of(value)
+        return dtype_of(value.to_real())
     if isinstance(value, int) and "ScalarType" in str(parameter.real_type):  # a schema holds its default as a number
         return dtype_of(torch._export.serde.serialize.deserialize_scalar_type(value + 1))
     if isinstance(value, int | Expr) and "List[int]" in str(parameter.type):

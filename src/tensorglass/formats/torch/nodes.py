@@ -49,15 +49,20 @@ def op_type(node: Node) -> str:
 
 
 def operator_for(target: Any) -> Operator | None:
+    twin = twin_of(target)
+    return None if twin is None else find(name_of(twin))
+
+
+def twin_of(target: Any) -> Any:
     """An operator that works in place is read as its twin that does not. `preparation` sees that this is sound."""
     schema = schema_of(target)
     if schema is None or not schema.is_mutable:
-        return find(name_of(target))
+        return target
     namespace, _, name = schema.name.partition("::")
     twins = getattr(getattr(torch.ops, namespace), name[:-1], None) if name.endswith("_") else None
     for twin in (getattr(twins, overload) for overload in twins.overloads()) if twins else ():
         if _parameters(twin._schema) == _parameters(schema):
-            return find(name_of(twin))
+            return twin
     return None
 
 

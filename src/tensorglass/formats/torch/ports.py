@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.torch.arguments import as_tensor
+from tensorglass.formats.torch.complex_values import Complex
 from tensorglass.formats.torch.nodes import unique
 from tensorglass.formats.torch.symbols import expression_of
 from tensorglass.formats.torch.tensors import dtype_of
@@ -76,7 +77,7 @@ def spec_of(name: str, traced: Any) -> TensorSpec:
 
 
 def as_output(result: Any, traced: Any) -> Value:
-    return as_tensor(result, _element(traced))
+    return result.pairs() if isinstance(result, Complex) else as_tensor(result, _element(traced))
 
 
 def _element(traced: Any) -> DType:

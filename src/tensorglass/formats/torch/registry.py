@@ -13,7 +13,7 @@ its rank and fixed sizes. A result that is None is refused only if the program u
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from tensorglass.ir.dims import Dim
@@ -35,6 +35,10 @@ class Operator(NamedTuple):
     numpy_step: bool
     note: str
 
+    def call(self, arguments: Sequence[Any], **facts: Any) -> Any:
+        """`facts` has `result` and `count`."""
+        return self.convert(*arguments, **{key: facts[key] for key in self.keywords})
+
 
 OPERATORS: dict[str, Operator] = {}
 """By "namespace::name" for every overload, or "namespace::name.overload" for one."""
@@ -45,7 +49,7 @@ def aten(
 ) -> Callable[[ConvertT], ConvertT]:
     """A name such as "div" serves every overload that has no entry such as "div.Tensor_mode" or "max.default".
 
-    `promote` casts the tensor operands, except those named `condition` and `mask`: to the type of the result, or to
+    `promote` casts the tensor operands, except `condition`, `mask` and `sorter`: to the type of the result, or to
     the type that PyTorch finds common to them and the scalars, as a comparison needs. Narrow floats go on to float32.
     `note` states a limit, for the page of operators.
     """

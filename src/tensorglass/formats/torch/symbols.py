@@ -83,7 +83,7 @@ class Symbols:
     def fitted(self, name: str, value: Value, traced: torch.Tensor) -> Value:
         """An input, checked to have the sizes that the program relates to those of others."""
         shape = []
-        for axis, (have, size) in enumerate(zip(value.shape, traced.shape, strict=True)):
+        for axis, (have, size) in enumerate(zip(value.shape, (*traced.shape, *[2] * traced.is_complex()), strict=True)):
             want = self.value(size)
             shape.append(have if want is None else want)
             message = f"axis {axis} of {_plain(name)!r} was exported as {_plain(size)}, so it must be {{}}, not {{}}"

@@ -6,8 +6,12 @@ import torch
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.source import IncompleteModelError
+from tensorglass.formats.torch.symbols import expression_of
+from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.types import TensorType
 
+_NOT_PLAIN = "a tensor of the kind {} is not supported; make it a plain dense one"
 _CARRIERS = {1: DType.U8, 2: DType.I16}
 """By size in bytes: the types as which the floats that NumPy lacks cross over."""
 
@@ -24,20 +28,43 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return found
 
 
+def type_of(tensor: torch.Tensor) -> TensorType:
+    """That of its array. A traced size becomes a symbol that is named by its expression."""
+    _require_dense(tensor)
+    sizes = [*map(expression_of, tensor.shape), *[2] * tensor.is_complex()]
+    shape = tuple(size if isinstance(size, int) else dims.symbol(str(size)) for size in sizes)
+    return TensorType(dtype_of(tensor.dtype.to_real()), shape)
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """A complex tensor gains a last axis for its two parts."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    """NumPy gives an empty array strides that PyTorch takes no such view of."""
+    return torch.view_as_complex(pairs if pairs.numel() else pairs.new_empty(pairs.shape))
+
+
 def array_of(tensor: torch.Tensor) -> Array:
     if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
         raise IncompleteModelError("its weights have no contents; export it again with real ones")
-    if tensor.layout is not torch.strided or type(tensor.detach()) is not torch.Tensor:
-        kind = type(tensor).__name__ if tensor.layout is torch.strided else tensor.layout
-        raise UnsupportedError(f"a tensor of the kind {kind} is not supported; make it a plain dense one")
-    dtype = dtype_of(tensor.dtype)
-    carried: Array = tensor.detach().cpu().resolve_neg().view(torch_dtype(_carrier(dtype))).numpy()
+    _require_dense(tensor)
+    if type(tensor.detach()) is not torch.Tensor:
+        raise UnsupportedError(_NOT_PLAIN.format(type(tensor).__name__))
+    dtype = dtype_of(tensor.dtype.to_real())
+    carried: Array = as_real(tensor.detach()).cpu().resolve_neg().view(torch_dtype(_carrier(dtype))).numpy()
     return carried.view(dtype.numpy)
 
 
 def tensor_of(array: Array) -> torch.Tensor:
     dtype = DType.of(array.dtype)
     return torch.from_numpy(array.view(_carrier(dtype).numpy)).view(torch_dtype(dtype))
+
+
+def _require_dense(tensor: torch.Tensor) -> None:
+    if tensor.layout is not torch.strided:
+        raise UnsupportedError(_NOT_PLAIN.format(tensor.layout))
 
 
 def _carrier(dtype: DType) -> DType:

@@ -2,6 +2,7 @@
 
 from tensorglass.formats.torch.operators import (  # noqa: F401
     activations,
+    complex_numbers,
     control,
     factories,
     indexing,

@@ -86,7 +86,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
     quotient = (a - rest) / b - rounded_up
     whole = tb.floor(quotient)
     whole = tb.where(quotient - whole > 0.5, whole + 1, whole)
-    return tb.where(tb.equal(b, 0), a / b, tb.where(tb.equal(quotient, 0), _copy_sign(quotient, a / b), whole))
+    return tb.where(tb.equal(b, 0), a / b, tb.where(tb.equal(quotient, 0), copy_sign(quotient, a / b), whole))
 
 
 def _power(base: Value, exponent: Value) -> Value:
@@ -105,23 +105,23 @@ def _sign_bit(x: Value) -> Value:
     return tb.apply("bitcast", x, to=DType.named(f"int{x.dtype.bits}")) < 0
 
 
-def _copy_sign(x: Value, source: Value) -> Value:
+def copy_sign(x: Value, source: Value) -> Value:
     return tb.where(_sign_bit(source), -tb.absolute(x), tb.absolute(x))
 
 
-def _angle(y: Value, x: Value) -> Value:
+def angle(y: Value, x: Value) -> Value:
     rise, run = tb.absolute(y), tb.absolute(x)
     # Two zeros and two infinities have an angle, but no quotient.
     acute = tb.apply("atan", tb.where(tb.equal(rise, run), tb.apply("sign", rise), rise / run))
-    return _copy_sign(tb.where(_sign_bit(x), math.pi - acute, acute), y)
+    return copy_sign(tb.where(_sign_bit(x), math.pi - acute, acute), y)
 
 
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     **{f"bitwise_{name}": functools.partial(tb.apply, name) for name in ("and", "or", "xor")},
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), functools.partial(tb.apply, "shift_left")),
     **dict.fromkeys(("bitwise_right_shift", "__rshift__"), functools.partial(tb.apply, "shift_right")),
-    "atan2": _angle,
-    "copysign": _copy_sign,
+    "atan2": angle,
+    "copysign": copy_sign,
     "floor_divide": _floor_divide,
     "fmod": functools.partial(tb.apply, "fmod"),
     "maximum": tb.maximum,
