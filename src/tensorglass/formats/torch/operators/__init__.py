@@ -15,6 +15,7 @@ from tensorglass.formats.torch.operators import (  # noqa: F401
     reductions,
     resampling,
     scalars,
+    selection,
     sizes,
     spectra,
     views,
