@@ -68,13 +68,25 @@ def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
     end = 0
     for buffer, data in constants.items():
         candidates = alike.setdefault((data.shape, data.dtype, data.flat[:: data.size // 16 + 1].tobytes()), [])
-        twin = next((other for other in candidates[-4:] if constants[other].tobytes() == data.tobytes()), None)
+        twin = next((other for other in candidates[-4:] if _are_equal(other, buffer)), None)
         offsets[buffer] = end if twin is None else offsets[twin]
         if twin is None:
             candidates.append(buffer)
-            end += -(-data.nbytes // ALIGNMENT) * ALIGNMENT
+            end += -(-sum(part.nbytes for part in _parts(buffer)) // ALIGNMENT) * ALIGNMENT
     block = memory.allocate(end)
     for buffer in itertools.chain.from_iterable(alike.values()):
-        data = constants[buffer]
-        np.copyto(block[offsets[buffer] :][: data.nbytes].view(data.dtype).reshape(data.shape), data)
+        start = offsets[buffer]
+        for part in _parts(buffer):
+            np.copyto(block[start:][: part.nbytes].view(part.dtype).reshape(part.shape), part)
+            start += part.nbytes
     return block, offsets
+
+
+def _parts(constant: Buffer) -> list[Array]:
+    return [part for part in (constant.data, constant.tail) if part is not None]
+
+
+def _are_equal(a: Buffer, b: Buffer) -> bool:
+    """Bit for bit, and without a copy of either."""
+    first, second = ([part.view(f"u{part.itemsize}") for part in _parts(constant)] for constant in (a, b))
+    return len(first) == len(second) and all(map(np.array_equal, first, second))

@@ -33,6 +33,8 @@ class Buffer:
     """For a cache, the sizes that it has room for."""
     grows: bool = False
     """It holds what earlier iterations of a loop put in its block."""
+    tail: Array | None = None
+    """A constant's last elements, after `data`. Only these need be a copy when weights are padded."""
 
 
 class Tensor(NamedTuple):
@@ -116,7 +118,7 @@ class Tensor(NamedTuple):
     def array(self) -> Array | None:
         """The contents, if they are known now."""
         data, (shape, strides, offset) = self.buffer.data, self.layout
-        if data is None or not dims.is_static((*shape, *strides, offset)):
+        if data is None or self.buffer.tail is not None or not dims.is_static((*shape, *strides, offset)):
             return None
         if self.layout == Layout.dense(data.shape):
             return data

@@ -19,7 +19,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout, coalesce
 from tensorglass.schedule.formulas import Sink
-from tensorglass.schedule.tensors import Axes, Tensor, extent
+from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent
 
 _WORTH_NARROWING = 4096
 _LEAST_BLOCK_ROWS = 64
@@ -65,11 +65,27 @@ def narrowed(weights: Array) -> Array:
 
 
 def constant_panels(weights: Array, tile: Tile) -> Tensor:
-    """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed and narrowed panels."""
-    panels = pack(narrowed(weights), tile.columns)
-    halves = 2 if microkernel.is_interleaved(DType.of(panels.dtype), tile.columns, tile.lanes) else 1
-    split = panels.reshape(*panels.shape[:-1], tile.vectors // halves, halves, tile.lanes)
-    return Tensor.constant(split, (*range(split.ndim - 2), split.ndim - 1, split.ndim - 2))
+    """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed and narrowed panels.
+
+    A matrix is not copied here, but for its last panel: it is rearranged on its way into the program's weights.
+    """
+    weights = narrowed(weights)
+    halves = 2 if microkernel.is_interleaved(DType.of(weights.dtype), tile.columns, tile.lanes) else 1
+
+    def stored(panels: Array) -> Array:
+        return panels.reshape(*panels.shape[:-1], tile.vectors // halves, halves, tile.lanes).swapaxes(-1, -2)
+
+    whole = weights.shape[-1] // tile.columns
+    if weights.ndim == 2 and whole:
+        head, rest = np.split(weights, [whole * tile.columns], 1)
+        data = stored(head.reshape(len(head), whole, tile.columns).swapaxes(0, 1))
+        tail = stored(pack(rest, tile.columns))
+        shape = (whole + len(tail), *data.shape[1:])
+        buffer = Buffer(data.nbytes + tail.nbytes, "constant", data, tail=tail)
+        panels = Tensor(buffer, DType.of(data.dtype), Layout.dense(shape))
+    else:
+        panels = Tensor.constant(stored(pack(weights, tile.columns)))
+    return panels.transposed([*range(panels.rank - 2), panels.rank - 1, panels.rank - 2])
 
 
 def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int) -> tuple[Kernel, Tensor]:
