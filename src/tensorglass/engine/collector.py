@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_WORTH_COLLECTING_BYTES = 16 << 20
+
 _pauses: set[object] = set()
 
 
@@ -24,6 +26,12 @@ def collector_paused() -> Iterator[None]:
     finally:
         gc.enable()
         _pauses.discard(pause)
+
+
+def free_graphs(weight_bytes: int) -> None:
+    """A graph has cycles, and holds the weights as they were before packing."""
+    if weight_bytes > _WORTH_COLLECTING_BYTES:
+        gc.collect()
 
 
 def _resume_in_child() -> None:

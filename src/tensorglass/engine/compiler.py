@@ -43,7 +43,7 @@ class Built(NamedTuple):
     log: list[PassLog]
 
 
-def backend_for(platform: Platform, optimistic: bool = True) -> Backend[Any]:
+def backend_for(platform: Platform, optimistic: bool = True, shares_weights: bool = False) -> Backend[Any]:
     if isinstance(platform.processor, Gpu):
         from tensorglass.backends.gpu.backend import GpuBackend
 
@@ -52,7 +52,9 @@ def backend_for(platform: Platform, optimistic: bool = True) -> Backend[Any]:
     from tensorglass.backends.cpu.isa import Target
 
     return CpuBackend(
-        Target.of(platform.processor, platform.threads, optimistic)._replace(exact=platform.math == "exact")
+        Target.of(platform.processor, platform.threads, optimistic)._replace(
+            exact=platform.math == "exact", shares_weights=shares_weights
+        )
     )
 
 

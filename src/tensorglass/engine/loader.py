@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import time
 from collections.abc import Callable
 
 from tensorglass.engine.artefact import variant_key
+from tensorglass.engine.collector import free_graphs
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
 from tensorglass.engine.variants import Progress
@@ -16,8 +16,6 @@ from tensorglass.runtime.cache import Cache, compiler_identity, key_of
 from tensorglass.runtime.device import Device, Platform
 from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.program import Program
-
-_WORTH_COLLECTING_BYTES = 16 << 20
 
 
 def load(origin: Origin, variant: Variant, device: Device, cache: Cache, progress: Progress) -> Executable:
@@ -53,8 +51,7 @@ def find_or_compile(
         weights = mapped if (mapped := cache.map_weights(weights_key)) is not None else weights
     cache.trim()
     origin.release()
-    if len(weights) > _WORTH_COLLECTING_BYTES:
-        gc.collect()  # a graph has cycles, and holds the weights as they were before packing
+    free_graphs(len(weights))
     return program, weights
 
 

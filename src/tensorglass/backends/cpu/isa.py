@@ -54,6 +54,8 @@ class Target(NamedTuple):
     """Whether to use kernels that are exact only on finite numbers. They report when they meet another."""
     exact: bool = False
     """Whether float products keep to direct algorithms."""
+    shares_weights: bool = False
+    """Whether weights are packed as for any number of rows, so that programs for other sizes can share them."""
 
     @staticmethod
     def of(cpu: Cpu, threads: int, optimistic: bool = True) -> Target:

@@ -38,7 +38,7 @@ class Tile(NamedTuple):
 def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0) -> Tile:
     """The tile that wastes the fewest cycles on a product of this shape."""
     lanes = target.lanes(dtype)
-    m, n = dims.estimate(rows, 96), dims.estimate(columns, 96)
+    m, n = 96 if target.shares_weights else dims.estimate(rows, 96), dims.estimate(columns, 96)
 
     def cycles(tile: Tile) -> float:
         def split(total: int, size: int) -> list[tuple[int, int]]:
