@@ -2,7 +2,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from tensorglass.api import torch_backend  # noqa: E402
+from tensorglass.api import torch_backend, torch_weights  # noqa: E402
+from tensorglass.engine import compiler  # noqa: E402
+from tensorglass.runtime.file_pages import FilePages  # noqa: E402
 
 nn, r, close = torch.nn, torch.randn, torch.testing.assert_close
 pytestmark = pytest.mark.slow
@@ -12,8 +14,8 @@ pytestmark = pytest.mark.slow
 def builds(monkeypatch):
     torch.manual_seed(0)
     torch.compiler.reset()
-    graphs, real = [], torch_backend.CompiledGraph
-    monkeypatch.setattr(torch_backend, "CompiledGraph", lambda graph, *rest: graphs.append(graph) or real(graph, *rest))
+    graphs, real = [], torch_backend.CachedGraph
+    monkeypatch.setattr(torch_backend, "CachedGraph", lambda graph, *rest: graphs.append(graph) or real(graph, *rest))
     with torch.no_grad():
         yield graphs
 
@@ -81,3 +83,41 @@ def test_a_call_that_needs_gradients_warns_and_gets_them():
     with torch.enable_grad(), pytest.warns(UserWarning, match="no_grad"):
         compiled(module)(x).backward()
     close(module.weight.grad, x)
+
+
+def test_a_mapped_checkpoint_is_neither_copied_nor_compared_and_no_change_goes_unseen(tmp_path, monkeypatch):
+    module, x, path = nn.Linear(2048, 3, bias=False), r(2, 2048), tmp_path / "weights"
+    module.weight.detach().numpy().tofile(path)
+    module.weight.data = torch.from_file(str(path), shared=False, size=3 * 2048).view(3, 2048)
+    ours = compiled(module)
+    with monkeypatch.context() as patch:
+        if FilePages.at(module.weight.data_ptr(), module.weight.nbytes):
+            patch.delattr(torch_weights, "_bits")
+        for _ in range(2):
+            close(ours(x), module(x))
+    with path.open("r+b") as file:
+        file.write(bytes(4096))
+    close(ours(x), module(x))
+    module.weight.data[2, -1] = 9
+    close(ours(x), module(x))
+
+
+def test_the_cache_serves_the_same_graph_and_no_other(monkeypatch):
+    built, real = [], compiler.build
+    monkeypatch.setattr(compiler, "build", lambda *arguments: built.append(1) or real(*arguments))
+    module, x = nn.Linear(70, 70), r(2, 70)
+    for change, total in ((0, 1), (0, 1), (1, 2)):
+        torch.compiler.reset()
+        module.weight[35, 35] += change
+        close(compiled(module)(x), module(x))
+        assert len(built) == total
+
+
+def test_graphs_for_different_sizes_share_their_packed_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORGLASS_CACHE", str(tmp_path))
+    module = nn.Linear(64, 203)
+    ours = compiled(module, dynamic=False)
+    for rows in (1, 5, 40):
+        x = r(rows, 64)
+        close(ours(x), module(x))
+    assert len(list((tmp_path / "weights").iterdir())) == 1

@@ -1,31 +1,35 @@
 """`torch.compile(module, backend="tensorglass")`, for inference.
 
-PyTorch's AOT layer hands over a graph of ATen operators with no mutation, and writes back what a call updates.
+PyTorch's AOT layer hands over a graph of ATen operators with no mutation, and writes back what a call updates. The
+calls that can't be read stay with PyTorch, and each piece between them is compiled when it first runs.
 """
 
 from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx import GraphModule
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule, Node
 
-from tensorglass.api.torch_weights import Snapshot
+from tensorglass.api.torch_weights import Snapshot, snapshot_of
+from tensorglass.engine.collector import collector_paused
 from tensorglass.engine.devices import open_device, thread_count
-from tensorglass.engine.graphs import CompiledGraph
-from tensorglass.errors import InputError
+from tensorglass.engine.graph_cache import CachedGraph
+from tensorglass.errors import InputError, ModelError
+from tensorglass.formats.torch import partition
+from tensorglass.formats.torch.nodes import layers_of, name_of
 from tensorglass.formats.torch.ports import as_output
 from tensorglass.formats.torch.preparation import lacking
 from tensorglass.formats.torch.reader import Reader
 from tensorglass.formats.torch.symbols import Symbols, expression_of
-from tensorglass.formats.torch.tensors import array_of, dtype_of, tensor_of
+from tensorglass.formats.torch.tensors import array_of, as_complex, tensor_of, type_of
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
@@ -37,6 +41,8 @@ _NEEDS_GRADIENTS = (
     "tensorglass computes no gradients, so this call runs in PyTorch; "
     "call the model under torch.no_grad() or torch.inference_mode()"
 )
+
+_warned: set[tuple[str, str]] = set()
 
 
 def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
@@ -54,14 +60,16 @@ def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options:
     def for_inference(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         facts = torch._guards.TracingContext.get().fw_metadata
         assert facts
-        return _Compiled(module, set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices), threads)
+        weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
+        return _compile(module, weights, threads)
 
     def for_training(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         warnings.warn(_NEEDS_GRADIENTS, stacklevel=2)
-        return torch._functorch.aot_autograd.make_boxed_func(module.forward)  # type: ignore[no-any-return]
+        return make_boxed_func(module.forward)  # type: ignore[no-any-return]
 
     lower = aot_autograd(inference_compiler=for_inference, fw_compiler=for_training, decompositions=_decompositions())
-    return lower(graph_module, example_inputs)
+    with collector_paused():
+        return lower(graph_module, example_inputs)
 
 
 @functools.cache
@@ -69,28 +77,58 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return lacking(torch._decomp.core_aten_decompositions())
 
 
-class _Compiled:
+def _compile(module: GraphModule, weights: set[int], threads: int) -> Callable[..., Any]:
+    """`weights` are positions among the inputs."""
+    fixed = {node for at, node in enumerate(module.graph.find_nodes(op="placeholder")) if at in weights}
+
+    def piece(part: GraphModule, inputs: list[Node]) -> _Piece:
+        return _Piece(part, {at for at, node in enumerate(inputs) if node in fixed}, threads)
+
+    if refused := partition.refusals(module):
+        layers = layers_of(module)
+        _warn_of({f"{_called(node)} ({reason})": layers[node].source for node, reason in refused.items()})
+    return make_boxed_func(partition.split(module, refused, piece).forward)  # type: ignore[no-any-return]
+
+
+def _called(node: Node) -> str:
+    """An operator with effects comes wrapped in another."""
+    target = next((x for x in node.args if isinstance(x, torch._ops.OpOverload)), node.target)
+    return name_of(target).removesuffix(".default")
+
+
+def _warn_of(left: Mapping[str, str]) -> None:
+    """`left` has a source line for each thing that PyTorch runs. Tracing that line again does not warn again."""
+    if new := [what for what, line in left.items() if (what, line) not in _warned]:
+        _warned.update(left.items())
+        warnings.warn(f"tensorglass leaves to PyTorch: {'; '.join(new)}", stacklevel=2)
+
+
+backend.reset = _warned.clear  # type: ignore[attr-defined]  # `torch.compiler.reset` calls it
+
+
+class _Piece(torch.nn.Module):  # type: ignore[misc]
     """Weights are built in. One that changes is built in anew, and one that changes again becomes an input."""
 
-    _boxed_call = True
-
     def __init__(self, module: GraphModule, weights: set[int], threads: int) -> None:
-        self._reader, self._threads = Reader(module), threads
-        self._traced = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-        self._results = torch.fx.node.map_arg(module.graph.output_node().args[0], lambda node: node.meta.get("val"))
+        super().__init__()
+        self._reader, self._in_pytorch, self._threads = Reader(module), module.forward, threads
+        self._traced = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+        self._results = [node.meta["val"] for node in module.graph.output_node().args[0]]
         self._weights: dict[int, Snapshot | None] = {at: None for at in weights if _is_fixed(self._traced[at])}
         self._changed: set[int] = set()
         self._needs_shapes = False
-        self._graphs: dict[object, CompiledGraph] = {}
+        self._graphs: dict[object, CachedGraph | None] = {}
         self._lock = forks.new_lock()
 
-    def __call__(self, arguments: list[Any]) -> list[Any]:
+    def forward(self, *arguments: Any) -> Any:
         with self._lock:
             self._notice_changes(arguments)
             graph = self._graph_for(arguments)
             free = [(at, x) for at, x in enumerate(arguments) if at not in self._weights]
-        arrays = iter(graph.run({str(at): array_of(x) if torch.is_tensor(x) else np.asarray(x) for at, x in free}))
-        return [None if traced is None else _returned(next(arrays), traced) for traced in self._results]
+        if graph is None:
+            return self._in_pytorch(*arguments)
+        arrays = graph.run({str(at): array_of(x) if torch.is_tensor(x) else np.asarray(x) for at, x in free})
+        return list(map(_returned, arrays, self._results))
 
     def _notice_changes(self, arguments: Sequence[Any]) -> None:
         for position, snapshot in list(self._weights.items()):
@@ -100,20 +138,23 @@ class _Compiled:
             if position in self._changed:
                 del self._weights[position]
             else:
-                self._weights[position] = Snapshot(arguments[position])
+                self._weights[position] = snapshot_of(arguments[position])
             if snapshot:
                 self._changed.add(position)
 
-    def _graph_for(self, arguments: Sequence[Any]) -> CompiledGraph:
+    def _graph_for(self, arguments: Sequence[Any]) -> CachedGraph | None:
+        """None if calls that could each be read alone can't be compiled together."""
         key = tuple(getattr(x, "shape", x) for x in arguments) if self._needs_shapes else ()
         if key not in self._graphs:
             try:
-                compiled = CompiledGraph(self._read(arguments), open_device("cpu", self._threads))
-            except (NeedsInputShapesError, NeedsInputValuesError):
-                if self._needs_shapes:
-                    raise
-                self._needs_shapes = True
-                return self._graph_for(arguments)
+                with collector_paused():
+                    compiled = CachedGraph(self._read(arguments), open_device("cpu", self._threads))
+            except ModelError as error:
+                if isinstance(error, NeedsInputShapesError | NeedsInputValuesError) and not self._needs_shapes:
+                    self._needs_shapes = True
+                    return self._graph_for(arguments)
+                _warn_of({f"a part of the graph ({error})": ""})
+                compiled = None
             if len(self._graphs) >= _MOST_SHAPES:
                 del self._graphs[next(iter(self._graphs))]
             self._graphs[key] = compiled
@@ -124,7 +165,7 @@ class _Compiled:
         with tb.Builder(graph):
             tensors = {at: self._tensor(graph, at, x) for at, x in enumerate(arguments) if torch.is_tensor(x)}
             symbols = Symbols(
-                pair for at, x in tensors.items() for pair in zip(self._traced[at].shape, x.shape, strict=True)
+                pair for at, x in tensors.items() for pair in zip(self._traced[at].shape, x.shape, strict=False)
             )
             given = [
                 symbols.fitted(str(at), tensors[at], self._traced[at])
@@ -132,17 +173,14 @@ class _Compiled:
                 else self._number(graph, at, x, symbols)
                 for at, x in enumerate(arguments)
             ]
-            pairs = zip(self._reader.read(given), self._results, strict=True)
-            graph.exit.set_inputs([as_output(result, traced) for result, traced in pairs if traced is not None])
+            graph.exit.set_inputs(map(as_output, self._reader.read(given), self._results))
         graph.output_names = [f"output_{position}" for position in range(len(graph.outputs))]
         return graph
 
     def _tensor(self, graph: Graph, position: int, tensor: torch.Tensor) -> Value:
-        if position in self._weights:
-            return tb.constant(array_of(tensor.detach().clone()))  # a view would end the sharing with its snapshot
-        sizes = map(expression_of, tensor.shape if self._needs_shapes else self._traced[position].shape)
-        shape = tuple(size if isinstance(size, int) else dims.symbol(str(size)) for size in sizes)
-        return _add_input(graph, position, TensorType(dtype_of(tensor.dtype), shape))
+        if snapshot := self._weights.get(position):
+            return tb.constant(snapshot.array())
+        return _add_input(graph, position, type_of(tensor if self._needs_shapes else self._traced[position]))
 
     def _number(self, graph: Graph, position: int, number: Any, symbols: Symbols) -> Any:
         traced = self._traced[position]
@@ -167,7 +205,7 @@ def _returned(array: Any, traced: Any) -> Any:
     """Code after a graph break was traced with eager mode's order of axes in memory, and may take a view of it."""
     if not isinstance(traced, torch.Tensor):
         return array.item()
-    tensor = tensor_of(array)
+    tensor = as_complex(tensor_of(array)) if traced.is_complex() else tensor_of(array)
     strides = [size if isinstance(size, int) else size.node.hint for size in traced.stride()]
     if None in strides or 0 in strides or strides == sorted(strides, reverse=True):
         return tensor

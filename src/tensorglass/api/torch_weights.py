@@ -2,32 +2,78 @@
 
 from __future__ import annotations
 
+import weakref
 from contextlib import suppress
 
+import numpy as np
 import torch
+
+from tensorglass.formats.torch.tensors import array_of, as_real, dtype_of
+from tensorglass.ir.dtypes import Array
+from tensorglass.runtime.file_pages import FilePages
+
+_taken: weakref.WeakValueDictionary[object, Snapshot] = weakref.WeakValueDictionary()
+
+
+def snapshot_of(tensor: torch.Tensor) -> Snapshot:
+    """The graphs of one module share their snapshots, since some of those are copies."""
+    snapshot = _taken.get(key := _place(tensor))
+    if snapshot is None or not snapshot.matches(tensor):
+        snapshot = _taken[key] = Snapshot(tensor)
+    return snapshot
 
 
 class Snapshot:
     """A tensor's version counter misses writes through `.data`. Memory that is copied on write misses none.
 
-    The snapshot shares the tensor's memory in that way, so the tensor is unchanged for as long as it lies there.
-    Memory that PyTorch does not own alone can't be shared so, and is compared instead.
+    Where PyTorch owns the memory alone, the snapshot shares it in that way, so the tensor is unchanged for as long as
+    it lies there. The system does the same for a checkpoint that is mapped. Any other memory is copied, and compared.
     """
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._held = _frozen(tensor)
+        self._pages = None if _can_share(tensor) else FilePages.at(*_extent(tensor))
+        self._held = tensor.detach() if self._pages else _frozen(tensor)
 
     def matches(self, tensor: torch.Tensor) -> bool:
         held = self._held
         if (tensor.dtype, tensor.shape) != (held.dtype, held.shape):
             return False
+        if self._pages and not (self._pages.start == _extent(held)[0] and self._pages.are_unchanged()):
+            return False  # `share_memory_` moves a storage, and the held tensor with it
         if _place(tensor) == _place(held):
             return True
         if not torch.equal(_bits(tensor), _bits(held)):
             return False
         if _can_share(tensor):
-            self._held = _frozen(tensor)
+            self._held, self._pages = _frozen(tensor), None
         return True
+
+    def array(self) -> Array:
+        """The contents, where they lie."""
+        held = self._held
+        if held.is_complex() or held.is_neg() or held.numel() == 0:
+            return array_of(held.clone())
+        return np.asarray(_ReadOnly(held)).view(dtype_of(held.dtype).numpy)
+
+
+class _ReadOnly:
+    """`Tensor.numpy` gives an array that may be written to, so it would copy memory that is shared until a write."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._owner = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (_extent(tensor)[0], True),
+            "typestr": np.dtype(f"u{tensor.itemsize}").str,
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+        }
+
+
+def _extent(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address of the first element, and the bytes from there to the end of the last."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return torch._C._data_address(tensor) + int(tensor.storage_offset()) * tensor.itemsize, span * tensor.itemsize
 
 
 def _can_share(tensor: torch.Tensor) -> bool:
@@ -49,4 +95,6 @@ def _place(tensor: torch.Tensor) -> tuple[object, ...]:
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
     """As integers, among which a NaN equals itself and the two zeros differ."""
-    return tensor.detach().view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.itemsize])
+    return as_real(tensor.detach()).view(
+        {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.dtype.to_real().itemsize]
+    )
