@@ -18,6 +18,7 @@ from tensorglass.formats.torch.operators import (  # noqa: F401
     selection,
     sizes,
     spectra,
+    transformers,
     views,
     windows,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from tensorglass.errors import UnsupportedError
@@ -40,6 +41,21 @@ def add_product(x: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Va
     x = fitting(x, y.shape)
     x = x if beta == 1 else tb.cast(x, x.dtype.wide) * beta
     return y + x if x.dtype is y.dtype else tb.cast(y, y.dtype.wide) + tb.cast(x, x.dtype.wide)
+
+
+@aten("_grouped_mm", note="Only a matrix whose rows are in groups, by one matrix for each group.")
+@aten("grouped_mm_fallback", namespace="transformers")
+def grouped_matmul(x: Value, weights: Value, ends: Value | None, bias: Value | None = None, *_: object) -> Value:
+    """A mixture of experts. Each has a product of its own, so its weights are packed ahead and read only if chosen."""
+    if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
+        raise UnsupportedError("only the rows of a matrix can be in groups, and there can be no bias")
+    bounds = [0, *tb.sizes_of(ends)]
+    parts = [
+        tb.matmul(tb.narrow(x, 0, start, end - start), tb.index_axis(weights, 0, group))
+        for group, (start, end) in enumerate(itertools.pairwise(bounds))
+    ]
+    unused = tb.full(tb.require_sizes((x.shape[0] - bounds[-1], weights.shape[2])), 0, x.dtype)
+    return tb.concat([*parts, unused], 0)
 
 
 @aten("einsum")
