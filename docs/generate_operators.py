@@ -123,7 +123,8 @@ def render_torch():
             f"tensorglass runs {share(running, core)} operators that PyTorch {torch.__version__.split('+')[0]} tags "
             "as Core ATen, counting each overload and the backward operators. An operator that is not on this page "
             "runs if PyTorch can decompose it into those that are. Sparse tensors are refused. A complex tensor "
-            "can't be an input, an output or a weight, and only the operators under Complex take one."
+            "can't be an exported program's input or output, and only the operators under Complex take one. Under "
+            "`torch.compile`, whatever would be refused runs in PyTorch."
         ),
         section("Core ATen", "Each has a function of its own in the reader.", short(running)),
         section(
@@ -132,7 +133,9 @@ def render_torch():
             short(others - of_complex),
         ),
         section(
-            "Complex", "These take a complex tensor.", short(name.removeprefix("complex::") for name in of_complex)
+            "Complex",
+            "These take or give a complex tensor.",
+            short(name.removeprefix("complex::") for name in of_complex),
         ),
         section("Refused", "A program that has one of these is refused with its name.", short(core - running)),
         notes(dict(zip(short(OPERATORS), OPERATORS.values(), strict=True))),
