@@ -21,7 +21,7 @@ from tensorglass.engine import known_answers, self_check, state
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile_for
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.gpu import queue
+from tensorglass.runtime.gpu import dlpack, queue
 from tensorglass.runtime.gpu.arrays import Allocator
 from tensorglass.runtime.gpu.device import GpuDevice
 from tensorglass.runtime.gpu.emulated import EmulatedDriver
@@ -276,3 +276,28 @@ def test_the_known_answers_are_right_and_catch_a_fault(monkeypatch):
     monkeypatch.setattr(self_check, "_sound_gpus", set())
     with pytest.raises(tg.UnsupportedError, match=r"kernels are wrong on the .*float product.*16-bit product"):
         self_check.require_sound(open_device(GPU), Cache(enabled=False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float8_e4m3fn"])
+def test_pytorch_reads_our_capsules_and_we_read_its(dtype):
+    torch = pytest.importorskip("torch")
+    whole = torch.arange(9).reshape(3, 3).to(getattr(torch, dtype))
+    borrowed = dlpack.borrow(mock.Mock(__dlpack__=lambda stream: whole[1:].__dlpack__()))
+    assert borrowed[1:] == (whole[1].data_ptr(), (2, 3), np.dtype(dtype))
+    back = torch.from_dlpack(dlpack.lend(borrowed, device=(1, 0)))
+    assert (back.dtype, back.data_ptr(), back.tolist()) == (whole.dtype, borrowed.address, whole[1:].tolist())
+
+
+@pytest.mark.slow
+def test_torch_compile():
+    """With a card, the tensors are on it."""
+    torch = pytest.importorskip("torch")
+    home, options = (GPU, {}) if GPU.startswith("cuda") else ("cpu", {"device": GPU})
+    module = torch.nn.Sequential(torch.nn.Linear(8, 5), torch.nn.GELU(), torch.nn.LayerNorm(5)).eval().to(home)
+    compiled = torch.compile(module, backend="tensorglass", options=options)
+    with torch.no_grad(), mock.patch.object(GpuDevice, "load", autospec=True, side_effect=GpuDevice.load) as load:
+        for rows in (3, 7, 2):
+            x = torch.from_numpy(floats(8, rows)).to(home).T
+            torch.testing.assert_close(compiled(x), module(x))
+    assert load.called

@@ -19,8 +19,9 @@ from torch.fx import GraphModule, Node
 
 from tensorglass.api.torch_weights import Snapshot, snapshot_of
 from tensorglass.engine.collector import collector_paused
-from tensorglass.engine.devices import open_device, thread_count
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.graph_cache import CachedGraph
+from tensorglass.engine.pins import list_names
 from tensorglass.errors import InputError, ModelError
 from tensorglass.formats.torch import partition
 from tensorglass.formats.torch.nodes import layers_of, name_of
@@ -28,13 +29,14 @@ from tensorglass.formats.torch.ports import as_output
 from tensorglass.formats.torch.preparation import lacking
 from tensorglass.formats.torch.reader import Reader
 from tensorglass.formats.torch.symbols import Symbols, expression_of
-from tensorglass.formats.torch.tensors import array_of, as_complex, tensor_of, type_of
+from tensorglass.formats.torch.tensors import array_of, as_complex, as_real, tensor_of, type_of
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime import forks
+from tensorglass.runtime.device import Device, Resident
 
 _MOST_SHAPES = 16
 _NEEDS_GRADIENTS = (
@@ -46,13 +48,14 @@ _warned: set[tuple[str, str]] = set()
 
 
 def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
-    """The one option is `threads`, as in `torch.compile(..., options={"threads": 2})`."""
-    settings = dict(options.get("options") or {})
-    threads = thread_count(settings.pop("threads", None))
-    if settings:
-        raise InputError(f"the tensorglass back end has no option {next(iter(settings))!r}; it has 'threads'")
-    if devices := {x.device.type for x in example_inputs if isinstance(x, torch.Tensor)} - {"cpu"}:
-        raise InputError(f"the tensorglass back end runs on the CPU, but a tensor is on {min(devices)}")
+    """The options are `compile`'s `threads`, `math` and `device`. By default it runs where the tensors are."""
+    home = _home_of(example_inputs)
+    settings: dict[str, Any] = {"device": str(home), "threads": None, "math": "default"}
+    given = options.get("options") or {}
+    if unknown := [name for name in given if name not in settings]:
+        raise InputError(f"the tensorglass back end has no option {unknown[0]!r}; it has {list_names([*settings])}")
+    settings |= given
+    device = open_device(settings["device"], settings["threads"], settings["math"])
     if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in example_inputs):
         warnings.warn(_NEEDS_GRADIENTS, stacklevel=2)
         return graph_module.forward
@@ -61,7 +64,7 @@ def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options:
         facts = torch._guards.TracingContext.get().fw_metadata
         assert facts
         weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
-        return _compile(module, weights, threads)
+        return _compile(module, weights, device, home)
 
     def for_training(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         warnings.warn(_NEEDS_GRADIENTS, stacklevel=2)
@@ -72,19 +75,28 @@ def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options:
         return lower(graph_module, example_inputs)
 
 
+def _home_of(inputs: Sequence[Any]) -> torch.device:
+    """A graph on a card may have some small tensors on the CPU."""
+    cards = {x.device for x in inputs if isinstance(x, torch.Tensor) and x.device.type != "cpu"}
+    if len(cards) > 1 or any(card.type != "cuda" for card in cards):
+        places = " and ".join(sorted(map(str, cards)))
+        raise InputError(f"the tensorglass back end runs on the CPU or on one NVIDIA GPU, but a tensor is on {places}")
+    return next(iter(cards), torch.device("cpu"))
+
+
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     return lacking(torch._decomp.core_aten_decompositions())
 
 
-def _compile(module: GraphModule, weights: set[int], threads: int) -> Callable[..., Any]:
+def _compile(module: GraphModule, weights: set[int], device: Device, home: torch.device) -> Callable[..., Any]:
     """`weights` are positions among the inputs."""
     fixed = {node for at, node in enumerate(module.graph.find_nodes(op="placeholder")) if at in weights}
 
     def piece(part: GraphModule, inputs: list[Node]) -> _Piece:
-        return _Piece(part, {at for at, node in enumerate(inputs) if node in fixed}, threads)
+        return _Piece(part, {at for at, node in enumerate(inputs) if node in fixed}, device)
 
-    if refused := partition.refusals(module):
+    if refused := partition.refusals(module, home):
         layers = layers_of(module)
         _warn_of({f"{_called(node)} ({reason})": layers[node].source for node, reason in refused.items()})
     return make_boxed_func(partition.split(module, refused, piece).forward)  # type: ignore[no-any-return]
@@ -109,9 +121,9 @@ backend.reset = _warned.clear  # type: ignore[attr-defined]  # `torch.compiler.r
 class _Piece(torch.nn.Module):  # type: ignore[misc]
     """Weights are built in. One that changes is built in anew, and one that changes again becomes an input."""
 
-    def __init__(self, module: GraphModule, weights: set[int], threads: int) -> None:
+    def __init__(self, module: GraphModule, weights: set[int], device: Device) -> None:
         super().__init__()
-        self._reader, self._in_pytorch, self._threads = Reader(module), module.forward, threads
+        self._reader, self._in_pytorch, self._device = Reader(module), module.forward, device
         self._traced = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
         self._results = [node.meta["val"] for node in module.graph.output_node().args[0]]
         self._weights: dict[int, Snapshot | None] = {at: None for at in weights if _is_fixed(self._traced[at])}
@@ -127,8 +139,19 @@ class _Piece(torch.nn.Module):  # type: ignore[misc]
             free = [(at, x) for at, x in enumerate(arguments) if at not in self._weights]
         if graph is None:
             return self._in_pytorch(*arguments)
-        arrays = graph.run({str(at): array_of(x) if torch.is_tensor(x) else np.asarray(x) for at, x in free})
-        return list(map(_returned, arrays, self._results))
+        arrays = graph.run({str(at): self._argument(x) for at, x in free})
+        return [
+            _returned(array, traced) if torch.is_tensor(traced) else self._device.fetch(array).item()
+            for array, traced in zip(arrays, self._results, strict=True)
+        ]
+
+    def _argument(self, x: Any) -> Resident:
+        if not torch.is_tensor(x):
+            return np.asarray(x)
+        if x.is_cpu or self._device.name == "cpu":
+            return array_of(x)
+        with torch.cuda.device_of(x):  # PyTorch lends only a tensor that is on its current device
+            return self._device.adopt(as_real(x.detach()).resolve_neg().contiguous())
 
     def _notice_changes(self, arguments: Sequence[Any]) -> None:
         for position, snapshot in list(self._weights.items()):
@@ -148,7 +171,7 @@ class _Piece(torch.nn.Module):  # type: ignore[misc]
         if key not in self._graphs:
             try:
                 with collector_paused():
-                    compiled = CachedGraph(self._read(arguments), open_device("cpu", self._threads))
+                    compiled = CachedGraph(self._read(arguments), self._device)
             except ModelError as error:
                 if isinstance(error, NeedsInputShapesError | NeedsInputValuesError) and not self._needs_shapes:
                     self._needs_shapes = True
@@ -201,13 +224,12 @@ def _is_fixed(traced: Any) -> bool:
     return isinstance(traced, torch.Tensor) and all(isinstance(expression_of(size), int) for size in traced.shape)
 
 
-def _returned(array: Any, traced: Any) -> Any:
+def _returned(array: Resident, traced: torch.Tensor) -> torch.Tensor:
     """Code after a graph break was traced with eager mode's order of axes in memory, and may take a view of it."""
-    if not isinstance(traced, torch.Tensor):
-        return array.item()
-    tensor = as_complex(tensor_of(array)) if traced.is_complex() else tensor_of(array)
+    tensor = (tensor_of(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)).to(traced.device)
+    tensor = as_complex(tensor) if traced.is_complex() else tensor
     strides = [size if isinstance(size, int) else size.node.hint for size in traced.stride()]
     if None in strides or 0 in strides or strides == sorted(strides, reverse=True):
         return tensor
     order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

@@ -31,7 +31,7 @@ class Snapshot:
     """
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._pages = None if _can_share(tensor) else FilePages.at(*_extent(tensor))
+        self._pages = None if _can_share(tensor) or not tensor.is_cpu else FilePages.at(*_extent(tensor))
         self._held = tensor.detach() if self._pages else _frozen(tensor)
 
     def matches(self, tensor: torch.Tensor) -> bool:
@@ -49,9 +49,9 @@ class Snapshot:
         return True
 
     def array(self) -> Array:
-        """The contents, where they lie."""
+        """The contents, where they lie if that is on the host."""
         held = self._held
-        if held.is_complex() or held.is_neg() or held.numel() == 0:
+        if held.is_complex() or held.is_neg() or held.numel() == 0 or not held.is_cpu:
             return array_of(held.clone())
         return np.asarray(_ReadOnly(held)).view(dtype_of(held.dtype).numpy)
 

@@ -24,20 +24,20 @@ from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesErro
 from tensorglass.ir.types import TensorType
 
 
-def refusals(module: GraphModule) -> dict[Node, str]:
+def refusals(module: GraphModule, device: torch.device) -> dict[Node, str]:
     """The calls that can't be read, each with the reason. Each is tried alone, on operands of the traced types."""
     found = {}
     for node in module.graph.nodes:
-        if node.op == "call_function" and node.target is not operator.getitem and (reason := _refusal(node)):
+        if node.op == "call_function" and node.target is not operator.getitem and (reason := _refusal(node, device)):
             found[node] = reason
     return found
 
 
-def _refusal(node: Node) -> str | None:
+def _refusal(node: Node, device: torch.device) -> str | None:
     if operator_for(node.target) is None:
         return "it is not implemented"
     traced = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
-    if devices := {x.device.type for x in traced if isinstance(x, torch.Tensor)} - {"cpu"}:
+    if devices := {str(x.device) for x in traced if isinstance(x, torch.Tensor) and x.device != device}:
         return f"a tensor is on {min(devices)}"
     try:
         with tb.Builder(graph.Graph()), LayerContext().reading(graph.Layer(node.name, op_type(node)), dict):

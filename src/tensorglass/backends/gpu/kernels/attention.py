@@ -8,6 +8,7 @@ from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Kernel, Span, block_for
 from tensorglass.backends.gpu.target import Precision, Target
 from tensorglass.backends.gpu.tiles import LEAST_SIDE
+from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Tensor, extent
@@ -29,8 +30,11 @@ def attention(
     out, last, operand = sink.tensor, q.rank - 1, precision.operand
     batch_axes = [axis for axis in range(last - 1) if (keys.strides[axis], v.strides[axis]) != (0, 0)]
     row_axes = [axis for axis in range(last) if axis not in batch_axes]
-    # Split operands take twice the registers, so float32 has smaller tiles.
-    most_keys, most_head = (32, 64) if operand is F32 else (64, 128)
+    # Registers run out with split float32 operands, with wide heads, and with a mask that fills a tile.
+    has_full_mask = any(0 not in mask.strides[-2:] for mask in score.operands)
+    widest = max(map(dims.estimate, (q.shape[-1], out.shape[-1])))
+    most_keys = LEAST_SIDE if operand is F32 else 64 >> ((widest > 64) + has_full_mask)
+    most_head = (32 if widest > 64 else 64) if operand is F32 else 128
     height, length = block_for(extent(q, row_axes), 64, LEAST_SIDE), block_for(keys.shape[-1], most_keys, LEAST_SIDE)
     heads = Span.of("head", q, [last], block_for(q.shape[-1], most_head, LEAST_SIDE), 1)
     along_keys = Span.of("key", keys, [last], length, 1)
