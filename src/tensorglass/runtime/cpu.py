@@ -127,8 +127,8 @@ class _CpuFrame(Frame):
         shapes = [array.shape for array in inputs]
         if shapes != self._input_shapes:
             self._set_sizes(shapes)
-        for register, array in zip(self._input_registers, inputs, strict=True):
-            registers[register] = address(array)
+        for position, register in enumerate(self._input_registers):
+            registers[register] = address(inputs[position])
         outputs = []
         for register, shape, dtype in self._outputs:
             outputs.append(array := self._new_output(shape, dtype))

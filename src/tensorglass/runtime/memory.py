@@ -17,6 +17,7 @@ from tensorglass.runtime import abi, headroom
 
 HUGE_PAGE = 2 << 20
 _MAPPED_BYTES = 64 << 10
+_HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def allocate(nbytes: int) -> Array:
@@ -68,10 +69,9 @@ def _aligned(block: Array, nbytes: int, alignment: int) -> Array:
 
 
 def address(array: Array) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]  # a third of the time of .ctypes
-    except (TypeError, ValueError):  # read-only, empty, or of a type that has no buffer format
-        return array.ctypes.data
+    """NumPy's ABI puts it right after the object's header. `array.ctypes.data` takes several times as long."""
+    assert isinstance(array, np.ndarray)
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 def view_at(start: int, dtype: np.dtype[np.generic], shape: Sequence[int]) -> Array:
