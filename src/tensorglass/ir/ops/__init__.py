@@ -2,6 +2,7 @@
 
 from tensorglass.ir.ops.base import Op, Return
 from tensorglass.ir.ops.control import ControlFlow, If, Loop
+from tensorglass.ir.ops.forest import Forest
 from tensorglass.ir.ops.host import Host
 from tensorglass.ir.ops.movement import Concat, Gather, Pad, Resample, Scatter
 from tensorglass.ir.ops.pointwise import Fused, Pointwise
@@ -20,6 +21,7 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "Cumulative",
+    "Forest",
     "Fused",
     "Gather",
     "Host",

@@ -24,6 +24,7 @@ from tensorglass.formats.coreml.writer.scope import Scope
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Origins, Value
+from tensorglass.passes.forests import expand_forests
 
 DEFAULT_MAX_SIZE = 16384
 _BASE_OPSET = 17
@@ -60,6 +61,7 @@ class Written:
 
 def write_program(graph: Graph, options: Options, buffers: Mapping[str, str] | None = None) -> Written:
     """A graph that is not yet fused. `buffers` pairs inputs that start as zeros with the outputs that update them."""
+    expand_forests(graph)
     scope, notes = Scope(options.precision), list[str]()
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     states = {name: end for name, end in (buffers or {}).items() if _can_be_state(inputs[name], options)}

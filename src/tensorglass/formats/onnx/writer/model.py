@@ -19,11 +19,13 @@ from tensorglass.formats.onnx.writer.scope import Scope
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
+from tensorglass.passes.forests import expand_forests
 from tensorglass.version import __version__
 
 
 def write_model(graph: Graph, signature: Signature | None = None) -> onnx.ModelProto:
     """A graph that is not yet fused, in standard operators. The source's `signature` gives names and metadata."""
+    expand_forests(graph)
     draft = Scope()
     draft.inputs = [Tensor(value.dtype) for value in graph.inputs]
     draft.raise_graph(graph, draft.inputs)
