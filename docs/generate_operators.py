@@ -49,8 +49,9 @@ def render_onnx():
         "Other pages list the operators of [PyTorch](operators-pytorch.md) and [Core ML](operators-coreml.md).",
         paragraph(
             f"tensorglass reads opsets {OLDEST_OPSET} to {NEWEST_OPSET}, each with its own meaning, and a model's own "
-            f"functions. The element types are {', '.join(element.label for element in DType)}. Sequences and "
-            "optionals work inside a graph, but a model's inputs and outputs must be tensors."
+            f"functions. The element types are {', '.join(element.label for element in DType)}. Strings, "
+            "sequences, maps and optionals work inside a graph, and "
+            "[as its inputs and outputs](run.md#strings-sequences-maps-and-optionals)."
         ),
         paragraph(
             f"A tensor has at most {MAX_RANK} axes and 2**48 bytes. Subgraphs and functions nest at most "

@@ -54,7 +54,11 @@ def run_node(
     feeds = {name: np.asarray(x) for name, x in _feeds(list(filter(None, node.input)), inputs).items()}
     results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     graph = helper.make_graph([node], "node", [_declared(name, x) for name, x in feeds.items()], results)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset_version)])
+    opsets = [
+        helper.make_opsetid("", opset_version),
+        helper.make_opsetid("ai.onnx.ml", onnx.defs.onnx_ml_opset_version()),
+    ]
+    model = helper.make_model(graph, opset_imports=opsets)
     return run_model(model, feeds, device, **options)
 
 

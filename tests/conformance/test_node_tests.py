@@ -9,26 +9,24 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 from support.gpu import GPU, needs_triton
+from support.ml_models import assert_alike
 from support.onnx_models import run_native
 
 import tensorglass as tg
 
 SHARES = 32
 """Listing the cases is slow, so collection names shares of them, for pytest-xdist to hand out."""
-OUT_OF_SCOPE = re.compile(
-    "training|bernoulli|random|image_decoder|adagrad|adam|momentum|ai_onnx_ml|sequence_map|string|strnorm|tfidf|regex"
-)
-REFUSED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "references disagree"}
+OUT_OF_SCOPE = re.compile("training|bernoulli|random|image_decoder|adagrad|adam|momentum")
+REFUSED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "references disagree",
+    "test_loop16_seq_none": "different ranks",
+}
 # The cases' own tolerance is finer than one step of these types.
 LEAST_RELATIVE_TOLERANCE = {"float16": 2**-9, "bfloat16": 2**-6}
 
 
 def in_scope(case):
-    types = [value.type for value in (*case.model.graph.input, *case.model.graph.output)]
-    is_numeric = all(
-        t.tensor_type.elem_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING) for t in types
-    )
-    return is_numeric and not OUT_OF_SCOPE.search(case.name)
+    return not OUT_OF_SCOPE.search(case.name)
 
 
 @functools.cache
@@ -38,6 +36,8 @@ def cases_in_scope():
 
 
 def array(x):
+    if x is None or isinstance(x, list):
+        return x and [*map(array, x)]
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
@@ -49,6 +49,9 @@ def check(case, device):
             run_native(case.model, feeds, device)
         return
     for got, want in zip(run_native(case.model, feeds, device), map(array, outputs), strict=True):
+        if not isinstance(want, np.ndarray) or want.dtype == object:
+            assert_alike(got, want)
+            continue
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "iub":
             np.testing.assert_array_equal(got, want)

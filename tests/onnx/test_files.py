@@ -106,7 +106,7 @@ def test_a_file_past_2_gb_is_mapped(tmp_path):
         (TensorProto(name="w", data_type=1, dims=[2**40, 2**40, 0]), "size limit"),
         (TensorProto(name="w", data_type=1, dims=[-1], float_data=[1]), "negative"),
         (TensorProto(name="w", data_type=1, dims=[1] * 70, float_data=[1]), "32 axes"),
-        (TensorProto(name="w", data_type=8, string_data=[b"a"]), "STRING is not supported"),
+        (TensorProto(name="w", data_type=8, dims=[2**40], string_data=[b"a"]), "but it has 1"),
     ],
 )
 def test_a_bad_tensor_is_refused_by_cause(tmp_path, tensor, message):

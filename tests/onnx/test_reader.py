@@ -101,7 +101,6 @@ def test_nodes_may_be_stored_out_of_order():
         (graph("y = Concat<axis = 1.5>(x)"), "'axis' must be of type INT"),
         (graph("y = If(yes)"), "'then_branch' is required"),
         (graph("s = SequenceConstruct(x)  y = Neg(s)"), "must be a tensor"),
-        (graph("y = SequenceConstruct(x)"), "the output 'y' is not a tensor"),
     ],
 )
 def test_an_invalid_model_is_refused_by_cause(model, message):
@@ -141,9 +140,9 @@ def test_stored_shapes_are_ignored():
     assert_same(run(model, X), [X["x"]])
 
 
-@pytest.mark.parametrize("type", ["seq(float[2])", "optional(float[2])", "map(int64, float)", "string[2]"])
+@pytest.mark.parametrize("type", ["seq(seq(float[2]))", "sparse_tensor(float[2])", "map(int32, float)"])
 @pytest.mark.parametrize("ends", ["({} odd) => (float y)", "(float x) => ({} odd)"])
-def test_inputs_and_outputs_must_be_tensors_of_numbers(type, ends):
+def test_an_input_or_output_of_a_type_that_no_operator_has_is_refused(type, ends):
     with pytest.raises(UnsupportedError, match="'odd'"):
         OnnxModel(parse(f"g {ends.format(type)} {{}}")).signature()
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorglass.formats.composite import trees
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
@@ -125,6 +126,19 @@ def top_indices(t):
         x, axis = _with_axis(t, (I32, I64, DType.U8))
     count = t.pick(x.shape[axis], *(min(n, t.least(x.shape[axis])) for n in (1, 1, 3, 20)))
     return tb.top_indices(x, axis, count, t.chance(0.5))
+
+
+def forest(t):
+    """A branch leads to any later ones, so nodes are shared."""
+    x = t.input([t.size((1, 7, 40)), t.pick(1, 5, 19)], t.pick(F32, DType.F64))
+    count, leaves, targets = t.pick(1, 9, 60), t.pick(1, 30), t.pick(1, 3, 21)
+    later = t.rng.integers(np.arange(count) + 1, count + 2, (2, count))
+    children = np.where(later < count, later, ~t.rng.integers(leaves, size=(2, count)))
+    tests = [t.rng.integers(x.shape[1], size=count), t.rng.integers(4, size=count), t.numbers(count, F32)]
+    branches = trees.Branches(*tests, *children, t.numbers(count, DType.BOOL))
+    voters, voted = t.rng.integers(leaves, size=40), t.rng.integers(t.pick(1, targets), size=40)
+    votes, roots = trees.Votes(voters, voted, t.numbers(40, x.dtype)), t.rng.integers(-1, count, t.pick(1, 8, 19))
+    return t.epilogue(trees.scores(x, roots, branches, votes, leaves, targets, t.pick("sum", "min", "max")))
 
 
 def _window(t, padded=True):
@@ -304,4 +318,5 @@ ROUNDED = (
     *(pointwise, resample, reduce, reduce_special_values, softmax, norm, cumulative, pool, mixture),
     *(matmul, matmul_of_narrow_weights, conv, grouped_conv, depthwise_conv, conv_chain, wide_conv, transposed_conv),
     attention,
+    forest,
 )

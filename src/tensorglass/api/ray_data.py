@@ -47,7 +47,7 @@ def map_batches(
             raise InputError(f"{name} must be a whole number from 1 up, not {count!r}")
     threads, columns = thread_count(threads), dict(columns or {})
     artefact = Artefact(model._to_bytes(), Cache()) if isinstance(model, Model) else open_artefact(model, Cache())
-    signature = artefact.portable.signature
+    signature = artefact.portable.signature.require_tensors()
     require_known("input", columns, [spec.name for spec in (*signature.inputs, *signature.optional_inputs)])
 
     # Ray would fetch a bare reference itself, and might copy what it holds for each worker.

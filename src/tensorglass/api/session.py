@@ -14,7 +14,6 @@ from tensorglass.engine.model import Model
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import require_known
 from tensorglass.errors import InputError, RunError
-from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
@@ -22,7 +21,6 @@ from tensorglass.runtime.device import Device
 if TYPE_CHECKING:
     from tensorglass.formats.onnx import OnnxModel
 
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 _UNWRITTEN_FILES = {
     "enable_profiling": "use `tensorglass bench --profile`",
     "optimized_model_filepath": "compiled code is cached without it",
@@ -74,18 +72,19 @@ class InferenceSession:
 
         origin = Origin(path_or_bytes, Cache())
         self._model = self._compiled(origin, choose_device(providers, provider_options, self._threads, origin))
-        self._declared_outputs = {spec.name: spec.shape for spec in origin.signature().outputs}
+        self._declared_outputs = {spec.name: spec.shape for spec in origin.signature(in_parts=True).outputs}
 
     @property
     def _threads(self) -> int | None:
         return self._options.intra_op_num_threads or None
 
     def _compiled(self, origin: Origin, device: Device) -> Model:
-        return Model(origin, None, _overridden_sizes(origin, origin.signature(), self._options), None, device, Cache())
+        sizes = _overridden_sizes(origin, origin.signature(in_parts=True), self._options)
+        return Model(origin, None, sizes, None, device, Cache())
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
-    ) -> list[Array]:
+    ) -> list[Any]:
         """The named outputs in that order, or all of them."""
         if run_options is not None and run_options.terminate:
             raise RunError("the run was not started, as `terminate` is set in its options")
@@ -143,15 +142,14 @@ def _overridden_sizes(origin: Origin, signature: Signature, options: SessionOpti
         declared = cast("OnnxModel", origin.parsed).proto.graph.input
         axes = {value.name: value.type.tensor_type.shape.dim for value in declared}
         for spec in signature.inputs:
-            for symbol, axis in zip(spec.shape or (), axes[spec.name], strict=True):
+            for symbol, axis in zip(spec.shape or (), axes.get(spec.name, ()), strict=False):
                 if isinstance(symbol, str) and axis.denotation.lower() in options.sizes_by_denotation:
                     sizes[symbol] = options.sizes_by_denotation[axis.denotation.lower()]
     return sizes
 
 
 def _node_arg(spec: TensorSpec, shape: list[int | str | None]) -> NodeArg:
-    label = spec.element.label
-    return NodeArg(spec.name, f"tensor({_ONNX_TYPE_NAMES.get(label, label.replace('_', ''))})", shape)
+    return NodeArg(spec.name, spec.type, shape)
 
 
 def _named_sizes(spec: TensorSpec) -> list[int | str | None]:

@@ -36,7 +36,7 @@ def prepare(
     file, function = split_function(source)
     path = locate(file)
     origin = Origin(source, Cache(enabled=False))
-    signature = origin.signature()
+    signature = origin.signature(in_parts=True).require_tensors(outputs=False)
     specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
     given, shapes, dims, values = dict(inputs or {}), dict(shapes or {}), dict(dims or {}), values or {}
     if unknown := [name for name in (*given, *shapes, *values) if name not in specs]:

@@ -51,6 +51,7 @@ def run(
     from tensorglass.engine.pins import pin
     from tensorglass.engine.required_sizes import required_sizes
     from tensorglass.engine.samples import complete_inputs, load_inputs, save_arrays
+    from tensorglass.engine.structures import as_arrays
     from tensorglass.runtime.cache import Cache
 
     given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
@@ -74,13 +75,14 @@ def run(
             warn(f"warning: {warning.message}")
 
         origin = Origin(source, Cache())
-        required = required_sizes(origin, pin(origin.signature(), shapes, dims, values), given)
+        required = required_sizes(origin, pin(origin.signature(in_parts=True), shapes, dims, values), given)
         feeds = complete_inputs(model.inputs, given, shapes, required | dims)
         if seeded := [name for name in feeds if name not in given]:
             warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")
         started = time.perf_counter()
-        outputs = model.run(feeds)
+        results = model.run(feeds)
         run_seconds = time.perf_counter() - started
+    outputs = as_arrays(results)
     if output is not None:
         save_arrays(output, outputs)
 
@@ -111,10 +113,11 @@ def _partition_table(partitions: tuple[Partition, ...]) -> str:
 def _summary(name: str, array: Array) -> dict[str, Any]:
     import numpy as np
 
-    wide = array.astype(float)
+    is_text = array.dtype.kind in "OU"
+    wide = np.zeros(0) if is_text else array.astype(float)
     with np.errstate(all="ignore"):
         statistics = {key: float(getattr(wide, key)()) if wide.size else None for key in ("min", "mean", "max")}
-    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), **statistics}
+    return {"name": name, "dtype": "string" if is_text else array.dtype.name, "shape": list(array.shape), **statistics}
 
 
 def _cell(value: float | None) -> str:

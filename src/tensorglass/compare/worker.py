@@ -5,11 +5,15 @@ from __future__ import annotations
 import statistics
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from tensorglass.children import one_line, parent_channel
 from tensorglass.compare.engines import ENGINES, EngineError, Job
+from tensorglass.engine.structures import as_arrays
 from tensorglass.errors import Error
 from tensorglass.extras import install_advice
 
@@ -31,7 +35,10 @@ class Worker:
         return self._loaded.version, self._loaded.threads, self._loaded.device, self._loaded.math
 
     def run(self) -> list[Any]:
-        return list(self._loaded.run())
+        """As numbers, which can be compared: a string is given as its hash."""
+        arrays = as_arrays({str(position): y for position, y in enumerate(self._loaded.run())}).values()
+        hashed = np.vectorize(lambda text: zlib.crc32(text.encode()), [np.int64])
+        return [hashed(y) if y.dtype.kind in "OU" else y for y in arrays]
 
     def time(self, seconds: float) -> float:
         run, clock = self._loaded.run, time.perf_counter

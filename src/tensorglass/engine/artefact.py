@@ -14,6 +14,7 @@ import numpy as np
 from tensorglass.engine.pins import Variant
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.signature import Buffer, Signature, TensorSpec
+from tensorglass.ir.structures import Structure
 from tensorglass.runtime.cache import Cache, key_of
 from tensorglass.runtime.container import Container, Span, Writer
 from tensorglass.runtime.program import Program
@@ -152,6 +153,7 @@ def _signature_json(signature: Signature) -> dict[str, Any]:
         "optional_inputs": [*map(entry, signature.optional_inputs)],
         "metadata": signature.metadata,
         "buffers": [entry(buffer.spec) | {"updated": buffer.updated} for buffer in signature.buffers],
+        "structures": {name: structure._asdict() for name, structure in signature.structures.items()},
     }
 
 
@@ -162,4 +164,5 @@ def _read_signature(stored: dict[str, Any]) -> Signature:
 
     inputs, outputs, optional = (tuple(map(spec, stored[side])) for side in ("inputs", "outputs", "optional_inputs"))
     buffers = tuple(Buffer(spec(entry), entry["updated"]) for entry in stored["buffers"])
-    return Signature(inputs, outputs, optional, stored["metadata"], buffers)
+    structures = {name: Structure(**fields) for name, fields in stored.get("structures", {}).items()}
+    return Signature(inputs, outputs, optional, stored["metadata"], buffers, structures)

@@ -11,14 +11,16 @@ from tensorglass.engine.collector import collector_paused as collector_paused
 from tensorglass.engine.origin import Origin
 from tensorglass.engine.pins import Variant
 from tensorglass.engine.variants import Progress as Progress
-from tensorglass.ir import dims
+from tensorglass.ir import dims, ops
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
-from tensorglass.ir.signature import NeedsInputShapesError
+from tensorglass.ir.signature import NeedsInputShapesError, NotATensorError
+from tensorglass.ir.structures import MARK
 from tensorglass.ir.types import TensorType
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
+from tensorglass.passes.forests import expand_forests
 from tensorglass.passes.log import PassLog
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Gpu, Platform
@@ -58,11 +60,18 @@ def backend_for(platform: Platform, optimistic: bool = True, shares_weights: boo
     )
 
 
-def read(origin: Origin, variant: Variant, optimistic: bool = False, any_rank: bool = False) -> Graph:
-    """Only a caller that can run a failed call again may ask for an optimistic graph."""
+def read(origin: Origin, variant: Variant, optimistic: bool = False, in_parts: bool = False) -> Graph:
+    """Only a caller that can run a failed call again may ask for an optimistic graph.
+
+    Only one that deals with `ir.structures` may ask for outputs in parts.
+    """
     with origin.naming_errors():
         types = input_types(variant)
-        return origin.parsed.read(types, variant.values, optimistic, any_rank)
+        graph = origin.parsed.read(types, variant.values, optimistic, any_rank=in_parts)
+        for name in graph.output_names:
+            if MARK in name and not in_parts:
+                raise NotATensorError(name.partition(MARK)[0])
+        return graph
 
 
 def input_types(variant: Variant) -> dict[str, TensorType]:
@@ -86,6 +95,8 @@ def optimise(
     for done, (stage, passes) in enumerate(stages.items()):
         progress("optimising", done, len(stages))
         driver.run(graph, passes)
+        if stage == "simplified" and ops.Forest not in backend.lowerings:
+            expand_forests(graph, driver)
         on_stage(stage, graph)
 
 

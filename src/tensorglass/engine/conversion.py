@@ -18,12 +18,12 @@ from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import pin
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
+from tensorglass.formats.composite.ranks import RANK_GUESS
 from tensorglass.formats.coreml import writer as coreml
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Buffer, Signature
-from tensorglass.ir.varying_outputs import RANK_GUESS
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.runtime.cache import Cache

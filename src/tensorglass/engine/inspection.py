@@ -11,14 +11,14 @@ from tensorglass.engine import compiler
 from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device
 from tensorglass.engine.origin import Origin, Source
 from tensorglass.engine.pins import Variant, pin
+from tensorglass.engine.structures import input_specs, output_specs
 from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
 from tensorglass.formats.source import IncompleteModelError
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
-from tensorglass.ir.signature import TensorSpec
-from tensorglass.ir.varying_outputs import whole_specs
+from tensorglass.ir.signature import StructureSpec, TensorSpec
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Platform
 from tensorglass.schedule.planner import plan_memory
@@ -68,7 +68,7 @@ class Inspection:
     def to_json(self) -> dict[str, Any]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         for side in ("inputs", "outputs"):
-            fields[side] = [{"name": s.name, "dtype": s.element.label, "shape": _listed(s.shape)} for s in fields[side]]
+            fields[side] = [{"name": s.name, "dtype": _type_name(s), "shape": _listed(s.shape)} for s in fields[side]]
         lists = {name: list(fields[name]) for name in ("numpy_steps", "host_reads")}
         return fields | lists | {"passes": list(map(dataclasses.asdict, self.passes))}
 
@@ -95,7 +95,7 @@ def inspect(
     signature, math = None, origin.math if math is None else math
     platform = _platform(device, math, arch)
     try:
-        signature = origin.signature()
+        signature = origin.signature(in_parts=True)
         result = _compiled(origin, pin(signature, shapes, dims, values), platform, stage, progress or silent)
     except IncompleteModelError as error:
         if stage is not None:
@@ -123,7 +123,7 @@ def _compiled(
             texts[name] = format_graph(graph)
 
     with compiler.collector_paused(), origin.naming_errors():
-        graph = compiler.read(origin, variant, optimistic=True, any_rank=True)
+        graph = compiler.read(origin, variant, optimistic=True, in_parts=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
         plan, log = compiler.schedule(graph, compiler.backend_for(platform), progress, keep_text)
     if stage == "scheduled":
@@ -136,9 +136,12 @@ def _compiled(
         steps = (step for step in walk(plan.steps) if isinstance(step, kind))
         return tuple(f"{layer.op_type} {layer.name}" for step in steps for layer in step.origins)
 
+    structures = origin.signature(in_parts=True).structures
     return Inspection(
-        inputs=variant.inputs,
-        outputs=whole_specs(TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs),
+        inputs=input_specs(variant.inputs, structures),
+        outputs=output_specs(
+            [TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs], structures
+        ),
         ops=origin.parsed.op_counts(),
         parameters=sum(data.size for data in weights),
         parameter_bytes=sum(data.nbytes for data in weights),
@@ -150,6 +153,10 @@ def _compiled(
         passes=tuple(PassSummary(p.name, p.nodes_before, p.nodes_after, p.fired(), p.declined()) for p in log),
         stage_text=texts.get(stage),
     )
+
+
+def _type_name(spec: TensorSpec) -> str:
+    return spec.type if isinstance(spec, StructureSpec) else spec.element.label
 
 
 def _listed(shape: tuple[int | str, ...] | None) -> list[int | str] | None:

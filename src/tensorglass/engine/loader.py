@@ -62,7 +62,7 @@ def _compile(
 
     progress("reading", 0, 1)
     with compiler.collector_paused():
-        graph = compiler.read(origin, variant, variant.optimistic, any_rank=True)
+        graph = compiler.read(origin, variant, variant.optimistic, in_parts=True)
         with origin.naming_errors():
             backend = compiler.backend_for(platform, variant.optimistic)
             return compiler.build(graph, backend, cache, progress, variant.stateful)[:2]

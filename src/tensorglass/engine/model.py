@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorglass.engine import loader
+from tensorglass.engine import loader, structures
 from tensorglass.engine.artefact import Artefact, Native, variant_key
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.origin import Origin, Source, open_artefact
@@ -20,8 +20,7 @@ from tensorglass.engine.state import BufferState, CacheState, State
 from tensorglass.engine.variants import Load, Pinning, Progress, Runnable, Variants, silent
 from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import TensorSpec
-from tensorglass.ir.varying_outputs import has_parts, whole_outputs, whole_specs
+from tensorglass.ir.signature import NotATensorError, StructureSpec, TensorSpec
 from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
@@ -78,11 +77,11 @@ class Partition(NamedTuple):
 
 
 class _Route(NamedTuple):
-    """The code for feeds of some names, types and shapes, and the position among them of each input that it takes."""
+    """The code for feeds of some names, types and shapes, and the inputs that it takes."""
 
     executable: Runnable
-    positions: Sequence[int]
-    output_names: Sequence[str]
+    input_names: Sequence[str]
+    assemble: structures.Assemble
 
 
 class Model:
@@ -106,7 +105,7 @@ class Model:
         progress: Callable[[str, int, int], None] | None = None,
         load: Load = loader.load,
     ) -> None:
-        signature = origin.signature()
+        signature = origin.signature(in_parts=load is loader.load)
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
         self._device, self._cache, self._is_delegated = device, cache, load is not loader.load
@@ -115,23 +114,24 @@ class Model:
         self.device, self.threads = device.name, device.platform.threads
         self.math = device.platform.math
         """As it is really used, which is "default" where the device gains nothing by what was asked."""
-        self.inputs: tuple[TensorSpec, ...] = self._pinned.inputs
+        self.inputs = structures.input_specs(self._pinned.inputs, signature.structures)
         self.optional_inputs = tuple(spec for spec in signature.optional_inputs if spec.name not in self._pinned.values)
         """Inputs that have a stored default."""
-        self.outputs: tuple[TensorSpec, ...] = signature.outputs
+        self.outputs = structures.output_specs(signature.outputs, signature.structures)
         self.metadata: dict[str, Any] = signature.metadata
-        self._specs = {spec.name: spec for spec in (*self.inputs, *self.optional_inputs)}
+        self._specs = {spec.name: spec for spec in (*self._pinned.inputs, *self.optional_inputs)}
+        self._structures = {name: kind for name, kind in signature.structures.items() if name in self._specs}
         self._origin, self._buffers = origin, signature.buffers
         self._specs |= {buffer.spec.name: buffer.spec for buffer in self._buffers}
         if first := self._variants.as_declared(progress or silent):
-            self.outputs = whole_specs(port.spec for port in first.program.outputs)
+            self.outputs = structures.output_specs([port.spec for port in first.program.outputs], signature.structures)
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
         """What runs where, in order, as last compiled. Empty without a delegate."""
         return ()
 
-    def run(self, feeds: Mapping[str, Any], state: State | None = None) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], state: State | None = None) -> dict[str, Any]:
         """The outputs by name, in the model's order. They belong to the caller, and the feeds are not changed.
 
         On a GPU they are `DeviceArray`s if any feed is there, and else NumPy arrays.
@@ -140,19 +140,21 @@ class Model:
         if state is not None:
             return self._run_with(state, feeds)
         try:
-            executable, positions, output_names = self._routes[_route_key(feeds)]
+            executable, input_names, assemble = self._routes[_route_key(feeds)]
         except (KeyError, AttributeError, TypeError):
             pass  # such feeds have not been checked yet
         else:
-            arrays = [np.asarray(x, order="C") for x in feeds.values()]
             try:
-                return dict(zip(output_names, executable.run([arrays[i] for i in positions]), strict=True))
+                return assemble(executable.run([np.asarray(feeds[name], None, "C") for name in input_names]))
             except AssumptionError:
                 return self._call(feeds, _named_outputs, optimistic=False)
         return self._call(feeds, _named_outputs)
 
     def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
         """Fresh buffers or empty caches, for `run`. The first one compiles the model to work on them."""
+        for spec in (*self.inputs, *self.outputs):
+            if isinstance(spec, StructureSpec):
+                raise NotATensorError(spec.name)
         if not self._buffers:
             executable = self._variants.as_declared(progress or silent, stateful=True)
             return CacheState(self._variants, self._device, executable, self._specs)
@@ -227,7 +229,8 @@ class Model:
             optimistic = True
             if isinstance(state, CacheState) and state._fits(arrays) and is_in_place:
                 try:
-                    return whole_outputs(state._advance(arrays))
+                    parts = state._advance(arrays)
+                    return structures.assembler(tuple(parts))(list(parts.values()))
                 except AssumptionError:
                     optimistic = False
             # Buffers always go the way of a call with no state. Caches do in an unusual call, at the price of a copy.
@@ -244,9 +247,9 @@ class Model:
         pinning: Pinning = Pinning.NONE,
     ) -> T:
         arrays = self._checked(feeds)
-        route, ordered = self._route(arrays, optimistic, pinning), list(arrays.values())
+        route = self._route(arrays, optimistic, pinning)
         try:
-            return action(route, [ordered[i] for i in route.positions])
+            return action(route, [arrays[name] for name in route.input_names])
         except SymbolicSizeError:
             return self._call(arrays, action, optimistic, Pinning(pinning + 1))
         except AssumptionError:
@@ -260,6 +263,7 @@ class Model:
         if doubled := [name for name in feeds if name in held]:
             raise InputError(f"the state holds {list_names(doubled)}; leave it out")
         require_known("input", feeds, self._specs)
+        feeds = structures.split(feeds, self._specs, self._structures, as_array)
         given = {*feeds, *held}
         if missing := [spec.name for spec in self.inputs if spec.name not in given]:
             raise InputError(f"no value was given for the input {list_names(missing)}")
@@ -272,12 +276,11 @@ class Model:
     def _route(self, arrays: dict[str, Array], optimistic: bool, pinning: Pinning) -> _Route:
         specs = [spec for spec in self._specs.values() if spec.name in arrays]
         executable = self._variants.for_call(specs, arrays, optimistic, pinning)
-        program, positions = executable.program, {name: position for position, name in enumerate(arrays)}
-        route = _Route(executable, [positions[p.name] for p in program.inputs], [p.name for p in program.outputs])
+        assemble = structures.assembler(tuple(port.name for port in executable.program.outputs))
+        route = _Route(executable, [port.name for port in executable.program.inputs], assemble)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        is_plain = _are_on_host(arrays) and not has_parts(route.output_names)
-        if optimistic and not self._variants.structural_inputs and is_plain:
+        if optimistic and not self._variants.structural_inputs and _are_on_host(arrays):
             self._routes[_route_key(arrays)] = route
         return route
 
@@ -305,7 +308,7 @@ def _unpickle(
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
-    return whole_outputs(dict(zip(route.output_names, route.executable.run(arrays), strict=True)))
+    return route.assemble(route.executable.run(arrays))
 
 
 def as_array(spec: TensorSpec, value: Any, device: Device | None = None) -> Resident:

@@ -156,7 +156,13 @@ class Origin:
     def naming_errors(self) -> AbstractContextManager[None]:
         return naming_model(self.label)
 
-    def signature(self) -> Signature:
+    def signature(self, in_parts: bool = False) -> Signature:
+        """Only a caller that deals with `ir.structures` may have that of a model which needs them."""
+        signature = self._signature()
+        with self.naming_errors():
+            return signature if in_parts else signature.require_tensors()
+
+    def _signature(self) -> Signature:
         if self.artefact:
             return self.artefact.portable.signature
         key = key_of(compiler_identity(), self.digest, "signature")

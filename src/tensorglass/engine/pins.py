@@ -11,6 +11,7 @@ from tensorglass.errors import InputError
 from tensorglass.ir.dims import MAX_SIZE, format_shape
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.ir.structures import MARK
 
 
 class Variant(NamedTuple):
@@ -39,6 +40,9 @@ def pin(
     symbols = dict.fromkeys(size for spec in signature.inputs for size in spec.shape or () if isinstance(size, str))
     require_known("input", [*(shapes or {}), *(values or {})], specs)
     require_known("symbolic size", dims or {}, symbols)
+    for name, structure in signature.structures.items():
+        if name in (values or {}) or (name in (shapes or {}) and (structure.is_sequence or structure.keys)):
+            raise InputError(f"input {name!r} can't be pinned so, as it is not a tensor of numbers")
     fixed = {name: fit_value(specs[name], value).copy() for name, value in (values or {}).items()}
     exact = {name: _sizes(shape, f"the shape of {name!r}") for name, shape in (shapes or {}).items()}
     exact |= {name: array.shape for name, array in fixed.items()}
@@ -68,8 +72,9 @@ def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> No
 
 
 def list_names(names: Collection[str], most: int = 12) -> str:
+    names = [name for name in names if MARK not in str(name)]
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, list(names)[:most])) + more
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def require_shape(spec: TensorSpec, shape: tuple[int, ...]) -> None:

@@ -89,7 +89,7 @@ def portable_form(origin: Origin, pinned: Variant) -> Iterator[Portable]:
     """It lasts for the block, which fails at its end if the source is no longer what was compiled."""
     origin = copy.copy(origin)  # another thread may be compiling from its parsed model
     origin.release()
-    source = origin.signature()
+    source = origin.signature(in_parts=True)
     optional = tuple(spec for spec in source.optional_inputs if spec.name not in pinned.values)
     signature = source._replace(inputs=pinned.inputs, optional_inputs=optional)
     with ExitStack() as stack:

@@ -16,7 +16,7 @@ from tensorglass.errors import Error, InputError
 from tensorglass.files import atomic_write
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.signature import TensorSpec
+from tensorglass.ir.signature import StructureSpec, TensorSpec
 from tensorglass.runtime import memory
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -71,7 +71,8 @@ def save_arrays(path: FilePath, arrays: Mapping[str, Array]) -> None:
         with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array.astype(_stored_as(DType.of(array.dtype)).numpy, copy=False))
+                    stored = str if array.dtype.kind in "OU" else _stored_as(DType.of(array.dtype)).numpy
+                    np.save(member, array.astype(stored, copy=False))
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -126,7 +127,10 @@ def complete_inputs(
     _relate_decoder_lengths(sizes, {size for spec in specs for size in spec.shape or ()})
     feeds = {}
     for spec in specs:
-        if spec.name not in given:
+        if isinstance(spec, StructureSpec) and (spec.structure.is_sequence or spec.structure.keys):
+            if spec.name not in given and not spec.structure.is_optional:
+                raise InputError(f"can't make up a {spec.type} for {spec.name!r}; run the model from Python")
+        elif spec.name not in given:
             shape = tuple(known[spec.name]) if spec.name in known else _choose_shape(spec, sizes)
             feeds[spec.name] = _seeded(spec, shape, np.random.default_rng([seed, zlib.crc32(spec.name.encode())]))
         elif spec.element != _stored_as(spec.element) and given[spec.name].dtype == spec.element.wide.numpy:
@@ -191,7 +195,9 @@ def _seeded(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generato
     drawn_bytes = 4 if element.is_float else 8
     memory.require_memory(math.prod(shape) * (drawn_bytes + element.itemsize))
     values: Any
-    if "mask" in name:
+    if spec.dtype.kind == "O":
+        values = ""
+    elif "mask" in name:
         values = 1
     elif name in ("sr", "sample_rate", "sampling_rate"):
         values = _SAMPLE_RATE

@@ -64,7 +64,7 @@ def compile_artefact(
     with new_file(output) as file:
         origin = Origin(source, cache)
         platforms = _platforms(device, cpu, arch, threads, origin.math if math is None else math, cache)
-        pinned = pin(origin.signature(), shapes, dims, values)
+        pinned = pin(origin.signature(in_parts=True), shapes, dims, values)
         programs = [p for platform in platforms for p in _programs(origin, pinned, platform, cache, progress or silent)]
         size = write(file, origin, pinned, programs, platforms[0].math)
     return SavedArtefact((os.fspath(output),), size, ", ".join(p.name for p in platforms), len(programs))
@@ -95,6 +95,8 @@ def _programs(origin: Origin, pinned: Variant, platform: Platform, cache: Cache,
         programs = [first := compiled(pinned)]
     except (NeedsInputShapesError, NeedsInputValuesError):
         return []
+    if origin.signature(in_parts=True).structures:  # such a model has no state
+        return programs
     if buffers := origin.signature().buffers:
         programs.append(compiled(pinned._replace(inputs=(*pinned.inputs, *(b.spec for b in buffers)))))
     elif _may_have_caches(first.program) and (stateful := compiled(pinned._replace(stateful=True))).program.caches:

@@ -40,5 +40,5 @@ class SourceModel(Protocol):
         """A graph that takes `inputs`, in that order. `values` and the stored defaults fill in for the others.
 
         A buffer that is among `inputs` adds its next value to the outputs, after the model's own. Any other buffer
-        starts from its initial value. With `any_rank`, an output whose rank varies comes as `ir.varying_outputs` says.
+        starts from its initial value. With `any_rank`, an output whose rank varies comes as `ir.structures` says.
         """

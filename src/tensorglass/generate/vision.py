@@ -34,5 +34,5 @@ class Vision:
 
     def _features(self, pixels: Array) -> Array:
         (spec,) = self._encoder.inputs
-        outputs = self._encoder.run({spec.name: pixels.astype(spec.dtype, copy=False)})
+        outputs: dict[str, Array] = self._encoder.run({spec.name: pixels.astype(spec.dtype, copy=False)})
         return outputs.get("image_features", next(iter(outputs.values())))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorglass.ir import words
 from tensorglass.ir.dtypes import Array
 
 
@@ -55,4 +56,5 @@ FUNCTIONS: dict[str, Callable[..., list[Array]]] = {
     "inverse": inverse,
     "non_max_suppression": non_max_suppression,
     "unique": unique,
+    **{function.__name__: function for function in words.FUNCTIONS},
 }

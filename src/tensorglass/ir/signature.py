@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import DType
+from tensorglass.ir.structures import Structure
 
 
 class TensorSpec(NamedTuple):
@@ -24,8 +25,30 @@ class TensorSpec(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         return self.element.numpy
 
+    @property
+    def type(self) -> str:
+        """As ONNX Runtime writes it, such as `tensor(float)`."""
+        return Structure().onnx_type(self.element)
+
     def describe(self) -> str:
         return f"{self.element}{'[...]' if self.shape is None else format_shape(self.shape)}"
+
+
+class StructureSpec(TensorSpec):
+    """An input or an output that is not a tensor of numbers. Only a tensor, of strings or optional, has a shape."""
+
+    structure: Structure
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(object) if self.structure.has_strings else self.element.numpy
+
+    @property
+    def type(self) -> str:
+        return self.structure.onnx_type(self.element)
+
+    def describe(self) -> str:
+        return self.type + ("" if self.shape is None else format_shape(self.shape))
 
 
 class Buffer(NamedTuple):
@@ -44,19 +67,34 @@ class Signature(NamedTuple):
     metadata: dict[str, Any]
     buffers: tuple[Buffer, ...] = ()
     """They are in none of the lists above."""
+    structures: Mapping[str, Structure] = {}
+    """Of the inputs and outputs that are not tensors of numbers. `inputs` lists each part of such an input."""
+
+    def require_tensors(self, outputs: bool = True) -> Signature:
+        for spec in (*self.inputs, *self.outputs * outputs):
+            if spec.name in self.structures:
+                raise NotATensorError(spec.name)
+        return self
 
     @staticmethod
     def from_json(stored: list[Any]) -> Signature:
         """The inverse of `json.dumps(signature, default=str)`."""
-        *lists, metadata, buffers = stored
+        *lists, metadata, buffers, structures = stored
         inputs, outputs, optional = (tuple(_spec(*spec) for spec in specs) for specs in lists)
-        return Signature(
-            inputs, outputs, optional, metadata, tuple(Buffer(_spec(*spec), name) for spec, name in buffers)
-        )
+        kept = tuple(Buffer(_spec(*spec), name) for spec, name in buffers)
+        return Signature(inputs, outputs, optional, metadata, kept, {k: Structure(*v) for k, v in structures.items()})
 
 
 def _spec(name: str, element: str, shape: list[Any] | None) -> TensorSpec:
     return TensorSpec(name, DType.named(element), None if shape is None else tuple(shape))
+
+
+class NotATensorError(UnsupportedError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name!r} is not a tensor of numbers, and this needs a model that takes and gives nothing else; "
+            "a scikit-learn classifier is such a model if it has numbers for labels and is exported with zipmap=False"
+        )
 
 
 class NeedsInputValuesError(ModelError):

@@ -38,7 +38,7 @@ class OnnxSource:
         self.label = label
         self.tensors = TensorLoader(path and path.parent)
         self._model = OnnxModel(proto, path and path.parent)
-        self.signature = _with_empty_sizes(self._model.signature(), proto.graph)
+        self.signature = _with_empty_sizes(self._model.signature().require_tensors(), proto.graph)
 
     @functools.cached_property
     def block(self) -> Block:

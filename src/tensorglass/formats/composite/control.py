@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorglass.errors import ModelError, ShapeError
+from tensorglass.errors import ModelError, ShapeError, UnsupportedError
+from tensorglass.formats.composite import strings
 from tensorglass.formats.composite.ranks import AnyRank
 from tensorglass.formats.composite.sequences import Listed, Stacked, expect_one_rank, stacked
+from tensorglass.formats.composite.strings import Strings
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.graph import Value
 
-Datum: TypeAlias = "Value | Listed | Stacked | Maybe | AnyRank"
+Datum: TypeAlias = "Value | Listed | Stacked | Maybe | AnyRank | Strings"
 Branch = Callable[[], Sequence[Datum]]
 LoopBody = Callable[[Dim, list[Datum]], tuple[Value | None, Sequence[Datum], Sequence[Value]]]
 
@@ -43,6 +45,8 @@ class Maybe:
 
 def as_tensors(data: Sequence[Datum]) -> list[Value]:
     """Of several ranks, the highest is the usual one: the others come of sizes that happen to be 0 or 1."""
+    if any(isinstance(datum, Strings) for datum in data):
+        raise UnsupportedError("its body gives strings where only numbers are supported")
     message = "its body gives a value of another rank than usual, where that can't vary"
     fixed = (x.restricted([max(x.tensors)], message) if isinstance(x, AnyRank) else x for x in data)
     tensors = [datum for datum in fixed if isinstance(datum, Value)]
@@ -52,12 +56,21 @@ def as_tensors(data: Sequence[Datum]) -> list[Value]:
 
 def of_any_rank(data: Sequence[Datum]) -> list[Datum]:
     """Lets each tensor meet one of another rank in `branch` or `repeat`."""
-    return [AnyRank.of(datum) if isinstance(datum, Value) else datum for datum in data]
+    return [_on_codes(lambda x: AnyRank.of(x) if isinstance(x, Value) else x, datum) for datum in data]
 
 
 def simplest(data: Sequence[Datum]) -> list[Datum]:
     """Undoes `of_any_rank`, where no other rank was met."""
-    return [datum.simplest() if isinstance(datum, AnyRank) else datum for datum in data]
+    return [_on_codes(lambda x: x.simplest() if isinstance(x, AnyRank) else x, datum) for datum in data]
+
+
+def settled(datum: Datum) -> Datum:
+    """As `AnyRank.settled`."""
+    return _on_codes(lambda x: x.settled() if isinstance(x, AnyRank) else x, datum)
+
+
+def _on_codes(function: Callable[[Datum], Datum], datum: Datum) -> Datum:
+    return Strings(function(datum.codes), datum.words) if isinstance(datum, Strings) else function(datum)
 
 
 class _LayoutChanged(Exception):
@@ -148,6 +161,9 @@ def _fit(data: Sequence[Datum], others: Sequence[Datum]) -> list[Datum]:
 
 def _cover(datum: Datum, other: Datum) -> Datum:
     """`datum` in a layout that can hold `other` too. Of `other`, which is in another graph, only types are used."""
+    if isinstance(datum, Strings) or isinstance(other, Strings):
+        own, others = _as_strings(datum), _as_strings(other)
+        return Strings(_cover(own.codes, others.codes), own.words)
     if isinstance(datum, Maybe) or isinstance(other, Maybe):
         mine, theirs = Maybe.of(datum), Maybe.of(other).element
         if theirs is None:
@@ -178,12 +194,22 @@ def _require_match(condition: bool, message: str) -> None:
         raise ModelError(message)
 
 
+def _as_strings(datum: Datum) -> Strings:
+    if isinstance(datum, Maybe) and datum.element is None:
+        return Strings(datum, strings.of("").words)
+    if not isinstance(datum, Strings):
+        raise ModelError("strings and numbers can't take the same place")
+    return datum
+
+
 def _item_shapes(sequence: Listed | Stacked) -> list[Shape]:
     return [item.shape for item in sequence.items] if isinstance(sequence, Listed) else [sequence.item_shape]
 
 
 def _filler(like: Datum) -> Datum:
     """Stands in an optional that is empty."""
+    if isinstance(like, Strings):
+        return Strings(_filler(like.codes), strings.of("").words)
     if isinstance(like, Listed | Stacked):
         return Listed(like.dtype)
     if isinstance(like, AnyRank):
@@ -204,6 +230,8 @@ def _in_reach(shape: Shape) -> Shape:
 
 def _layout(datum: Datum | None) -> object:
     match datum:
+        case Strings():
+            return "strings", _layout(datum.codes)
         case Listed():
             return "listed", datum.length
         case Stacked():
@@ -221,6 +249,8 @@ def _take_apart(data: Sequence[Datum | None]) -> list[Value]:
         match datum:
             case Value():
                 tensors.append(datum)
+            case Strings():
+                tensors += _take_apart([datum.codes, datum.words])
             case Listed():
                 tensors += datum.items
             case Stacked():
@@ -239,6 +269,8 @@ def _put_together(like: Sequence[Datum], tensors: Sequence[Value]) -> list[Datum
 
 def _next_like(like: Datum, supply: Iterator[Value]) -> Datum:
     match like:
+        case Strings():
+            return Strings(_next_like(like.codes, supply), next(supply))
         case Listed():
             return Listed(like.dtype, tuple(next(supply) for _ in like.items))
         case Stacked():

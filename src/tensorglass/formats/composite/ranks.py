@@ -13,6 +13,9 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
+RANK_GUESS = "the rank of the result depends on which sizes of {} are 1"
+"""The message of the check that a reader leaves where it takes a symbolic size not to be 1."""
+
 
 @dataclass(frozen=True)
 class AnyRank:

@@ -12,15 +12,17 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.errors import ModelError
+from tensorglass.formats.onnx import ports
 from tensorglass.formats.onnx.blocks import MAX_NESTING, check_nesting, text_of, walk_nodes
 from tensorglass.formats.onnx.program import Program
 from tensorglass.formats.onnx.reader import Reader
-from tensorglass.formats.onnx.tensors import TensorLoader, dtype_of
+from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.formats.stored import failed_download, map_file
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
-from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.ir.signature import Signature
+from tensorglass.ir.structures import Structure
 from tensorglass.ir.types import TensorType
 
 
@@ -40,10 +42,14 @@ class OnnxModel:
     def signature(self) -> Signature:
         graph = self.proto.graph
         stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+        inputs = [ports.declared(value) for value in graph.input if value.name not in stored]
+        outputs = [ports.declared(value) for value in graph.output if ports.is_typed(value)]
+        defaulted = [ports.declared(value) for value in graph.input if value.name in stored]
         return Signature(
-            inputs=tuple(_spec(value) for value in graph.input if value.name not in stored),
-            outputs=tuple(_spec(value) for value in graph.output if _is_typed(value)),
-            optional_inputs=tuple(_spec(value) for value in graph.input if value.name in stored),
+            inputs=tuple(part for declared in inputs for part in ports.input_specs(*declared)),
+            outputs=tuple(spec for spec, _ in outputs),
+            optional_inputs=tuple(spec for spec, structure in defaulted if structure == Structure()),
+            structures={spec.name: structure for spec, structure in inputs + outputs if structure != Structure()},
             metadata={
                 "producer_name": self.proto.producer_name,
                 "graph_name": graph.name,
@@ -100,32 +106,3 @@ def _parse(source: Path | bytes) -> onnx.ModelProto:
         if "depth" in str(error).lower():
             check_nesting(MAX_NESTING + 1)
         raise ModelError("it is truncated, or is not an ONNX model; download or export it again") from None
-
-
-def _is_typed(value: onnx.ValueInfoProto) -> bool:
-    return bool(value.type.tensor_type.elem_type) or value.type.WhichOneof("value") not in (None, "tensor_type")
-
-
-def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
-    if not isinstance(value.name, str):
-        raise ModelError(f"the name {value.name!r} is not valid UTF-8")
-    if not _is_typed(value):
-        raise ModelError(f"the input {value.name!r} has no type")
-    if not value.type.HasField("tensor_type"):
-        kind = str(value.type.WhichOneof("value")).removesuffix("_type").replace("_", " ")
-        raise UnsupportedError(f"{value.name!r} is of {kind} type, but a model's inputs and outputs must be tensors")
-    tensor = value.type.tensor_type
-    try:
-        dtype = dtype_of(tensor.elem_type)
-    except UnsupportedError as error:
-        raise UnsupportedError(f"{value.name!r}: {error}") from None
-    shape = tuple(_size(dim, f"{value.name}.{axis}") for axis, dim in enumerate(tensor.shape.dim))
-    return TensorSpec(value.name, dtype, shape if tensor.HasField("shape") else None)
-
-
-def _size(dim: onnx.TensorShapeProto.Dimension, anonymous: str) -> int | str:
-    """Exporters write "any size" in many ways. Two such sizes have nothing to do with each other."""
-    if dim.dim_value > 0:
-        return dim.dim_value
-    name = text_of(dim.dim_param)
-    return anonymous if name in ("", "-1", "None") or name.startswith("?") else name

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.composite.strings import Strings
 from tensorglass.formats.onnx.blocks import Step, text_of
 from tensorglass.formats.onnx.scope import Scope, Subgraph
 from tensorglass.formats.onnx.tensors import dtype_of
@@ -47,7 +48,17 @@ class OnnxNode:
     def optional(self, position: int) -> Value | None:
         value = self.operands[position] if position < len(self.operands) else None
         if value is not None and not isinstance(value, Value):
-            raise ModelError(f"input {position} must be a tensor")
+            raise ModelError(f"input {position} must be a tensor of numbers")
+        return value
+
+    def elements(self, position: int) -> Value | Strings:
+        """A required tensor of numbers or of strings."""
+        return self.strings(position) if isinstance(self.operand(position), Strings) else self[position]
+
+    def strings(self, position: int) -> Strings:
+        value = self.operand(position)
+        if not (isinstance(value, Strings) and isinstance(value.codes, Value)):
+            raise ModelError(f"input {position} must be a tensor of strings")
         return value
 
     def operand(self, position: int) -> Any:
@@ -112,6 +123,24 @@ class OnnxNode:
 
     def texts(self, name: str, default: Sequence[str] | None = None) -> tuple[str, ...]:
         return tuple(map(text_of, self._attribute(name, _Kind.STRINGS, default)))
+
+    def one_of(self, *names: str) -> Array:
+        """The first of these lists or tensors that has elements, as a vector of numbers or of `str`."""
+        given = [name for name in names if self.has(name)]
+        if not given:
+            raise ModelError(f"it needs the attribute {' or '.join(map(repr, names))}")
+        vectors = [self._vector(name) for name in given]
+        return next(filter(len, vectors), vectors[0])
+
+    def _vector(self, name: str) -> Array:
+        match self.attributes[name].type:
+            case _Kind.STRINGS:
+                return np.array(self.texts(name), object)
+            case _Kind.FLOATS:
+                return np.array(self.reals(name), np.float32)
+            case _Kind.TENSOR:
+                return self.tensor(name).ravel()
+        return np.array(self.integers(name), np.int64)
 
     def choice(self, name: str, *choices: str) -> str:
         """A text attribute. The first choice is the default."""

@@ -8,15 +8,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensorglass.errors import ModelError, ShapeError, UnsupportedError
-from tensorglass.formats.composite.control import branch, of_any_rank, simplest
+from tensorglass.formats.composite import strings
+from tensorglass.formats.composite.control import branch, of_any_rank, settled, simplest
 from tensorglass.formats.composite.ranks import AnyRank
 from tensorglass.formats.layers import LayerContext
+from tensorglass.formats.onnx import ports
 from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, text_of
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.program import Function, Program
 from tensorglass.formats.onnx.registry import OPERATORS
 from tensorglass.formats.onnx.schemas import Schema, domain_of, find_schema, opsets_of
 from tensorglass.formats.onnx.scope import Scope
+from tensorglass.formats.onnx.strings import convert_any
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.ir import build as tb
 from tensorglass.ir.dependencies import demand
@@ -24,8 +27,8 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Value
 from tensorglass.ir.signature import NeedsInputShapesError
+from tensorglass.ir.structures import output_parts
 from tensorglass.ir.types import TensorType
-from tensorglass.ir.varying_outputs import part_name
 
 READS_PER_NODE, SPARE_READS = 16, 20_000
 """A loop's body is read again when a size varies, and nodes after a change of rank are read once for each rank.
@@ -43,7 +46,7 @@ class Reader:
         self._program = program
         self._reads_left = READS_PER_NODE * program.size + SPARE_READS
         self._depth = -1
-        self._stored: dict[tuple[Block, str], Value] = {}
+        self._stored: dict[tuple[Block, str], Any] = {}
         self._named: set[tuple[Value, str]] = set()
         self._layers = LayerContext()
 
@@ -54,7 +57,7 @@ class Reader:
             given = {name: graph.add_input(type) for name, type in inputs.items()}
             given |= {name: tb.constant(data) for name, data in values.items()}
             try:
-                outputs = self.read_block(main, given, Scope(ChainMap(), self._program.opsets))
+                outputs = self.read_block(main, ports.joined(given), Scope(ChainMap(), self._program.opsets))
             except ShapeError as error:
                 if self.guessed_a_rank:
                     raise NeedsInputShapesError(f"unless a size that is squeezed is 1, {error}") from None
@@ -65,13 +68,10 @@ class Reader:
         return graph
 
     def _output_parts(self, name: str, output: Any) -> list[tuple[str, Value]]:
-        if isinstance(output, AnyRank):
-            if not self.any_rank:
-                raise demand(output.rank, f"the rank of the output {name!r}")
-            return [(part_name(name), output.rank), *((part_name(name, rank), x) for rank, x in output.tensors.items())]
-        if not isinstance(output, Value):
-            raise UnsupportedError(f"the output {name!r} is not a tensor, but a model's outputs must be tensors")
-        return [(name, output)]
+        if isinstance(output, AnyRank) and not self.any_rank:
+            raise demand(output.rank, f"the rank of the output {name!r}")
+        layout, parts = ports.taken_apart(output)
+        return list(zip(output_parts(name, layout, len(parts)), parts, strict=True))
 
     def read_block(self, block: Block, given: Mapping[str, Any], outer: Scope) -> list[Any]:
         scope = outer.nested()
@@ -84,9 +84,9 @@ class Reader:
             self._read_steps(block, 0, len(block.steps), scope)
         return [scope.values[name] for name in block.outputs]
 
-    def _load(self, block: Block, name: str) -> Value:
+    def _load(self, block: Block, name: str) -> Any:
         if (block, name) not in self._stored:
-            self._stored[block, name] = tb.constant(self.tensors.load(block.stored[name]))
+            self._stored[block, name] = strings.constant(self.tensors.load(block.stored[name]))
         return self._stored[block, name]
 
     def _define(self, name: str, value: Any, scope: Scope) -> None:
@@ -166,7 +166,7 @@ class Reader:
 
     def _convert(self, step: Step, scope: Scope) -> None:
         operands = (scope.values[name] if name else None for name in step.proto.input)
-        node = OnnxNode(step, [x.settled() if isinstance(x, AnyRank) else x for x in operands], self, scope)
+        node = OnnxNode(step, [x and settled(x) for x in operands], self, scope)
         function = self._program.function(step.proto) if scope.prefix is not None else None
         results = self._call(function, node, f"{scope.prefix}{step.layer.name}/") if function else self._apply(node)
         results = results if isinstance(results, list | tuple) else [results]
@@ -182,7 +182,7 @@ class Reader:
         if schema and node.scope.prefix is not None:
             schema.check(node.proto, node.attributes)
         if operator := OPERATORS.get((domain, node.op_type)):
-            return operator.convert(node)
+            return convert_any(operator.convert, node)
         if schema and schema.has_body:
             return self.expand(schema, node)
         raise UnsupportedError(f"it needs the unknown operator {node.op_type!r}")

@@ -38,3 +38,6 @@ def operator(*names: str, domain: str = "", numpy_step: bool = False, note: str 
 
 contributed = functools.partial(operator, domain="com.microsoft")
 """For the operators of ONNX Runtime's own domain."""
+
+classical = functools.partial(operator, domain="ai.onnx.ml")
+"""For the operators of classical machine learning."""

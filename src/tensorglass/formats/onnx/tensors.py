@@ -41,6 +41,8 @@ class TensorLoader:
             raise type(error)(f"{f'the tensor {name!r}' if name else 'a tensor'}: {error}") from None
 
     def _dense(self, tensor: onnx.TensorProto) -> Array:
+        if tensor.data_type == onnx.TensorProto.STRING:
+            return _strings(tensor)
         dtype = dtype_of(tensor.data_type)
         shape = checked_shape(tensor.dims, dtype)
         count = math.prod(shape)
@@ -75,7 +77,7 @@ class TensorLoader:
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self._dense(tensor.values), self._dense(tensor.indices)
-        shape = checked_shape(tensor.dims, DType.of(values.dtype))
+        shape = checked_shape(tensor.dims, dtype_of(tensor.values.data_type))
         if math.prod(shape) * values.itemsize > MAX_SPARSE_BYTES:
             raise UnsupportedError(f"the shape {list(shape)} is past the size limit of 4 GiB for a sparse tensor")
         dense = np.zeros(shape, values.dtype)
@@ -87,6 +89,13 @@ class TensorLoader:
             raise ModelError(f"one of its indices is outside the shape {list(shape)}")
         indexed[tuple(coordinates.T)] = values
         return dense
+
+
+def _strings(tensor: onnx.TensorProto) -> Array:
+    shape = checked_shape(tensor.dims, DType.I64)
+    if len(tensor.string_data) != math.prod(shape):
+        raise ModelError(f"string{list(shape)} takes {math.prod(shape)} strings, but it has {len(tensor.string_data)}")
+    return np.array([*map(text_of, tensor.string_data)], object).reshape(shape)
 
 
 def _from_fields(tensor: onnx.TensorProto, dtype: DType, expected: int) -> Array:

@@ -19,6 +19,10 @@ from tensorglass.formats.onnx.operators import (  # noqa: F401
     detection,
     indexing,
     losses,
+    ml_features,
+    ml_linear,
+    ml_scores,
+    ml_trees,
     norms,
     pooling,
     products,
@@ -32,4 +36,5 @@ from tensorglass.formats.onnx.operators import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    text,
 )

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import onnx
+
+from tensorglass.formats.composite import strings
 from tensorglass.formats.composite.operands import is_infinite, widen
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
@@ -22,9 +25,11 @@ _EXPONENT_BIAS_GAP = 1023 - 127
 _E8M0_NAN = 255
 
 
-@operator("Cast", "CastLike", note="Not from or to strings.")
-def cast(node: OnnxNode) -> Value:
-    x, to = node[0], node.dtype("to") if node.op_type == "Cast" else node[1].dtype
+@operator("Cast", "CastLike", note="From or to strings, it is a NumPy step.")
+def cast(node: OnnxNode) -> Value | strings.Strings:
+    x, to = node.elements(0), _target(node)
+    if to is None or isinstance(x, strings.Strings):
+        return strings.cast(x, to)
     saturate = node.flag("saturate", True)
     if to is DType.F8E8M0:
         return _power_of_two(x, node.choice("round_mode", *_ROUNDING_CARRY), saturate)
@@ -36,6 +41,14 @@ def cast(node: OnnxNode) -> Value:
         x, (low, high) = widen(x), to.finite_range
         x = tb.where((x > low - 1) & (x < high + 1), x, 0)
     return tb.cast(x, to)
+
+
+def _target(node: OnnxNode) -> DType | None:
+    """None for strings."""
+    if node.op_type == "Cast":
+        return None if node.integer("to") == onnx.TensorProto.STRING else node.dtype("to")
+    like = node.elements(1)
+    return like.dtype if isinstance(like, Value) else None
 
 
 def _power_of_two(x: Value, round_mode: str, saturate: bool) -> Value:

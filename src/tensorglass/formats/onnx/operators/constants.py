@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.errors import ModelError
+from tensorglass.formats.composite import strings
 from tensorglass.formats.composite.ranges import real_range, whole_range
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
@@ -17,9 +18,9 @@ from tensorglass.ir.types import expect
 
 
 @operator("Constant")
-def constant(node: OnnxNode) -> Value:
+def constant(node: OnnxNode) -> Value | strings.Strings:
     if node.has("value"):
-        return tb.constant(node.tensor("value"))
+        return strings.constant(node.tensor("value"))
     if node.has("sparse_value"):
         return tb.constant(node.sparse_tensor("sparse_value"))
     for name, read, dtype in (
@@ -31,13 +32,14 @@ def constant(node: OnnxNode) -> Value:
         if node.has(name):
             return tb.constant(read(name), dtype)
     if node.has("value_string") or node.has("value_strings"):
-        raise UnsupportedError("the element type STRING is not supported")
+        return strings.of(node.text("value_string") if node.has("value_string") else node.texts("value_strings"))
     raise ModelError("the attribute 'value' is required")
 
 
 @operator("ConstantOfShape")
 def constant_of_shape(node: OnnxNode) -> Value:
     fill = node.tensor("value") if node.has("value") else np.zeros((), np.float32)
+    expect(fill.dtype.kind != "O", "the value must be a number")
     expect(fill.size == 1, f"the value must have one element, not {fill.size}")
     return tb.broadcast_to(tb.constant(fill.reshape(())), tb.sizes_of(node[0]))
 

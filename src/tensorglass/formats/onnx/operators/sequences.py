@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import onnx
+
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite import sequences
+from tensorglass.formats.composite import sequences, strings
 from tensorglass.formats.composite.control import Datum, Maybe, as_tensors, repeat
 from tensorglass.formats.composite.sequences import Listed, Stacked, TensorSequence
 from tensorglass.formats.onnx.registry import operator
@@ -35,7 +37,9 @@ def _number(value: Value) -> Dim:
 
 
 @operator("SequenceEmpty")
-def sequence_empty(node: OnnxNode) -> Listed:
+def sequence_empty(node: OnnxNode) -> Listed | strings.Strings:
+    if node.integer("dtype", 0) == onnx.TensorProto.STRING:
+        return strings.Strings(Listed(DType.I64), strings.of("").words)
     return Listed(node.dtype("dtype", DType.F32))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite.padding import pad_from_self
+from tensorglass.formats.composite.ranks import RANK_GUESS
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -14,7 +15,6 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect, replace_at
-from tensorglass.ir.varying_outputs import RANK_GUESS
 
 _INT32_MAX = 2**31 - 1
 

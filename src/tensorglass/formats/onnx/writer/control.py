@@ -44,7 +44,8 @@ def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Te
             axis, ascending = attributes["axis"] if x.rank > 1 else None, int(bool(attributes["ascending"]))
             keys = scope.cast(scope[x], carrier("Unique", x.dtype))
             return scope.call_many("Unique", [keys], [keys.dtype, *[DType.I64] * 3], axis=axis, sorted=ascending)[1:]
-    assert op.function == "non_max_suppression"
+    if op.function != "non_max_suppression":
+        raise UnsupportedError(f"the NumPy step {op.function} can't be written as ONNX")
     operands = [scope[value] for value in (x, *rest)]
     centred = int(bool(attributes["centred"]))
     return scope.call("NonMaxSuppression", *operands, gives=DType.I64, center_point_box=centred)
