@@ -5,6 +5,9 @@ from support.assembly import multiplying_blocks
 from support.ir_graphs import tensor, trace
 from support.weights import block_weights, integer_weights, normal, rounded_in_blocks
 
+from tensorglass.backends.cpu import machine
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.llvm import codegen
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
@@ -88,3 +91,8 @@ def test_a_depthwise_run_shares_its_loads(size, x):
     loop, *_ = multiplying_blocks(trace(conv(64, 1, size, size, groups=64), x), "neon", "depthwise conv")
     loads = sum(count for name, count in loop.mix.items() if name.startswith("ld"))
     assert not loop.stack_traffic and 2 * loads <= len(loop.multiply_adds), loop
+
+
+def test_a_profile_reads_the_timer_before_and_after_a_launch():
+    isa = INSTRUCTION_SETS["neon"]
+    assert codegen.assembly(machine.runtime_sources(isa)[0], isa).upper().count("CNTVCT_EL0") == 2

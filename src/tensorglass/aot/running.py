@@ -161,6 +161,7 @@ def explain_stop(f: Routine, model: Val, site: Val, registers: Val, status: Val)
     with f.when(status.equals(Status.FAULT)):
         fault, r[Register.FAULT] = r[Register.FAULT], 0
         f.fail_if(fault.equals(Fault.NOT_FINITE), model, UNUSUAL, "a value is NaN or infinite")
+        f.fail_if(fault.equals(Fault.WIDE_RANGE), model, UNUSUAL, "a value is far larger than its neighbours")
         bad_index = "index %lld is out of range for an axis of size %lld"
         f.fail_if(True, model, Result.RUN_FAILED, bad_index, r[Register.FAULT_VALUE], r[Register.FAULT_LIMIT])
     piece = f.variable(f.table(Record(site)[Site.MESSAGE]))

@@ -9,17 +9,21 @@ from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.ir.types import with_rank
-from tensorglass.passes import patterns
+from tensorglass.passes import exactness, patterns
 from tensorglass.passes.patterns import call, var
 from tensorglass.passes.rule import Declined, Outcome, rewrite
 
 
 def _is_sole_product(value: Value) -> bool:
-    """Its result is already a rounded sum, so regrouping what follows only rounds differently."""
+    """Its result is already a rounded sum, so regrouping what follows only rounds differently.
+
+    A count is not: nine ninths fall short of 1, which a comparison would notice.
+    """
     node = value.producer
     if node is None or not isinstance(node.op, ops.Conv | ops.MatMul) or value.sole_use is None:
         return False
-    return value.dtype in (DType.F32, DType.F64)
+    is_wide = value.dtype in (DType.F32, DType.F64)
+    return is_wide and (exactness.rounds_anyway(node) or not exactness.decides_something(node))
 
 
 def _is_moderate(value: Value) -> bool:

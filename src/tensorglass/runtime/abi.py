@@ -43,6 +43,7 @@ class Status(IntEnum):
 class Fault(IntEnum):
     BAD_INDEX = 1
     NOT_FINITE = 2
+    WIDE_RANGE = 3
 
 
 class Register(IntEnum):

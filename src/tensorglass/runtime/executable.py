@@ -209,6 +209,8 @@ class Frame(ABC):
         where = _describe(self._program.launches[at].layers)
         if fault == Fault.NOT_FINITE:
             return AssumptionError(f"{where}: a value is NaN or infinite")
+        if fault == Fault.WIDE_RANGE:
+            return AssumptionError(f"{where}: a value is far larger than its neighbours")
         return RunError(f"{where}: index {value} is out of range for an axis of size {limit}")
 
     def _failed_check(self, site: CheckSite) -> RunError:

@@ -51,7 +51,7 @@ class Target(NamedTuple):
     l2_bytes: int
     threads: int
     optimistic: bool = True
-    """Whether to use kernels that are exact only on finite numbers. They report when they meet another."""
+    """Whether to use kernels that are accurate only on finite numbers of like size. They report any others."""
     exact: bool = False
     """Whether float products keep to direct algorithms."""
     shares_weights: bool = False

@@ -213,4 +213,5 @@ class _Machine:
     def clock(self) -> Val:
         if self.isa.architecture == "x86_64":
             return self.f.call("llvm.readcyclecounter", [], I64)
-        return self.f.call("llvm.readsteadycounter", [], I64)
+        # For Arm, LLVM's steady counter compiles to zero, and its cycle counter is closed to user programs.
+        return self.f.value('call i64 @llvm.read_volatile_register.i64(metadata !{!"cntvct_el0"})', I64)

@@ -114,6 +114,11 @@ class _Sweep:
     def mean(self, term: Callable[[Val], Val] = lambda x: x) -> Val:
         return apply("div", self.sum(term), self.k.index(self.k.size(self.count)).to(self.dtype))
 
+    def precise_mean(self) -> Val:
+        """In float64, where equal float32 terms sum exactly. So the mean of a constant row is that constant."""
+        total = self.fold(operator.add, 0, dtype=DType.F64)
+        return total / self.k.index(self.k.size(self.count)).to(DType.F64)
+
     def map(self, function: Callable[[Val], Val]) -> None:
         self.each(lambda at, lanes: self.sink.store(at, function(self.source.evaluate(at, lanes)), lanes))
 
@@ -121,11 +126,15 @@ class _Sweep:
         self.sink.store([*self._position, *[0] * len(self.swept)], value, SCALAR if self.across_lanes else self.lanes)
 
 
-def reduce(target: Target, kind: ops.ReduceKind, axes: Axes, source: Formula, sink: Sink, name: str) -> Kernel:
+def reduce(
+    target: Target, kind: ops.ReduceKind, axes: Axes, source: Formula, sink: Sink, is_pool: bool = False
+) -> Kernel:
     """The sink's tensors are broadcast along the reduced axes."""
-    sweep = _Sweep(Kernel(name, target), source, sink, axes, passes=1)
+    sweep = _Sweep(Kernel(f"{kind} pool" if is_pool else f"reduce {kind}", target), source, sink, axes, passes=1)
 
     def total() -> Val:
+        if kind == "mean" and sweep.dtype is DType.F32 and not is_pool:
+            return sweep.precise_mean().to(DType.F32)
         if kind in ("sum", "mean"):
             return sweep.sum() if kind == "sum" else sweep.mean()
         identity = 1 if kind == "prod" else sweep.dtype.extremes[kind == "min"]
@@ -158,10 +167,14 @@ def norm(target: Target, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
     sweep = _Sweep(Kernel("layer norm" if op.centered else "rms norm", target), source, sink, op.axes, passes=3)
 
     def body() -> None:
-        mean = sweep.mean() if op.centered else None
+        # The mean comes in two parts, as a row's spread can be as small as the error of rounding its mean.
+        parts = []
+        if op.centered:
+            mean = sweep.precise_mean()
+            parts = [rounded := mean.to(sweep.dtype), (mean - rounded.to(DType.F64)).to(sweep.dtype)]
 
         def centered(x: Val) -> Val:
-            return x if mean is None else x - mean
+            return functools.reduce(operator.sub, parts, x)
 
         inverse = 1.0 / (sweep.mean(lambda x: centered(x) * centered(x)) + op.epsilon).intrinsic("sqrt")
         sweep.map(lambda x: centered(x) * inverse)

@@ -3,8 +3,9 @@
 One kernel transforms the input's tiles. The other multiplies them by transformed weights, one matrix product for each
 point, and transforms a block of results back while it is still in the cache.
 
-The transforms mix a whole tile, so one infinity would spoil neighbours that it should not reach. The second kernel
-therefore faults on any result that is not finite, and the engine runs the call again without this algorithm.
+The transforms mix a whole tile, so an output takes rounding error from inputs outside its window. The first kernel
+therefore faults where those are far larger than the window's own, and the second on any result that is not finite. The
+engine then runs the call again without this algorithm. A window of zeros is common and needs no fault: it gives zero.
 
 On 8-bit integers the algorithm is exact. The transforms are integer matrices, so the result comes out multiplied by a
 known gain, modulo 2**32, and the weights are checked to leave room for that.
@@ -12,6 +13,7 @@ known gain, modulo 2**32, and the weights are checked to leave room for that.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -48,6 +50,8 @@ _ROWS_PER_WEIGHT = 20
 _TRANSFORM_COST = 22
 """Of taking one element into or out of the transformed domain, in multiply-adds."""
 _TYPICAL_SIDE = 320
+_WIDEST_RANGE = 64
+"""How many times larger a tile's largest input may be than that of one of its windows."""
 
 
 class Plan(NamedTuple):
@@ -112,8 +116,11 @@ def pack(plan: Plan, weights: Array, width: int) -> Array:
     return plan.dot.words(panels) if plan.dot else panels
 
 
-def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor]:
-    """Gives [points, tiles, channels]. A tile that hangs over the edge repeats the last pixels."""
+def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor, Tensor | None]:
+    """Gives [points, tiles, channels], and for floats each tile's blank windows.
+
+    A tile that hangs over the edge repeats the last pixels.
+    """
     k = Kernel("winograd input", target)
     dtype = plan.dot.activations if plan.dot else F32
     grid, (_, channels, height, width), lanes = plan.grid(out), x.shape, target.isa.vector_bytes // dtype.itemsize
@@ -125,10 +132,14 @@ def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[
     tiles = Tensor(Buffer(plan.points * pitch * dtype.itemsize), dtype, layout)
     source, result = Operand(k, x, [[0], [1], [2], [3]]), Operand(k, tiles, [[0], [1], [2]])
     halfway = k.local_array(dtype, plan.points * lanes)
+    blanks = None if plan.dot else Tensor.temporary(DType.I64, (count,))
     k.work = tiles.size // 2
 
     with k.tiles(count) as (tile,):
         image, tile_row, tile_column = k.unflatten(tile, grid)
+        if blanks:
+            corner = image, tile_row * plan.down.tile, tile_column * plan.across.tile
+            (k.pointer(blanks) + tile).store(_check_range(k, plan, source, x.shape, corner))
         rows = [_clamped(k, tile_row, plan.down, i, height) for i in range(plan.down.size)]
         columns = [_clamped(k, tile_column, plan.across, j, width) for j in range(plan.across.size)]
 
@@ -148,15 +159,45 @@ def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[
                     result.store([i * plan.across.size + j, tile, channel], value, vector._replace(axis=2))
 
         k.vectors(0, k.size(channels), channels, Lanes(1, lanes), visit)
-    return k, tiles
+    return k, tiles, blanks
+
+
+def _check_range(k: Kernel, plan: Plan, source: Operand, shape: Shape, corner: tuple[Index, Index, Index]) -> Val:
+    """Faults if a tile's range is too wide. Gives a bit for each of its outputs, set if the window holds only zeros."""
+    (image, top, left), (_, channels, height, width), lanes = corner, shape, k.target.lanes(F32)
+    rows, columns = k.minimum(k.size(height) - top, plan.down.size), k.minimum(k.size(width) - left, plan.across.size)
+    # Without their signs, floats are ordered as their bits are, and an integer maximum is quicker.
+    peaks, largest = k.local_array(DType.I32, plan.points), k.variable(k.constant(0, DType.I32))
+    with k.loop(0, rows) as i, k.loop(0, columns) as j:
+        peak = k.variable(k.constant(0, DType.I32, lanes))
+
+        def visit(channel: Index, vector: Lanes) -> None:
+            pixel = source.load([image, channel, top + i, left + j], vector)
+            peak.value = k.maximum(peak.value, abs(pixel).bits_as(DType.I32))
+
+        k.vectors(0, k.size(channels), channels, Lanes(1, lanes), visit)
+        over_channels = peak.value.fold_lanes(k.maximum)
+        (peaks + (i * plan.across.size + j)).store(over_channels)
+        largest.value = k.maximum(largest.value, over_channels)
+
+    blanks = k.variable(0)
+    with k.loop(0, rows - plan.down.taps + 1) as i, k.loop(0, columns - plan.across.taps + 1) as j:
+        first, taps = peaks + (i * plan.across.size + j), np.ndindex(plan.down.taps, plan.across.taps)
+        own = functools.reduce(k.maximum, ((first + (y * plan.across.size + x)).load() for y, x in taps))
+        with k.when(own.differs(0) & (own.bits_as(F32) * _WIDEST_RANGE < largest.value.bits_as(F32))):
+            k.fault(Fault.WIDE_RANGE)
+        blanks.value |= own.equals(0).to(DType.I64) << (i * plan.across.tile + j)
+    return blanks.value
 
 
 def _clamped(k: Kernel, tile: Index, along: Transform, offset: int, size: Dim) -> Index:
-    position, taps = tile * along.tile + offset, along.size - along.tile + 1
+    position, taps = tile * along.tile + offset, along.taps
     return position if offset < taps or (size - taps + 1) % along.tile == 0 else k.minimum(position, k.size(size - 1))
 
 
-def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Tile, sink: Sink, name: str) -> Kernel:
+def multiply(
+    target: Target, plan: Plan, tiles: Tensor, blanks: Tensor | None, panels: Tensor, tile: Tile, sink: Sink, name: str
+) -> Kernel:
     k = Kernel(name, target)
     dtype = tiles.dtype
     out, (_, count, channels) = sink.tensor.shape, tiles.shape
@@ -196,6 +237,7 @@ def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Ti
         probe = k.variable(k.constant(0, F32, tile.lanes))
         with k.loop(start, stop) as row:
             image, tile_row, tile_column = k.unflatten(row, plan.grid(out))
+            blank = (k.pointer(blanks) + row).load() if blanks else k.index(0)
 
             def transform_back(filter: Index, lanes: Lanes) -> None:
                 first = products + ((row - start) * width + filter - panel * width)
@@ -218,6 +260,8 @@ def multiply(target: Target, plan: Plan, tiles: Tensor, panels: Tensor, tile: Ti
                             value = value * pow(odd, -1, 2**32) >> plan.gain_bits
                         else:
                             probe.value = value.fma(0.0, probe.value)
+                            is_blank = blank >> (y * plan.across.tile + offset) & 1
+                            value = (value.bits_as(DType.I32) & (is_blank - 1).to(DType.I32)).bits_as(F32)
                         with k.when(offset == 0 or out[3] % plan.across.tile == 0 or left + offset < k.size(out[3])):
                             result.store([image, filter, top + y, left + offset], value, lanes)
 

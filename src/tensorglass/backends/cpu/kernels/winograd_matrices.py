@@ -46,6 +46,10 @@ class Transform(NamedTuple):
     def tile(self) -> int:
         return len(self.outputs)
 
+    @property
+    def taps(self) -> int:
+        return self.size - self.tile + 1
+
 
 def tile_sizes(taps: int, most_products: int, whole: bool) -> list[int]:
     sizes = _WHOLE_MAGNITUDES if whole else _MAGNITUDES

@@ -28,9 +28,7 @@ def over_axes(site: Site, op: ops.Reduce | ops.Softmax | ops.Norm) -> None:
     order = site.order(shape)
     source, sink = site.source(shape, order), site.sink(order)
     if isinstance(op, ops.Reduce):
-        site.launch(
-            reductions.reduce(site.target, op.kind, op.axes, source, _stretched(sink, shape), f"reduce {op.kind}")
-        )
+        site.launch(reductions.reduce(site.target, op.kind, op.axes, source, _stretched(sink, shape)))
     elif isinstance(op, ops.Softmax):
         site.launch(reductions.softmax(site.target, op, source, sink))
     else:
@@ -47,7 +45,7 @@ def pool(site: Site, op: ops.Pool) -> None:
     positions = sink.tensor.shape[2:]
     viewed = tuple(windows(x, positions, op.kernel, op.window.strides, op.window.dilations) for x in operands)
     sink, axes = _stretched(sink, (*sink.tensor.shape, *op.kernel)), range(len(shape), len(shape) + len(op.kernel))
-    site.launch(reductions.reduce(site.target, op.kind, axes, Formula(region, viewed), sink, f"{op.kind} pool"))
+    site.launch(reductions.reduce(site.target, op.kind, axes, Formula(region, viewed), sink, is_pool=True))
 
 
 def _stretched(sink: Sink, shape: Shape) -> Sink:

@@ -12,8 +12,10 @@ from tensorglass.backends.cpu.kernels.product import Product
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.graph import Node
 from tensorglass.ir.layout import AxisOrder, channels_last
 from tensorglass.ir.types import with_rank
+from tensorglass.passes import exactness
 from tensorglass.runtime import memory
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Tensor, extent
@@ -109,15 +111,20 @@ def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, di
     plan = winograd.choose(
         weights, sink.tensor.shape, dot, _WORTH * (dot.speed / direct.speed if dot and direct else 1)
     )
-    if plan is None:
+    if plan is None or (not direct and _must_be_direct(site.node, weights)):
         return False
-    k, tiles = winograd.transform_input(target, plan, x, sink.tensor.shape)
+    k, tiles, blanks = winograd.transform_input(target, plan, x, sink.tensor.shape)
     site.scheduler.launch(k, tiles)
     tiles = _as_words(site, tiles, dot, (0, 1, 2)) if dot else tiles
     tile = microkernel.choose_tile(target, tiles.dtype, tiles.shape[1], len(weights), dot.spare_registers if dot else 0)
     panels = Tensor.constant(winograd.pack(plan, weights, tile.columns))
-    site.launch(winograd.multiply(target, plan, tiles, panels, tile, sink, _named(name, dot)))
+    site.launch(winograd.multiply(target, plan, tiles, blanks, panels, tile, sink, _named(name, dot)))
     return True
+
+
+def _must_be_direct(node: Node, weights: Array) -> bool:
+    """Winograd's transforms round even where a direct sum would be exact."""
+    return any(exactness.are_coarse(taps) and taps.any() for taps in weights) or exactness.decides_something(node)
 
 
 def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name: str) -> None:

@@ -1,0 +1,97 @@
+"""Where a product's last bit matters, so that no faster way of computing it may round differently.
+
+A count of valid pixels is exact when it is summed directly, and a model may rely on that by comparing it with zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorglass.ir import ops
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Node, Value
+from tensorglass.ir.scalar import Region
+
+_GRID = 256
+_SAMPLE = 16
+_JUMPS = frozenset({"equal", "less", "less_equal", "sign", "floor", "ceil", "round", "quantize", "mod", "fmod"})
+_STEEP_AT_ZERO = frozenset({"sqrt", "log", "pow"})
+_ROUNDED_ANYWAY = ops.Norm | ops.Softmax | ops.Attention | ops.ScaledMatMul
+
+
+def are_coarse(weights: Array) -> bool:
+    """Whether all are whole numbers or short binary fractions, whose sums don't round. Trained weights never are."""
+    with np.errstate(all="ignore"):
+        return all((part.astype(np.float64) * _GRID % 1 == 0).all() for part in (weights.flat[:_SAMPLE], weights))
+
+
+def rounds_anyway(product: Node) -> bool:
+    """Whether it multiplies by weights such as training gives."""
+    return any(value.is_constant and not are_coarse(value.data) for value in product.inputs[:2])
+
+
+def decides_something(node: Node) -> bool:
+    """Whether its result reaches a comparison, a sign, a rounding or a divisor before another layer rounds it."""
+    if isinstance(node.op, ops.Fused) and _is_sensitive(node.op.epilogue, {0}):
+        return True
+    pending, seen = [node.output], {node.output}
+    while pending:
+        value = pending.pop()
+        for user in value.uses:
+            for reached in _reached(value, user):
+                if reached is None:
+                    return True
+                if reached not in seen:
+                    seen.add(reached)
+                    pending.append(reached)
+    return False
+
+
+def _reached(value: Value, user: Node) -> Iterator[Value | None]:
+    """The values that take on an error in `value`, and None if it can change a decision."""
+    op, positions = user.op, {i for i, operand in enumerate(user.inputs) if operand is value}
+    fused = op if isinstance(op, ops.Fused) else None
+    anchor, count = (fused.anchor, len(fused.split(user.inputs)[0])) if fused else (op, len(user.inputs))
+    operands, extras = {i for i in positions if i < count}, {i - count + 1 for i in positions if i >= count}
+    first = op.region if isinstance(op, ops.Pointwise) else fused and fused.prologue
+    is_product = isinstance(anchor, ops.Conv | ops.ConvTranspose | ops.MatMul)
+    if operands and not (isinstance(anchor, _ROUNDED_ANYWAY) or (is_product and rounds_anyway(user))):
+        extras.add(0)
+    jumps = (first and _is_sensitive(first, operands)) or (fused and _is_sensitive(fused.epilogue, extras))
+    # A body does not know who reads its results.
+    leaves_body = isinstance(op, ops.Return) and value.graph and not value.graph.output_names
+    if jumps or leaves_body or isinstance(anchor, ops.TopIndices | ops.Host):
+        yield None
+    elif extras:
+        yield from (body.inputs[i] for body in op.bodies for i in positions)
+        yield from user.outputs
+
+
+def _is_sensitive(region: Region, inputs: set[int]) -> bool:
+    """Whether a tiny change in these inputs can change the result greatly."""
+    changed = set(inputs)
+    for position, step in enumerate(region.steps):
+        if changed.isdisjoint(step.args) or _is_kink(region, position):
+            continue
+        changed.add(position)
+        divides = step.function == "div" and step.args[1] in changed
+        if divides or step.function in _JUMPS | _STEEP_AT_ZERO or not step.dtype.is_float:
+            return True
+    return False
+
+
+def _is_kink(region: Region, position: int) -> bool:
+    """Whether the step is `x < 0`, and only chooses between values that are zero where x is, as in a leaky ReLU."""
+    steps, test = region.steps, region.steps[position]
+    if test.function not in ("less", "less_equal"):
+        return False
+    vanishing = {a for a in test.args if steps[a].function != "constant" or steps[a].number != 0}
+    if len(vanishing) != 1:
+        return False
+    for later, step in enumerate(steps):
+        if step.function in ("mul", "neg", "expm1") and not vanishing.isdisjoint(step.args):
+            vanishing.add(later)
+    users = [step for step in steps if position in step.args]
+    return bool(users) and all(user.function == "select" and vanishing.issuperset(user.args[1:]) for user in users)
