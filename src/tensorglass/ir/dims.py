@@ -14,6 +14,7 @@ from typing import TypeAlias
 MAX_SIZE = 2**48
 """No axis is longer, and no tensor has more bytes."""
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+_MOST_FUNCTIONS, MOST_TERMS = 24, 24
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -23,13 +24,14 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 class Atom:
     """A factor that polynomial arithmetic can't look into: a symbol, or a function of dimensions."""
 
-    __slots__ = ("args", "high", "key", "low", "name", "symbols")
+    __slots__ = ("args", "functions", "high", "key", "low", "name", "symbols")
 
     def __init__(self, name: str, args: tuple[Dim, ...], low: int, high: int) -> None:
         self.name, self.args, self.low, self.high = name, args, low, high
         # One string gives atoms an order, equality and a cached hash.
         self.key: str = f"~{name}({','.join(map(_key, args))})" if args else f"{name!r}{low}:{high}"
         self.symbols: frozenset[Atom] = frozenset(symbols(*args) if args else [self])
+        self.functions: int = 1 + _count_functions(*args) if args else 0
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.key == other.key
@@ -152,17 +154,33 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return (dim.low, dim.high) if isinstance(dim, Expr) else (dim, dim)
 
 
+def is_unwieldy(dim: Dim) -> bool:
+    """Whether to stop building on it. A size that uses the previous one twice doubles in length with each layer."""
+    return len(terms(dim)) > MOST_TERMS or any(atom.functions > _MOST_FUNCTIONS for m, _ in terms(dim) for atom in m)
+
+
 def provably_at_most(a: Dim, b: Dim) -> bool:
     gap = b - a
     if bounds(gap)[0] >= 0:
         return True
     # Intervals forget that min(n, 512) and n move together, so try each argument in the function's place.
-    for monomial, coefficient in terms(gap):
-        if len(monomial) == 1 and monomial[0].args and monomial[0].name == ("min" if coefficient < 0 else "max"):
-            rest = gap - monomial[0].dim * coefficient
-            if any(bounds(rest + argument * coefficient)[0] >= 0 for argument in monomial[0].args):
+    for atom, coefficient in _lone_functions(gap, "min", "max"):
+        if atom.name == ("min" if coefficient < 0 else "max"):
+            rest = gap - atom.dim * coefficient
+            if any(bounds(rest + argument * coefficient)[0] >= 0 for argument in atom.args):
                 return True
     return False
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum, in which the parts of an axis make it whole again: `min(n, 3) + max(n - 3, 0)` is n."""
+    result = _polynomial(term for dim in dims for term in terms(dim))
+    for atom, coefficient in _lone_functions(result, "min"):
+        for a, b in (atom.args, atom.args[::-1]):
+            other = result + (a - maximum(a - b, 0) - atom.dim) * coefficient
+            if _count_functions(other) < _count_functions(result):
+                result = other
+    return result
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -226,6 +244,8 @@ def minimum(a: Dim, b: Dim) -> Dim:
         return a
     if provably_at_most(b, a):
         return b
+    if flat := _flattened("min", a, b) or _flattened("min", b, a):
+        return minimum(*flat)
     return _apply("min", _sorted(a, b), *map(min, bounds(a), bounds(b)))
 
 
@@ -234,7 +254,19 @@ def maximum(a: Dim, b: Dim) -> Dim:
         return b
     if provably_at_most(b, a):
         return a
+    if flat := _flattened("max", a, b) or _flattened("max", b, a):
+        return maximum(*flat)
     return _apply("max", _sorted(a, b), *map(max, bounds(a), bounds(b)))
+
+
+def _flattened(name: str, nested: Dim, other: Dim) -> tuple[Dim, Dim] | None:
+    """Simpler arguments, if `other` hides one of an inner min or max: `max(max(n, 0) - 2, 0)` is `max(n - 2, 0)`."""
+    for atom, coefficient in _lone_functions(nested, name):
+        sides = [nested + (argument - atom.dim) * coefficient for argument in atom.args]
+        for kept, hidden in (sides, sides[::-1]):
+            if coefficient > 0 and bounds(hidden - other if name == "min" else other - hidden)[0] >= 0:
+                return kept, other
+    return None
 
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -310,7 +342,7 @@ def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
             return values.get(atom, atom.dim)
         return FUNCTIONS[atom.name](*(substitute(argument, values) for argument in atom.args))
 
-    return sum(product(map(of_atom, monomial)) * coefficient for monomial, coefficient in dim.terms)
+    return _polynomial(term for m, c in dim.terms for term in terms(product(map(of_atom, m)) * c))
 
 
 def estimate(dim: Dim, typical: int = 64) -> int:
@@ -347,6 +379,15 @@ def _polynomial(parts: Iterable[tuple[Monomial, int]]) -> Dim:
     # Graded order: `exact_quotient` needs the leading term of a product to be the product of leading terms.
     kept = sorted(((m, c) for m, c in total.items() if c), key=lambda term: (-len(term[0]), term[0]))
     return Expr(tuple(kept)) if kept and kept[0][0] else total.get((), 0)
+
+
+def _lone_functions(dim: Dim, *names: str) -> list[tuple[Atom, int]]:
+    """The terms that are a multiple of one of these functions."""
+    return [(m[0], c) for m, c in terms(dim) if len(m) == 1 and m[0].args and m[0].name in names]
+
+
+def _count_functions(*dims: Dim) -> int:
+    return sum(atom.functions for dim in dims for monomial, _ in terms(dim) for atom in monomial)
 
 
 def _apply(name: str, args: tuple[Dim, ...], low: int, high: int) -> Dim:

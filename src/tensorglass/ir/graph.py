@@ -11,6 +11,7 @@ import numpy as np
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Expr, Shape
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.folding_budget import FoldingBudget
 from tensorglass.ir.ops.base import Op, OpT, Return
 from tensorglass.ir.types import TensorType
 
@@ -196,6 +197,7 @@ class Graph:
         """Uses the outputs, so that being an output is a use like any other."""
         self._symbol_numbers: Iterator[int] = parent._symbol_numbers if parent else itertools.count(1)
         self._small_constants: dict[tuple[object, ...], Value] = parent._small_constants if parent else {}
+        self.folding: FoldingBudget = parent.folding if parent else FoldingBudget()
 
     @property
     def outputs(self) -> list[Value]:

@@ -90,6 +90,8 @@ def _on_dims(name: str, source: DType, result: DType) -> Callable[..., Dim | Non
         if name == "select" and isinstance(args[0], int):
             return args[1] if args[0] else args[2]
         dim = None if any(a is None for a in args) else function(*args)
+        if dim is not None and dims.is_unwieldy(dim):
+            return None
         # A number that does not fit must wrap, which only the real op does.
         return None if isinstance(dim, int) and not result.finite_range[0] <= dim <= result.finite_range[1] else dim
 

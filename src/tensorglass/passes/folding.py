@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorglass.errors import RunError
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims, interpreter, ops, partial
+from tensorglass.ir import dims, ops, partial
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.rule import Declined, Outcome, rule
 
@@ -26,10 +26,10 @@ def fold_constants(node: Node, op: ops.Op, *inputs: Value) -> Outcome:
         return None
     if isinstance(op, ops.Broadcast) and all(isinstance(user.op, ops.Pointwise) for user in result.uses):
         return None
-    if result.size > max(_MAX_NEW_ELEMENTS, sum(value.data.size for value in inputs)):
+    if result.size > max(_MAX_NEW_ELEMENTS, sum(value.data.size for value in set(inputs))):
         return Declined("the result would be much larger than its operands")
     try:
-        return tb.constant(interpreter.fold(node, [value.data for value in inputs]))
+        return tb.constant(tb.current().graph.folding.fold(node, [value.data for value in inputs]))
     except RunError as error:
         return Declined(f"{error}; that is an error only if it runs and fails")
 

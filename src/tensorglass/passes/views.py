@@ -39,6 +39,8 @@ def merge_transposes(node: Node, x: Value, inner: ops.Transpose, outer: ops.Tran
 @rewrite(_twice(ops.Slice))
 def merge_slices(node: Node, x: Value, inner: ops.Slice, outer: ops.Slice) -> Outcome:
     starts = tuple(a + b * step for a, b, step in zip(inner.starts, outer.starts, inner.steps, strict=True))
+    if any(map(dims.is_unwieldy, starts)):
+        return None
     steps = tuple(1 if n == 1 else a * b for a, b, n in zip(inner.steps, outer.steps, outer.sizes, strict=True))
     return tb.emit(ops.Slice(starts, outer.sizes, steps), x) if max(map(abs, steps), default=0) < 2**32 else None
 

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from tensorglass.errors import RunError, ShapeError, UnsupportedError
-from tensorglass.ir import dims, interpreter, ops, partial
+from tensorglass.ir import dims, ops, partial
 from tensorglass.ir.dims import Dim, Expr, Shape
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.folding_budget import FoldingBudget
 from tensorglass.ir.graph import Graph, Node, Origins, Value
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.signature import NeedsInputShapesError
@@ -34,6 +35,8 @@ class Builder:
         """Each value of the parent that this graph reads, and the input that stands for it."""
         self.checked: set[Dim] = set(parent.checked) if parent else set()
         self.bound: dict[Value, list[Dim]] = dict(parent.bound) if parent else {}
+        self.named: dict[Dim, Dim] = dict(parent.named) if parent else {}
+        """The symbols that stand for whole expressions."""
         self._tokens: list[Token[Builder]] = []
 
     def __enter__(self) -> Self:
@@ -184,10 +187,22 @@ def as_size(dim: Dim) -> Dim:
     """A dimension that is already known to be a valid size, under a fresh symbol if its bounds don't show that."""
     low, high = dims.bounds(dim)
     if isinstance(dim, int) or (low > -(2**62) and (high <= dims.MAX_SIZE or _is_made_of_sizes(dim))):
-        return dim
-    (size,) = targets = (fresh_symbol(),)
-    current().add(ops.Bind(targets), [sizes([dim])])
-    return size
+        return abbreviated(dim)
+    return named(dim)
+
+
+def abbreviated(size: Dim) -> Dim:
+    """A valid size, under a symbol if its expression has grown too long. That hides facts, so more is checked."""
+    return named(size) if dims.is_unwieldy(size) else size
+
+
+def named(size: Dim) -> Dim:
+    """A symbol that stands for a valid size."""
+    builder = current()
+    if size not in builder.named:
+        builder.named[size] = symbol = fresh_symbol()
+        builder.add(ops.Bind((symbol,)), [sizes([size])])
+    return builder.named[size]
 
 
 def condition_of(value: Value) -> Dim:
@@ -199,6 +214,7 @@ def condition_of(value: Value) -> Dim:
 def try_evaluate(value: Value) -> Array | None:
     """The contents of a value that depends on constants alone."""
     arrays: dict[Value, Array] = {}
+    budget = FoldingBudget()
     pending = [value]
     while pending:
         top = pending[-1]
@@ -218,7 +234,7 @@ def try_evaluate(value: Value) -> Array | None:
             pending += missing
         else:
             try:
-                arrays[pending.pop()] = interpreter.fold(node, [arrays[operand] for operand in node.inputs])
+                arrays[pending.pop()] = budget.fold(node, [arrays[operand] for operand in node.inputs])
             except RunError:
                 return None
     return arrays[value]

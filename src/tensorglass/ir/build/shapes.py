@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from tensorglass.ir import dims, ops
-from tensorglass.ir.build.builder import as_size, emit, require, require_sizes, scalar
+from tensorglass.ir.build.builder import abbreviated, as_size, emit, named, require, require_sizes, scalar
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Operand, Value
 from tensorglass.ir.types import expect, replace_at, with_rank
+
+_NEAR = 2**12
+"""A slice may start this far past the end of its axis, where it is empty, without risk that its address overflows."""
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -97,10 +100,30 @@ def slice_axis(x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Val
         from_end = dims.maximum(dims.minimum(bound, -1) + length, low)
         return dims.select(dims.at_most(0, bound), dims.minimum(dims.maximum(bound, 0), high), from_end)
 
-    first, last = position(start), position(stop)
+    first = position(start)
+    if isinstance(start, int) and isinstance(stop, int):
+        span = _span(length, start, stop) if step > 0 else _span(length, ~start, ~stop)
+        if step > 0 and 0 <= start < _NEAR and not isinstance(length, int):
+            first = start
+    else:
+        span = position(stop) - first if step > 0 else first - position(stop)
     step = max(-dims.MAX_SIZE, min(step, dims.MAX_SIZE))
-    count = as_size(dims.ceildiv(dims.maximum(last - first if step > 0 else first - last, 0), abs(step)))
+    count = as_size(dims.ceildiv(dims.maximum(span, 0), abs(step)))
     return _slice(x, axis, first, count, 1 if count in (0, 1) else step)
+
+
+def _span(length: Dim, start: int, stop: int) -> Dim:
+    """The length of `x[start:stop]`, or a negative number if it is empty. It mostly names `length` just once."""
+
+    def position(bound: int) -> Dim:
+        if abs(bound) > dims.MAX_SIZE:
+            return length if bound > 0 else 0
+        return bound if bound >= 0 else length + bound
+
+    first, last = position(start), position(stop)
+    if start < 0 <= stop <= dims.MAX_SIZE:
+        return dims.minimum(last, length) - dims.maximum(first, 0)
+    return dims.minimum(last - first, last if start < 0 else length - first)
 
 
 def index_axis(x: Value, axis: int, index: Dim) -> Value:
@@ -171,12 +194,20 @@ def broadcast_shape(a: Shape, b: Shape) -> Shape:
     rank = max(len(a), len(b))
     result = []
     for x, y in zip(with_rank(a, rank), with_rank(b, rank), strict=True):
-        if _is_capped(x, y) or _is_capped(y, x):
+        if _never_stretch(x, y):
             result.append(same_size(x, y, "can't broadcast {} with {}", a, b))
         else:
             require(dims.can_broadcast(x, y), "can't broadcast {} with {}", a, b)
-            result.append(dims.broadcast(x, y))
+            size = dims.broadcast(x, y)
+            result.append(size if size in (x, y) else abbreviated(size))
     return tuple(result)
+
+
+def _never_stretch(a: Dim, b: Dim) -> bool:
+    """No size is negative, so a convolution's n - 2 is a slice's max(n - 2, 0)."""
+    if a == b or isinstance(a, int) or isinstance(b, int):
+        return False
+    return _is_capped(a, b) or _is_capped(b, a) or dims.maximum(a, 0) == dims.maximum(b, 0)
 
 
 def _is_capped(capped: Dim, size: Dim) -> bool:
@@ -197,7 +228,7 @@ def broadcast_together(values: Sequence[Value], own_axes: int = 0) -> list[Value
     for value, shape in zip(values, shapes, strict=True):
         pairs = list(zip(shape, common[len(common) - len(shape) :], strict=True))
         target = tuple(1 if have == 1 else want for have, want in pairs) + value.shape[len(shape) :]
-        if all(have in (1, want) or _is_capped(have, want) for have, want in pairs):
+        if all(have in (1, want) or _never_stretch(have, want) for have, want in pairs):
             result.append(assume_shape(value, target))
         else:
             result.append(emit(ops.Broadcast(target), value))
@@ -224,6 +255,10 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
         pairs = zip(shape, replace_at(part.shape, axis, 0), strict=True)
         shape = tuple(same_size(a, b, "can't join {} and {} along axis {}", *details) for a, b in pairs)
     fitted = [assume_shape(part, replace_at(shape, axis, part.shape[axis])) for part in parts]
+    if len(parts) > dims.MOST_TERMS and len(dims.symbols(*(part.shape[axis] for part in parts))) > dims.MOST_TERMS:
+        # Each part's place is the sum of the lengths before it, which would take quadratic time to write out.
+        groups = [concat(fitted[i : i + dims.MOST_TERMS], axis) for i in range(0, len(parts), dims.MOST_TERMS)]
+        return concat([assume_shape(x, replace_at(shape, axis, named(x.shape[axis]))) for x in groups], axis)
     return emit(ops.Concat(axis), *fitted) if len(parts) > 1 else first
 
 

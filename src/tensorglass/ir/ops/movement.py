@@ -25,7 +25,9 @@ class Concat(Op):
         for other in rest:
             fits = replace_at(other.shape, self.axis, 0) == replace_at(first.shape, self.axis, 0)
             expect(fits and other.dtype is first.dtype, f"can't join {first} and {other} along axis {self.axis}")
-        return first.with_shape(replace_at(first.shape, self.axis, sum(x.shape[self.axis] for x in (first, *rest))))
+        return first.with_shape(
+            replace_at(first.shape, self.axis, dims.total(x.shape[self.axis] for x in (first, *rest)))
+        )
 
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)

@@ -15,7 +15,8 @@ from tensorglass.formats.onnx.reader import Reader
 from tensorglass.formats.onnx.scope import Scope
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims, interpreter, partial
+from tensorglass.ir import dims, partial
+from tensorglass.ir.folding_budget import FoldingBudget
 from tensorglass.ir.graph import Graph, Node, Value
 from tensorglass.ir.types import TensorType
 from tensorglass.passes.folding import widened_weight
@@ -61,11 +62,11 @@ def _values(draft: Draft) -> dict[str, Any]:
         block = replace(program.main, outputs=names)
         results = Reader(program, TensorLoader(None)).read_block(block, given, Scope(ChainMap(), program.opsets))
     for node in graph.nodes:
-        _fold(node)
+        _fold(node, graph.folding)
     return given | dict(zip(names, results, strict=True))
 
 
-def _fold(node: Node) -> None:
+def _fold(node: Node, budget: FoldingBudget) -> None:
     """The reader itself works out only small results."""
     op = node.op
     if not op.is_pure or op.name == "dequantize" or op.symbols() or partial.is_numeric(node.output.known):
@@ -75,6 +76,6 @@ def _fold(node: Node) -> None:
     largest = max(_MAX_NEW_ELEMENTS, sum(x.data.size for x in node.inputs))
     if math.prod(dims.static(node.output.shape)) <= largest and not widened_weight(node.output):
         try:
-            node.output.known = interpreter.fold(node, [x.data for x in node.inputs])
+            node.output.known = budget.fold(node, [x.data for x in node.inputs])
         except RunError:
             return  # the error belongs to a run

@@ -1,0 +1,54 @@
+"""The overall limit on constant folding. Each fold is limited too, but a small file can ask for many."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorglass.errors import RunError
+from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import Array
+
+if TYPE_CHECKING:
+    from tensorglass.ir.graph import Node
+
+_BYTES, _BYTES_PER_STORED_BYTE = 2**28, 32
+_SMALL_BYTES = 2**12
+"""Such a fold costs no more than any other handling of its node, so it is never refused."""
+
+
+class FoldingBudget:
+    """A fixed number of bytes to work through, and more for each of the model's own constants that folding meets."""
+
+    def __init__(self) -> None:
+        self._left = _BYTES
+        self._met: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def fold(self, node: Node, inputs: Sequence[Array]) -> Array:
+        from tensorglass.ir import interpreter  # it stands on the graph, which holds a budget
+
+        for owner in map(_owner, inputs):
+            if id(owner) not in self._met:
+                self._met[id(owner)] = owner
+                self._left += _BYTES_PER_STORED_BYTE * owner.nbytes
+        elements = node.op.footprint([value.type for value in node.inputs], node.output.type)
+        cost = dims.estimate(elements) * node.output.dtype.itemsize
+        may_copy = node.output.size if isinstance(node.op, ops.Reshape) and not inputs[0].flags.c_contiguous else 0
+        cost += dims.estimate(may_copy) * node.output.dtype.itemsize
+        if cost > max(self._left, _SMALL_BYTES):
+            raise RunError("the model has reached the limit on constant folding")
+        result = interpreter.fold(node, inputs)
+        if id(owner := _owner(result)) not in self._met:
+            self._met[id(owner)] = owner
+            self._left -= cost
+        return result
+
+
+def _owner(array: Array) -> Array:
+    """The array whose memory a view shares."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
