@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from onnx import helper
 
-from support.random_graphs import arithmetic, images, layers, movement
+from support.random_graphs import arithmetic, hazards, images, layers, movement
 from support.random_graphs.draft import (
     BOOL,
     F32,
@@ -141,5 +141,10 @@ def growing_loop(g, x):
 
 
 RECIPES = (
-    arithmetic.RECIPES | movement.RECIPES | layers.RECIPES | images.RECIPES | {branch: 1.5, loop: 1, growing_loop: 0.5}
+    arithmetic.RECIPES
+    | movement.RECIPES
+    | layers.RECIPES
+    | images.RECIPES
+    | hazards.RECIPES
+    | {branch: 1.5, loop: 1, growing_loop: 0.5}
 )

@@ -137,6 +137,10 @@ class Draft(random.Random):
         normal = self._numbers.standard_normal(shape)
         return np.asarray(np.round(normal.clip(-4, 4) * 2**_GRID_BITS) / 2**_GRID_BITS if on_grid else normal, dtype)
 
+    def trained(self, shape):
+        """Weights that are off the grid, and keep the size of what they multiply."""
+        return self.array(F32, shape, on_grid=False) / math.sqrt(math.prod(shape[1:]))
+
     def input(self, dtype, shape, make=None):
         """`make` gives the array for a run, from its number and the shape."""
         require(max(product(shape)) <= _MOST_ELEMENTS)

@@ -33,9 +33,10 @@ def _groups(g, x):
     return groups, channels // groups, g.choice((1, 1, 2)) if groups == channels > 1 else g.count()
 
 
-def _convolved(g, op, x, weights, filters, positions, **attributes):
+def _convolved(g, op, x, weights, filters, positions, trained=False, **attributes):
     bias = [g.operand(F32, fixed(filters), 0.9)] if g.chance(0.6) else []
-    weights = g.operand(F32, fixed(*weights, *attributes["kernel_shape"]), 0.85)
+    shape = (*weights, *attributes["kernel_shape"])
+    weights = g.constant(g.trained(shape), F32) if trained else g.operand(F32, fixed(*shape), 0.85)
     return affine(g, g.emit(op, x, weights, *bias, shape=(x.shape[0], *fixed(filters), *positions), **attributes), 1)
 
 
@@ -51,13 +52,13 @@ def conv(g, x):
     return _convolved(g, "Conv", x, (groups * filters, depth), groups * filters, positions, group=groups, **window)
 
 
-def wide_conv(g, x):
-    """With channels enough for Winograd's method."""
+def widening_conv(g, x):
+    """With channels enough for Winograd's method, whose weights must lie off the grid."""
     _require_image(x)
     require(x.rank < 5 and is_fixed(x.shape[1]))
     for taps, filters in ((1, g.choice((32, 48, 67))), (g.choice((3, 3, 5)), g.choice((24, 33, 48)))):
         window = {"kernel_shape": [taps] * (x.rank - 2), "pads": [taps // 2] * 2 * (x.rank - 2)}
-        x = _convolved(g, "Conv", x, (filters, x.shape[1][0]), filters, x.shape[2:], **window)
+        x = _convolved(g, "Conv", x, (filters, x.shape[1][0]), filters, x.shape[2:], trained=True, **window)
     return x
 
 
@@ -117,4 +118,4 @@ def shuffle_pixels(g, x):
     return g.move("SpaceToDepth", x, shape=shape, blocksize=2)
 
 
-RECIPES = {shuffle_pixels: 2, conv: 14, wide_conv: 2, conv_transpose: 4, pool: 7, resize: 6}
+RECIPES = {shuffle_pixels: 2, conv: 14, widening_conv: 2, conv_transpose: 4, pool: 7, resize: 6}
