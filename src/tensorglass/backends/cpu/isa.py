@@ -53,7 +53,7 @@ class Target(NamedTuple):
     optimistic: bool = True
     """Whether to use kernels that are accurate only on finite numbers of like size. They report any others."""
     exact: bool = False
-    """Whether float products keep to direct algorithms."""
+    """Whether products keep to direct algorithms."""
     shares_weights: bool = False
     """Whether weights are packed as for any number of rows, so that programs for other sizes can share them."""
 
