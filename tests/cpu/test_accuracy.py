@@ -25,10 +25,10 @@ def model_of(body, w=TRAINED, shape=SHAPE):
     return model
 
 
-def count_winograd(model, shape=SHAPE):
-    backend = CpuBackend(Target(INSTRUCTION_SETS["avx2"], 32 << 10, 512 << 10, threads=1))
+def count_winograd(model, shape=SHAPE, exact=False):
+    backend = CpuBackend(Target(INSTRUCTION_SETS["avx2"], 32 << 10, 512 << 10, threads=1, exact=exact))
     plan = compiler.schedule(read(model, {"x": floats(*shape)}), backend, lambda *_: None).schedule
-    return sum(launch.name.startswith("winograd conv") for launch in plan.launches())
+    return sum("winograd conv" in launch.name for launch in plan.launches())
 
 
 def windows(x, kernel):
@@ -46,6 +46,8 @@ def convolve(x, w):
         ("y = Relu(c)", 1),
         ("y = LeakyRelu(c)", 1),
         ("y = Elu(c)", 1),
+        ("y = Mish(c)", 1),
+        ("y = Softsign(c)", 1),
         ("y = Div(c, count)", 1),
         ("s = Softmax(c)  y = Greater(s, one)", 1),
         ("d = Conv(c, w)  y = Sign(d)", 1),
@@ -53,6 +55,7 @@ def convolve(x, w):
         ("y = ThresholdedRelu(c)", 0),
         ("n = Less(c, zero)  y = Where(n, one, c)", 0),
         ("y = Div(x, c)", 0),
+        ("d = Add(c, one)  y = Div(x, d)", 0),
         ("y = Sqrt(c)", 0),
         ("y = Cast<to = 6>(c)", 0),
         ("y = ArgMax(c)", 0),
@@ -67,6 +70,15 @@ def convolve(x, w):
 )
 def test_winograd_is_declined_only_where_its_result_decides_something(rest, expected):
     assert count_winograd(model_of(f"{CONV}  {rest}")) == expected
+
+
+@pytest.mark.parametrize(
+    "body", [f"{CONV}  y = Relu(c)", "q = Cast<to = 2>(x)  v = Cast<to = 3>(w)  y = ConvInteger(q, v)"]
+)
+def test_exact_math_keeps_to_direct_algorithms(body):
+    shape = (1, 64, 50, 50)
+    model = model_of(body, np.clip(floats(64, 64, 3, 3) * 40, -127, 127), shape)
+    assert [count_winograd(model, shape, exact) for exact in (False, True)] == [1, 0]
 
 
 @pytest.mark.parametrize("w", [np.sign(TRAINED), np.round(TRAINED * 8) / 16, [np.ones((32, 3, 3)), *TRAINED[1:]]])

@@ -18,6 +18,10 @@ def _is_not_finite(arrays):
     return _has_nan(arrays) or _has_infinity(arrays)
 
 
+def _masks_what_is_not_finite(arrays):
+    return len(arrays) == 5 and _is_not_finite(arrays[2:3]) and np.isneginf(np.atleast_1d(arrays[3])).all(-1).any()
+
+
 _DEVIATIONS = (
     (
         "NaN has no specified order",
@@ -36,6 +40,8 @@ _DEVIATIONS = (
     ("Clip without a bound makes infinity finite", {"Clip"}, _has_infinity),
     # Its approximation is accurate in absolute terms only, and gives 0 where the result is tiny.
     ("Sigmoid loses a result that is tiny throughout", {"Sigmoid"}, lambda x: np.abs(x[-1]).max(initial=0) < 1e-2),
+    # The prose gives zeros for a query that may see no key. It multiplies the values by weights of zero.
+    ("a fully masked query reads the values", {"Attention"}, _masks_what_is_not_finite),
     # Whether a pixel of weight zero is read at all is left open.
     ("Resize spreads what is not finite differently", {"Resize"}, _is_not_finite),
 )

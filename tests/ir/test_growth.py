@@ -1,5 +1,7 @@
 """A long chain of layers must keep its sizes short, and a small model must not make folding fill the memory."""
 
+import re
+
 import numpy as np
 import pytest
 from support.ir_graphs import tensor, trace
@@ -61,6 +63,27 @@ def test_a_size_with_no_closed_form_is_abbreviated():
     for _ in range(30):
         expected = np.concatenate([expected[..., 1::2], expected[..., :-1:2], expected[..., -1:]], -1)
     np.testing.assert_array_equal(run(graph, x), expected)
+
+
+def halved(x):
+    return tb.pool("max", x, [1], ops.Window.dense(1)._replace(strides=(2,)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "reference"),
+    [
+        (lambda x: cut(x, 0, step=2), lambda x: x[..., ::2]),
+        (lambda x: halved(tb.concat([x, halved(x)], -1)), lambda x: np.concatenate([x, x[..., ::2]], -1)[..., ::2]),
+    ],
+)
+def test_a_size_that_is_halved_many_times_stays_short(layer, reference):
+    graph, expected = chain(layer, 70), floats(1, 1, 11)
+    sizes = [str(value.shape[-1]) for node in graph.nodes for value in node.outputs]
+    assert max(map(len, sizes)) < 2000 and not re.search(r"\d{19}", " ".join(sizes))
+    y = run(graph, expected)
+    for _ in range(70):
+        expected = reference(expected)
+    np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])

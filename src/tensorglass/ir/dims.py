@@ -208,8 +208,9 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     rest, b = _polynomial((m, c // common) for m, c in terms(rest)), b // common
     constant = dict(terms(rest)).get((), 0)
     inner = as_atom(rest - constant)
-    if inner and inner.args and inner.name == "floordiv" and isinstance(inner.args[1], int):
-        return whole + floordiv(inner.args[0] + constant * inner.args[1], inner.args[1] * b)
+    divisor = inner.args[1] if inner and inner.args and inner.name == "floordiv" else None
+    if inner and isinstance(divisor, int) and divisor * b <= MAX_SIZE:
+        return whole + floordiv(inner.args[0] + constant * divisor, divisor * b)
     low, high = bounds(rest)
     return whole + _apply("floordiv", (rest, b), low // b, high // b)
 

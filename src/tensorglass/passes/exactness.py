@@ -5,6 +5,7 @@ A count of valid pixels is exact when it is summed directly, and a model may rel
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,7 +18,8 @@ from tensorglass.ir.scalar import Region
 _GRID = 256
 _SAMPLE = 16
 _JUMPS = frozenset({"equal", "less", "less_equal", "sign", "floor", "ceil", "round", "quantize", "mod", "fmod"})
-_STEEP_AT_ZERO = frozenset({"sqrt", "log", "pow"})
+_STEEP_AT_ZERO = {"div": 1, "sqrt": 0, "log": 0, "pow": 0}
+"""The position of the operand that makes each so."""
 _ROUNDED_ANYWAY = ops.Norm | ops.Softmax | ops.Attention | ops.ScaledMatMul
 
 
@@ -76,10 +78,29 @@ def _is_sensitive(region: Region, inputs: set[int]) -> bool:
         if changed.isdisjoint(step.args) or _is_kink(region, position):
             continue
         changed.add(position)
-        divides = step.function == "div" and step.args[1] in changed
-        if divides or step.function in _JUMPS | _STEEP_AT_ZERO or not step.dtype.is_float:
+        if step.function in _JUMPS or not step.dtype.is_float:
             return True
+        if step.function in _STEEP_AT_ZERO:
+            operand = step.args[_STEEP_AT_ZERO[step.function]]
+            if operand in changed and _lower_bounds(region)[operand] < 1:
+                return True
     return False
+
+
+def _lower_bounds(region: Region) -> list[float]:
+    """For each step. They show that the divisor in an activation, such as `1 + exp(-x)`, keeps away from zero."""
+    bounds: list[float] = []
+    for step in region.steps:
+        known = [bounds[argument] for argument in step.args]
+        if step.function == "constant":
+            bounds.append(step.number)
+        elif step.function == "add":
+            bounds.append(sum(known))
+        elif step.function == "mul" and min(known) >= 0:
+            bounds.append(math.prod(known))
+        else:
+            bounds.append(0 if step.function in ("exp", "abs") else -math.inf)
+    return bounds
 
 
 def _is_kink(region: Region, position: int) -> bool:

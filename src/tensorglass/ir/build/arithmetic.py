@@ -18,6 +18,7 @@ from tensorglass.ir.build.shapes import (
     same_size,
     squeeze,
     unsqueeze,
+    with_short_sizes,
 )
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -100,7 +101,8 @@ def matmul(a: Value, b: Value) -> Value:
 def conv(x: Value, w: Value, window: ops.Window, groups: int = 1) -> Value:
     x = _with_channels(x, w, w.shape[1] * groups if w.rank > 2 else 0)
     _require_fit(x, w.shape[2:], window)
-    return emit(ops.Conv(window, groups), x, w) if dims.is_static(w.shape) else unrolled.conv(x, w, window, groups)
+    y = emit(ops.Conv(window, groups), x, w) if dims.is_static(w.shape) else unrolled.conv(x, w, window, groups)
+    return with_short_sizes(y)
 
 
 def conv_transpose(x: Value, w: Value, window: ops.Window, groups: int = 1) -> Value:
@@ -116,7 +118,7 @@ def pool(kind: Literal["max", "mean"], x: Value, kernel: Sequence[int], window: 
     positions = dims.product(dims.maximum(count, 1) for count in window.positions((1,) * len(kernel), kernel))
     if dims.provably_at_most(_MOST_PADDING_READS, positions * dims.product(kernel)):
         raise UnsupportedError(f"the window {list(kernel)} would spend too long on its padding; check its pads")
-    return emit(ops.Pool(kind, tuple(kernel), window), x)
+    return with_short_sizes(emit(ops.Pool(kind, tuple(kernel), window), x))
 
 
 def _with_channels(x: Value, w: Value, channels: Dim) -> Value:

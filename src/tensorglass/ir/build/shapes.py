@@ -173,6 +173,10 @@ def assume_shape(x: Value, shape: Sequence[Dim]) -> Value:
     return emit(ops.Slice((0,) * x.rank, target, (1,) * x.rank), x)
 
 
+def with_short_sizes(x: Value) -> Value:
+    return assume_shape(x, list(map(abbreviated, x.shape)))
+
+
 def same_size(a: Dim, b: Dim, message: str, *details: Dim | Shape) -> Dim:
     """Check that two sizes are equal, and return the simpler."""
     require(dims.equal(a, b), message, *details)
@@ -254,7 +258,7 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
         require(int(part.rank == first.rank), "can't join {} and {} along axis {}", *details)
         pairs = zip(shape, replace_at(part.shape, axis, 0), strict=True)
         shape = tuple(same_size(a, b, "can't join {} and {} along axis {}", *details) for a, b in pairs)
-    fitted = [assume_shape(part, replace_at(shape, axis, part.shape[axis])) for part in parts]
+    fitted = [assume_shape(part, replace_at(shape, axis, abbreviated(part.shape[axis]))) for part in parts]
     if len(parts) > dims.MOST_TERMS and len(dims.symbols(*(part.shape[axis] for part in parts))) > dims.MOST_TERMS:
         # Each part's place is the sum of the lengths before it, which would take quadratic time to write out.
         groups = [concat(fitted[i : i + dims.MOST_TERMS], axis) for i in range(0, len(parts), dims.MOST_TERMS)]
