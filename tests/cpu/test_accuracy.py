@@ -15,6 +15,7 @@ from tensorglass.engine import compiler
 SHAPE = (1, 32, 22, 23)
 TRAINED = floats(32, 32, 3, 3)
 CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, w)"
+LOOP = "Loop(, yes, x) <body = b (int64 i, bool go, float[1,32,22,23] v) => (more, u) { more = Cast<to = 9>(i) "
 
 
 def model_of(body, w=TRAINED, shape=SHAPE):
@@ -61,11 +62,10 @@ def convolve(x, w):
         ("y = ArgMax(c)", 0),
         ("p = MaxPool<kernel_shape = [2, 2]>(c)  t = Transpose(p)  j = Concat<axis = 0>(t, t)  y = Floor(j)", 0),
         ("d = Conv<pads = [1, 1, 1, 1]>(c, w)  s = Add(d, c)  y = Round(s)", 0),
-        (
-            "y = Loop(, yes, x) <body = b (int64 i, bool go, float[1,32,22,23] v) => (more, u)"
-            " { more = Cast<to = 9>(i)  s = Add(v, c)  u = Sign(s) }>",
-            0,
-        ),
+        (f"y = {LOOP} s = Add(v, c)  u = Sign(s) }}>", 0),
+        (f"y = {LOOP} u = Add(v, c) }}>", 1),
+        (f"s = {LOOP} u = Add(v, c) }}>  y = Sign(s)", 0),
+        (f"y = {LOOP} s = Sign(v)  u = Add(s, c) }}>", 0),
     ],
 )
 def test_winograd_is_declined_only_where_its_result_decides_something(rest, expected):

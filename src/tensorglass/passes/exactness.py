@@ -38,10 +38,13 @@ def decides_something(node: Node) -> bool:
     """Whether its result reaches a comparison, a sign, a rounding or a divisor before another layer rounds it."""
     if isinstance(node.op, ops.Fused) and _is_sensitive(node.op.epilogue, {0}):
         return True
-    pending, seen = [node.output], {node.output}
+    pending, seen, home = [node.output], {node.output}, node.output.graph
     while pending:
         value = pending.pop()
         for user in value.uses:
+            # A body does not know who reads its results.
+            if isinstance(user.op, ops.Return) and value.graph is home and home and not home.output_names:
+                return True
             for reached in _reached(value, user):
                 if reached is None:
                     return True
@@ -62,12 +65,11 @@ def _reached(value: Value, user: Node) -> Iterator[Value | None]:
     if operands and not (isinstance(anchor, _ROUNDED_ANYWAY) or (is_product and rounds_anyway(user))):
         extras.add(0)
     jumps = (first and _is_sensitive(first, operands)) or (fused and _is_sensitive(fused.epilogue, extras))
-    # A body does not know who reads its results.
-    leaves_body = isinstance(op, ops.Return) and value.graph and not value.graph.output_names
-    if jumps or leaves_body or isinstance(anchor, ops.TopIndices | ops.Host):
+    if jumps or isinstance(anchor, ops.TopIndices | ops.Host):
         yield None
     elif extras:
-        yield from (body.inputs[i] for body in op.bodies for i in positions)
+        carried = range(op.carried if isinstance(op, ops.Loop) else 0)
+        yield from (body.inputs[i] for body in op.bodies for i in (*carried, *positions))
         yield from user.outputs
 
 

@@ -137,9 +137,7 @@ def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[
 
     with k.tiles(count) as (tile,):
         image, tile_row, tile_column = k.unflatten(tile, grid)
-        if blanks:
-            corner = image, tile_row * plan.down.tile, tile_column * plan.across.tile
-            (k.pointer(blanks) + tile).store(_check_range(k, plan, source, x.shape, corner))
+        largest = k.variable(k.constant(0, DType.I32, lanes)) if blanks else None
         rows = [_clamped(k, tile_row, plan.down, i, height) for i in range(plan.down.size)]
         columns = [_clamped(k, tile_column, plan.across, j, width) for j in range(plan.across.size)]
 
@@ -151,6 +149,8 @@ def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[
                 window = [
                     source.load([image, channel, row, column], vector).to(dtype).splat(lanes) for column in columns
                 ]
+                if largest:
+                    largest.value = k.maximum(largest.value, functools.reduce(k.maximum, map(_magnitude, window)))
                 for j, value in enumerate(transform_inputs(plan.across.inputs, window)):
                     kept(i, j).store(value)
             for j in range(plan.across.size):
@@ -159,34 +159,55 @@ def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[
                     result.store([i * plan.across.size + j, tile, channel], value, vector._replace(axis=2))
 
         k.vectors(0, k.size(channels), channels, Lanes(1, lanes), visit)
+        if blanks and largest:
+            corner = image, tile_row * plan.down.tile, tile_column * plan.across.tile
+            bits = _check_range(k, plan, source, x.shape, corner, largest.value.fold_lanes(k.maximum))
+            (k.pointer(blanks) + tile).store(bits)
     return k, tiles, blanks
 
 
-def _check_range(k: Kernel, plan: Plan, source: Operand, shape: Shape, corner: tuple[Index, Index, Index]) -> Val:
+def _magnitude(x: Val) -> Val:
+    """Without their signs, floats are ordered as their bits are, and an integer maximum is quicker."""
+    return abs(x).bits_as(DType.I32)
+
+
+def _check_range(
+    k: Kernel, plan: Plan, source: Operand, shape: Shape, corner: tuple[Index, Index, Index], largest: Val
+) -> Val:
     """Faults if a tile's range is too wide. Gives a bit for each of its outputs, set if the window holds only zeros."""
     (image, top, left), (_, channels, height, width), lanes = corner, shape, k.target.lanes(F32)
-    rows, columns = k.minimum(k.size(height) - top, plan.down.size), k.minimum(k.size(width) - left, plan.across.size)
-    # Without their signs, floats are ordered as their bits are, and an integer maximum is quicker.
-    peaks, largest = k.local_array(DType.I32, plan.points), k.variable(k.constant(0, DType.I32))
-    with k.loop(0, rows) as i, k.loop(0, columns) as j:
+    down, across = plan.down, plan.across
+    rows, columns = k.minimum(k.size(height) - top, down.size), k.minimum(k.size(width) - left, across.size)
+    peaks, blanks = k.local_array(DType.I32, plan.points), k.variable(k.constant(0, DType.I64))
+
+    def peak_at(i: Index, j: Index) -> Val:
         peak = k.variable(k.constant(0, DType.I32, lanes))
 
         def visit(channel: Index, vector: Lanes) -> None:
-            pixel = source.load([image, channel, top + i, left + j], vector)
-            peak.value = k.maximum(peak.value, abs(pixel).bits_as(DType.I32))
+            peak.value = k.maximum(peak.value, _magnitude(source.load([image, channel, top + i, left + j], vector)))
 
         k.vectors(0, k.size(channels), channels, Lanes(1, lanes), visit)
-        over_channels = peak.value.fold_lanes(k.maximum)
-        (peaks + (i * plan.across.size + j)).store(over_channels)
-        largest.value = k.maximum(largest.value, over_channels)
+        return peak.value.fold_lanes(k.maximum)
 
-    blanks = k.variable(0)
-    with k.loop(0, rows - plan.down.taps + 1) as i, k.loop(0, columns - plan.across.taps + 1) as j:
-        first, taps = peaks + (i * plan.across.size + j), np.ndindex(plan.down.taps, plan.across.taps)
-        own = functools.reduce(k.maximum, ((first + (y * plan.across.size + x)).load() for y, x in taps))
-        with k.when(own.differs(0) & (own.bits_as(F32) * _WIDEST_RANGE < largest.value.bits_as(F32))):
-            k.fault(Fault.WIDE_RANGE)
-        blanks.value |= own.equals(0).to(DType.I64) << (i * plan.across.tile + j)
+    def is_dwarfed(peak: Val) -> Val:
+        return peak.bits_as(F32) * _WIDEST_RANGE < largest.bits_as(F32)
+
+    # Every window holds one of a few pixels. If those are large enough, as is usual, so are all the windows.
+    least = k.variable(largest)
+    with k.loop(0, -(-down.tile // down.taps)) as i, k.loop(0, -(-across.tile // across.taps)) as j:
+        row = k.minimum((i + 1) * down.taps - 1, rows - down.taps)
+        column = k.minimum((j + 1) * across.taps - 1, columns - across.taps)
+        least.value = k.minimum(least.value, peak_at(row, column))
+
+    with k.when(is_dwarfed(least.value)):
+        with k.loop(0, rows) as i, k.loop(0, columns) as j:
+            (peaks + (i * across.size + j)).store(peak_at(i, j))
+        with k.loop(0, rows - down.taps + 1) as i, k.loop(0, columns - across.taps + 1) as j:
+            first, taps = peaks + (i * across.size + j), np.ndindex(down.taps, across.taps)
+            own = functools.reduce(k.maximum, ((first + (y * across.size + x)).load() for y, x in taps))
+            with k.when(own.differs(0) & is_dwarfed(own)):
+                k.fault(Fault.WIDE_RANGE)
+            blanks.set(blanks.value | own.equals(0).to(DType.I64) << (i * across.tile + j))
     return blanks.value
 
 
