@@ -123,3 +123,15 @@ def test_a_models_own_weights_raise_the_limit(monkeypatch):
     graph = trace(lambda x: x * (tb.constant(floats(2**15)) * 2 + 1), tensor(2**15))
     Driver().run(graph, pipeline.SIMPLIFY)
     assert len(graph.nodes) == 1
+
+
+def test_a_products_arithmetic_counts_against_the_limit(monkeypatch):
+    monkeypatch.setattr(folding_budget, "_BYTES", 2**21)
+
+    def function(x):
+        square = tb.cast(tb.iota(256, 0, 2) + tb.iota(256), DType.F32)
+        return x + tb.matmul(tb.matmul(square, square), square)
+
+    graph = trace(function, tensor(256, 256))
+    Driver().run(graph, pipeline.SIMPLIFY)
+    assert any(isinstance(node.op, ops.MatMul) for node in graph.nodes)

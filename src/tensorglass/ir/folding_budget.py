@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tensorglass.ir.graph import Node
 
 _BYTES, _BYTES_PER_STORED_BYTE = 2**28, 32
+_FLOPS_PER_BYTE = 32
+"""A product takes far more time than memory, so its arithmetic counts too."""
 _SMALL_BYTES = 2**12
 """Such a fold costs no more than any other handling of its node, so it is never refused."""
 
@@ -34,10 +36,7 @@ class FoldingBudget:
             if id(owner) not in self._met:
                 self._met[id(owner)] = owner
                 self._left += _BYTES_PER_STORED_BYTE * owner.nbytes
-        elements = node.op.footprint([value.type for value in node.inputs], node.output.type)
-        cost = dims.estimate(elements) * node.output.dtype.itemsize
-        may_copy = node.output.size if isinstance(node.op, ops.Reshape) and not inputs[0].flags.c_contiguous else 0
-        cost += dims.estimate(may_copy) * node.output.dtype.itemsize
+        cost = _cost(node, inputs)
         if cost > max(self._left, _SMALL_BYTES):
             raise RunError("the model has reached the limit on constant folding")
         result = interpreter.fold(node, inputs)
@@ -45,6 +44,13 @@ class FoldingBudget:
             self._met[id(owner)] = owner
             self._left -= cost
         return result
+
+
+def _cost(node: Node, inputs: Sequence[Array]) -> int:
+    op, result, types = node.op, node.output.type, [value.type for value in node.inputs]
+    copied = result.size if isinstance(op, ops.Reshape) and not inputs[0].flags.c_contiguous else 0
+    nbytes = (op.footprint(types, result) + copied) * result.dtype.itemsize
+    return max(dims.estimate(nbytes), dims.estimate(op.flops(types, result)) // _FLOPS_PER_BYTE)
 
 
 def _owner(array: Array) -> Array:
