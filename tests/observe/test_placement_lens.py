@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from support.onnx_graphs import parse
 
 import tensorglass as tg
-from tensorglass.cli.report import report
+from tensorglass.cli import main
 from tensorglass.targets.target import Rule, Target
 
 MODEL = parse("""g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1, 2, 3, 4}> {
@@ -54,7 +54,9 @@ def test_another_format_is_placed_by_its_own_layers(tmp_path):
 def test_the_command_takes_a_target_and_its_options(tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     arguments = [str(tmp_path / "m.onnx"), "--target", "coreml", "--model-format", "MLProgram", "--threads", "1"]
-    result = CliRunner().invoke(report, [*arguments, "-o", str(tmp_path / "r.json"), "--json"], catch_exceptions=False)
+    result = CliRunner().invoke(
+        main, ["report", *arguments, "-o", str(tmp_path / "r.json"), "--json"], catch_exceptions=False
+    )
     assert 0 < json.loads(result.stdout)["facts"]["compute on coreml"] < 1
     archive = tg.Report.load(tmp_path / "r.json").archive
     assert columns(archive)["device"]["mask"] == "cpu"

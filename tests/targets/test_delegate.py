@@ -12,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 from support.onnx_graphs import floats, function, parse
 
 import tensorglass as tg
-from tensorglass.cli.run import run
+from tensorglass.cli import main
 from tensorglass.formats.onnx.blocks import walk_nodes
 from tensorglass.targets.delegates import providers
 
@@ -275,6 +275,8 @@ def test_the_command_tells_what_ran_where(tmp_path):
         "--threads",
         "1",
     ]
-    parts = json.loads(CliRunner().invoke(run, [*arguments, "--json"], catch_exceptions=False).stdout)["partitions"]
+    parts = json.loads(CliRunner().invoke(main, ["run", *arguments, "--json"], catch_exceptions=False).stdout)[
+        "partitions"
+    ]
     assert parts[1] == {"device": "cpu", "layers": ["Neg_1"]}
-    assert "runs on" in CliRunner().invoke(run, arguments).stdout
+    assert "runs on" in CliRunner().invoke(main, ["run", *arguments]).stdout
