@@ -301,3 +301,11 @@ def test_torch_compile():
             x = torch.from_numpy(floats(8, rows)).to(home).T
             torch.testing.assert_close(compiled(x), module(x))
     assert load.called
+
+
+def test_only_equal_weights_are_shared():
+    allocator, weights = Allocator(EmulatedDriver()), np.zeros(3 << 20, np.uint8)
+    other = weights.copy()
+    other[-1] = 1
+    assert (block := allocator.weights(weights)) is allocator.weights(weights.copy())
+    assert allocator.weights(other) is not block

@@ -67,4 +67,4 @@ def link(
     """A program and its weights."""
     constants = Constants.of(plan)  # first, as children may still be compiling
     compiled = objects.gather([launch.source for launch in plan.launches()], progress)
-    return assemble(plan, constants, backend.link(compiled, constants.weights)), constants.weights
+    return assemble(plan, constants, backend.link(compiled)), constants.weights

@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
-
 from tensorglass.engine.pins import Variant
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.signature import Buffer, Signature, TensorSpec
 from tensorglass.ir.structures import Structure
 from tensorglass.runtime.cache import Cache, key_of
 from tensorglass.runtime.container import Container, Span, Writer
+from tensorglass.runtime.memory import same_bytes
 from tensorglass.runtime.program import Program
 from tensorglass.version import __version__
 
@@ -112,7 +111,7 @@ def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequ
 
     def shared(weights: Array) -> Span:
         for other, span in written:
-            if _same_bytes(weights, other):
+            if same_bytes(weights, other):
                 return span
         written.append((weights, writer.add(weights)))
         return written[-1][1]
@@ -135,10 +134,6 @@ def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequ
         "source_format": portable.source_format,
     }
     return writer.finish({"written_by": __version__, "portable": stored, "native": native})
-
-
-def _same_bytes(a: Array, b: Array, step: int = 1 << 20) -> bool:
-    return len(a) == len(b) and all(np.array_equal(a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
 
 
 def _signature_json(signature: Signature) -> dict[str, Any]:

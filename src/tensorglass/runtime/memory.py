@@ -58,6 +58,10 @@ def row_major(array: Array, dtype: np.dtype[np.generic]) -> Array:
     return array if array.flags.c_contiguous and array.dtype == dtype else copied(array, dtype)
 
 
+def same_bytes(a: Array, b: Array, step: int = 1 << 20) -> bool:
+    return len(a) == len(b) and all(np.array_equal(a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
+
+
 def prefer_huge_pages(mapping: mmap.mmap) -> None:
     with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)

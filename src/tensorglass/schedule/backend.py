@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.passes.rule import Pass
 from tensorglass.schedule.steps import Argument
@@ -72,5 +72,5 @@ class Backend(Protocol[TargetT]):
 
     def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel: ...
     def toolchain(self) -> Toolchain: ...
-    def link(self, objects: Mapping[str, bytes], weights: Array) -> Linked:
+    def link(self, objects: Mapping[str, bytes]) -> Linked:
         """`objects` has the toolchain's result for each source."""

@@ -12,7 +12,7 @@ from tensorglass.backends.cpu.kernels import elementwise
 from tensorglass.backends.cpu.llvm import codegen
 from tensorglass.backends.cpu.llvm.linker import Image
 from tensorglass.backends.cpu.lowering import LOWERINGS
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.passes.rule import Pass
 from tensorglass.schedule.backend import Linked, Toolchain
@@ -41,7 +41,7 @@ class CpuBackend:
         compile = functools.partial(codegen.compile_object, isa=isa)
         return Toolchain((codegen.LLVM_VERSION, isa), compile, _TEXT_PER_CHILD, machine.runtime_sources(isa))
 
-    def link(self, objects: Mapping[str, bytes], weights: Array) -> Linked:
+    def link(self, objects: Mapping[str, bytes]) -> Linked:
         image = Image()
         entries = {source: image.add(code) for source, code in objects.items()}
         walker, worker = (entries[source] for source in machine.runtime_sources(self.target.isa))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib.metadata
 import itertools
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ from tensorglass.backends.gpu.target import NARROW_MATH, Target
 from tensorglass.extras import require_extra
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes import expansions, pipeline, scaled
 from tensorglass.passes.patterns import operands_of
@@ -66,10 +65,9 @@ class GpuBackend:
         identity = importlib.metadata.version("triton"), self._gpu.architecture
         return Toolchain(identity, compile, _TEXT_PER_CHILD, is_isolated=True)
 
-    def link(self, objects: Mapping[str, bytes], weights: Array) -> Linked:
-        """The digest lets programs with the same weights share them on the device."""
+    def link(self, objects: Mapping[str, bytes]) -> Linked:
         ends = list(itertools.accumulate(map(len, objects.values())))
-        symbols = {"kernel_ends": ends, "weights": hashlib.sha256(weights.data).hexdigest()}
+        symbols = {"kernel_ends": ends}
         return Linked(b"".join(objects.values()), symbols, {source: entry for entry, source in enumerate(objects)})
 
 

@@ -43,7 +43,9 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.
     options |= {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False}
-    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:  # we have a cache of our own
+    # We have a cache of our own. For the key of its, Triton would spend seconds on hashing its whole installation.
+    triton.runtime.cache.triton_key = str
+    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
         kernel = triton.compile(function, target, options)
         declaration = kernel.asm["ptx"].partition(".entry")[2].partition(")")[0]
     assert not kernel.metadata.global_scratch_size

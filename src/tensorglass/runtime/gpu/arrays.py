@@ -38,7 +38,7 @@ class Allocator:
     def __init__(self, driver: Driver) -> None:
         self.driver, self._process = driver, os.getpid()
         self._spares: deque[Block] = deque(maxlen=_MOST_SPARES)
-        self._weights: weakref.WeakValueDictionary[str, Block] = weakref.WeakValueDictionary()
+        self._weights: weakref.WeakKeyDictionary[Block, Array] = weakref.WeakKeyDictionary()
 
     def require_same_process(self) -> None:
         if self._process != os.getpid():
@@ -86,9 +86,12 @@ class Allocator:
                 stream.upload(block.address, source)
         return block
 
-    def weights(self, digest: str, content: Array) -> Block:
-        if (block := self._weights.get(digest)) is None:
-            block = self._weights[digest] = self.upload(content)
+    def weights(self, content: Array) -> Block:
+        """The variants of a model mostly have the same, and then share one copy."""
+        for reference in self._weights.keyrefs():
+            if (block := reference()) and memory.same_bytes(self._weights[block], content):
+                return block
+        self._weights[block := self.upload(content)] = content
         return block
 
 

@@ -37,7 +37,7 @@ class GpuExecutable(Executable):
         self.kernels = allocator.grant(lambda: [*map(allocator.driver.load, codes)], "the kernels")
         self.argument_counts = [code.arguments for code in codes]
         self.bases = {
-            Register.WEIGHTS: allocator.weights(program.symbols["weights"], weights),
+            Register.WEIGHTS: allocator.weights(weights),
             Register.DATA: allocator.upload(np.frombuffer(program.data, np.uint8)),
             Register.TICKS: allocator.upload(np.array([fresh_seed(), 0], np.uint64)),
         }
