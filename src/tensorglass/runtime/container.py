@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import struct
+import threading
 import time
 import zlib
 from collections.abc import Sequence
@@ -71,12 +72,13 @@ class Writer:
 
     def _write(self, content: bytes | Array) -> None:
         rest = np.frombuffer(content, np.uint8).data
+        (hashing := threading.Thread(target=self._hash.update, args=[rest])).start()  # it takes as long as the rest
         while rest:
             used = self._position % _BLOCK_BYTES
             piece, rest = rest[: _BLOCK_BYTES - used], rest[_BLOCK_BYTES - used :]
             self._checksums.append(zlib.crc32(piece, self._checksums.pop() if used else 0))
-            self._hash.update(piece)
             self._position += self._file.write(piece)
+        hashing.join()
 
 
 class Container:
