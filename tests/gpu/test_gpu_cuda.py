@@ -155,7 +155,7 @@ def _through_the_bindings(folder):
             feeds = {"input_ids": tokens[:, [at]], "attention_mask": np.ones((2, at + 1), np.int64)}
             logits = decoder.run(feeds | {"position_ids": np.full((2, 1), at)}, caches)["logits"]
     np.testing.assert_allclose(logits[1, 0], decoders.reference_logits(tokens[1])[-1], atol=1e-4)
-    assert "cuMemcpy2DAsync" in fake.calls
+    assert "cuMemcpy3DAsync" in fake.calls
 
     model = y = session = decoder = caches = None
     gc.collect()

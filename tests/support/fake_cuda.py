@@ -41,18 +41,14 @@ class _KernelNode(ctypes.Structure):
 
 class _Side(ctypes.Structure):
     _fields_ = (
-        ("x", Word),
-        ("y", Word),
+        ("corner", Word * 4),
         ("kind", Int),
-        ("host", Word),
-        ("device", Word),
-        ("array", Word),
-        ("pitch", Word),
+        *((name, Word) for name in ("host", "device", "array", "reserved", "pitch", "height")),
     )
 
 
-class _Copy2D(ctypes.Structure):
-    _fields_ = (("source", _Side), ("target", _Side), ("width", Word), ("height", Word))
+class _Copy3D(ctypes.Structure):
+    _fields_ = (("source", _Side), ("target", _Side), ("extent", Word * 3))
 
 
 def _host(address, nbytes):
@@ -180,10 +176,12 @@ class FakeCuda:
     def cuMemcpyDtoDAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
         self.live[stream].copy(target, source, nbytes)
 
-    def cuMemcpy2DAsync(self, request: POINTER(_Copy2D), stream: Word):
-        source, target, width = request[0].source, request[0].target, request[0].width
-        assert all((side.x, side.y, side.kind) == (0, 0, 2) and side.pitch >= width for side in (source, target))
-        self.live[stream].copy(target.device, source.device, width, Rows(request[0].height, target.pitch, source.pitch))
+    def cuMemcpy3DAsync(self, request: POINTER(_Copy3D), stream: Word):
+        source, target, (width, height, depth) = request[0].source, request[0].target, request[0].extent
+        for side in (source, target):
+            assert (*side.corner, side.kind, side.height, depth) == (0, 0, 0, 0, 2, height, 1)
+            assert side.pitch >= width
+        self.live[stream].copy(target.device, source.device, width, Rows(height, target.pitch, source.pitch))
 
     def cuLaunchKernel(
         self, function: Word, a: Int, b: Int, c: Int, d: Int, e: Int, f: Int, shared: Int, stream: Word, given: Out

@@ -120,11 +120,12 @@ class _Stream:
         if rows is None:
             self._context.call(cu.cuMemcpyDtoDAsync, target, source, nbytes, self._stream)
             return
-        copy = cu.CUDA_MEMCPY2D()
+        copy = cu.CUDA_MEMCPY3D()  # the call for two dimensions may refuse a pitch that the driver did not choose
         copy.dstMemoryType = copy.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
         copy.dstDevice, copy.srcDevice, copy.WidthInBytes = target, source, nbytes
         copy.Height, copy.dstPitch, copy.srcPitch = rows
-        self._context.call(cu.cuMemcpy2DAsync, copy, self._stream)
+        copy.dstHeight, copy.srcHeight, copy.Depth = rows.height, rows.height, 1
+        self._context.call(cu.cuMemcpy3DAsync, copy, self._stream)
 
     def launch(self, launches: Sequence[Launch]) -> None:
         with self._context.current():
