@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.onnx_models import assert_same, read, run
+from support.onnx_models import assert_same, interpret, read, run, run_native
 from support.single_nodes import Stored, check_node, ints, noise, single_node
 
 from tensorglass.errors import Error, ModelError, RunError
@@ -59,8 +59,10 @@ def test_attributes_of_old_opsets():
 
 
 def test_squeeze_without_axes_never_gives_the_wrong_rank():
+    model, feeds = single_node("Squeeze", noise(1, 5), symbolic=True)
     with pytest.raises(RunError, match="pin"):
-        run(*single_node("Squeeze", noise(1, 5), symbolic=True))
+        interpret(model, feeds)
+    assert run_native(model, feeds)[0].shape == (5,)  # it compiles again for these sizes
 
 
 @pytest.mark.parametrize(

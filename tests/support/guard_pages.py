@@ -88,7 +88,8 @@ def _taking_apart(side):
     alive, shared_scratch = [], Kernel.scratch
 
     def lay_out(constants):
-        base, copies = allocate(0, side), {buffer: _copy(data, side) for buffer, data in constants.items()}
+        contents = {buffer: b"".join(part.tobytes() for part in programs._parts(buffer)) for buffer in constants}
+        base, copies = allocate(0, side), {b: _copy(np.frombuffer(x, np.uint8), side) for b, x in contents.items()}
         alive.append(copies)
         return base, {buffer: memory.address(copy) - memory.address(base) for buffer, copy in copies.items()}
 
