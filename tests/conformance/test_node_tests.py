@@ -41,14 +41,15 @@ def array(x):
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
-def check(case, device):
+def check(case, run):
+    """`run` takes a model and its feeds."""
     inputs, outputs = case.data_sets[0]
     feeds = {value.name: array(x) for value, x in zip(case.model.graph.input, inputs, strict=False)}
     if case.name in REFUSED:
         with pytest.raises(tg.UnsupportedError, match=REFUSED[case.name]):
-            run_native(case.model, feeds, device)
+            run(case.model, feeds)
         return
-    for got, want in zip(run_native(case.model, feeds, device), map(array, outputs), strict=True):
+    for got, want in zip(run(case.model, feeds), map(array, outputs), strict=True):
         if not isinstance(want, np.ndarray) or want.dtype == object:
             assert_alike(got, want)
             continue
@@ -70,7 +71,7 @@ def test_node_tests(share, device):
     assert cases
     for case in cases:
         try:
-            check(case, device)
+            check(case, functools.partial(run_native, device=device))
         except Exception as error:
             error.add_note(case.name)
             failures.append(error)

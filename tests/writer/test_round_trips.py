@@ -1,7 +1,7 @@
 """Written models give the source's results: in the interpreter, and in ONNX Runtime if it gets the source right."""
 
+import functools
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,7 +10,7 @@ from conformance import test_node_tests as node_tests
 from fuzz.judge import compare
 from support.onnx_models import assert_same, interpret, run_onnxruntime
 from support.random_graphs import generate
-from support.written import written
+from support.written import op_types, written
 
 import tensorglass as tg
 from tensorglass.passes import pipeline
@@ -34,22 +34,31 @@ def assert_round_trip(check, passes=pipeline.SIMPLIFY):
         check(lambda model, feeds: run_onnxruntime(*written(model, feeds, passes)))
 
 
-def check_node_test(case):
-    def check(run):
-        with mock.patch.object(node_tests, "run_native", run):
-            node_tests.check(case)
+def is_writable(model):
+    """The writer takes only tensors of numbers, and no vectorizer of text."""
+    elements = {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+    return elements.isdisjoint({onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}) and (
+        "TfIdfVectorizer" not in op_types(model)
+    )
 
-    assert_round_trip(check)
+
+def check_node_test(case, folder):
+    if is_writable(case.model):
+        assert_round_trip(functools.partial(node_tests.check, case))
+        return
+    onnx.save(case.model, folder / "source.onnx")
+    with pytest.raises(tg.Error, match=r"is not a tensor of numbers|can't be written as ONNX"):
+        tg.convert(folder / "source.onnx", folder / "written.onnx")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("share", range(node_tests.SHARES))
-def test_node_tests(share):
+def test_node_tests(share, tmp_path):
     failures = []
     for case in node_tests.cases_in_scope()[share :: node_tests.SHARES]:
         try:
             if case.name not in node_tests.REFUSED:
-                check_node_test(case)
+                check_node_test(case, tmp_path)
         except Exception as error:
             error.add_note(case.name)
             failures.append(error)
