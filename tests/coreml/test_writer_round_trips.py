@@ -14,6 +14,14 @@ import tensorglass as tg
 
 SHARED = Path(__file__).parents[3] / "shared"
 QUICK_SEEDS, SEEDS = 30, 200
+REFUSED = {
+    "concat_skips_empty_of_other_size": "Core ML takes 1 to 5 axes, none empty",
+    "empty_vector_or_boxes": "the rank of the output 'y' must be known",
+    "inverse_contributed": "Core ML has no inverse",
+    "optional_input": "'o' is not a tensor of numbers",
+    "sequence_until_length": "it needs an empty tensor",
+}
+"""With the shapes of the stored inputs."""
 
 
 def check_random_graph(seed, folder, suffix):
@@ -48,11 +56,15 @@ def test_random_graphs(seed, tmp_path):
 def test_shared_models(folder, tmp_path):
     pytest.importorskip("coremltools")
     feeds, expected = (dict(np.load(folder / name)) for name in ("inputs.npz", "expected.npz"))
+    shapes, values = {name: x.shape for name, x in feeds.items()}, {n: x for n, x in feeds.items() if not x.ndim}
+    if folder.name in REFUSED:
+        with pytest.raises(tg.Error, match=REFUSED[folder.name]):
+            tg.convert(folder / "model.onnx", tmp_path / "m.mlpackage", shapes)
+        return
     try:
         conversion = tg.convert(folder / "model.onnx", tmp_path / "m.mlpackage")
     except tg.ModelError as error:
-        assert "pin " in str(error), error
-        shapes, values = {name: x.shape for name, x in feeds.items()}, {n: x for n, x in feeds.items() if not x.ndim}
+        assert "pin " in str(error) or "the rank of the output" in str(error), error
         conversion = tg.convert(folder / "model.onnx", tmp_path / "m.mlpackage", shapes, values=values)
     check_types(tmp_path / "m.mlpackage")
     for got, want in zip(run_written(conversion, feeds), expected.values(), strict=True):

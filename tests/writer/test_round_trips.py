@@ -17,6 +17,12 @@ from tensorglass.passes import pipeline
 
 SHARED = Path(__file__).parents[3] / "shared"
 QUICK_SEEDS, SEEDS = 40, 1000
+REFUSED = {
+    "empty_vector_or_boxes": "the rank of the output 'y' must be known",
+    "inverse_contributed": "no operator that inverts a matrix",
+    "loop_carry_starts_as_scalar": "the rank of the output 'y' must be known",
+    "optional_input": "'o' is not a tensor of numbers",
+}
 
 
 def onnxruntime_passes(check):
@@ -84,6 +90,10 @@ def test_random_graphs(seed):
 @pytest.mark.parametrize("folder", [*SHARED.glob("cases/*/"), *SHARED.glob("models/*/")], ids=lambda path: path.name)
 def test_shared_models(folder, tmp_path):
     path, feeds = tmp_path / "simple.onnx", dict(np.load(folder / "inputs.npz"))
+    if folder.name in REFUSED:
+        with pytest.raises(tg.Error, match=REFUSED[folder.name]):
+            tg.convert(folder / "model.onnx", path)
+        return
     tg.convert(folder / "model.onnx", path)
     onnx.checker.check_model(path, full_check=True)
     expected, ours = dict(np.load(folder / "expected.npz")), tg.compile(path).run(feeds)
@@ -96,3 +106,14 @@ def test_shared_models(folder, tmp_path):
         assert_same(
             [ours[name], theirs[name]], [want, want], node_tests.LEAST_RELATIVE_TOLERANCE.get(want.dtype.name, 1e-4)
         )
+
+
+def test_sizes_that_must_be_equal_are_not_cropped_to_fit():
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]> g (float[a,b] x, float[c,d] z) => (y) {y = Concat <axis=0> (x, z)}'
+    )
+    feeds = {"x": np.ones((2, 3), np.float32), "z": np.ones((1, 5), np.float32)}
+    result, _ = written(model, feeds)
+    assert [x.type for x in result.graph.input] == [x.type for x in model.graph.input]
+    with pytest.raises(tg.Error, match="can't join"):
+        interpret(result, feeds)

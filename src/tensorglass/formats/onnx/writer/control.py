@@ -70,6 +70,7 @@ def bind(scope: Scope, op: ops.Bind, x: Value) -> list[Tensor]:
 @spelling(ops.Check)
 def check(scope: Scope, op: ops.Check) -> list[Tensor]:
     """ONNX has no assertion, and a runtime checks its own operands."""
+    scope.checked.add(op.condition)
     return []
 
 

@@ -29,10 +29,13 @@ def broadcast(scope: Scope, op: ops.Broadcast, x: Value) -> Tensor:
 
 @spelling(ops.Slice)
 def slice_(scope: Scope, op: ops.Slice, x: Value) -> Tensor:
+    """An axis that only takes another name for its size is left whole: to crop it would hide a mismatch."""
     spans = enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
     rows = [(*_ends(n, start, size, step), axis, step) for axis, (n, start, size, step) in spans
-            if (start, size, step) != (0, n, 1)]  # fmt: skip
-    return scope.compute("Slice", scope[x], *map(scope.sizes.vector, zip(*rows, strict=True))) if rows else scope[x]
+            if (start, step) != (0, 1) or (size != n and dims.equal(n, size) not in scope.checked)]  # fmt: skip
+    if not rows:
+        return scope[x] if op.sizes == x.shape else scope.compute("Identity", scope[x])
+    return scope.compute("Slice", scope[x], *map(scope.sizes.vector, zip(*rows, strict=True)))
 
 
 def _ends(length: Dim, start: Dim, size: Dim, step: int) -> tuple[Dim, Dim]:

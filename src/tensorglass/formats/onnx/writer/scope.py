@@ -8,7 +8,7 @@ from tensorglass.formats.onnx.writer.draft import Draft, Tensor
 from tensorglass.formats.onnx.writer.sizes import Sizes
 from tensorglass.formats.writing import Phrasebook
 from tensorglass.ir import dims
-from tensorglass.ir.dims import Shape
+from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.graph import Graph, Origins, Value
 
 _PHRASES = Phrasebook[Tensor]()
@@ -22,6 +22,8 @@ class Scope(Draft):
         super().__init__(small_constants=outer.small_constants if outer else {})
         self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
         self._tensors: dict[Value, Tensor] = outer._tensors if outer else {}
+        self.checked: set[Dim] = set(outer.checked) if outer else set()
+        """The conditions on sizes that hold from here on, in any valid call."""
 
     def __getitem__(self, value: Value) -> Tensor:
         if value not in self._tensors:
