@@ -22,6 +22,10 @@ def _masks_what_is_not_finite(arrays):
     return len(arrays) == 5 and _is_not_finite(arrays[2:3]) and np.isneginf(np.atleast_1d(arrays[3])).all(-1).any()
 
 
+def _cancels(arrays):
+    return np.abs(arrays[-1]).sum() < 1e-3 * np.abs(arrays[0]).sum()
+
+
 _DEVIATIONS = (
     (
         "NaN has no specified order",
@@ -42,6 +46,10 @@ _DEVIATIONS = (
     ("Sigmoid loses a result that is tiny throughout", {"Sigmoid"}, lambda x: np.abs(x[-1]).max(initial=0) < 1e-2),
     # The prose gives zeros for a query that may see no key. It multiplies the values by weights of zero.
     ("a fully masked query reads the values", {"Attention"}, _masks_what_is_not_finite),
+    # The operator's function body gives zeros only where the mask hides every key, and NaN here.
+    ("a query whose scores are all -inf gives zeros", {"Attention"}, lambda x: _has_infinity(x[:2])),
+    # The interpreter adds in float64. The order and the width of the partial sums are left open.
+    ("a sum that cancels shows its rounding", {"ReduceSum"}, _cancels),
     # Whether a pixel of weight zero is read at all is left open.
     ("Resize spreads what is not finite differently", {"Resize"}, _is_not_finite),
 )

@@ -122,7 +122,10 @@ class _Jittering(Interpreter):
     def _step(self, node, inputs, sizes):
         if _rounds(node):
             inputs = [self._jittered(x) if x.dtype.kind == "f" else x for x in inputs]
-        return super()._step(node, inputs, sizes)
+        results = super()._step(node, inputs, sizes)
+        if isinstance(node.op, ops.Softmax):  # our kernels may flush a subnormal weight, as the manual says
+            return [np.where(np.abs(y) < np.finfo(np.float32).tiny, np.zeros_like(y), y) for y in results]
+        return results
 
     def _jittered(self, x):
         return np.asarray(x * (1 + self._noise.uniform(-_JITTER, _JITTER, x.shape)), x.dtype)
