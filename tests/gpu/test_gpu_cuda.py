@@ -11,6 +11,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from ml_dtypes import uint4
+from onnx import numpy_helper
 from support import decoders, float_models, gpu, guard_cases, native
 from support.command_line import WEIGHTS, X, Y, save_dense_model, tensorglass
 from support.compilations import count_compilations
@@ -60,6 +62,24 @@ def test_products_use_tensor_cores_and_spill_nothing(tmp_path, arch, math, instr
         assert re.search(instruction, cuobjdump(kernel.binary, "--dump-sass"))
         assert kernel.stack_bytes == 0 < kernel.registers
         assert kernel.shared_bytes <= ARCHITECTURES[arch].shared_bytes
+
+
+@slow
+def test_a_product_of_narrow_weights_in_short_blocks_spills_nothing(tmp_path):
+    gated = """g (float[n, 576] x, float[n, 1536] z) => (float[n, 1536] y) {
+        w = DequantizeLinear<axis = 0, block_size = 32>(codes, scales, zeros)
+        a = MatMul(x, w)
+        b = Sigmoid(a)
+        c = Mul(a, b)
+        y = Mul(c, z)
+    }"""
+    model = float_models.with_weights(gated, scales=floats(18, 1536))
+    for name, rows in (("codes", 576), ("zeros", 18)):
+        nibbles = np.random.default_rng(0).integers(16, size=(rows, 1536)).astype(uint4)
+        model.graph.initializer.append(numpy_helper.from_array(nibbles, name))
+    tg.compile_artefact(model, tmp_path / "m.tglass", device="cuda", arch="sm_80", math="fp16")
+    (compiled,) = open_artefact(tmp_path / "m.tglass", Cache()).programs("sm_80".__eq__, "fp16")
+    assert {kernel.stack_bytes for kernel in kernels_of(compiled.program) if "uint4" in kernel.entry} == {0}
 
 
 @slow

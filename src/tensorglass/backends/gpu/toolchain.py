@@ -13,6 +13,8 @@ from tensorglass.runtime.gpu.architectures import ARCHITECTURES, capability
 from tensorglass.runtime.gpu.code import VECTOR_BYTES, KernelCode, import_source
 
 _WARP, _MOST_REGISTERS = 32, 255
+_MOST_WARPS = 8
+"""The threads of more than this could not each have the most registers."""
 
 
 def keep_as_source(source: str) -> bytes:
@@ -27,10 +29,16 @@ def compile_kernel(source: str, architecture: str) -> bytes:
             break
     else:
         raise ValueError(f"{code.entry} needs {code.shared_bytes} bytes of shared memory")
-    if code.stack_bytes and code.registers < _MOST_REGISTERS:  # unless it is given a limit, ptxas may choose to spill
-        roomy = _compile(source, module, architecture, num_stages=stages, maxnreg=_MOST_REGISTERS)
-        code = roomy if roomy.stack_bytes < code.stack_bytes else code
+    if code.stack_bytes and (remedy := _spill_remedy(code, module["WARPS"])):
+        roomy = _compile(source, module, architecture, num_stages=stages, **remedy)
+        code = roomy if roomy.stack_bytes < code.stack_bytes and roomy.shared_bytes <= most_shared else code
     return code.to_bytes()
+
+
+def _spill_remedy(code: KernelCode, warps: int) -> dict[str, int]:
+    if code.registers < _MOST_REGISTERS:  # unless it is given a limit, ptxas may choose to spill
+        return {"maxnreg": _MOST_REGISTERS}
+    return {"num_warps": 2 * warps} if 2 * warps <= _MOST_WARPS else {}  # each thread then holds half as much
 
 
 def _compile(source: str, module: Mapping[str, Any], architecture: str, **options: int) -> KernelCode:
@@ -42,7 +50,7 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
     aligned = {(names.index(name),): [["tt.divisibility", VECTOR_BYTES]] for name in module["ALIGNED"]}
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.
-    options |= {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options = {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False} | options
     # We have a cache of our own. For the key of its, Triton would spend seconds on hashing its whole installation.
     triton.runtime.cache.triton_key = str
     with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:

@@ -39,10 +39,14 @@ class Product(NamedTuple):
     operands: Sequence[Tensor]
     load: Callable[[Kernel, Step], tuple[str, str]]
     """A tile of each operand."""
+    block: int | None = None
+    """How many weights along the depth share a scale. A step within one block loads a row of scales, not a tile."""
 
     @property
     def sizes(self) -> list[Dim]:
-        return [*(extent(self.sink.tensor, axes) for axes in (self.batch, self.rows, self.columns)), self.depth]
+        """What a tile is fitted to."""
+        extents = (extent(self.sink.tensor, axes) for axes in (self.batch, self.rows, self.columns))
+        return [*extents, self.block or self.depth]
 
 
 def multiply(target: Target, product: Product, tile: Tile) -> Kernel:
@@ -101,7 +105,7 @@ def scaled_matmul(precision: Precision, x: Tensor, codes: Tensor, scales: Tensor
         return left, scalars.convert(k, weights, DType.F32, precision.operand)
 
     name = f"matmul of {codes.dtype} weights"
-    return Product(name, precision, sink, [], range(last), [last], depth, [x, codes, scales, zeros], load)
+    return Product(name, precision, sink, [], range(last), [last], depth, [x, codes, scales, zeros], load, block)
 
 
 def convolution(precision: Precision, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Product:
