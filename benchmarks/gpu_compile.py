@@ -9,9 +9,9 @@ from pathlib import Path
 from common import FLOAT_MODELS, make_parser, sources
 
 import tensorglass as tg
-from tensorglass.engine.origin import open_artefact
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.gpu.code import kernels_of
+from tensorglass.sources.model_source import open_artefact
 
 
 def compile_cold(source, arch, math):

@@ -18,10 +18,10 @@ from zoo import MODELS, ZOO
 
 import tensorglass as tg
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.qnn import QnnTarget, worker
 from tensorglass.targets.repair import repair
 from tensorglass.targets.source import open_source
-from tensorglass.targets.viewing import build_view
 
 TARGET = QnnTarget("SM8650")
 OUT_OF_SCOPE = re.compile(

@@ -14,13 +14,14 @@ from pathlib import Path
 
 from common import make_parser, positive, sources, write
 
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.samples import complete_inputs, save_arrays
 from tensorglass.runtime.cache import Cache
+from tensorglass.samples.arrays import save_arrays
+from tensorglass.samples.seeded import complete_inputs
+from tensorglass.sources.model_source import ModelSource
 
 
 def measure(source, samples, threads):
-    inputs = Origin(source, Cache(enabled=False)).signature().inputs
+    inputs = ModelSource(source, Cache(enabled=False)).signature().inputs
     with tempfile.TemporaryDirectory() as folder:
         data, page = Path(folder, "data"), Path(folder, "report.html")
         data.mkdir()

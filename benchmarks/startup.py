@@ -17,9 +17,9 @@ from common import make_parser, positive, sources, write
 from tensorglass.bench.jobs import prepare
 from tensorglass.cli.terminal import show, to_json, warn
 from tensorglass.cli.text import markdown_table
-from tensorglass.engine.samples import save_arrays
 from tensorglass.engine.saving import compile_artefact
 from tensorglass.errors import Error
+from tensorglass.samples.arrays import save_arrays
 
 ENGINES = ("tensorglass", "artefact", "onnxruntime")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tensorglass.observe.archive import Archive, Column, Findings, Layer, Node, Stage
-from tensorglass.observe.viewer import render
+from tensorglass.reporting.archive import Archive, Column, Findings, Layer, Node, Stage
+from tensorglass.reporting.viewer import render
 
 # Pans on every frame, and returns the milliseconds from each frame to the next.
 PAN = """async (canvas) => {

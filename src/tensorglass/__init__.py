@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tensorglass.errors import Error, InputError, ModelError, RunError, ShapeError, UnsupportedError
+from tensorglass.moved import MovedModules
 from tensorglass.version import __version__
 
 if TYPE_CHECKING:
     from tensorglass import backend, bench
-    from tensorglass.aot import ObjectFiles, compile_object
     from tensorglass.api.compiling import compile
     from tensorglass.api.options import (
         ExecutionMode,
@@ -22,27 +23,28 @@ if TYPE_CHECKING:
     from tensorglass.api.providers import get_available_providers, get_device
     from tensorglass.api.ray_data import map_batches
     from tensorglass.api.session import InferenceSession, ModelMetadata, NodeArg
-    from tensorglass.engine.conversion import Conversion, convert
+    from tensorglass.conversion.converter import Conversion, convert
     from tensorglass.engine.inspection import Inspection, inspect
     from tensorglass.engine.model import Model, Partition, load
+    from tensorglass.engine.object_files import ObjectFiles, compile_object
     from tensorglass.engine.saving import SavedArtefact, compile_artefact
     from tensorglass.engine.state import State
     from tensorglass.generate.generation import Generation
     from tensorglass.generate.text_model import TextModel, generate_text
     from tensorglass.ir.signature import TensorSpec
-    from tensorglass.observe.lens import Lens
-    from tensorglass.observe.report import Report, report
-    from tensorglass.observe.scripts.observer import Observer, observe_script, observing
-    from tensorglass.observe.verify.results import Verification
-    from tensorglass.observe.verify.workflow import verify
-    from tensorglass.quantize.images import ImageOptions
+    from tensorglass.observe.observer import Observer, observe_script, observing
     from tensorglass.quantize.results import Quantization
     from tensorglass.quantize.workflow import quantize_model
+    from tensorglass.reporting.lens import Lens
+    from tensorglass.reporting.report import Report, report
     from tensorglass.runtime.gpu.arrays import DeviceArray
     from tensorglass.runtime.program import KernelTime
+    from tensorglass.samples.images import ImageOptions
     from tensorglass.targets.placement import place
     from tensorglass.targets.results import Placement
     from tensorglass.targets.target import Rule, Target
+    from tensorglass.verification.results import Verification
+    from tensorglass.verification.workflow import verify
 
 __all__ = [
     "Conversion",
@@ -109,24 +111,24 @@ _HOMES = {
     "Partition": "engine.model",
     "compile_artefact": "engine.saving",
     "SavedArtefact": "engine.saving",
-    "compile_object": "aot",
-    "ObjectFiles": "aot",
+    "compile_object": "engine.object_files",
+    "ObjectFiles": "engine.object_files",
     "map_batches": "api.ray_data",
-    "convert": "engine.conversion",
-    "Conversion": "engine.conversion",
+    "convert": "conversion.converter",
+    "Conversion": "conversion.converter",
     "inspect": "engine.inspection",
     "Inspection": "engine.inspection",
-    "verify": "observe.verify.workflow",
-    "Verification": "observe.verify.results",
-    "report": "observe.report",
-    "Report": "observe.report",
-    "Lens": "observe.lens",
-    "observe_script": "observe.scripts.observer",
-    "observing": "observe.scripts.observer",
-    "Observer": "observe.scripts.observer",
+    "verify": "verification.workflow",
+    "Verification": "verification.results",
+    "report": "reporting.report",
+    "Report": "reporting.report",
+    "Lens": "reporting.lens",
+    "observe_script": "observe.observer",
+    "observing": "observe.observer",
+    "Observer": "observe.observer",
     "quantize_model": "quantize.workflow",
     "Quantization": "quantize.results",
-    "ImageOptions": "quantize.images",
+    "ImageOptions": "samples.images",
     "place": "targets.placement",
     "Placement": "targets.results",
     "Target": "targets.target",
@@ -149,6 +151,8 @@ _HOMES = {
     "get_available_providers": "api.providers",
     "get_device": "api.providers",
 }
+
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

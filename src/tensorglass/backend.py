@@ -11,9 +11,9 @@ from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from tensorglass.engine.model import Model, compile
-from tensorglass.engine.origin import Source
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.formats.onnx.schemas import NEWEST_OPSET
+from tensorglass.sources.model_source import Source
 
 
 class PreparedModel(BackendRep):

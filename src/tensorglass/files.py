@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from tensorglass.errors import InputError
 
@@ -110,3 +110,6 @@ def _exchange(first: Path, second: Path) -> bool:
     if hasattr(libc, "renamex_np"):
         return not libc.renamex_np(a, b, _EXCHANGE)
     return hasattr(libc, "renameat2") and not libc.renameat2(_WORKING_FOLDER, a, _WORKING_FOLDER, b, _EXCHANGE)
+
+
+FilePath: TypeAlias = str | os.PathLike[str]

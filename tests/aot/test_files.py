@@ -7,8 +7,8 @@ import pytest
 from support.onnx_graphs import parse
 
 import tensorglass as tg
-from tensorglass.aot import compile_object
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.engine.object_files import compile_object
 from tensorglass.runtime.cpus import cpu_named, system_of
 from tensorglass.runtime.host import this_cpu
 

@@ -13,12 +13,12 @@ from support.c_programs import STRICT, CProgram, call, link, need, toolchain
 from support.onnx_graphs import parse
 from support.onnx_models import make_model
 
-from tensorglass.aot import compile_object
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.backends.cpu.llvm import codegen
 from tensorglass.backends.cpu.llvm.function import Function
 from tensorglass.backends.cpu.llvm.linker import Image
 from tensorglass.backends.cpu.llvm.values import Pointer
+from tensorglass.engine.object_files import compile_object
 from tensorglass.ir.dtypes import DType
 
 DOUBLE = parse("m (float[batch, 4] x) => (float[batch, 4] y) { y = Add(x, x) }")

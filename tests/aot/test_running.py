@@ -13,8 +13,8 @@ from support.onnx_graphs import floats, parse
 from support.onnx_models import assert_same, make_model, run_onnxruntime
 
 import tensorglass as tg
-from tensorglass.aot import compile_object
-from tensorglass.aot.records import Result
+from tensorglass.backends.cpu.aot.records import Result
+from tensorglass.engine.object_files import compile_object
 
 pytestmark = pytest.mark.slow
 everywhere = pytest.mark.parametrize("cpu", ["host", "cortex-a53"])

@@ -13,8 +13,8 @@ from support.onnx_graphs import parse
 import tensorglass as tg
 from tensorglass.engine import loader
 from tensorglass.engine.devices import open_device
-from tensorglass.engine.origin import Origin
 from tensorglass.runtime.cache import Cache
+from tensorglass.sources.model_source import ModelSource
 
 NEGATE = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
 
@@ -79,7 +79,7 @@ def test_a_state_is_refused(action, path):
 
 def test_a_model_with_a_delegate_is_refused(path):
     model = tg.Model(
-        Origin(path, Cache()), None, None, None, open_device(threads=1), Cache(), load=lambda *x: loader.load(*x)
+        ModelSource(path, Cache()), None, None, None, open_device(threads=1), Cache(), load=lambda *x: loader.load(*x)
     )
     for action in (lambda: pickle.dumps(model), lambda: model.save(path)):
         with pytest.raises(tg.UnsupportedError, match="delegate"):

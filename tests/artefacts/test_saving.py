@@ -17,9 +17,11 @@ from support.onnx_graphs import floats, parse
 from support.onnx_models import make_model
 
 import tensorglass as tg
-from tensorglass.engine import artefact, origin, portable
+from tensorglass.engine import portable
+from tensorglass.formats.artefact import index as artefact
 from tensorglass.formats.onnx.writer import saving
 from tensorglass.runtime import host
+from tensorglass.sources import model_source
 
 OTHER_CPU = "haswell" if host.this_cpu().instruction_set.startswith("neon") else "cortex-a72"
 SUM = parse("g (float[n] a, float[n] b, float[1] c) => (float[n] y) <float[1] c = {10}> { y = Sum(a, b, c) }")
@@ -136,13 +138,13 @@ def test_external_data_is_held(reopen, tmp_path):
 
 
 def test_a_message_past_protobufs_limit_is_split(reopen, monkeypatch):
-    for module in (origin, portable):
+    for module in (model_source, portable):
         monkeypatch.setattr(module, "snapshot", lambda model: model)
     monkeypatch.setattr(saving, "INLINE_LIMIT", 0)
     x, w = floats(2, 64), floats(64, 128, seed=1)
     source = make_model([onnx.helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": x}, constants={"w": w})
     loaded = reopen(tg.compile(source))
-    assert list(loaded._origin.artefact.portable.files) == ["model.onnx.data"]
+    assert list(loaded._source.artefact.portable.files) == ["model.onnx.data"]
     np.testing.assert_allclose(loaded.run({"x": x})["y"], x @ w, atol=1e-4)
 
 
@@ -162,7 +164,7 @@ def test_weights_are_aligned_mapped_and_stored_once(path, tmp_path):
     model = tg.compile(source := external_model(tmp_path, w := floats(64, 128)))
     model.new_state()
     model.save(path)
-    held = tg.load(path)._origin.artefact
+    held = tg.load(path)._source.artefact
     first, second = (native.weights for native in held.programs(lambda _: True, "default"))
     assert first.ctypes.data == second.ctypes.data and first.ctypes.data % 4096 == 0 and len(first) >= w.nbytes
     assert np.shares_memory(first, held.container.content) and not first.flags.writeable
@@ -217,7 +219,7 @@ def test_a_pytorch_program_with_buffers(reopen):
     with torch.no_grad():
         module.scale.add_(1)
     with pytest.raises(tg.ModelError, match="has changed"):
-        model.save(loaded._origin.artefact.path)
+        model.save(loaded._source.artefact.path)
 
 
 def test_an_artefact_is_a_source_under_any_name(tmp_path):
@@ -232,7 +234,7 @@ def test_an_artefact_is_a_source_under_any_name(tmp_path):
 
 def test_the_release_is_known_by_its_content(tmp_path, monkeypatch):
     (tmp_path / "engine").mkdir()
-    monkeypatch.setattr(artefact, "__file__", str(tmp_path / "engine" / "artefact.py"))
+    monkeypatch.setattr(artefact, "__file__", str(tmp_path / "formats" / "artefact" / "index.py"))
     identities = []
     for text in ("a", "b", "a"):
         (tmp_path / "engine" / "rule.py").write_text(text)

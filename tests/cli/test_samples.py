@@ -6,10 +6,12 @@ from support.float_models import with_weights
 from support.onnx_graphs import floats
 
 from tensorglass.cli import main
-from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs, save_arrays
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.samples.arrays import load_inputs, save_arrays
+from tensorglass.samples.fitting import fit_value
+from tensorglass.samples.seeded import complete_inputs
 
 TEXT = [
     TensorSpec(name, DType.I64, ("batch", "sequence"))

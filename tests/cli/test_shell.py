@@ -48,7 +48,7 @@ def test_an_interrupt_is_quiet(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tensorglass.engine.samples.load_inputs", interrupt)
+    monkeypatch.setattr("tensorglass.samples.arrays.load_inputs", interrupt)
     result = CliRunner().invoke(main, ["bench", "m.onnx"])
     assert (result.exit_code, result.output) == (130, "")
 

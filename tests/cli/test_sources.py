@@ -7,8 +7,8 @@ import pytest
 from huggingface_hub import errors
 from support.command_line import save_dense_model
 
-from tensorglass.engine.sources import locate
 from tensorglass.errors import ModelError
+from tensorglass.sources.locating import locate
 
 COMMIT = "c" * 40
 SOURCE = "hf:owner/repo/onnx/m.onnx"

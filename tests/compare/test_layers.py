@@ -10,7 +10,7 @@ from tensorglass.compare.metrics import Deviation
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
 from tensorglass.engine import compiler
 from tensorglass.engine.devices import open_device
-from tensorglass.engine.variants import silent
+from tensorglass.progress import silent
 
 RANDOM = np.random.default_rng(0)
 FEEDS = {"h0": RANDOM.standard_normal((1, 8, 9, 7), np.float32)}

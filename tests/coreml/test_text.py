@@ -13,7 +13,7 @@ import tensorglass as tg
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.coreml.model import CoreMlModel
 from tensorglass.formats.coreml.parser import parse
-from tensorglass.formats.source import IncompleteModelError
+from tensorglass.formats.parsed import IncompleteModelError
 
 SPELLINGS = {
     "new": DENSE,

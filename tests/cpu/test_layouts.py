@@ -8,12 +8,11 @@ from support.ir_graphs import tensor, trace
 from support.rewrites import weights
 
 import tensorglass as tg
-from tensorglass.engine import compiler
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import Variant
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.runtime.cache import Cache
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import Variant
 
 
 @pytest.mark.parametrize("stretch", [lambda x: x, lambda x: tb.broadcast_to(x, (2, 3))], ids=["implicit", "explicit"])
@@ -60,7 +59,7 @@ def test_a_residual_network_needs_no_copy(shape):
 @pytest.mark.slow
 def test_resnet50_needs_no_copy():
     try:
-        origin = Origin(Path.home() / ".cache/tensorglass-zoo/resnet50.onnx", Cache(False))
+        source = ModelSource(Path.home() / ".cache/tensorglass-zoo/resnet50.onnx", Cache(False))
     except tg.ModelError:
         pytest.skip("the benchmark models have not been made")
-    assert_no_copy_between_convolutions(compiler.read(origin, Variant(origin.signature().inputs, {})))
+    assert_no_copy_between_convolutions(source.read(Variant(source.signature().inputs, {})))

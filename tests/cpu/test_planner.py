@@ -5,7 +5,7 @@ import pytest
 
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 from tensorglass.runtime.abi import ALIGNMENT
 from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.steps import Address, Launch, Repeat, Schedule, buffers_of
@@ -16,7 +16,7 @@ INPUT = Tensor.temporary(DType.F32, (M, N))
 
 
 def launch(*buffers):
-    return Launch("", "", [Address(buffer, 0) for buffer in buffers], 1, 0, 0, 0, Origins(), INPUT)
+    return Launch("", "", [Address(buffer, 0) for buffer in buffers], 1, 0, 0, 0, Provenance(), INPUT)
 
 
 def random_steps(rng, readable, depth=0):

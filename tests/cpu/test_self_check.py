@@ -7,11 +7,11 @@ from support import native
 from support.onnx_models import make_model
 
 import tensorglass as tg
-from tensorglass.aot import compile_object
 from tensorglass.backends.cpu import vector_math
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.backends.cpu.kernels import microkernel
 from tensorglass.engine import known_answers, saving, self_check
+from tensorglass.engine.object_files import compile_object
 from tensorglass.runtime import host, memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice

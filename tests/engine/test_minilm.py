@@ -3,7 +3,7 @@ import pytest
 from support.compilations import count_compilations
 
 import tensorglass as tg
-from tensorglass.engine.sources import locate
+from tensorglass.sources.locating import locate
 
 SOURCE = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 

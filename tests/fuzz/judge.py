@@ -45,7 +45,9 @@ def _compiling_for(target):
 
     def build_for_target(graph, usual, *rest):
         is_own = isinstance(usual, CpuBackend)
-        return build(graph, CpuBackend(target._replace(optimistic=usual.target.optimistic)) if is_own else usual, *rest)
+        return build(
+            graph, CpuBackend(target._replace(speculative=usual.target.speculative)) if is_own else usual, *rest
+        )
 
     verifying = functools.partial(schedule, on_stage=lambda _, graph: verify(graph))
     with mock.patch.multiple(compiler, schedule=verifying, build=build_for_target):

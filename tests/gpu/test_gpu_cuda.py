@@ -24,10 +24,10 @@ from tensorglass.backends.objects import link_schedule
 from tensorglass.children import child_environment
 from tensorglass.engine import compiler, devices, limits, state
 from tensorglass.engine.devices import MATH_MODES, gpu_platform
-from tensorglass.engine.origin import open_artefact
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES, runs_on
 from tensorglass.runtime.gpu.code import kernels_of
+from tensorglass.sources.model_source import open_artefact
 
 pytestmark = gpu.needs_triton
 slow = pytest.mark.slow
@@ -86,7 +86,7 @@ def test_a_product_of_narrow_weights_in_short_blocks_spills_nothing(tmp_path):
 @pytest.mark.parametrize(("seed", "arch"), list(enumerate(["sm_80", "sm_90", "sm_89", "sm_100", "sm_120"])))
 def test_every_kind_of_kernel_compiles(seed, arch):
     platform = gpu_platform("cuda", arch, MATH_MODES[seed])
-    plan = gpu.schedule(native.trial_of_all(guard_cases.CASES[seed::5], seed)[0].graph, platform, optimistic=seed != 3)
+    plan = gpu.schedule(native.trial_of_all(guard_cases.CASES[seed::5], seed)[0].graph, platform, speculative=seed != 3)
     program, _ = link_schedule(plan, compiler.backend_for(platform), Cache(enabled=False))
     assert {kernel.binary[:4] for kernel in kernels_of(program)} == {b"\x7fELF"}
 

@@ -6,7 +6,7 @@ from support.ir_graphs import tensor, trace
 
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
-from tensorglass.ir.graph import Layer, Origins
+from tensorglass.ir.graph import Layer, Provenance
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.verifier import InvalidGraphError, verify
 
@@ -17,7 +17,7 @@ def example():
 
 def test_text():
     graph = example()
-    graph.nodes[1].origins = Origins(Layer("act", "Exp"))
+    graph.nodes[1].provenance = Provenance(Layer("act", "Exp"))
     graph.nodes[1].output.names.append("powers")
     assert format_graph(graph).splitlines() == [
         "graph(%x0: float32[n, 8]) {",
@@ -33,7 +33,7 @@ def test_names_cannot_steer_a_terminal_or_pass_for_each_other():
     graph = example()
     graph.nodes[0].output.names.append("x0")
     graph.nodes[1].output.names.append("\x1b[2J")
-    graph.nodes[1].origins = Origins(Layer("a\nreturn", "Exp"))
+    graph.nodes[1].provenance = Provenance(Layer("a\nreturn", "Exp"))
     lines = format_graph(graph).splitlines()
     assert len(lines) == 6 and all(map(str.isprintable, lines))
     assert lines[1].startswith("  %x0':")

@@ -160,7 +160,7 @@ def test_a_crash_of_the_runtime_is_a_finding(tmp_path, monkeypatch):
 
     (tmp_path / "dying_runtime.py").write_text("import os, signal\nos.kill(os.getpid(), signal.SIGKILL)")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("tensorglass.observe.scripts.pte.WORKER", "dying_runtime")
+    monkeypatch.setattr("tensorglass.observe.pte.WORKER", "dying_runtime")
     with tg.observing() as observer:
         to_edge(torch.export.export(torch.nn.ReLU(), (torch.ones(2),))).to_executorch()
     archive = observer.report.archive
@@ -184,7 +184,7 @@ def test_a_buffer_that_is_written_to_is_not_an_output(monkeypatch):
             return x * 2, x.sum()
 
     monkeypatch.setattr(
-        "tensorglass.observe.scripts.pte.WORKER", "absent_runtime"
+        "tensorglass.observe.pte.WORKER", "absent_runtime"
     )  # the graphs are enough, so start no runtime
     with tg.observing() as observer:
         to_edge(torch.export.export(Counting(), (torch.ones(3),))).to_executorch()

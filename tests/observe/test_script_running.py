@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import tensorglass as tg
-from tensorglass.observe.scripts.patching import Patches
+from tensorglass.observe.patching import Patches
 
 
 def write(folder, text, name="script.py"):

@@ -29,7 +29,7 @@ def attention(length, held, ends, *, packed=False, pairs=0, positions=None, bias
     return case("GroupQueryAttention", *inputs, fed=fed, outputs=("y", "keys", "values"), **attributes)
 
 
-def read_optimistically(model, feeds):
+def read_speculativeally(model, feeds):
     source = OnnxModel(model)
     shapes = {
         x.name: tuple(dims.symbol(n) if isinstance(n, str) else n for n in x.shape) for x in source.signature().inputs
@@ -55,7 +55,7 @@ def test_a_full_cache(length, held, batch, options):
     model, feeds = attention(length, held, [(held or 0) + length] * batch, **options)
     want = run_onnxruntime(model, feeds)
     assert_same(run(model, feeds), want)
-    assert_same(Interpreter().run(read_optimistically(model, feeds), feeds).values(), want)
+    assert_same(Interpreter().run(read_speculativeally(model, feeds), feeds).values(), want)
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
@@ -86,7 +86,7 @@ def test_position_ids(held, positions):
 
 
 def test_the_usual_case_grows_its_cache_in_place():
-    assert len(find_caches(read_optimistically(*attention(1, 5, [6], packed=True, pairs=16)))) == 2
+    assert len(find_caches(read_speculativeally(*attention(1, 5, [6], packed=True, pairs=16)))) == 2
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def either(nodes):
 
 
 def layer_names(model):
-    return [layer.name for node in read(model, X).walk() for layer in node.origins]
+    return [layer.name for node in read(model, X).walk() for layer in node.provenance]
 
 
 def test_functions_take_attributes_defaults_and_overloads():

@@ -36,7 +36,7 @@ def optimised(stop_after=None):
 
 def test_each_node_knows_its_layers():
     graph, _ = optimised()
-    layers = [{layer.name for layer in node.origins} for node in graph.nodes]
+    layers = [{layer.name for layer in node.provenance} for node in graph.nodes]
     assert layers == [{"product", "scale", "relu"}, {"first", "second", "sum"}]
 
 
@@ -51,7 +51,7 @@ def test_names_follow_values():
 def test_the_log_has_each_firing():
     graph, log = optimised()
     assert log[0].fired() == {"drop_unit": 1, "common_subexpression": 1}
-    assert [layer.name for layer in log[0].firings[0].origins] == ["unit"]
+    assert [layer.name for layer in log[0].firings[0].provenance] == ["unit"]
     assert (log[0].nodes_before, log[0].nodes_after, log[-1].nodes_after) == (8, 5, len(graph.nodes))
 
 

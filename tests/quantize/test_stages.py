@@ -17,11 +17,11 @@ from tensorglass.passes.driver import Driver
 from tensorglass.quantize.annotate import annotate
 from tensorglass.quantize.calibrate import calibrate
 from tensorglass.quantize.convert import convert
-from tensorglass.quantize.data import Sample
 from tensorglass.quantize.ranges import Distribution
 from tensorglass.quantize.running import Subset, split
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.quantize.simulation import Simulation
+from tensorglass.samples.datasets import Sample
 
 
 def silent(*_):

@@ -10,7 +10,7 @@ from support.onnx_graphs import parse
 from support.scripts import run_script
 
 import tensorglass as tg
-from tensorglass.engine.collector import collector_paused
+from tensorglass.collector import collector_paused
 
 
 def test_a_child_has_its_own_workers_and_random_numbers():

@@ -9,8 +9,8 @@ from support.decoders import PASTS, WIDTH, decoder
 from support.onnx_graphs import parse
 
 import tensorglass as tg
-from tensorglass.engine import samples
-from tensorglass.runtime import headroom, host, memory
+from tensorglass.runtime import host, memory, memory_budget
+from tensorglass.samples import seeded as samples
 
 MB = 1 << 20
 OUTER = "g (float[n, 1] x, float[m] z) => (float[n, m] y) { y = Add(x, z) }"
@@ -26,9 +26,9 @@ STACKING = """g (int64 trips, float[n] x) => (float[m, n] y) {
 @pytest.fixture
 def free(monkeypatch):
     """Sets the bytes that the system says are free."""
-    monkeypatch.setattr(headroom, "LARGE_BYTES", MB)
-    monkeypatch.setattr(headroom, "_granted", type(headroom._granted)())
-    return lambda nbytes: monkeypatch.setattr(headroom, "free_bytes", lambda: nbytes)
+    monkeypatch.setattr(memory_budget, "LARGE_BYTES", MB)
+    monkeypatch.setattr(memory_budget, "_granted", type(memory_budget._granted)())
+    return lambda nbytes: monkeypatch.setattr(memory_budget, "free_bytes", lambda: nbytes)
 
 
 def ones(*shape):
@@ -102,7 +102,7 @@ def test_idle_arenas_are_given_up_before_a_request_is_refused(free, monkeypatch)
     model = tg.compile(parse(WIDE_INSIDE), threads=1)
     model.run(feeds := {"x": ones(1024, 8), "z": ones(8, 1024)})
     [(_, executable)] = model._variants.loaded()
-    monkeypatch.setattr(headroom, "free_bytes", lambda: (2 if executable._idle_frames else 64) * MB)
+    monkeypatch.setattr(memory_budget, "free_bytes", lambda: (2 if executable._idle_frames else 64) * MB)
     assert len(memory.allocate(20 * MB)) == 20 * MB
     assert (model.run(feeds)["y"] == 8 * 1024).all()
 
@@ -172,6 +172,6 @@ def test_what_is_free(tmp_path, monkeypatch, files, expected):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(headroom, "_ROOT", tmp_path)
+    monkeypatch.setattr(memory_budget, "_ROOT", tmp_path)
     monkeypatch.setattr(host, "memory_limit", lambda: 2**40)
-    assert headroom.free_bytes() == expected
+    assert memory_budget.free_bytes() == expected

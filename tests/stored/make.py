@@ -15,7 +15,7 @@ from support.onnx_graphs import parse
 
 import tensorglass as tg
 from tensorglass.bench import gate
-from tensorglass.observe import archive
+from tensorglass.reporting import archive
 from tensorglass.runtime import container
 
 FOLDER = Path(__file__).parent.absolute()

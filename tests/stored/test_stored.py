@@ -1,6 +1,7 @@
 """Files that earlier releases wrote still open."""
 
 import json
+import pickle
 import struct
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 import tensorglass as tg
 from tensorglass.bench import gate
-from tensorglass.observe import archive
+from tensorglass.reporting import archive
 from tensorglass.runtime import container
 
 
@@ -50,3 +51,32 @@ def test_a_bench_baseline(path, version):
     assert document["version"] == version
     (record,) = gate.Baseline.load(path)._records.items()
     assert (record[0], record[1].rate) == ("negate.onnx", document["models"][0]["rate"])
+
+
+PICKLES = {
+    f"{path.stem}: {name}": entry
+    for path in Path(__file__).parent.glob("pickles-*.pickle")
+    for name, entry in pickle.loads(path.read_bytes()).items()
+}
+
+
+@pytest.mark.parametrize(("pickled", "document"), PICKLES.values(), ids=PICKLES)
+def test_a_pickle(pickled, document):
+    item = pickle.loads(pickled)
+    if isinstance(item, tg.Model):
+        assert item.run({"x": [[1, 1]]})["y"].tolist() == [[4, 6]]
+    elif isinstance(item, tg.InferenceSession):
+        assert item.run(None, {"x": [[1, 1]]})[0].tolist() == [[4, 6]]
+    elif document is None:
+        assert type(pickle.loads(pickle.dumps(item))) is type(item)
+    else:
+        assert with_keys_of(document, item.to_json()) == document
+
+
+def with_keys_of(old, new):
+    """A later release may say more."""
+    if isinstance(old, dict):
+        return {key: with_keys_of(value, new[key]) for key, value in old.items()}
+    if isinstance(old, list):
+        return [with_keys_of(*pair) for pair in zip(old, new, strict=True)]
+    return new

@@ -6,7 +6,7 @@ import numpy as np
 
 import tensorglass as tg
 from support.command_line import X, Y, save_dense_model
-from tensorglass.engine import artefact
+from tensorglass.formats.artefact import index as artefact
 
 COUNTER = """program(1.3) { func main<ios18>(tensor<fp32, [2]> x, state<tensor<fp32, [2]>> total) {
     tensor<fp32, [2]> old = read_state(input = total)[name = string("old")];

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorglass.aot import compile_object
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.engine.object_files import compile_object
 from tensorglass.runtime.cpus import cpu_named
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]

@@ -8,7 +8,7 @@ from onnx import helper
 
 from support import c_programs
 from support.onnx_models import make_model
-from tensorglass.aot import plans
+from tensorglass.engine import object_plans as plans
 
 _STAND_IN = make_model([helper.make_node("Identity", ["x"], ["y"])], {"x": np.zeros(1, np.float32)})
 

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from tensorglass.backends.cpu.kernel import Kernel
-from tensorglass.runtime import cpu, executable, headroom, memory
+from tensorglass.runtime import cpu, executable, memory, memory_budget
 from tensorglass.schedule import planner, programs
 from tensorglass.schedule.tensors import Block, Tensor
 
@@ -30,7 +30,9 @@ class _Fenced(mmap.mmap):
 def allocate(nbytes, side):
     """Zeros. At the end side they are aligned no better than their length is, and kernels may assume no more."""
     usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    block = headroom.grant(nbytes, lambda: np.frombuffer(_Fenced(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), "B"))
+    block = memory_budget.grant(
+        nbytes, lambda: np.frombuffer(_Fenced(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), "B")
+    )
     for start in (0, _GUARD_BYTES + usable):
         assert _mprotect(block.ctypes.data + start, _GUARD_BYTES, 0) == 0
     start = _GUARD_BYTES + (usable - nbytes if side == "end" else 0)

@@ -9,9 +9,9 @@ import tensorglass as tg
 from support import onnx_models
 from support.onnx_models import assert_same, run_onnxruntime
 from tensorglass.engine import structures
-from tensorglass.engine.model import as_array
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.ir.interpreter import Interpreter
+from tensorglass.samples.fitting import as_array
 
 ML = "ai.onnx.ml"
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")

@@ -6,10 +6,10 @@ from onnx import helper
 
 from support.onnx_models import assert_same, make_model, run_onnxruntime
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.repair import repair
 from tensorglass.targets.source import open_source
 from tensorglass.targets.target import Rule, Target
-from tensorglass.targets.viewing import build_view
 
 
 class Refusing(Target):

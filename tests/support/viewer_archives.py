@@ -3,7 +3,7 @@
 import copy
 import math
 
-from tensorglass.observe.archive import (
+from tensorglass.reporting.archive import (
     Archive,
     Axis,
     Chart,

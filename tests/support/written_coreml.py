@@ -2,11 +2,10 @@
 
 import warnings
 
-from tensorglass.engine import compiler
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import pin
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.runtime.cache import Cache
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import pin
 
 
 def check_types(package):
@@ -23,11 +22,11 @@ def check_types(package):
 
 def run_written(conversion, feeds):
     """In the interpreter. The feeds are the source's."""
-    origin = Origin(conversion.files[0], Cache(enabled=False))
+    source = ModelSource(conversion.files[0], Cache(enabled=False))
     given = {conversion.renamed.get(name, name): x for name, x in feeds.items()}
-    signature = origin.signature()
+    signature = source.signature()
     fitted = {
         spec.name: given[spec.name].astype(spec.dtype).reshape(given[spec.name].shape or 1) for spec in signature.inputs
     }
-    results = Interpreter().run(compiler.read(origin, pin(signature, None, None, None)), fitted)
+    results = Interpreter().run(source.read(pin(signature, None, None, None)), fitted)
     return list(results.values())

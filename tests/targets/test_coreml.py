@@ -7,9 +7,9 @@ import pytest
 import tensorglass as tg
 from tensorglass.targets.coreml import CoreMlTarget, vendor
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.source import open_source
 from tensorglass.targets.target import Provider, ProviderError
-from tensorglass.targets.viewing import build_view
 
 CHAIN = "(float[2,2] x) => (float[2,2] y) { [a] a = Relu(x) [b] b = Neg(a) [c] y = Transpose(b) }"
 

@@ -16,9 +16,9 @@ from onnx import numpy_helper
 from tensorglass.targets.coreml import CoreMlTarget
 from tensorglass.targets.coreml.operators import OPERATORS
 from tensorglass.targets.coreml.table import ROWS
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.source import open_source
 from tensorglass.targets.view import Node, Tensor, Unit
-from tensorglass.targets.viewing import build_view
 
 NN, ML = "NeuralNetwork", "MLProgram"
 INPUT = "helper.cc: IsInputSupported"

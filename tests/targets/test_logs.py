@@ -12,9 +12,9 @@ from tensorglass.targets.coreml import CoreMlTarget
 from tensorglass.targets.logs.checking import check_log
 from tensorglass.targets.logs.reading import decode_log, parse_log
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.source import open_source
 from tensorglass.targets.target import Target
-from tensorglass.targets.viewing import build_view
 
 
 def line(message, where="helper.cc:83 IsInputSupported", level="W"):

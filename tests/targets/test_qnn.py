@@ -9,11 +9,11 @@ from onnx import numpy_helper
 
 import tensorglass as tg
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.qnn import QnnTarget, plugin, vendor, worker
 from tensorglass.targets.qnn.socs import SOCS
 from tensorglass.targets.source import open_source
 from tensorglass.targets.target import ProviderError
-from tensorglass.targets.viewing import build_view
 
 needs_qnn = pytest.mark.skipif(not plugin.is_installed(), reason="needs onnxruntime-qnn")
 MEBIBYTE = 1 << 20

@@ -14,10 +14,10 @@ import tensorglass as tg
 from tensorglass.formats.onnx.writer import saving
 from tensorglass.targets.coreml import CoreMlTarget
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.qnn import QnnTarget
 from tensorglass.targets.repair import repair
 from tensorglass.targets.source import open_source
-from tensorglass.targets.viewing import build_view
 
 MAY_2025 = CoreMlTarget(model_format="MLProgram", ort_version="1.22", static_shapes=True)
 

@@ -10,8 +10,8 @@ from onnx.helper import make_node as node
 from support.onnx_models import make_model
 
 import tensorglass as tg
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.source import open_source
-from tensorglass.targets.viewing import build_view
 
 RNG = np.random.default_rng(0)
 

@@ -66,9 +66,9 @@ def test_ports_are_named_for_arguments_and_keys():
 
 def test_layers_have_module_paths_and_source_lines():
     inner = nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True))
-    layers = {layer for node in read(export(nn.Sequential(inner), r(2, 3))).nodes for layer in node.origins}
+    layers = {layer for node in read(export(nn.Sequential(inner), r(2, 3))).nodes for layer in node.provenance}
     assert {(layer.name, layer.op_type) for layer in layers} == {("0.0", "linear"), ("0.1", "relu_")}
-    sources = [layer.source for node in read(export(Counting(), r(3))).nodes for layer in node.origins]
+    sources = [layer.source for node in read(export(Counting(), r(3))).nodes for layer in node.provenance]
     assert any(s.startswith("test_programs.py:") and s.endswith(": return self.total.sum(0)") for s in sources)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from tensorglass.engine import model
 from tensorglass.engine.devices import open_device
-from tensorglass.engine.origin import Origin, Source
 from tensorglass.errors import InputError
 from tensorglass.runtime.cache import Cache
+from tensorglass.sources.model_source import ModelSource, Source
 
 
 def compile(
@@ -56,4 +56,4 @@ def compile(
     store = Cache(cache)
     host = open_device("cpu", threads, math or "default", store)
     provider = find_delegate(delegate, delegate_options, host.platform.threads)
-    return MixedModel(Origin(source, store), shapes, dims, values, host, store, progress, provider)
+    return MixedModel(ModelSource(source, store), shapes, dims, values, host, store, progress, provider)

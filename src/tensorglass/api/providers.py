@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorglass.engine.devices import architecture_here, open_device
-from tensorglass.engine.origin import Origin
 from tensorglass.errors import Error, InputError
 from tensorglass.extras import require_extra
 from tensorglass.runtime.device import Device
+from tensorglass.sources.model_source import ModelSource
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -28,20 +28,20 @@ def get_device() -> str:
 
 
 def choose_device(
-    providers: Providers | None, options: ProviderOptions | None, threads: int | None, origin: Origin
+    providers: Providers | None, options: ProviderOptions | None, threads: int | None, source: ModelSource
 ) -> Device:
     """That of the first provider that can be used. A warning points at the caller's caller, the user's program."""
     settings = _settings(providers, options)
     device = None
     if next((name for name in settings if name in (CPU, CUDA)), CPU) == CUDA:
-        math = "tf32" if str(settings[CUDA].get("use_tf32")) in ("1", "True") else origin.math
+        math = "tf32" if str(settings[CUDA].get("use_tf32")) in ("1", "True") else source.math
         try:
-            if not origin.artefact:
+            if not source.artefact:
                 require_extra("gpu-compiler", "triton", "compiling for a GPU")
             device = open_device(f"cuda:{settings[CUDA].get('device_id', 0)}", threads, math)
         except Error as error:
             warnings.warn(f"tensorglass can't use {CUDA!r}, so it runs on the CPU: {error}", stacklevel=3)
-    device = device or open_device("cpu", threads, origin.math)
+    device = device or open_device("cpu", threads, source.math)
     if unused := [name for name in settings if name not in (CPU, CUDA)]:
         where = "the CPU" if device.name == "cpu" else device.name
         warnings.warn(f"tensorglass does not use {', '.join(map(repr, unused))}; it runs on {where}", stacklevel=3)

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.engine.artefact import Artefact
 from tensorglass.engine.devices import open_device, thread_count
 from tensorglass.engine.model import Model
-from tensorglass.engine.origin import Origin, open_artefact
-from tensorglass.engine.pins import list_names, require_known
-from tensorglass.engine.samples import fit_value
 from tensorglass.errors import InputError, RunError
 from tensorglass.extras import require_extra
+from tensorglass.formats.artefact.index import Artefact
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache
+from tensorglass.samples.fitting import fit_value, list_names, require_known
+from tensorglass.sources.model_source import ModelSource, open_artefact
 
 
 def map_batches(
@@ -63,9 +62,9 @@ class _Worker:
         import ray
 
         cache = Cache()
-        origin = Origin(Artefact(ray.get(references[0]), cache), cache)
+        source = ModelSource(Artefact(ray.get(references[0]), cache), cache)
         self._predictor = Predictor(
-            Model(origin, None, None, None, open_device("cpu", threads, cache=cache), cache), columns
+            Model(source, None, None, None, open_device("cpu", threads, cache=cache), cache), columns
         )
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 from tensorglass.api.options import RunOptions, SessionOptions
 from tensorglass.api.providers import CPU, CUDA, ProviderOptions, Providers, choose_device
 from tensorglass.engine.model import Model
-from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import require_known
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
+from tensorglass.samples.fitting import require_known
+from tensorglass.sources.model_source import ModelSource, Source
 
 if TYPE_CHECKING:
     from tensorglass.formats.onnx import OnnxModel
@@ -70,17 +70,17 @@ class InferenceSession:
         if onnxruntime_only:
             warnings.warn(f"tensorglass has no use for {', '.join(onnxruntime_only)}", stacklevel=2)
 
-        origin = Origin(path_or_bytes, Cache())
-        self._model = self._compiled(origin, choose_device(providers, provider_options, self._threads, origin))
-        self._declared_outputs = {spec.name: spec.shape for spec in origin.signature(in_parts=True).outputs}
+        source = ModelSource(path_or_bytes, Cache())
+        self._model = self._compiled(source, choose_device(providers, provider_options, self._threads, source))
+        self._declared_outputs = {spec.name: spec.shape for spec in source.signature(in_parts=True).outputs}
 
     @property
     def _threads(self) -> int | None:
         return self._options.intra_op_num_threads or None
 
-    def _compiled(self, origin: Origin, device: Device) -> Model:
-        sizes = _overridden_sizes(origin, origin.signature(in_parts=True), self._options)
-        return Model(origin, None, sizes, None, device, Cache())
+    def _compiled(self, source: ModelSource, device: Device) -> Model:
+        sizes = _overridden_sizes(source, source.signature(in_parts=True), self._options)
+        return Model(source, None, sizes, None, device, Cache())
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -128,18 +128,18 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        origin = self._model._origin
-        device = choose_device(providers, provider_options, self._threads, origin)
+        source = self._model._source
+        device = choose_device(providers, provider_options, self._threads, source)
         if device.name != self._model.device:
-            self._model = self._compiled(origin, device)
+            self._model = self._compiled(source, device)
 
 
-def _overridden_sizes(origin: Origin, signature: Signature, options: SessionOptions) -> dict[str, int]:
+def _overridden_sizes(source: ModelSource, signature: Signature, options: SessionOptions) -> dict[str, int]:
     """One set of options often serves several models, so an override that matches nothing is no error."""
     symbols = {size for spec in signature.inputs for size in spec.shape or ()}
     sizes = {name: size for name, size in options.sizes_by_name.items() if name in symbols}
-    if options.sizes_by_denotation and origin.format == "onnx":
-        declared = cast("OnnxModel", origin.parsed).proto.graph.input
+    if options.sizes_by_denotation and source.format == "onnx":
+        declared = cast("OnnxModel", source.parsed).proto.graph.input
         axes = {value.name: value.type.tensor_type.shape.dim for value in declared}
         for spec in signature.inputs:
             for symbol, axis in zip(spec.shape or (), axes.get(spec.name, ()), strict=False):

@@ -18,10 +18,9 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule, Node
 
 from tensorglass.api.torch_weights import Snapshot, snapshot_of
-from tensorglass.engine.collector import collector_paused
+from tensorglass.collector import collector_paused
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.graph_cache import CachedGraph
-from tensorglass.engine.pins import list_names
 from tensorglass.errors import InputError, ModelError
 from tensorglass.formats.torch import partition
 from tensorglass.formats.torch.nodes import layers_of, name_of
@@ -37,6 +36,7 @@ from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesErro
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime import forks
 from tensorglass.runtime.device import Device, Resident
+from tensorglass.samples.fitting import list_names
 
 _MOST_SHAPES = 16
 _NEEDS_GRADIENTS = (

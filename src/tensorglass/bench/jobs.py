@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorglass.compare.engines import Job
-from tensorglass.engine.model import as_array
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import Variant
-from tensorglass.engine.required_sizes import required_sizes
-from tensorglass.engine.samples import complete_inputs, fit_value, load_inputs
-from tensorglass.engine.sources import locate, split_function
 from tensorglass.errors import InputError
 from tensorglass.runtime.cache import Cache
+from tensorglass.samples.arrays import load_inputs
+from tensorglass.samples.fitting import as_array, fit_value
+from tensorglass.samples.seeded import complete_inputs
+from tensorglass.sources.locating import locate, split_function
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import Variant
+from tensorglass.sources.required_sizes import required_sizes
 
 
 class Prepared(NamedTuple):
@@ -35,8 +36,8 @@ def prepare(
     """With no inputs and no sizes given, NAME.npz beside NAME.onnx gives the inputs, if it holds nothing else."""
     file, function = split_function(source)
     path = locate(file)
-    origin = Origin(source, Cache(enabled=False))
-    signature = origin.signature(in_parts=True).require_tensors(outputs=False)
+    model_source = ModelSource(source, Cache(enabled=False))
+    signature = model_source.signature(in_parts=True).require_tensors(outputs=False)
     specs = {spec.name: spec for spec in (*signature.inputs, *signature.optional_inputs)}
     given, shapes, dims, values = dict(inputs or {}), dict(shapes or {}), dict(dims or {}), values or {}
     if unknown := [name for name in (*given, *shapes, *values) if name not in specs]:
@@ -50,7 +51,7 @@ def prepare(
         if arrays and arrays.keys() <= specs.keys():
             given, inputs_file = arrays, beside
     given |= {name: fit_value(specs[name], value) for name, value in values.items()}
-    sizes = required_sizes(origin, Variant(signature.inputs, {}), [*given, *shapes]) | dims
+    sizes = required_sizes(model_source, Variant(signature.inputs, {}), [*given, *shapes]) | dims
     feeds = complete_inputs(signature.inputs, given, shapes, sizes)
     job = Job(path, signature.inputs, feeds, threads, shapes, dims, tuple(values), function)
     return Prepared(job, [name for name in feeds if name not in given], inputs_file)

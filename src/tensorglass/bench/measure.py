@@ -21,11 +21,11 @@ from tensorglass.compare.metrics import Difference, worst_difference
 from tensorglass.compare.process import EngineProcess
 from tensorglass.engine.devices import math_on, open_device, thread_count
 from tensorglass.engine.limits import limits_of
-from tensorglass.engine.pins import require_dicts
-from tensorglass.engine.samples import FilePath
-from tensorglass.engine.variants import Progress
 from tensorglass.errors import Error, InputError
+from tensorglass.files import FilePath
 from tensorglass.ir.dtypes import Array
+from tensorglass.progress import Progress
+from tensorglass.samples.fitting import require_dicts
 
 _TURN_SECONDS = 0.15
 

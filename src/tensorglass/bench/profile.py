@@ -65,6 +65,9 @@ class Profile:
     basis: str = "measured"
     """The limits are "measured", "nominal" (from a card's clocks) or "imaginary" (the emulated GPU's)."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"tensor_core_rates": {}} | state)  # a pickle from before GPUs has none
+
     def limit_for(self, kernel: KernelTime) -> float:
         return self.tensor_core_rates.get(kernel.kernel.partition(" ")[0], self.flops_per_second)
 

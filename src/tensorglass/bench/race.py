@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tensorglass.engine.variants import Progress
+from tensorglass.progress import Progress
 
 Turn: TypeAlias = Callable[[], float]
 """Runs a contender for a moment, and gives its latency in seconds."""

@@ -34,7 +34,7 @@ def bench(
 ) -> None:
     """Measure latency: beside other engines, by layer, or against a baseline."""
     from tensorglass import bench as timing
-    from tensorglass.engine.samples import load_inputs
+    from tensorglass.samples.arrays import load_inputs
 
     with progress_bar() as progress:
         report = timing.bench(

@@ -29,9 +29,9 @@ def convert(
     as_json: bool,
 ) -> None:
     """Write the simplified model as standard ONNX or as Core ML."""
-    from tensorglass.engine import conversion
+    from tensorglass.conversion import converter
 
-    result = conversion.convert(source, output, shapes, dims, values, precision=precision, max_size=max_size)
+    result = converter.convert(source, output, shapes, dims, values, precision=precision, max_size=max_size)
     if as_json:
         show_json({"model": source, **result.to_json()})
         return

@@ -43,7 +43,7 @@ def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_images(*arguments: Any, **options: Any) -> Any:
-        from tensorglass.quantize.images import ImageOptions
+        from tensorglass.samples.images import ImageOptions
 
         given = {name: value for name in _IMAGE_OPTIONS if (value := options.pop(name)) is not None}
         return command(*arguments, images=ImageOptions(**given), **options)

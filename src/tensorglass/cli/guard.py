@@ -53,7 +53,7 @@ def _is_in_place(source: str, output: str) -> bool:
 
 
 def _inputs(parameters: Mapping[str, list[str]]) -> Iterator[Path]:
-    from tensorglass.engine.model_files import model_files
+    from tensorglass.sources.model_files import model_files
 
     yield from click.get_current_context().meta.get(_READ_WHILE_PARSING, ())
     for name, texts in parameters.items():
@@ -65,7 +65,7 @@ def _inputs(parameters: Mapping[str, list[str]]) -> Iterator[Path]:
 
 def _samples(folder: Path) -> list[Path]:
     """Not every file there, which might be an earlier output."""
-    from tensorglass.quantize.data import sample_files
+    from tensorglass.samples.datasets import sample_files
 
     with suppress(Error, ValueError):  # the command reports it
         return sample_files(folder)

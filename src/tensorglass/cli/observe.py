@@ -34,7 +34,7 @@ def observe(script: str, args: tuple[str, ...], output: str, second_output: str 
 
     All that follows SCRIPT.py is the script's. So are standard output and the exit status.
     """
-    from tensorglass.observe.scripts.observer import observe_script
+    from tensorglass.observe.observer import observe_script
 
     with progress_bar() as progress:
         report, status = observe_script(script, args, output, archive=second_output, progress=progress, **settings)

@@ -54,7 +54,7 @@ def _number(text: str) -> bool | int | float:
 
 def _value(text: str) -> Any:
     if text.endswith(".npy"):
-        from tensorglass.engine.samples import load_array
+        from tensorglass.samples.arrays import load_array
 
         note_input(text)
         return load_array(text)

@@ -32,7 +32,7 @@ def place(
     if fix != (output is not None):
         raise click.UsageError("--fix and -o F.onnx go together")
     from tensorglass.cli.place_text import describe
-    from tensorglass.engine.samples import load_inputs
+    from tensorglass.samples.arrays import load_inputs
     from tensorglass.targets.placement import place
 
     inputs = load_inputs(settings.pop("archive"), settings.pop("files"))

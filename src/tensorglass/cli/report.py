@@ -15,8 +15,8 @@ from tensorglass.cli.text import printable, table
 from tensorglass.quantize.schemes import METHODS, SCHEMES
 
 if TYPE_CHECKING:
-    from tensorglass.observe.archive import Ranked
-    from tensorglass.observe.report import Report
+    from tensorglass.reporting.archive import Ranked
+    from tensorglass.reporting.report import Report
 
 _FOR_SAVED_REPORTS = ("sources", "output", "second_output", "as_json")
 
@@ -45,7 +45,7 @@ def report(
 
     Given a saved report, draw it again. Given two, compare them.
     """
-    from tensorglass.observe.report import SUFFIXES, Report, check_output
+    from tensorglass.reporting.report import SUFFIXES, Report, check_output
 
     outputs = [path for path in (output, second_output) if path is not None]
     for path in outputs:
@@ -67,8 +67,8 @@ def report(
 def _measure(
     source: str, archive: str | None, files: dict[str, str], quantize: bool, scheme: str | None, **settings: Any
 ) -> Report:
-    from tensorglass.engine.samples import load_inputs
-    from tensorglass.observe.report import report
+    from tensorglass.reporting.report import report
+    from tensorglass.samples.arrays import load_inputs
 
     settings["target_options"] = {name: settings.pop(name) for name in options.TARGET_OPTIONS}
     with progress_bar() as progress:
@@ -86,7 +86,7 @@ def _refuse_model_options() -> None:
 
 
 def _show(result: Report, written: list[str], as_json: bool) -> None:
-    from tensorglass.observe.summary import format_cell
+    from tensorglass.reporting.summary import format_cell
 
     summary, layers = result.summary, result.archive.layers
 

@@ -47,12 +47,13 @@ def run(
 ) -> None:
     """Compile a model and run it once."""
     from tensorglass.api.compiling import compile
-    from tensorglass.engine.origin import Origin
-    from tensorglass.engine.pins import pin
-    from tensorglass.engine.required_sizes import required_sizes
-    from tensorglass.engine.samples import complete_inputs, load_inputs, save_arrays
     from tensorglass.engine.structures import as_arrays
     from tensorglass.runtime.cache import Cache
+    from tensorglass.samples.arrays import load_inputs, save_arrays
+    from tensorglass.samples.seeded import complete_inputs
+    from tensorglass.sources.model_source import ModelSource
+    from tensorglass.sources.pins import pin
+    from tensorglass.sources.required_sizes import required_sizes
 
     given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
     with native_output_aside() if delegate else nullcontext():
@@ -74,8 +75,8 @@ def run(
         for warning in caught:
             warn(f"warning: {warning.message}")
 
-        origin = Origin(source, Cache())
-        required = required_sizes(origin, pin(origin.signature(in_parts=True), shapes, dims, values), given)
+        model_source = ModelSource(source, Cache())
+        required = required_sizes(model_source, pin(model_source.signature(in_parts=True), shapes, dims, values), given)
         feeds = complete_inputs(model.inputs, given, shapes, required | dims)
         if seeded := [name for name in feeds if name not in given]:
             warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")

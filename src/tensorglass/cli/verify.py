@@ -13,7 +13,7 @@ from tensorglass.cli.terminal import CHECK_FAILED, progress_bar, show, show_json
 from tensorglass.cli.text import listing, printable, seeded_note, table
 
 if TYPE_CHECKING:
-    from tensorglass.observe.verify.results import Verification
+    from tensorglass.verification.results import Verification
 
 _SHOWN_LAYERS = 10
 
@@ -38,8 +38,8 @@ def verify(
     source: str, output: str | None, archive: str | None, files: dict[str, str], as_json: bool, **settings: Any
 ) -> None:
     """Check a model's results. If they are wrong, find the layer and the rewrite."""
-    from tensorglass.engine.samples import load_inputs
-    from tensorglass.observe.verify import workflow
+    from tensorglass.samples.arrays import load_inputs
+    from tensorglass.verification import workflow
 
     with progress_bar() as progress:
         inputs = load_inputs(archive, files)

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorglass.engine.devices import is_cuda
-from tensorglass.engine.model_files import without_links
-from tensorglass.engine.origin import format_of
-from tensorglass.engine.samples import bind_sizes
-from tensorglass.engine.variants import Progress
 from tensorglass.errors import Error
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.progress import Progress
+from tensorglass.samples.fitting import bind_sizes
+from tensorglass.sources.model_files import without_links
+from tensorglass.sources.model_source import format_of
 from tensorglass.version import __version__
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Job:
             if format_of(self.path) == "onnx":
                 yield str(without_links(self.path, Path(folder)))
             else:
-                from tensorglass.engine.conversion import convert
+                from tensorglass.conversion.converter import convert
 
                 yield convert(self.source, Path(folder, "model.onnx")).files[0]
 

@@ -117,7 +117,7 @@ def layer_groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple
                 taken.add(node)
                 pending += dict.fromkeys(v.producer for v in node.inputs if v.producer and v.producer not in taken)
             members.sort(key=_arithmetic, reverse=True)
-            groups[value] = tuple(dict.fromkeys(layer for node in members for layer in node.origins))
+            groups[value] = tuple(dict.fromkeys(layer for node in members for layer in node.provenance))
     return groups
 
 

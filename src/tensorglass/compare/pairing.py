@@ -11,11 +11,11 @@ import numpy as np
 
 from tensorglass.compare.layers import past_clamps
 from tensorglass.compare.traces import Holder, Trace
-from tensorglass.engine.pins import list_names
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.samples.fitting import list_names
 
 _SKETCHED_ELEMENTS = 1024
 _LEAST_CORRELATED = 8

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tensorglass.children import Child, python_command
 from tensorglass.compare.engines import EngineCrashError, EngineHangError, Job
-from tensorglass.engine.variants import Progress
 from tensorglass.ir.dtypes import Array
+from tensorglass.progress import Progress
 
 if TYPE_CHECKING:
     from tensorglass.runtime.program import KernelTime

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.engine.collector import collector_paused
+from tensorglass.collector import collector_paused
 from tensorglass.engine.graphs import CompiledGraph
-from tensorglass.engine.variants import Progress, silent
 from tensorglass.ir import ops
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array, DType
@@ -19,6 +18,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter, evaluate
 from tensorglass.ir.scalar import Region
 from tensorglass.passes.driver import remove_dead_code
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime.device import Device
 
 

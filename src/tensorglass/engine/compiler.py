@@ -7,21 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorglass.backends import objects
-from tensorglass.engine.collector import collector_paused as collector_paused
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import Variant
-from tensorglass.engine.variants import Progress as Progress
-from tensorglass.ir import dims, ops
+from tensorglass.ir import ops
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
-from tensorglass.ir.signature import NeedsInputShapesError, NotATensorError
-from tensorglass.ir.structures import MARK
-from tensorglass.ir.types import TensorType
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.passes.forests import expand_forests
 from tensorglass.passes.log import PassLog
+from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Gpu, Platform
 from tensorglass.runtime.program import Program
@@ -45,42 +39,19 @@ class Built(NamedTuple):
     log: list[PassLog]
 
 
-def backend_for(platform: Platform, optimistic: bool = True, shares_weights: bool = False) -> Backend[Any]:
+def backend_for(platform: Platform, speculative: bool = True, shares_weights: bool = False) -> Backend[Any]:
     if isinstance(platform.processor, Gpu):
         from tensorglass.backends.gpu.backend import GpuBackend
 
-        return GpuBackend(platform.processor, platform.math, optimistic)
+        return GpuBackend(platform.processor, platform.math, speculative)
     from tensorglass.backends.cpu.backend import CpuBackend
     from tensorglass.backends.cpu.isa import Target
 
     return CpuBackend(
-        Target.of(platform.processor, platform.threads, optimistic)._replace(
+        Target.of(platform.processor, platform.threads, speculative)._replace(
             exact=platform.math == "exact", shares_weights=shares_weights
         )
     )
-
-
-def read(origin: Origin, variant: Variant, optimistic: bool = False, in_parts: bool = False) -> Graph:
-    """Only a caller that can run a failed call again may ask for an optimistic graph.
-
-    Only one that deals with `ir.structures` may ask for outputs in parts.
-    """
-    with origin.naming_errors():
-        types = input_types(variant)
-        graph = origin.parsed.read(types, variant.values, optimistic, any_rank=in_parts)
-        for name in graph.output_names:
-            if MARK in name and not in_parts:
-                raise NotATensorError(name.partition(MARK)[0])
-        return graph
-
-
-def input_types(variant: Variant) -> dict[str, TensorType]:
-    types = {}
-    for name, element, shape in variant.inputs:
-        if shape is None:
-            raise NeedsInputShapesError(f"input {name!r} has no declared rank")
-        types[name] = TensorType(element, tuple(dims.symbol(d) if isinstance(d, str) else d for d in shape))
-    return types
 
 
 def optimise(

@@ -12,9 +12,8 @@ from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Gpu, Platform
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
-from tensorglass.runtime.host import available_cores
+from tensorglass.runtime.host import MAX_THREADS, available_cores
 
-MAX_THREADS = 1024
 MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorglass.collector import collector_paused, free_graphs
 from tensorglass.engine import compiler
-from tensorglass.engine.collector import free_graphs
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dims import Atom, Expr
@@ -27,15 +27,15 @@ _mapped: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
 class CachedGraph(CompiledGraph):
     """It can only be run, since the cache keeps no taps and no schedule."""
 
-    def _compile(self, optimistic: bool) -> None:
+    def _compile(self, speculative: bool) -> None:
         cache = Cache()
-        key = key_of(compiler_identity(), digest_of(self._graph), self.device.platform, optimistic)
-        self._executable = self.device.load(*(_stored(cache, key) or self._build(cache, key, optimistic)))
-        self._is_optimistic = optimistic
+        key = key_of(compiler_identity(), digest_of(self._graph), self.device.platform, speculative)
+        self._executable = self.device.load(*(_stored(cache, key) or self._build(cache, key, speculative)))
+        self._is_speculative = speculative
 
-    def _build(self, cache: Cache, key: str, optimistic: bool) -> tuple[Program, Array]:
-        backend = compiler.backend_for(self.device.platform, optimistic, shares_weights=True)
-        with compiler.collector_paused():
+    def _build(self, cache: Cache, key: str, speculative: bool) -> tuple[Program, Array]:
+        backend = compiler.backend_for(self.device.platform, speculative, shares_weights=True)
+        with collector_paused():
             program, weights = compiler.build(GraphCopy(self._graph).whole(), backend, cache, self._progress)[:2]
         if weights_key := cache.store_weights(weights):
             cache.write("programs", key, weights_key.encode() + b"\n" + program.to_bytes())
@@ -59,7 +59,7 @@ def digest_of(graph: Graph) -> str:
         """A form whose `repr` leaves nothing out."""
         match item:
             case Graph():
-                nodes = [(node.op, node.inputs, node.outputs, list(node.origins)) for node in item.nodes]
+                nodes = [(node.op, node.inputs, node.outputs, list(node.provenance)) for node in item.nodes]
                 return plain((item.input_names, item.output_names, item.inputs, nodes, item.outputs))
             case Value() if item in numbers:
                 return numbers[item]

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorglass.backends.objects import link_schedule
+from tensorglass.collector import collector_paused
 from tensorglass.engine import compiler
-from tensorglass.engine.variants import Progress, silent
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime import memory
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
@@ -33,7 +34,7 @@ class CompiledGraph:
         self, graph: Graph, device: Device, progress: Progress = silent, taps: compiler.Taps | None = None
     ) -> None:
         self.device, self._graph, self._progress, self._taps = device, graph, progress, taps
-        self._compile(optimistic=True)
+        self._compile(speculative=True)
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         return with_fallback(lambda: self._executable.run(self.arguments(feeds)), self)
@@ -44,7 +45,7 @@ class CompiledGraph:
 
     def without_taps(self) -> Executable:
         """For timing. The kernels are in the cache already, so this costs little."""
-        with compiler.collector_paused():
+        with collector_paused():
             return self.device.load(*link_schedule(self.plan, self._backend, Cache()))
 
     def arguments(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -54,22 +55,22 @@ class CompiledGraph:
         ]
 
     def assume_nothing(self) -> None:
-        if self._is_optimistic:
-            self._compile(optimistic=False)
+        if self._is_speculative:
+            self._compile(speculative=False)
 
-    def _compile(self, optimistic: bool) -> None:
+    def _compile(self, speculative: bool) -> None:
         tapped: list[Value] = []
 
         def taps(fused: Graph) -> list[Value]:
             tapped.extend(self._taps(fused) if self._taps else ())
             return tapped
 
-        backend = compiler.backend_for(self.device.platform, optimistic)
-        with compiler.collector_paused():
+        backend = compiler.backend_for(self.device.platform, speculative)
+        with collector_paused():
             graph = GraphCopy(self._graph).whole()
             program, weights, plan, log = compiler.build(graph, backend, Cache(), self._progress, False, taps)
         self._executable = self.device.load(program, weights)
-        self._backend, self._tapped, self._is_optimistic = backend, tapped, optimistic
+        self._backend, self._tapped, self._is_speculative = backend, tapped, speculative
         if self._taps:  # they hold a second copy of the weights, which only a tool that looks inside should pay for
             self.fused, self.log = graph, log
             self.plan = plan._replace(steps=[step for step in plan.steps if not isinstance(step, Tap)])

@@ -7,22 +7,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorglass.collector import collector_paused
 from tensorglass.engine import compiler
 from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device
-from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.structures import input_specs, output_specs
-from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
-from tensorglass.formats.source import IncompleteModelError
+from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.signature import StructureSpec, TensorSpec
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Platform
 from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.steps import HostCall, Read, format_steps, walk
+from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.pins import Variant, pin
 
 STAGES = ("imported", "simplified", "fused", "scheduled", "kernels")
 _USUAL_ARCHITECTURE = "sm_90"
@@ -91,17 +92,17 @@ def inspect(
     """
     if stage is not None and stage not in STAGES:
         raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
-    origin = Origin(source, Cache(enabled=False))
-    signature, math = None, origin.math if math is None else math
+    model_source = ModelSource(source, Cache(enabled=False))
+    signature, math = None, model_source.math if math is None else math
     platform = _platform(device, math, arch)
     try:
-        signature = origin.signature(in_parts=True)
-        result = _compiled(origin, pin(signature, shapes, dims, values), platform, stage, progress or silent)
+        signature = model_source.signature(in_parts=True)
+        result = _compiled(model_source, pin(signature, shapes, dims, values), platform, stage, progress or silent)
     except IncompleteModelError as error:
         if stage is not None:
             raise
         inputs, outputs = signature[:2] if signature else ((), ())
-        return Inspection(inputs, outputs, origin.parsed.op_counts(), 0, 0, 0, 0, 0, (), (), None, str(error))
+        return Inspection(inputs, outputs, model_source.parsed.op_counts(), 0, 0, 0, 0, 0, (), (), None, str(error))
     note = math if math == platform.math else f"{platform.math}, as this device gains nothing by {math}"
     return dataclasses.replace(result, device=device, processor=platform.name, math=platform.math, math_note=note)
 
@@ -114,7 +115,7 @@ def _platform(device: str, math: str, arch: str | None) -> Platform:
 
 
 def _compiled(
-    origin: Origin, variant: Variant, platform: Platform, stage: str | None, progress: Progress
+    source: ModelSource, variant: Variant, platform: Platform, stage: str | None, progress: Progress
 ) -> Inspection:
     texts: dict[str | None, str] = {}
 
@@ -122,8 +123,8 @@ def _compiled(
         if name == stage:
             texts[name] = format_graph(graph)
 
-    with compiler.collector_paused(), origin.naming_errors():
-        graph = compiler.read(origin, variant, optimistic=True, in_parts=True)
+    with collector_paused(), source.naming_errors():
+        graph = source.read(variant, speculative=True, in_parts=True)
         weights = [value.data for value in graph.constants() if value.data.size > 1]
         plan, log = compiler.schedule(graph, compiler.backend_for(platform), progress, keep_text)
     if stage == "scheduled":
@@ -134,15 +135,15 @@ def _compiled(
 
     def layers(kind: type[HostCall | Read]) -> tuple[str, ...]:
         steps = (step for step in walk(plan.steps) if isinstance(step, kind))
-        return tuple(f"{layer.op_type} {layer.name}" for step in steps for layer in step.origins)
+        return tuple(f"{layer.op_type} {layer.name}" for step in steps for layer in step.provenance)
 
-    structures = origin.signature(in_parts=True).structures
+    structures = source.signature(in_parts=True).structures
     return Inspection(
         inputs=input_specs(variant.inputs, structures),
         outputs=output_specs(
             [TensorSpec(name, t.dtype, tuple(map(_shown, t.shape))) for name, t in plan.outputs], structures
         ),
-        ops=origin.parsed.op_counts(),
+        ops=source.parsed.op_counts(),
         parameters=sum(data.size for data in weights),
         parameter_bytes=sum(data.nbytes for data in weights),
         flops=_shown(sum(launch.flops for launch in launches)),

@@ -11,22 +11,22 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorglass.engine import loader, structures
-from tensorglass.engine.artefact import Artefact, Native, variant_key
 from tensorglass.engine.devices import open_device
-from tensorglass.engine.origin import Origin, Source, open_artefact
-from tensorglass.engine.pins import list_names, pin, require_known, require_shape
-from tensorglass.engine.samples import fit_value
 from tensorglass.engine.state import BufferState, CacheState, State
-from tensorglass.engine.variants import Load, Pinning, Progress, Runnable, Variants, silent
+from tensorglass.engine.variants import Load, Pinning, Runnable, Variants
 from tensorglass.errors import InputError, ModelError, UnsupportedError
+from tensorglass.formats.artefact.index import Artefact, Native
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import NotATensorError, StructureSpec, TensorSpec
-from tensorglass.runtime import memory
+from tensorglass.ir.signature import NotATensorError, StructureSpec
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
-from tensorglass.runtime.device import Device, Resident, is_on_a_device
+from tensorglass.runtime.device import Device, Resident
 from tensorglass.runtime.executable import AssumptionError, Executable, SymbolicSizeError
 from tensorglass.runtime.program import KernelTime
+from tensorglass.samples.fitting import as_array, list_names, require_known, require_shape
+from tensorglass.sources.model_source import ModelSource, Source, open_artefact
+from tensorglass.sources.pins import pin, variant_key
 
 _MOST_ROUTES = 4096
 
@@ -47,14 +47,14 @@ def compile(
 ) -> Model:
     """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
-    origin = Origin(source, store)
-    opened = open_device(device, threads, origin.math if math is None else math, store)
-    return Model(origin, shapes, dims, values, opened, store, progress)
+    model_source = ModelSource(source, store)
+    opened = open_device(device, threads, model_source.math if math is None else math, store)
+    return Model(model_source, shapes, dims, values, opened, store, progress)
 
 
 def compile_for(device: Device, source: Source, progress: Progress | None) -> Model:
     cache = Cache()
-    return Model(Origin(source, cache), None, None, None, device, cache, progress)
+    return Model(ModelSource(source, cache), None, None, None, device, cache, progress)
 
 
 def load(
@@ -96,7 +96,7 @@ class Model:
 
     def __init__(
         self,
-        origin: Origin,
+        source: ModelSource,
         shapes: Mapping[str, Sequence[int]] | None,
         dims: Mapping[str, int] | None,
         values: Mapping[str, Any] | None,
@@ -105,11 +105,11 @@ class Model:
         progress: Callable[[str, int, int], None] | None = None,
         load: Load = loader.load,
     ) -> None:
-        signature = origin.signature(in_parts=load is loader.load)
+        signature = source.signature(in_parts=load is loader.load)
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
         self._device, self._cache, self._is_delegated = device, cache, load is not loader.load
-        self._variants = Variants(origin, self._pinned, device, cache, self._routes.clear, load)
+        self._variants = Variants(source, self._pinned, device, cache, self._routes.clear, load)
 
         self.device, self.threads = device.name, device.platform.threads
         self.math = device.platform.math
@@ -121,7 +121,7 @@ class Model:
         self.metadata: dict[str, Any] = signature.metadata
         self._specs = {spec.name: spec for spec in (*self._pinned.inputs, *self.optional_inputs)}
         self._structures = {name: kind for name, kind in signature.structures.items() if name in self._specs}
-        self._origin, self._buffers = origin, signature.buffers
+        self._source, self._buffers = source, signature.buffers
         self._specs |= {buffer.spec.name: buffer.spec for buffer in self._buffers}
         if first := self._variants.as_declared(progress or silent):
             self.outputs = structures.output_specs([port.spec for port in first.program.outputs], signature.structures)
@@ -147,7 +147,7 @@ class Model:
             try:
                 return assemble(executable.run([np.asarray(feeds[name], None, "C") for name in input_names]))
             except AssumptionError:
-                return self._call(feeds, _named_outputs, optimistic=False)
+                return self._call(feeds, _named_outputs, speculative=False)
         return self._call(feeds, _named_outputs)
 
     def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
@@ -164,7 +164,7 @@ class Model:
 
     @functools.cached_property
     def _initial_buffers(self) -> dict[str, Resident]:
-        return {name: self._device.keep(x) for name, x in self._origin.initial_buffers().items()}
+        return {name: self._device.keep(x) for name, x in self._source.initial_buffers().items()}
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> list[KernelTime]:
         """Each kernel's mean time over `runs` inferences, in order, with the layers of the model that it computes."""
@@ -176,11 +176,11 @@ class Model:
 
         programs = self._programs()
         with saving.new_file(path) as file:
-            saving.write(file, self._origin, self._pinned, programs, self._device.platform.math)
+            saving.write(file, self._source, self._pinned, programs, self._device.platform.math)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As a reference to its artefact's file while that holds this very model, and else as a whole artefact."""
-        artefact, options = self._origin.artefact, (self.threads, self._cache.enabled, self.device, self.math)
+        artefact, options = self._source.artefact, (self.threads, self._cache.enabled, self.device, self.math)
         is_whole = self._is_as_stored() and not self._is_delegated
         if artefact and artefact.path and is_whole and identity_of(artefact.path) == artefact.container.identity:
             return _unpickle, (str(artefact.path), artefact.container.identity, *options)
@@ -195,11 +195,11 @@ class Model:
     def _to_bytes(self) -> bytes:
         from tensorglass.engine import saving
 
-        return saving.to_bytes(self._origin, self._pinned, self._programs(), self._device.platform.math)
+        return saving.to_bytes(self._source, self._pinned, self._programs(), self._device.platform.math)
 
     def _is_as_stored(self) -> bool:
         """Whether it is an artefact's model with no further pins."""
-        artefact = self._origin.artefact
+        artefact = self._source.artefact
         return bool(artefact and self._pinned.inputs == artefact.portable.signature.inputs and not self._pinned.values)
 
     def _programs(self) -> list[Native]:
@@ -207,8 +207,8 @@ class Model:
             raise UnsupportedError("a model with a delegate can't be saved or pickled; compile it where it will run")
         programs: dict[str, Native] = {}
         platform = self._device.platform
-        if (artefact := self._origin.artefact) and self._is_as_stored():
-            with self._origin.naming_errors():
+        if (artefact := self._source.artefact) and self._is_as_stored():
+            with self._source.naming_errors():
                 artefact.container.verify()
             programs = {p.variant: p for p in artefact.programs(self._device.runs, platform.math)}
         for variant, executable in self._variants.loaded():
@@ -226,16 +226,16 @@ class Model:
         arrays = self._checked(feeds, held=state.inputs)
         with state._lock:
             is_in_place = self._grows_caches_in_place and len(arrays) + len(state.inputs) == len(self.inputs)
-            optimistic = True
+            speculative = True
             if isinstance(state, CacheState) and state._fits(arrays) and is_in_place:
                 try:
                     parts = state._advance(arrays)
                     return structures.assembler(tuple(parts))(list(parts.values()))
                 except AssumptionError:
-                    optimistic = False
+                    speculative = False
             # Buffers always go the way of a call with no state. Caches do in an unusual call, at the price of a copy.
             feeds = {**arrays, **state._contents(state.inputs)}
-            outputs = self.run(feeds) if optimistic else self._call(feeds, _named_outputs, optimistic)
+            outputs = self.run(feeds) if speculative else self._call(feeds, _named_outputs, speculative)
             state._replace([outputs.pop(name) for name in state.outputs])
             return {name: self._device.fetch(x) for name, x in outputs.items()} if _are_on_host(arrays) else outputs
 
@@ -243,15 +243,15 @@ class Model:
         self,
         feeds: Mapping[str, Any],
         action: Callable[[_Route, list[Array]], T],
-        optimistic: bool = True,
+        speculative: bool = True,
         pinning: Pinning = Pinning.NONE,
     ) -> T:
         arrays = self._checked(feeds)
-        route = self._route(arrays, optimistic, pinning)
+        route = self._route(arrays, speculative, pinning)
         try:
             return action(route, [arrays[name] for name in route.input_names])
         except SymbolicSizeError:
-            return self._call(arrays, action, optimistic, Pinning(pinning + 1))
+            return self._call(arrays, action, speculative, Pinning(pinning + 1))
         except AssumptionError:
             return self._call(arrays, action, False, pinning)
 
@@ -269,18 +269,18 @@ class Model:
             raise InputError(f"no value was given for the input {list_names(missing)}")
         arrays = {name: as_array(self._specs[name], value, self._device) for name, value in feeds.items()}
         for name, array in arrays.items():
-            if not (self._specs[name].shape == () and set(array.shape) == {1} and self._origin.is_onnx):
+            if not (self._specs[name].shape == () and set(array.shape) == {1} and self._source.is_onnx):
                 require_shape(self._specs[name], array.shape)
         return arrays
 
-    def _route(self, arrays: dict[str, Array], optimistic: bool, pinning: Pinning) -> _Route:
+    def _route(self, arrays: dict[str, Array], speculative: bool, pinning: Pinning) -> _Route:
         specs = [spec for spec in self._specs.values() if spec.name in arrays]
-        executable = self._variants.for_call(specs, arrays, optimistic, pinning)
+        executable = self._variants.for_call(specs, arrays, speculative, pinning)
         assemble = structures.assembler(tuple(port.name for port in executable.program.outputs))
         route = _Route(executable, [port.name for port in executable.program.inputs], assemble)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        if optimistic and not self._variants.structural_inputs and _are_on_host(arrays):
+        if speculative and not self._variants.structural_inputs and _are_on_host(arrays):
             self._routes[_route_key(arrays)] = route
         return route
 
@@ -309,16 +309,3 @@ def _unpickle(
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:
     return route.assemble(route.executable.run(arrays))
-
-
-def as_array(spec: TensorSpec, value: Any, device: Device | None = None) -> Resident:
-    """Plain Python numbers take the input's type. Anything that has a type of its own must have the right one."""
-    if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
-        return np.asarray(fit_value(spec, value), order="C")
-    try:
-        array = device.adopt(value) if device and is_on_a_device(value) else np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
-    if array.dtype.name != spec.element.label:
-        raise InputError(f"input {spec.name!r} must be {spec.element}, not {array.dtype.name}; convert it with astype")
-    return memory.row_major(array, spec.dtype) if isinstance(array, np.ndarray) else array

@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorglass.engine import loader
-from tensorglass.engine.artefact import Native, variant_key, write_artefact
 from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device, thread_count
-from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import Variant, pin
 from tensorglass.engine.portable import portable_form
 from tensorglass.engine.self_check import trusted_cpu
-from tensorglass.engine.variants import Progress, silent
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
+from tensorglass.formats.artefact.index import Native, write_artefact
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import SUFFIX
 from tensorglass.runtime.cpus import cpu_named
 from tensorglass.runtime.device import Gpu, Platform
 from tensorglass.runtime.program import VERY_LARGE, Port, Program
+from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.pins import Variant, pin, variant_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,11 +62,13 @@ def compile_artefact(
     """
     cache = Cache()
     with new_file(output) as file:
-        origin = Origin(source, cache)
-        platforms = _platforms(device, cpu, arch, threads, origin.math if math is None else math, cache)
-        pinned = pin(origin.signature(in_parts=True), shapes, dims, values)
-        programs = [p for platform in platforms for p in _programs(origin, pinned, platform, cache, progress or silent)]
-        size = write(file, origin, pinned, programs, platforms[0].math)
+        model_source = ModelSource(source, cache)
+        platforms = _platforms(device, cpu, arch, threads, model_source.math if math is None else math, cache)
+        pinned = pin(model_source.signature(in_parts=True), shapes, dims, values)
+        programs = [
+            p for platform in platforms for p in _programs(model_source, pinned, platform, cache, progress or silent)
+        ]
+        size = write(file, model_source, pinned, programs, platforms[0].math)
     return SavedArtefact((os.fspath(output),), size, ", ".join(p.name for p in platforms), len(programs))
 
 
@@ -86,25 +88,27 @@ def _platforms(
     return [Platform(trusted_cpu(cache) if cpu is None else cpu_named(cpu), count, math)]
 
 
-def _programs(origin: Origin, pinned: Variant, platform: Platform, cache: Cache, progress: Progress) -> list[Native]:
+def _programs(
+    source: ModelSource, pinned: Variant, platform: Platform, cache: Cache, progress: Progress
+) -> list[Native]:
     def compiled(variant: Variant) -> Native:
-        parts = loader.find_or_compile(origin, variant, platform, cache, progress, platform.name.__eq__)
+        parts = loader.find_or_compile(source, variant, platform, cache, progress, platform.name.__eq__)
         return Native(platform.name, variant_key(variant, pinned.values), platform.threads > 1, *parts)
 
     try:
         programs = [first := compiled(pinned)]
     except (NeedsInputShapesError, NeedsInputValuesError):
         return []
-    if origin.signature(in_parts=True).structures:  # such a model has no state
+    if source.signature(in_parts=True).structures:  # such a model has no state
         return programs
-    if buffers := origin.signature().buffers:
+    if buffers := source.signature().buffers:
         programs.append(compiled(pinned._replace(inputs=(*pinned.inputs, *(b.spec for b in buffers)))))
     elif _may_have_caches(first.program) and (stateful := compiled(pinned._replace(stateful=True))).program.caches:
         programs.append(stateful)
     # A GPU's compiler is an extra, which a server may lack when it meets a padded batch.
     assumed = {check.message for check in first.program.checks.values() if check.kind == "assumption"}
     if isinstance(platform.processor, Gpu) and assumed - {VERY_LARGE}:
-        programs.append(compiled(pinned._replace(optimistic=False)))
+        programs.append(compiled(pinned._replace(speculative=False)))
     return programs
 
 
@@ -133,11 +137,11 @@ def new_file(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise InputError(f"{os.fspath(output)} can't be written: {error.strerror}") from None
 
 
-def write(file: BinaryIO, origin: Origin, pinned: Variant, programs: Sequence[Native], math: str) -> int:
-    with portable_form(origin, pinned) as portable:
+def write(file: BinaryIO, source: ModelSource, pinned: Variant, programs: Sequence[Native], math: str) -> int:
+    with portable_form(source, pinned) as portable:
         return write_artefact(file, portable, math, programs)
 
 
-def to_bytes(origin: Origin, pinned: Variant, programs: Sequence[Native], math: str) -> bytes:
-    write(file := io.BytesIO(), origin, pinned, programs, math)
+def to_bytes(source: ModelSource, pinned: Variant, programs: Sequence[Native], math: str) -> bytes:
+    write(file := io.BytesIO(), source, pinned, programs, math)
     return file.getvalue()

@@ -6,18 +6,17 @@ import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import Variant
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime import forks
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.runtime.program import CachePort, KernelTime, Port
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import Variant
 
 _MOST_VARIANTS = 16
-
-Progress = Callable[[str, int, int], None]
 
 
 class Pinning(enum.IntEnum):
@@ -46,18 +45,20 @@ class Runnable(Protocol):
     def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]: ...
 
 
-Load = Callable[[Origin, Variant, Device, Cache, Progress], Runnable]
-
-
-def silent(phase: str, done: int, total: int) -> None:
-    pass
+Load = Callable[[ModelSource, Variant, Device, Cache, Progress], Runnable]
 
 
 class Variants:
     def __init__(
-        self, origin: Origin, pinned: Variant, device: Device, cache: Cache, on_evict: Callable[[], None], load: Load
+        self,
+        source: ModelSource,
+        pinned: Variant,
+        device: Device,
+        cache: Cache,
+        on_evict: Callable[[], None],
+        load: Load,
     ) -> None:
-        self._origin, self._pinned, self._device, self._cache = origin, pinned, device, cache
+        self._source, self._pinned, self._device, self._cache = source, pinned, device, cache
         self._on_evict, self._loader = on_evict, load
         self._loaded: dict[object, tuple[Variant, Runnable]] = {}
         self._pinning = Pinning.NONE
@@ -75,13 +76,13 @@ class Variants:
             return self._load(self._pinned._replace(inputs=(*self._pinned.inputs, *also), stateful=stateful), progress)
 
     def for_call(
-        self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool, pinning: Pinning
+        self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], speculative: bool, pinning: Pinning
     ) -> Runnable:
         # A call whose code is there does not wait for another thread's compilation.
-        if found := self._loaded.get(self._variant_for(specs, arrays, optimistic, pinning).key()):
+        if found := self._loaded.get(self._variant_for(specs, arrays, speculative, pinning).key()):
             return found[1]
         with self._lock:
-            while (executable := self._load(self._variant_for(specs, arrays, optimistic, pinning), silent)) is None:
+            while (executable := self._load(self._variant_for(specs, arrays, speculative, pinning), silent)) is None:
                 pass
         return executable
 
@@ -89,7 +90,7 @@ class Variants:
         return list(self._loaded.values())
 
     def _variant_for(
-        self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], optimistic: bool, pinning: Pinning
+        self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], speculative: bool, pinning: Pinning
     ) -> Variant:
         structural, pinning = self.structural_inputs, max(pinning, self._pinning)
         free = [spec for spec in specs if spec.name not in structural]
@@ -105,14 +106,14 @@ class Variants:
             return spec._replace(shape=tuple(size if pinning and size <= 1 else name for name, size in sizes))
 
         values = {spec.name: self._device.fetch(arrays[spec.name]).copy() for spec in specs if spec.name in structural}
-        return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, optimistic)
+        return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, speculative)
 
     def _load(self, variant: Variant, progress: Progress) -> Runnable | None:
         """None if it turns out that more of the inputs must be built in."""
         key = variant.key()
         if key not in self._loaded:
             try:
-                executable = self._loader(self._origin, variant, self._device, self._cache, progress)
+                executable = self._loader(self._source, variant, self._device, self._cache, progress)
             except NeedsInputValuesError as needed:
                 if self.structural_inputs.issuperset(needed.names):
                     raise

@@ -9,7 +9,7 @@ from typing import Any
 from tensorglass.errors import Error, ModelError, ShapeError
 from tensorglass.ir import build as tb
 from tensorglass.ir.dependencies import dependencies
-from tensorglass.ir.graph import Layer, Origins, Value
+from tensorglass.ir.graph import Layer, Provenance, Value
 from tensorglass.ir.printer import quote
 
 _SHOWN_OPERANDS, _SHOWN_INPUTS = 6, 4
@@ -30,7 +30,7 @@ class LayerContext:
     @contextmanager
     def reading(self, layer: Layer, operands: Callable[[], Mapping[str, Any]]) -> Iterator[None]:
         """`operands` gives the layer's inputs by name, to explain a conflict of shapes."""
-        tb.current().origins = Origins(layer)
+        tb.current().provenance = Provenance(layer)
         try:
             yield
         except Error as error:

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from tensorglass.engine.model import Model, compile_for
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.variants import Progress
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.generate import config
 from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
+from tensorglass.sources.model_source import ModelSource
 
 _CHUNK_TOKENS = 256
 _KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
@@ -34,8 +34,8 @@ _COUNTED: dict[str, Callable[[int, int, np.dtype[np.generic]], Array]] = {
 class Decoder:
     def __init__(self, folder: Folder, file: Path, device: Device, progress: Progress | None) -> None:
         cache = Cache(True)
-        origin = Origin(file, cache)
-        signature = origin.signature()
+        source = ModelSource(file, cache)
+        signature = source.signature()
         self._label = folder.label
         roles = _roles(folder, signature)
         self.main = self._main_input(roles)
@@ -45,7 +45,7 @@ class Decoder:
         batch = {size: 1 for size in (self.main.shape or ())[:1] if isinstance(size, str)}
         counts = [roles[role] for role in _KEPT_LOGITS if role in roles]
         kept = {spec.name: np.ones([1] * len(spec.shape or ()), spec.dtype) for spec in counts}
-        self.model = Model(origin, None, batch, kept, device, cache, progress)
+        self.model = Model(source, None, batch, kept, device, cache, progress)
         self.logits = self._logits_name(folder)
         self._embedder = compile_for(device, embedder, progress) if embedder else None
 

@@ -10,8 +10,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from tensorglass.engine.sources import locate
 from tensorglass.errors import InputError, ModelError
+from tensorglass.sources.locating import locate
 
 _HUB_FOLDER = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?", re.ASCII)
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorglass.engine.images import decode_image, require_pillow
 from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.generate.config import whole_number
 from tensorglass.ir.dtypes import Array
+from tensorglass.samples.image_files import decode_image, require_pillow
 
 if TYPE_CHECKING:
     from PIL.Image import Image

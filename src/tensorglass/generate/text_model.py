@@ -10,7 +10,6 @@ from typing import Any
 
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile_for
-from tensorglass.engine.variants import Progress
 from tensorglass.errors import InputError, ModelError
 from tensorglass.extras import require_extra
 from tensorglass.generate import config
@@ -23,6 +22,7 @@ from tensorglass.generate.sampling import Sampler, require_count
 from tensorglass.generate.tokenizer import TextStream, Tokenizer
 from tensorglass.generate.vision import Vision
 from tensorglass.ir.dtypes import Array
+from tensorglass.progress import Progress
 
 
 class TextModel:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorglass.engine.model import Model
-from tensorglass.engine.pins import list_names
 from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.ir.dtypes import Array
+from tensorglass.samples.fitting import list_names
 
 
 class Vision:

@@ -42,9 +42,9 @@ class GraphCopy:
         fill = fill or GraphCopy.whole
         bodies = {name: fill(GraphCopy(body, self)) for name, body in vars(node.op).items() if isinstance(body, Graph)}
         op = dataclasses.replace(node.op, **bodies) if bodies else node.op
-        outer, self.builder.origins = self.builder.origins, node.origins
+        outer, self.builder.provenance = self.builder.provenance, node.provenance
         twin = self.builder.add(op, [self[value] for value in node.inputs] if inputs is None else inputs)
-        self.builder.origins = outer
+        self.builder.provenance = outer
         for value, counterpart in zip(node.outputs, twin.outputs, strict=True):
             self[value] = counterpart
 

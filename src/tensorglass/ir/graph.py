@@ -28,17 +28,17 @@ class Layer(NamedTuple):
     """The line of the user's program that made it, where the format keeps that."""
 
 
-class Origins:
+class Provenance:
     """The layers that a node came from. A union is a link, so merging along a chain stays linear."""
 
     __slots__ = ("_parts",)
 
-    def __init__(self, *parts: Layer | Origins) -> None:
+    def __init__(self, *parts: Layer | Provenance) -> None:
         self._parts = parts
 
     def __iter__(self) -> Iterator[Layer]:
-        seen: set[Layer | Origins] = set()
-        pending: list[Layer | Origins] = [self]
+        seen: set[Layer | Provenance] = set()
+        pending: list[Layer | Provenance] = [self]
         while pending:
             part = pending.pop()
             if part not in seen:
@@ -158,10 +158,10 @@ class Value:
 
 
 class Node:
-    __slots__ = ("alive", "inputs", "op", "origins", "outputs")
+    __slots__ = ("alive", "inputs", "op", "outputs", "provenance")
 
-    def __init__(self, op: Op, inputs: Sequence[Value], graph: Graph, origins: Origins) -> None:
-        self.op, self.origins, self.alive = op, origins, True
+    def __init__(self, op: Op, inputs: Sequence[Value], graph: Graph, provenance: Provenance) -> None:
+        self.op, self.provenance, self.alive = op, provenance, True
         self.outputs = tuple(Value(type, graph, self) for type in op.result_types([v.type for v in inputs]))
         self.inputs: list[Value] = []
         self.set_inputs(inputs)
@@ -186,14 +186,14 @@ class Node:
 class Graph:
     """Nodes in an order in which they can run. A nested graph sees outer symbols, but values only as inputs."""
 
-    def __init__(self, parent: Graph | None = None, optimistic: bool = False) -> None:
-        self.optimistic: bool = parent.optimistic if parent else optimistic
+    def __init__(self, parent: Graph | None = None, speculative: bool = False) -> None:
+        self.speculative: bool = parent.speculative if parent else speculative
         """Whether it may be built for the usual case alone. See `build.assume`."""
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.input_names: list[str] = []
         self.output_names: list[str] = []
-        self.exit = Node(Return(), [], self, Origins())
+        self.exit = Node(Return(), [], self, Provenance())
         """Uses the outputs, so that being an output is a use like any other."""
         self._symbol_numbers: Iterator[int] = parent._symbol_numbers if parent else itertools.count(1)
         self._small_constants: dict[tuple[object, ...], Value] = parent._small_constants if parent else {}

@@ -93,7 +93,7 @@ class Interpreter:
         try:
             return evaluate(op.map_dims(lambda dim: dims.substitute(dim, sizes)), inputs)
         except RunError as error:
-            layers = ", ".join(f"{layer.op_type} node {layer.name!r}" for layer in node.origins)
+            layers = ", ".join(f"{layer.op_type} node {layer.name!r}" for layer in node.provenance)
             raise RunError(f"{layers or op.name}: {error}") from None
 
     def _loop(self, op: ops.Loop, inputs: list[Array], sizes: Sizes) -> list[Array]:

@@ -36,7 +36,7 @@ class _Printer:
 
     def _node(self, node: Node) -> str:
         results = f"{', '.join(map(self._definition, node.outputs))} = " if node.outputs else ""
-        layers = [quote(layer.name) for layer in node.origins]
+        layers = [quote(layer.name) for layer in node.provenance]
         more = [f"and {len(layers) - _SHOWN_LAYERS} more"] if len(layers) > _SHOWN_LAYERS else []
         comment = f"  # {', '.join(layers[:_SHOWN_LAYERS] + more)}" if layers else ""
         return f"{results}{node.op}({', '.join(map(self._use, node.inputs))}){comment}"

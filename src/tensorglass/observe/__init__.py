@@ -1,1 +1,1 @@
-"""Stage records, lenses, verification and the viewer."""
+"""Records the stages of a user's own export script. Only `fx`, `capture` and the runtime's child import torch."""

@@ -1,79 +1,63 @@
-"""Takes samples through a stage's graph, in NumPy or as native code."""
+"""Runs a script as `python SCRIPT.py` would, in this process."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from tensorglass.compare.traces import InterpretedTrace, NativeTrace
-from tensorglass.engine.compiler import Progress
-from tensorglass.ir.dtypes import Array
-from tensorglass.ir.graph import Graph
-from tensorglass.ir.interpreter import Interpreter
-from tensorglass.observe.drawing import Sizes
-from tensorglass.quantize.running import Feeds, Subset
-from tensorglass.runtime.device import Device
-
-_INTERPRETED_FLOPS = 20 * 10**9
-"""For each stage, which always gets one sample."""
-_FLOPS_PER_NUMPY_CALL = 10**6
-_KEPT_BYTES = 128 << 20
+FAILED, INTERRUPTED = 1, 130
 
 
-class Interpreted:
-    method = "this graph, in NumPy"
-    compiled = None
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-
-    @functools.cached_property
-    def trace(self) -> InterpretedTrace:
-        return InterpretedTrace(self.graph)
-
-    def run(self, feeds: Feeds) -> list[Array]:
-        outputs = Interpreter().run(self.graph, feeds)
-        return [outputs[name] for name in self.graph.output_names]
-
-
-class Compiled:
-    """One compilation serves for outputs, for each layer's tensors and for times."""
-
-    method = "the compiled kernels"
-
-    def __init__(self, graph: Graph, device: Device, progress: Progress) -> None:
-        self.graph, self.trace = graph, NativeTrace(graph, device, progress)
-        self.compiled = self.trace.compiled
-        self.run = self.compiled.run
+def run_script(script: str, args: Sequence[str]) -> BaseException | None:
+    """Returns what stopped it, having printed what Python would."""
+    with _as_main(script, args):
+        try:
+            runpy.run_path(script, run_name="__main__")
+        except SystemExit as error:
+            if not isinstance(error.code, int | None):
+                print(error.code, file=sys.stderr)
+            return error
+        except BaseException as error:
+            frames = error.__traceback__
+            while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+                frames = frames.tb_next
+            traceback.print_exception(error.with_traceback(frames))
+            return error
+    return None
 
 
-def affordable_runs(graph: Graph, sizes: Sizes) -> int:
-    """As many as NumPy gets through in a second or two."""
-    cost = sum(sizes.flops(node) + _FLOPS_PER_NUMPY_CALL for node in graph.walk())
-    return _INTERPRETED_FLOPS // max(cost, 1)
+def status_of(stop: BaseException | None) -> int:
+    """The one with which Python would exit."""
+    if isinstance(stop, SystemExit):
+        return int(stop.code or 0) if isinstance(stop.code, int | None) else FAILED
+    return 0 if stop is None else INTERRUPTED if isinstance(stop, KeyboardInterrupt) else FAILED
 
 
-def first(samples: Subset, count: int) -> Subset:
-    return Subset(samples.samples, samples.positions[: max(count, 1)])
+def describe(stop: BaseException | None) -> str:
+    """Empty if all went well."""
+    if stop is None or not status_of(stop):
+        return ""
+    if isinstance(stop, KeyboardInterrupt):
+        return "was interrupted"
+    if isinstance(stop, SystemExit):
+        return f"exited with status {status_of(stop)}" + ("" if isinstance(stop.code, int) else f": {stop.code}")
+    first_line = traceback.format_exception_only(stop)[-1 if isinstance(stop, SyntaxError) else 0].partition("\n")[0]
+    return f"failed with {first_line[:300]}"
 
 
-class Results:
-    """The outputs for each sample, computed when first asked for, and kept as long as they are small."""
-
-    def __init__(self, run: Callable[[Feeds], Sequence[Array]], samples: Subset, progress: Progress) -> None:
-        self._run, self._samples, self._progress = run, samples, progress
-        self._kept: dict[int, Sequence[Array]] = {}
-        self._room = _KEPT_BYTES
-
-    def __iter__(self) -> Iterator[Sequence[Array]]:
-        samples, positions = self._samples
-        for done, position in enumerate(positions):
-            if position in self._kept:
-                yield self._kept[position]
-                continue
-            self._progress("measuring", done, len(positions))
-            ((_, outputs),) = Subset(samples, [position]).run(self._run, "", lambda *_: None)
-            if self._room > 0:
-                self._kept[position] = outputs
-                self._room -= sum(array.nbytes for array in outputs)
-            yield outputs
+@contextmanager
+def _as_main(script: str, args: Sequence[str]) -> Iterator[None]:
+    argv, path, folder, streams = sys.argv, sys.path, os.getcwd(), (sys.stdout, sys.stderr)
+    sys.argv, sys.path = [script, *args], [os.path.dirname(os.path.realpath(script)), *path]
+    try:
+        yield
+    finally:
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stdout.flush()
+        sys.argv, sys.path, (sys.stdout, sys.stderr) = argv, path, streams
+        with suppress(OSError):
+            os.chdir(folder)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom
-from tensorglass.ir.graph import Graph, Node, Origins, Value
+from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.ir.verifier import InvalidGraphError
 from tensorglass.passes.log import Firing, PassLog, Refusal
 from tensorglass.passes.rule import Declined, Pass, Rule, roots_of
@@ -70,11 +70,11 @@ class Driver:
         if twin is None or not twin.alive or twin is node:
             seen[key] = node
             return None
-        origins = self._commit("common_subexpression", node, dict(zip(node.outputs, twin.outputs, strict=True)))
+        provenance = self._commit("common_subexpression", node, dict(zip(node.outputs, twin.outputs, strict=True)))
         if is_check:
             node.alive = False
         else:
-            twin.origins = Origins(twin.origins, origins)
+            twin.provenance = Provenance(twin.provenance, provenance)
         return []
 
     def _try_rules(self, graph: Graph, node: Node, rules: tuple[Rule, ...]) -> list[Node] | None:
@@ -89,25 +89,27 @@ class Driver:
                 for unused in built:
                     unused.set_inputs([])
                 if outcome is not None:
-                    self.log[-1].refusals.append(Refusal(rule.name, node.origins, outcome.reason))
+                    self.log[-1].refusals.append(Refusal(rule.name, node.provenance, outcome.reason))
                 continue
-            origins = self._commit(rule.name, node, {node.output: outcome} if isinstance(outcome, Value) else outcome)
+            provenance = self._commit(
+                rule.name, node, {node.output: outcome} if isinstance(outcome, Value) else outcome
+            )
             for new in reversed(built):
-                new.origins = origins
+                new.provenance = provenance
                 _remove_if_dead(new)
             return built
         return None
 
-    def _commit(self, rule: str, root: Node, replacements: Mapping[Value, Value]) -> Origins:
+    def _commit(self, rule: str, root: Node, replacements: Mapping[Value, Value]) -> Provenance:
         for old, new in replacements.items():
             if old.type != new.type:
                 raise InvalidGraphError(f"{rule} turned {old.type} into {new.type}")
             old.replace_with(new)
         removed = [dead for old in replacements if old.producer for dead in _remove_if_dead(old.producer)]
-        origins = Origins(*(node.origins for node in reversed(removed)), root.origins)
-        self.log[-1].firings.append(Firing(rule, origins))
+        provenance = Provenance(*(node.provenance for node in reversed(removed)), root.provenance)
+        self.log[-1].firings.append(Firing(rule, provenance))
         self._fired += 1
-        return origins
+        return provenance
 
 
 def _is_unused(node: Node) -> bool:

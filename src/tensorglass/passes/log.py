@@ -6,18 +6,18 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 
 
 class Firing(NamedTuple):
     rule: str
-    origins: Origins
+    provenance: Provenance
     """The layers of the nodes that it removed."""
 
 
 class Refusal(NamedTuple):
     rule: str
-    origins: Origins
+    provenance: Provenance
     reason: str
 
 

@@ -41,7 +41,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        layers = list(self.node.origins)
+        layers = list(self.node.provenance)
         own = (layer for layer in layers if layer.op_type in ("Conv", "MatMul", "Gemm", "Einsum", "Gather"))
         return next((layer.name for layer in (*own, *layers)), self.node.op.name)
 

@@ -6,8 +6,8 @@ import bisect
 import functools
 from collections.abc import Sequence
 
-from tensorglass.engine.compiler import Progress
 from tensorglass.ir.dtypes import Array
+from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Layer
 from tensorglass.quantize.measures import OutputError, Reference
 from tensorglass.quantize.running import Subset

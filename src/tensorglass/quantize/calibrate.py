@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tensorglass.compare.traces import Trace
-from tensorglass.engine.compiler import Progress
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
+from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Annotation, Layer
 from tensorglass.quantize.ranges import BINS, DROPPED_BITS, Distribution, Encoding
 from tensorglass.quantize.running import Feeds, Subset

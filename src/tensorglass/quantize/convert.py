@@ -11,7 +11,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.graph import Graph, Node, Origins, Value
+from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.passes.driver import remove_dead_code
 from tensorglass.quantize.annotate import Annotation, Layer, Read, is_clamp
 from tensorglass.quantize.calibrate import Calibration
@@ -91,9 +91,9 @@ class Converter:
     def quantized_layer(self, layer: Layer, x: Value) -> Value:
         """`x` is the layer's input, already rounded if its range is static."""
         builder = tb.current()
-        builder.origins = layer.node.origins
+        builder.provenance = layer.node.provenance
         result = self._look_up(layer, x) if layer.is_table else self._multiply(layer, x)
-        builder.origins = Origins()
+        builder.provenance = Provenance()
         return result
 
     def _look_up(self, layer: Layer, indices: Value) -> Value:
@@ -129,7 +129,7 @@ class Converter:
         bias = np.zeros(layer.channels) + (layer.bias.data.ravel() if layer.bias else 0)
         if means is not None:
             bias -= mean_error(layer, rounded, means)
-        tb.current().origins = (layer.bias_node or layer.node).origins
+        tb.current().provenance = (layer.bias_node or layer.node).provenance
         is_operand = isinstance(layer.node.op, ops.Conv) or product.rank == 2
         if input_scale is None or not is_operand:
             return product + _by_channel(layer, bias.astype(np.float32))

@@ -13,9 +13,9 @@ import numpy as np
 from tensorglass.compare.masks import bands
 from tensorglass.compare.metrics import Deviation, Hits, Squares
 from tensorglass.compare.rows import line_up
-from tensorglass.engine.compiler import Progress
 from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
+from tensorglass.progress import Progress
 from tensorglass.quantize.running import Feeds, Subset
 
 _ROUNDS, _ROUND_SECONDS = 5, 0.02

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from tensorglass.engine.compiler import Progress
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dtypes import Array
-from tensorglass.quantize.data import Sample
+from tensorglass.progress import Progress
+from tensorglass.samples.datasets import Sample
 
 T = TypeVar("T")
 Feeds: TypeAlias = "Mapping[str, Array]"

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from tensorglass.engine.compiler import Progress
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType
+from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Annotation, Layer, Read
 from tensorglass.quantize.calibrate import Calibration
 from tensorglass.quantize.convert import Converter

@@ -7,32 +7,32 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tensorglass.collector import collector_paused
 from tensorglass.compare.rows import counted_axes
-from tensorglass.engine import compiler
-from tensorglass.engine.destinations import check_model_destination
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile
-from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import Variant, pin
-from tensorglass.engine.required_sizes import required_sizes
-from tensorglass.engine.variants import silent
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.formats.onnx.writer import save_model, write_model
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
+from tensorglass.progress import Progress, silent
 from tensorglass.quantize import budget
 from tensorglass.quantize.annotate import Annotation, Layer, annotate
 from tensorglass.quantize.calibrate import Calibration, calibrate
 from tensorglass.quantize.convert import convert
-from tensorglass.quantize.data import Source as Data
-from tensorglass.quantize.data import one_sample, open_samples, refuse_sample_options
-from tensorglass.quantize.images import ImageOptions
 from tensorglass.quantize.measures import Reference, judge, race
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
 from tensorglass.quantize.running import split
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
 from tensorglass.quantize.simulation import Simulation
 from tensorglass.runtime.cache import Cache
+from tensorglass.samples.datasets import Source as Data
+from tensorglass.samples.datasets import one_sample, open_samples, refuse_sample_options
+from tensorglass.samples.images import ImageOptions
+from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.output_paths import check_model_destination
+from tensorglass.sources.pins import Variant, pin
+from tensorglass.sources.required_sizes import required_sizes
 
 
 def quantize_model(
@@ -51,7 +51,7 @@ def quantize_model(
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
     threads: int | None = None,
-    progress: compiler.Progress | None = None,
+    progress: Progress | None = None,
 ) -> Quantization:
     """Quantize a float model, and write it to `output` in standard ONNX operators.
 
@@ -65,18 +65,18 @@ def quantize_model(
     check_model_destination(output, "the quantized model", source)
     device, progress = open_device("cpu", threads), progress or silent
     threads = device.platform.threads
-    origin = Origin(source, Cache(enabled=False))
-    signature = origin.signature()
+    model_source = ModelSource(source, Cache(enabled=False))
+    signature = model_source.signature()
     variant = pin(signature, shapes, dims, values)
     if data is None:
-        samples = one_sample({}, variant.inputs, shapes, {**required_sizes(origin, variant), **(dims or {})})
+        samples = one_sample({}, variant.inputs, shapes, {**required_sizes(model_source, variant), **(dims or {})})
     else:
         samples = open_samples(data, variant.inputs, images, labels)
     if max_error is not None and len(samples) < 2:
         raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
     known, held_out = split(samples)
 
-    annotation = _annotated(origin, variant, scheme, target)
+    annotation = _annotated(model_source, variant, scheme, target)
     original = Reference(
         compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
     )
@@ -108,7 +108,7 @@ def quantize_model(
         budget_met=budget_met,
         layers=tuple(LayerChoice(x.name, x not in kept, ranking.get(x)) for x in ranking or annotation.layers),
         tensors=_tensor_ranges(annotation, calibration, chosen),
-        before=Figures(origin.stored_bytes(), seconds[0], top1[0]),
+        before=Figures(model_source.stored_bytes(), seconds[0], top1[0]),
         after=Figures(sum(file.stat().st_size for file in files) or None, seconds[1], top1[1]),
         calibration_samples=0 if data is None else len(known.positions),
         held_out_samples=len(held_out.positions) if len(samples) > 1 else 0,
@@ -135,9 +135,9 @@ def check_choices(scheme: str, method: str, target: str, max_error: float | None
         raise InputError(f"{needy} needs samples of the model's inputs; give them with --data")
 
 
-def _annotated(origin: Origin, variant: Variant, scheme: str, target: str) -> Annotation:
-    with compiler.collector_paused(), origin.naming_errors():
-        graph = compiler.read(origin, variant)
+def _annotated(source: ModelSource, variant: Variant, scheme: str, target: str) -> Annotation:
+    with collector_paused(), source.naming_errors():
+        graph = source.read(variant)
         Driver().run(graph, pipeline.SIMPLIFY)
         return require_layers(annotate(graph, SCHEMES[scheme], target))
 

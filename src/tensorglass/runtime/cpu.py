@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.runtime import abi, headroom, memory
+from tensorglass.runtime import abi, memory, memory_budget
 from tensorglass.runtime.abi import Register
 from tensorglass.runtime.device import Platform, Room
 from tensorglass.runtime.executable import Executable, Frame, all_loaded, fresh_seed
@@ -143,7 +143,7 @@ class _CpuFrame(Frame):
         self._outputs = [(slot.address, self._shape(slot.shape), DType.named(slot.dtype).numpy) for slot in slots]
         nbytes = sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in self._outputs)
         memory.require_memory(nbytes)
-        self._new_output = np.empty if nbytes < headroom.LARGE_BYTES else memory.empty
+        self._new_output = np.empty if nbytes < memory_budget.LARGE_BYTES else memory.empty
         self._input_shapes = shapes
 
     def _grow(self, register: int, nbytes: int, keep: bool) -> None:

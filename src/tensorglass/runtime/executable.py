@@ -15,7 +15,7 @@ import numpy as np
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.runtime import abi, headroom
+from tensorglass.runtime import abi, memory_budget
 from tensorglass.runtime.abi import Fault, Register, Status
 from tensorglass.runtime.program import CheckSite, HostSite, KernelTime, Layers, Program, Slot, TapSite
 
@@ -86,7 +86,7 @@ def drop_idle_frames() -> None:
         executable._idle_frames.clear()
 
 
-headroom.reclaimers.append(drop_idle_frames)
+memory_budget.reclaimers.append(drop_idle_frames)
 
 
 def fresh_seed() -> int:

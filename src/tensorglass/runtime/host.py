@@ -107,3 +107,6 @@ def _read(path: str, most: int = -1) -> str:
     with suppress(OSError), open(path) as file:
         return file.read(most).strip()
     return ""
+
+
+MAX_THREADS = 1024

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import abi, headroom
+from tensorglass.runtime import abi, memory_budget
 
 HUGE_PAGE = 2 << 20
 _MAPPED_BYTES = 64 << 10
@@ -32,22 +32,22 @@ def allocate(nbytes: int) -> Array:
             prefer_huge_pages(mapping)
         return np.frombuffer(mapping, np.uint8)
 
-    return _aligned(headroom.grant(nbytes, mapped), nbytes, HUGE_PAGE if huge else abi.ALIGNMENT)
+    return _aligned(memory_budget.grant(nbytes, mapped), nbytes, HUGE_PAGE if huge else abi.ALIGNMENT)
 
 
 def require_memory(nbytes: int) -> None:
     """Raises `RunError` if touching this many more bytes would get the process killed."""
-    headroom.require(nbytes)
+    memory_budget.require(nbytes)
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
     """`numpy.empty`, for an array that may be too large."""
-    return headroom.grant(math.prod(shape) * dtype.itemsize, lambda: np.empty(shape, dtype))
+    return memory_budget.grant(math.prod(shape) * dtype.itemsize, lambda: np.empty(shape, dtype))
 
 
 def copied(array: Array, dtype: np.dtype[np.generic] | None = None) -> Array:
     """A row-major copy. A broadcast view takes no memory, but its copy can take more than there is."""
-    if array.nbytes < headroom.LARGE_BYTES:
+    if array.nbytes < memory_budget.LARGE_BYTES:
         return np.array(array, dtype, order="C")
     result = empty(array.shape, array.dtype if dtype is None else dtype)
     result[...] = array

@@ -18,7 +18,7 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
 from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Layers, Port, Slot, TapSite
 from tensorglass.schedule.planner import MemoryPlan
@@ -76,7 +76,7 @@ class Assembler:
         sure = itertools.takewhile(lambda s: s.op.kind != "assumption" or self._is_early(s.op.condition), checks)
         early = {id(step): step for step in sure if self._is_early(step.op.condition)}
         for step in early.values():
-            self._check(Check(self._without_late_details(step.op), step.origins), self._preamble)
+            self._check(Check(self._without_late_details(step.op), step.provenance), self._preamble)
         for symbol, definition in memory.definitions:
             self._symbols[_atom(symbol)] = self._dim(definition)
         self._arena = self._new(2)
@@ -254,7 +254,7 @@ class Assembler:
         first = self._new(2 + len(step.arguments)) + 2
         for target, argument in enumerate(step.arguments, first):
             self._emit(Opcode.ADD, target, *self._argument(argument))
-        site = LaunchSite(_layers(step.origins), step.name, first, self._dim(step.flops), self._dim(step.bytes))
+        site = LaunchSite(_layers(step.provenance), step.name, first, self._dim(step.flops), self._dim(step.bytes))
         operands = self._kernels[step.source], first, self._dim(step.tiles), self._dim(step.parallel)
         self._body.append(_Instruction(Opcode.LAUNCH, *operands, site=site))
 
@@ -271,7 +271,7 @@ class Assembler:
 
         details = [[*map(shown, d)] if isinstance(d, tuple) else shown(d) for d in op.details]
         site = CheckSite(
-            _layers(step.origins), op.message, details, sorted(s.name for s in dims.symbols(op.condition)), op.kind
+            _layers(step.provenance), op.message, details, sorted(s.name for s in dims.symbols(op.condition)), op.kind
         )
         skip = _Instruction(Opcode.JUMP_IF, self._dim(op.condition))
         skip.jumps_past = _Instruction(Opcode.YIELD, site=site)
@@ -280,7 +280,7 @@ class Assembler:
     def _host_call(self, step: HostCall) -> None:
         inputs = [self._slot(tensor, self._address(tensor)) for tensor in step.inputs]
         outputs = [self._slot(tensor, self._place(tensor.buffer)) for tensor in step.outputs]
-        site = HostSite(_layers(step.origins), step.op.function, dict(step.op.attributes), inputs, outputs)
+        site = HostSite(_layers(step.provenance), step.op.function, dict(step.op.attributes), inputs, outputs)
         self._body.append(_Instruction(Opcode.YIELD, site=site))
 
     def _tap(self, step: Tap) -> None:
@@ -318,5 +318,5 @@ def _atom(symbol: Dim) -> Atom:
     return atom
 
 
-def _layers(origins: Origins) -> Layers:
-    return [(layer.name, layer.op_type) for layer in origins]
+def _layers(provenance: Provenance) -> Layers:
+    return [(layer.name, layer.op_type) for layer in provenance]

@@ -9,7 +9,7 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.caches import Cache
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Graph, Origins, Value
+from tensorglass.ir.graph import Graph, Provenance, Value
 from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
 from tensorglass.runtime.program import CachePort
@@ -80,7 +80,7 @@ def _resized(cache: Tensor, shape: Shape) -> Tensor:
 def _checks_for_room(home: Tensor) -> list[Step]:
     room = zip(home.shape, home.buffer.capacity or (), strict=False)
     checks = (ops.Check(dims.at_most(size, most), "a cache is full", kind="capacity") for size, most in room)
-    return [Check(check, Origins()) for check in checks if check.condition != 1]
+    return [Check(check, Provenance()) for check in checks if check.condition != 1]
 
 
 def _lower_body(
@@ -101,7 +101,7 @@ def _lower_body(
         progress(done, len(graph.nodes))
         lower_node(scheduler, node)
     for value, home in zip(results, homes, strict=True):
-        scheduler.origins = value.producer.origins if value.producer else Origins()
+        scheduler.provenance = value.producer.provenance if value.producer else Provenance()
         scheduler.copy(scheduler.tensor(value), home)
 
 
@@ -176,9 +176,9 @@ def loop(site: Site[Any], op: ops.Loop) -> None:
         _lower_body(scheduler, body, inputs + site.tensors[count:], [*following, *items], homes)
         condition: Dim = 1 if go_on.scalar else body.fresh_symbol(0, 1)
         if condition != 1:
-            steps.append(Read([condition], scheduler.tensor(go_on), site.node.origins))
+            steps.append(Read([condition], scheduler.tensor(go_on), site.node.provenance))
         for stack, item in zip(stacks, items, strict=True):
-            steps += _checks_that_items_agree(stack.shape[1:], item.shape, op, site.node.origins)
+            steps += _checks_that_items_agree(stack.shape[1:], item.shape, op, site.node.provenance)
         steps.append(_assign_sizes([t.shape for t in stacks], [(op.index + 1, *v.shape) for v in items], op.fresh))
         steps += [Swap(*pair) for pair in blocks]
         steps.append(_assign_sizes(carried_shapes, [value.shape for value in following], varying))
@@ -197,7 +197,7 @@ def _item_home(stack: Tensor, item: Value, op: ops.Loop) -> Tensor:
     return Tensor(buffer, stack.dtype, Layout.dense(item.shape)._replace(offset=op.index * item.size))
 
 
-def _checks_that_items_agree(before: Shape, now: Shape, op: ops.Loop, origins: Origins) -> list[Step]:
+def _checks_that_items_agree(before: Shape, now: Shape, op: ops.Loop, provenance: Provenance) -> list[Step]:
     conditions = [dims.either(dims.equal(op.index, 0), dims.equal(a, b)) for a, b in zip(before, now, strict=True)]
     message = "a loop can't stack shapes {} and {}"
-    return [Check(ops.Check(c, message, (before, now)), origins) for c in conditions if c != 1]
+    return [Check(ops.Check(c, message, (before, now)), provenance) for c in conditions if c != 1]

@@ -58,13 +58,13 @@ def pad(site: Site[Any], op: ops.Pad) -> None:
 
 @lowers_anywhere(ops.Check)
 def check(site: Site[Any], op: ops.Check) -> None:
-    site.scheduler.steps.append(Check(op, site.node.origins))
+    site.scheduler.steps.append(Check(op, site.node.provenance))
 
 
 @lowers_anywhere(ops.Bind)
 def bind(site: Site[Any], op: ops.Bind) -> None:
     source = site.operands[0].made_by(ops.Sizes)
-    step = Assign(op.targets, source[0].values) if source else Read(op.targets, site.tensors[0], site.node.origins)
+    step = Assign(op.targets, source[0].values) if source else Read(op.targets, site.tensors[0], site.node.provenance)
     site.scheduler.steps.append(step)
 
 
@@ -78,4 +78,4 @@ def host(site: Site[Any], op: ops.Host) -> None:
         inputs.append(tensor)
     outputs = [Tensor(Buffer(type.nbytes, "host"), type.dtype, Layout.dense(type.shape)) for type in op.results]
     scheduler.tensors.update(zip(site.node.outputs, outputs, strict=True))
-    scheduler.steps.append(HostCall(op, inputs, outputs, site.node.origins))
+    scheduler.steps.append(HostCall(op, inputs, outputs, site.node.provenance))

@@ -11,7 +11,7 @@ import numpy as np
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Node, Origins, Value
+from tensorglass.ir.graph import Node, Provenance, Value
 from tensorglass.ir.layout import AxisOrder, Layout
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.types import with_rank
@@ -32,7 +32,7 @@ class Scheduler(Generic[TargetT]):
         self.destinations = Destinations(backend.storage_type)
         self.steps: list[Step] = []
         self.tensors: dict[Value, Tensor] = {}
-        self.origins = Origins()
+        self.provenance = Provenance()
         self.products: list[Node] = []
         """The matrix products of the whole model, for lookups that share their weights."""
         self.taps: dict[Value, int] = {}
@@ -85,8 +85,10 @@ class Scheduler(Generic[TargetT]):
         for condition in k.assumptions:
             if condition not in self._assumed:
                 self._assumed.add(condition)
-                self.steps.append(Check(ops.Check(condition, VERY_LARGE, (), "assumption"), self.origins))
-        step = Launch(k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.origins, result)
+                self.steps.append(Check(ops.Check(condition, VERY_LARGE, (), "assumption"), self.provenance))
+        step = Launch(
+            k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.provenance, result
+        )
         self.steps.append(step)
         self._on_kernel(step.source)
 
@@ -96,11 +98,11 @@ class Scheduler(Generic[TargetT]):
     @contextmanager
     def nested(self) -> Iterator[list[Step]]:
         """Collects the steps of a branch or a loop's body, whose symbols and copies are not seen outside it."""
-        outer = self.steps, self.destinations.bound, self._rearranged, self._assumed, self.origins
+        outer = self.steps, self.destinations.bound, self._rearranged, self._assumed, self.provenance
         self.steps, self.destinations.bound = [], set(self.destinations.bound)
         self._rearranged, self._assumed = dict(self._rearranged), set(self._assumed)
         yield self.steps
-        self.steps, self.destinations.bound, self._rearranged, self._assumed, self.origins = outer
+        self.steps, self.destinations.bound, self._rearranged, self._assumed, self.provenance = outer
 
     def either(
         self, condition: Dim, if_true: Callable[[], None], if_false: Callable[[], None], same_work: bool = False

@@ -82,7 +82,7 @@ lowers_anywhere: Lowerings[Any] = Lowerings()
 
 
 def lower_node(scheduler: Scheduler[Any], node: Node) -> None:
-    scheduler.origins = node.origins
+    scheduler.provenance = node.provenance
     site = Site(scheduler, node)
     kind = type(site.op)
     (scheduler.backend.lowerings.get(kind) or lowers_anywhere[kind])(site, site.op)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 from tensorglass.ir.printer import quote
 from tensorglass.runtime.abi import Register
 from tensorglass.runtime.program import CachePort
@@ -37,13 +37,13 @@ class Launch(NamedTuple):
     """The condition on which the tiles are worth running side by side."""
     flops: Dim
     bytes: Dim
-    origins: Origins
+    provenance: Provenance
     result: Tensor
 
 
 class Check(NamedTuple):
     op: ops.Check
-    origins: Origins
+    provenance: Provenance
 
 
 class Read(NamedTuple):
@@ -51,7 +51,7 @@ class Read(NamedTuple):
 
     targets: Sequence[Dim]
     source: Tensor
-    origins: Origins
+    provenance: Provenance
 
 
 class Assign(NamedTuple):
@@ -70,7 +70,7 @@ class HostCall(NamedTuple):
     op: ops.Host
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    origins: Origins
+    provenance: Provenance
 
 
 class Tap(NamedTuple):
@@ -140,7 +140,7 @@ def buffers_of(step: Step) -> list[Buffer]:
 def format_steps(steps: Sequence[Step], indent: str = "") -> str:
     lines = []
     for step in steps:
-        layers = getattr(step, "origins", ())
+        layers = getattr(step, "provenance", ())
         comment = f"  # {', '.join(quote(layer.name) for layer in layers)}" if layers else ""
         lines.append(f"{indent}{_describe(step)}{comment}")
         for position, body in enumerate(bodies(step)):

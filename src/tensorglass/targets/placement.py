@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensorglass.engine.collector import collector_paused
-from tensorglass.engine.destinations import check_destination, check_model_destination
-from tensorglass.engine.origin import Source
-from tensorglass.engine.pins import require_dicts
-from tensorglass.engine.samples import FilePath
+from tensorglass.collector import collector_paused
 from tensorglass.errors import InputError, ModelError
+from tensorglass.files import FilePath
+from tensorglass.samples.fitting import require_dicts
+from tensorglass.sources.model_source import Source
+from tensorglass.sources.output_paths import check_destination, check_model_destination
 from tensorglass.targets.assessment import assess
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.registry import find_target
 from tensorglass.targets.results import Placement
 from tensorglass.targets.source import OnnxSource, open_source
 from tensorglass.targets.target import ProviderError, Target
 from tensorglass.targets.view import View
-from tensorglass.targets.viewing import build_view
 
 
 def place(

@@ -12,10 +12,6 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
-from tensorglass.engine.origin import Origin, Source
-from tensorglass.engine.pins import Variant, pin
-from tensorglass.engine.samples import bind_sizes
-from tensorglass.engine.sources import locate
 from tensorglass.errors import ModelError, naming_model
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.blocks import Block, model_block, walk_nodes
@@ -25,6 +21,10 @@ from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import NeedsInputShapesError, Signature, TensorSpec
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
+from tensorglass.samples.fitting import bind_sizes
+from tensorglass.sources.locating import locate
+from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.pins import Variant, pin
 from tensorglass.targets.outline import read_outline
 
 
@@ -92,18 +92,18 @@ def open_source(
         _apply_pins(proto, source.signature, pin(source.signature, shapes, dims, values))
         return OnnxSource(proto, source.path, source.given, source.label)
 
-    origin = Origin(source, Cache(enabled=False))
-    with origin.naming_errors():
+    model_source = ModelSource(source, Cache(enabled=False))
+    with model_source.naming_errors():
         path = None
-        if origin.format != "onnx":
-            proto = _written(origin, pin(origin.signature(), shapes, dims, values))
+        if model_source.format != "onnx":
+            proto = _written(model_source, pin(model_source.signature(), shapes, dims, values))
         else:
             path = locate(source).absolute() if isinstance(source, str | os.PathLike) else None
-            proto = read_outline(path) if path else _own_copy(origin, source)
+            proto = read_outline(path) if path else _own_copy(model_source, source)
             signature = OnnxModel(proto).signature()
             _apply_pins(proto, signature, pin(signature, shapes, dims, values))
         proto = _inlined(proto) if proto.functions else proto
-        opened = OnnxSource(proto, path, source, origin.label)
+        opened = OnnxSource(proto, path, source, model_source.label)
         _name_nodes(opened.block)
         return opened
 
@@ -120,8 +120,8 @@ def _with_empty_sizes(signature: Signature, graph: onnx.GraphProto) -> Signature
     return signature._replace(inputs=tuple(map(exact, signature.inputs)))
 
 
-def _own_copy(origin: Origin, source: Source) -> onnx.ModelProto:
-    parsed = origin.parsed
+def _own_copy(model_source: ModelSource, source: Source) -> onnx.ModelProto:
+    parsed = model_source.parsed
     assert isinstance(parsed, OnnxModel)
     if parsed.proto is not source:
         return parsed.proto
@@ -130,19 +130,12 @@ def _own_copy(origin: Origin, source: Source) -> onnx.ModelProto:
     return copy
 
 
-def _written(origin: Origin, variant: Variant) -> onnx.ModelProto:
+def _written(source: ModelSource, variant: Variant) -> onnx.ModelProto:
     """What `convert` would write."""
-    from tensorglass.engine import compiler
+    from tensorglass.conversion.simplifying import simplified
     from tensorglass.formats.onnx.writer import write_model
-    from tensorglass.passes import pipeline
-    from tensorglass.passes.driver import Driver
 
-    signature = origin.signature()
-    variant = variant._replace(inputs=(*variant.inputs, *(buffer.spec for buffer in signature.buffers)))
-    with compiler.collector_paused():
-        graph = compiler.read(origin, variant)
-        Driver().run(graph, pipeline.SIMPLIFY)
-        return write_model(graph, signature)
+    return write_model(simplified(source, variant), source.signature())
 
 
 def _apply_pins(model: onnx.ModelProto, signature: Signature, variant: Variant) -> None:

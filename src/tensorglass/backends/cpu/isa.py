@@ -50,7 +50,7 @@ class Target(NamedTuple):
     l1_bytes: int
     l2_bytes: int
     threads: int
-    optimistic: bool = True
+    speculative: bool = True
     """Whether to use kernels that are accurate only on finite numbers of like size. They report any others."""
     exact: bool = False
     """Whether products keep to direct algorithms."""
@@ -58,8 +58,8 @@ class Target(NamedTuple):
     """Whether weights are packed as for any number of rows, so that programs for other sizes can share them."""
 
     @staticmethod
-    def of(cpu: Cpu, threads: int, optimistic: bool = True) -> Target:
-        return Target(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, optimistic)
+    def of(cpu: Cpu, threads: int, speculative: bool = True) -> Target:
+        return Target(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, speculative)
 
     def lanes(self, dtype: DType) -> int:
         return self.isa.vector_bytes // max(dtype.wide.itemsize, 4)

@@ -38,9 +38,9 @@ def dequantize_filters_once(node: Node, op: ops.Conv, x: Value, w: Value) -> Out
 
 
 class GpuBackend:
-    def __init__(self, gpu: Gpu, math: str, optimistic: bool) -> None:
+    def __init__(self, gpu: Gpu, math: str, speculative: bool) -> None:
         self._gpu, self.lowerings = gpu, lowers
-        self.target = Target(ARCHITECTURES[gpu.architecture], math, optimistic)
+        self.target = Target(ARCHITECTURES[gpu.architecture], math, speculative)
 
     def passes(self) -> Sequence[Pass]:
         own = scaled.scaled_products(multiplies_bytes=False), dequantize_filters_once, expansions.reduce_in_two_stages

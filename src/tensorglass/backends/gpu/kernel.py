@@ -114,7 +114,7 @@ class Kernel:
 
         counts = [tensor.buffer.nbytes // tensor.dtype.itemsize for tensor in tensors]
         fits = {dims.at_most(count, _MOST_IN_32_BITS) for count in (*counts, *(tensor.size for tensor in tensors))}
-        self.index_type = DType.I32 if fits == {1} or (target.optimistic and 0 not in fits) else DType.I64
+        self.index_type = DType.I32 if fits == {1} or (target.speculative and 0 not in fits) else DType.I64
         self._assume_small(*counts)
 
     @property

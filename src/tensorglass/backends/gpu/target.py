@@ -26,7 +26,7 @@ class Precision(NamedTuple):
 class Target(NamedTuple):
     architecture: Architecture
     math: str = "default"
-    optimistic: bool = True
+    speculative: bool = True
     """Kernels may assume that 32 bits can count the elements of a tensor whose size is symbolic."""
 
     def precision(self, dtype: DType) -> Precision:

@@ -17,7 +17,7 @@ from tensorglass.formats.coreml.parser import parse
 from tensorglass.formats.coreml.program import ELEMENTS, Blob, Container, Program, Tensor, Variable, plain
 from tensorglass.formats.coreml.reader import Reader, require_known_operators
 from tensorglass.formats.coreml.tensors import BlobReader, fixed_shape
-from tensorglass.formats.source import IncompleteModelError
+from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.formats.stored import checked_shape, failed_download, map_file
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph
@@ -75,7 +75,7 @@ class CoreMlModel:
         self,
         inputs: Mapping[str, TensorType],
         values: Mapping[str, Array],
-        optimistic: bool = False,
+        speculative: bool = False,
         any_rank: bool = False,
     ) -> Graph:
         signature = self.signature()
@@ -85,7 +85,7 @@ class CoreMlModel:
         require_known_operators(self._function)
         defaults = {spec.name: self._default(spec) for spec in signature.optional_inputs if spec.name not in inputs}
         stored = {**self.initial_buffers(), **defaults, **values}
-        return Reader(self._function, self._blobs).read(inputs, stored, signature.buffers, optimistic)
+        return Reader(self._function, self._blobs).read(inputs, stored, signature.buffers, speculative)
 
     def _open_weights(self) -> None:
         """Before any operation is read, so that a missing file is not blamed on one."""

@@ -50,9 +50,13 @@ class Reader:
         self._layers = LayerContext()
 
     def read(
-        self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], buffers: Sequence[Buffer], optimistic: bool
+        self,
+        inputs: Mapping[str, TensorType],
+        values: Mapping[str, Array],
+        buffers: Sequence[Buffer],
+        speculative: bool,
     ) -> Graph:
-        graph, body = Graph(optimistic=optimistic), self._function.body
+        graph, body = Graph(speculative=speculative), self._function.body
         carried = [buffer for buffer in buffers if buffer.spec.name in inputs]
         graph.input_names, graph.output_names = list(inputs), [*body.outputs, *(buffer.updated for buffer in carried)]
         with tb.Builder(graph):
@@ -73,12 +77,12 @@ class Reader:
         scope, builder = outer.new_child(), tb.current()
         for (name, _), argument in zip(block.inputs, arguments, strict=True):
             scope[name] = self._name(argument, name)
-        origins = builder.origins
+        provenance = builder.provenance
         for operation in block.operations:
             operands = functools.partial(_operands, operation, scope)
             with self._layers.reading(Layer(operation.name, operation.type), operands):
                 self._read_operation(operation, scope)
-        builder.origins = origins
+        builder.provenance = provenance
         return [self._resolve(name, scope) for name in block.outputs]
 
     def _read_operation(self, operation: Operation, scope: _Scope) -> None:

@@ -140,13 +140,13 @@ def _conversion(annotation: Any) -> _Conversion:
 
 
 def _convert(annotation: Any, argument: Any, name: str) -> Any:
-    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
+    source, options = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is Any:
         return argument
-    if annotation in (str, DType) or origin is Literal:
+    if annotation in (str, DType) or source is Literal:
         if not isinstance(argument, str):
             raise ModelError(f"the input {name!r} must be a string")
-        if origin is Literal:
+        if source is Literal:
             return _choice(argument, options, name)
         return argument if annotation is str else dtype_named(argument)
     if not isinstance(argument, Value):
@@ -155,7 +155,7 @@ def _convert(annotation: Any, argument: Any, name: str) -> Any:
         return argument
     if annotation is np.ndarray:
         return _known(argument, name)
-    if origin is tuple:
+    if source is tuple:
         return tuple(_numbers(options[0], argument, name))
     return _sole(_numbers(annotation, argument, name), name)
 

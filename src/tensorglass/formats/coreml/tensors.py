@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.coreml.program import ELEMENTS, Blob, Tensor
-from tensorglass.formats.source import IncompleteModelError
+from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.formats.stored import MissingWeightsError, WeightFolder, checked_shape, unpack
 from tensorglass.ir.dtypes import Array, DType
 

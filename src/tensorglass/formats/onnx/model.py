@@ -71,19 +71,19 @@ class OnnxModel:
         self,
         inputs: Mapping[str, TensorType],
         values: Mapping[str, Array],
-        optimistic: bool = False,
+        speculative: bool = False,
         any_rank: bool = False,
     ) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
         reader = Reader(self._program, self.tensors, any_rank)
         try:
-            return reader.read_model(inputs, values, optimistic)
+            return reader.read_model(inputs, values, speculative)
         except ModelError:
             if not (any_rank and reader.met_varying_ranks):
                 raise
             # The rare ranks may be too many, or lead to what is not supported. The usual ones should run regardless.
             with contextlib.suppress(ModelError):
-                return self.read(inputs, values, optimistic)
+                return self.read(inputs, values, speculative)
             raise
 
     @functools.cached_property

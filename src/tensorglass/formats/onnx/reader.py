@@ -50,8 +50,8 @@ class Reader:
         self._named: set[tuple[Value, str]] = set()
         self._layers = LayerContext()
 
-    def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], optimistic: bool) -> Graph:
-        graph, main = Graph(optimistic=optimistic), self._program.main
+    def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], speculative: bool) -> Graph:
+        graph, main = Graph(speculative=speculative), self._program.main
         graph.input_names = list(inputs)
         with tb.Builder(graph):
             given = {name: graph.add_input(type) for name, type in inputs.items()}
@@ -100,14 +100,14 @@ class Reader:
     @contextmanager
     def _deeper(self) -> Iterator[None]:
         builder = tb.current()
-        origins = builder.origins
+        provenance = builder.provenance
         self._depth += 1
         try:
             check_nesting(self._depth)
             yield
         finally:
             self._depth -= 1
-            builder.origins = origins
+            builder.provenance = provenance
 
     def _read_steps(self, block: Block, position: int, stop: int, scope: Scope) -> None:
         while position < stop:

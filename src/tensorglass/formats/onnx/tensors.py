@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.onnx.blocks import text_of
@@ -111,3 +114,19 @@ def _count(entries: dict[str, str], key: str, default: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 20):
         raise ModelError(f"its {key} in the weights file, {text[:30]!r}, is not a number of bytes")
     return int(text)
+
+
+def weight_locations(model: Any) -> set[str]:
+    """The external files that an `onnx.ModelProto` names, at any depth."""
+
+    def locations(message: Any) -> Iterator[str]:
+        if isinstance(message, onnx.TensorProto):
+            if message.data_location == onnx.TensorProto.EXTERNAL:
+                yield from (entry.value for entry in message.external_data if entry.key == "location")
+        elif not isinstance(message, onnx.ValueInfoProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    for child in [value] if isinstance(value, Message) else value:
+                        yield from locations(child)
+
+    return {location for location in locations(model) if isinstance(location, str)}

@@ -58,10 +58,10 @@ class TorchModel:
         self,
         inputs: Mapping[str, TensorType],
         values: Mapping[str, Array],
-        optimistic: bool = False,
+        speculative: bool = False,
         any_rank: bool = False,
     ) -> Graph:
-        reader, graph = Reader(self._prepared.graph_module), Graph(optimistic=optimistic)
+        reader, graph = Reader(self._prepared.graph_module), Graph(speculative=speculative)
         outputs = [*self._ports.outputs, *(port for name, port in self._ports.buffers.items() if name in inputs)]
         graph.input_names, graph.output_names = list(inputs), [port.name for port in outputs]
         with tb.Builder(graph):

@@ -40,7 +40,7 @@ class Reader:
         given = zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True)
         values = {node: unpaired(argument, node.meta.get("val")) for node, argument in given}
         builder = tb.current()
-        origins = builder.origins
+        provenance = builder.provenance
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = self._attribute(operator.attrgetter(node.target)(module))
@@ -52,7 +52,7 @@ class Reader:
                     values[node].names.append(self._layers[node].name)
             elif node.op not in ("placeholder", "output"):
                 raise UnsupportedError(f"the node {node.name!r} is a {node.op}, which torch.export never leaves")
-        builder.origins = origins
+        builder.provenance = provenance
         results = map_arg(module.graph.output_node().args[0], values.__getitem__)
         return list(results) if isinstance(results, list | tuple) else [results]
 

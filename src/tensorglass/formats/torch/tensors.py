@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.source import IncompleteModelError
+from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.formats.torch.symbols import expression_of
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType

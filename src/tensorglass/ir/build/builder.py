@@ -13,7 +13,7 @@ from tensorglass.ir import dims, ops, partial
 from tensorglass.ir.dims import Dim, Expr, Shape
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.folding_budget import FoldingBudget
-from tensorglass.ir.graph import Graph, Node, Origins, Value
+from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.ir.scalar import Region
 from tensorglass.ir.signature import NeedsInputShapesError
 
@@ -29,7 +29,7 @@ class Builder:
     def __init__(self, graph: Graph, parent: Builder | None = None, nodes: list[Node] | None = None) -> None:
         self.graph, self.parent = graph, parent
         self.nodes = graph.nodes if nodes is None else nodes
-        self.origins: Origins = parent.origins if parent else Origins()
+        self.provenance: Provenance = parent.provenance if parent else Provenance()
         """Given to each new node."""
         self.captures: dict[Value, Value] = {}
         """Each value of the parent that this graph reads, and the input that stands for it."""
@@ -63,7 +63,7 @@ class Builder:
         return self.captures[outer]
 
     def add(self, op: ops.Op, inputs: Sequence[Value]) -> Node:
-        node = Node(op, [self.local(value) for value in inputs], self.graph, self.origins)
+        node = Node(op, [self.local(value) for value in inputs], self.graph, self.provenance)
         self.nodes.append(node)
         for value in node.outputs:
             _check_limits(value)
@@ -127,7 +127,7 @@ def assume(condition: Callable[[], Dim], usual_case: str) -> bool:
     The engine repeats it on a graph built with every call of this function answering no.
     """
     builder = current()
-    holds = condition() if builder.graph.optimistic else 0
+    holds = condition() if builder.graph.speculative else 0
     if not isinstance(holds, int):
         builder.add(ops.Check(holds, f"it was compiled for {usual_case}", kind="assumption"), [])
     return holds != 0

@@ -9,9 +9,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tensorglass.engine import compiler
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import Variant
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.blocks import Step, walk_nodes
 from tensorglass.formats.onnx.program import Program
@@ -23,6 +20,8 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.partial import is_numeric
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import Variant, input_types
 from tensorglass.targets.partition import partition
 from tensorglass.targets.view import Node, Tensor, View
 
@@ -50,15 +49,15 @@ class Cutter:
     whose result is no tensor of one rank, as a sequence is not. Sizes that are known are written in as constants.
     """
 
-    def __init__(self, origin: Origin, variant: Variant) -> None:
-        source = origin.parsed
+    def __init__(self, model_source: ModelSource, variant: Variant) -> None:
+        source = model_source.parsed
         if not isinstance(source, OnnxModel):
-            graph = compiler.read(origin, variant)
+            graph = model_source.read(variant)
             Driver().run(graph, pipeline.SIMPLIFY)
             source, variant = OnnxModel(write_model(graph)), variant._replace(values={})
         self._proto, self._tensors, self._program = source.proto, source.tensors, Program(source.proto)
         reader = Reader(self._program, self._tensors)
-        self.graph = reader.read_model(compiler.input_types(variant), variant.values, optimistic=False)
+        self.graph = reader.read_model(input_types(variant), variant.values, speculative=False)
         self._values = {name: value for name, value in reader.main_values.items() if isinstance(value, Value)}
 
         block = self._program.main

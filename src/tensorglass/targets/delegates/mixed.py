@@ -8,20 +8,20 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tensorglass.engine import compiler
 from tensorglass.engine.model import Model, Partition
-from tensorglass.engine.origin import Origin
-from tensorglass.engine.pins import Variant, list_names
-from tensorglass.engine.variants import Progress
 from tensorglass.errors import InputError, RunError, UnsupportedError
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
+from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.runtime.program import CachePort, KernelTime, Port, Slot
+from tensorglass.samples.fitting import list_names
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import Variant
 from tensorglass.targets.delegates.assignment import assign, with_layer_names
 from tensorglass.targets.delegates.cutting import Cutter, Piece
 from tensorglass.targets.delegates.providers import Delegate, Session, complaint
@@ -45,7 +45,7 @@ class MixedModel(Model):
 
     def __init__(
         self,
-        origin: Origin,
+        source: ModelSource,
         shapes: Mapping[str, Sequence[int]] | None,
         dims: Mapping[str, int] | None,
         values: Mapping[str, Any] | None,
@@ -55,7 +55,7 @@ class MixedModel(Model):
         delegate: Delegate,
     ) -> None:
         self._loader = _Loader(delegate)
-        super().__init__(origin, shapes, dims, values, device, cache, progress, self._loader.load)
+        super().__init__(source, shapes, dims, values, device, cache, progress, self._loader.load)
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -67,25 +67,25 @@ class _Loader:
         self._delegate, self._key = delegate, object()
         self.latest: _Chain | None = None
 
-    def load(self, origin: Origin, variant: Variant, device: Device, cache: Cache, progress: Progress) -> _Chain:
+    def load(self, source: ModelSource, variant: Variant, device: Device, cache: Cache, progress: Progress) -> _Chain:
         """A variant with state has the same partitions as its twin without."""
         key = variant._replace(stateful=False).key()
         if self.latest is None or key != self._key:
-            with origin.naming_errors():
+            with source.naming_errors():
                 progress("reading", 0, 1)
-                cutter = Cutter(origin, variant)
+                cutter = Cutter(source, variant)
                 progress(f"asking {self._delegate.name}", 0, 1)
                 sessions = assign(cutter, self._delegate)
                 _require_work(self._delegate.name, cutter, list(sessions), variant)
                 runners = {
                     piece: session
-                    or Model(Origin(cutter.write(piece), cache), None, None, None, device, cache, progress)
+                    or Model(ModelSource(cutter.write(piece), cache), None, None, None, device, cache, progress)
                     for piece, session in sessions.items()
                 }
             self._key, self.latest = key, _Chain(self._delegate.name, cutter, runners)
         if variant.stateful:
-            self.latest.program = self.latest.program._replace(caches=_caches(compiler.read(origin, variant)))
-        origin.release()
+            self.latest.program = self.latest.program._replace(caches=_caches(source.read(variant)))
+        source.release()
         return self.latest
 
 

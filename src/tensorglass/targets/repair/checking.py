@@ -10,14 +10,13 @@ from tensorglass.compare.metrics import difference
 from tensorglass.compare.precision import computed_types, rounding_allowance
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.graphs import CompiledGraph
-from tensorglass.engine.model import as_array
-from tensorglass.engine.pins import require_known, require_shape
-from tensorglass.engine.samples import complete_inputs
 from tensorglass.errors import InputError, ModelError, RunError
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.interpreter import Interpreter
+from tensorglass.samples.fitting import as_array, require_known, require_shape
+from tensorglass.samples.seeded import complete_inputs
 from tensorglass.targets.repair.draft import Draft
 from tensorglass.targets.repair.folding import read
 from tensorglass.targets.source import OnnxSource

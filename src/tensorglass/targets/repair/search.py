@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tensorglass.targets.prediction import predict
+from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.repair.draft import Draft
 from tensorglass.targets.repair.opening import DraftSource
 from tensorglass.targets.repair.opsets import upgraded
@@ -20,7 +21,6 @@ from tensorglass.targets.repair.rewrites.ranks import RANKS
 from tensorglass.targets.repair.rewrites.splitting import SPLITS
 from tensorglass.targets.repair.tidying import tidied
 from tensorglass.targets.target import Target
-from tensorglass.targets.viewing import build_view
 
 _MAX_DEPTH = 4
 _LEAST_GAIN = 2

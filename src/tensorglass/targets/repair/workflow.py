@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensorglass.engine.compiler import collector_paused
-from tensorglass.engine.destinations import check_model_destination
+from tensorglass.collector import collector_paused
 from tensorglass.formats.onnx.schemas import opsets_of
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.ir.dtypes import Array
+from tensorglass.sources.output_paths import check_model_destination
 from tensorglass.targets.repair.checking import check
 from tensorglass.targets.repair.draft import Draft
 from tensorglass.targets.repair.opening import draft_of, model_of

@@ -101,7 +101,7 @@ def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, di
     weights, target = _to_pack(w), site.target
     if (op.window, op.groups) != (ops.Window.dense(x.rank - 2), 1) or x.rank > 4 or x.strides[1] != 1:
         return False
-    if weights is None or target.exact or not (direct or (w.dtype is DType.F32 and target.optimistic)):
+    if weights is None or target.exact or not (direct or (w.dtype is DType.F32 and target.speculative)):
         return False
     name = f"winograd conv {'x'.join(map(str, w.shape[2:]))}"
     if x.rank == 3:

@@ -13,7 +13,7 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 from tensorglass.ir.types import common_shape
 
 MAX_RANK = 5
@@ -46,7 +46,7 @@ class Call:
     op_type: str
     arguments: dict[str, Tensor | list[Tensor] | str]
     outputs: Sequence[Tensor]
-    origins: Origins
+    provenance: Provenance
     blocks: Sequence[Draft] = ()
 
     @property
@@ -55,8 +55,8 @@ class Call:
         return list(itertools.chain(*groups))
 
 
-def refusal(origins: Origins, reason: object) -> UnsupportedError:
-    layer = next(iter(origins), None)
+def refusal(provenance: Provenance, reason: object) -> UnsupportedError:
+    layer = next(iter(provenance), None)
     subject = f"layer {layer.name!r} ({layer.op_type})" if layer else "the model"
     return UnsupportedError(f"{subject} can't be written as Core ML: {reason}")
 
@@ -85,7 +85,7 @@ class Draft:
     inputs: list[Tensor] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-    origins: Origins = field(default_factory=Origins)
+    provenance: Provenance = field(default_factory=Provenance)
     """Given to each new call."""
     in_half: bool = False
     """Whether the node at hand is to be computed in float16."""
@@ -97,7 +97,7 @@ class Draft:
     ) -> list[Tensor]:
         """Python's integers, bools and sequences of them become constants. An argument that is None is left out."""
         stated = {name: self._argument(op_type, value) for name, value in arguments.items() if value is not None}
-        self.calls.append(Call(op_type, stated, outputs, self.origins, blocks))
+        self.calls.append(Call(op_type, stated, outputs, self.provenance, blocks))
         return list(outputs)
 
     def call(self, op_type: str, result: Shape, gives: DType | None = None, /, **arguments: Any) -> Tensor:
@@ -168,7 +168,7 @@ class Draft:
     def finish(self, outputs: Sequence[Tensor]) -> None:
         """Each output of a block must be a result of its own."""
         own = {tensor for call in self.calls for tensor in call.outputs}
-        self.origins = Origins()
+        self.provenance = Provenance()
         for tensor in outputs:
             self.outputs.append(tensor if tensor in own else self.call("identity", tensor.shape, x=tensor))
             own.discard(tensor)
@@ -194,9 +194,9 @@ class Draft:
             for tensor in (*call.inputs, *call.outputs):
                 shape = dims.format_shape(tensor.shape)
                 if len(tensor.shape) > MAX_RANK:
-                    raise refusal(call.origins, f"it needs a tensor of shape {shape}, and the highest rank is 5")
+                    raise refusal(call.provenance, f"it needs a tensor of shape {shape}, and the highest rank is 5")
                 if 0 in tensor.shape:
-                    raise refusal(call.origins, f"it needs an empty tensor, of shape {shape}")
+                    raise refusal(call.provenance, f"it needs an empty tensor, of shape {shape}")
 
 
 def _converted(data: Array, to: DType) -> Array:

@@ -27,7 +27,7 @@ _RESERVED = {
     "state",
 }
 _LAYERS_CONSIDERED = 32
-"""A node at the end of a long folded chain has all of it as origins."""
+"""A node at the end of a long folded chain has all of it as provenance."""
 
 
 def legal(name: str) -> str:
@@ -66,7 +66,7 @@ class Encoder:
         """A layer's name goes to the last call that came from it."""
         result = {}
         for call in reversed(calls):
-            layers = [legal(layer.name) for layer in itertools.islice(call.origins, _LAYERS_CONSIDERED)]
+            layers = [legal(layer.name) for layer in itertools.islice(call.provenance, _LAYERS_CONSIDERED)]
             free = next((name for name in layers if name not in self._layers.taken), None)
             result[call] = self._layers.claim(free or "_".join([*layers[:1], call.op_type]))
         return result

@@ -23,7 +23,7 @@ from tensorglass.formats.coreml.writer.encoding import Encoder, name_ends
 from tensorglass.formats.coreml.writer.scope import Scope
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Graph, Origins, Value
+from tensorglass.ir.graph import Graph, Provenance, Value
 from tensorglass.passes.forests import expand_forests
 
 DEFAULT_MAX_SIZE = 16384
@@ -74,7 +74,7 @@ def write_program(graph: Graph, options: Options, buffers: Mapping[str, str] | N
         types = {name: value.dtype for name, value in zip(graph.output_names, graph.outputs, strict=True)}
         scope.finish([scope.cast(y, _outer_type("output", name, types[name], notes)) for name, y in results.items()])
     except InexpressibleError as reason:
-        raise refusal(Origins(), reason) from None
+        raise refusal(Provenance(), reason) from None
     scope.prune()
     scope.check_limits()
 

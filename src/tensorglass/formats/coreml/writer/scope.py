@@ -10,7 +10,7 @@ from tensorglass.formats.writing import Phrasebook
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Graph, Node, Origins, Value
+from tensorglass.ir.graph import Graph, Node, Provenance, Value
 
 _PHRASES = Phrasebook[Tensor]()
 spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
@@ -31,7 +31,7 @@ class Scope(Draft):
 
     def nested(self) -> Scope:
         scope = Scope(self.precision, self)
-        scope.origins = self.origins
+        scope.provenance = self.provenance
         return scope
 
     def __getitem__(self, value: Value) -> Tensor:
@@ -48,19 +48,19 @@ class Scope(Draft):
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self._name(value, tensor)
             self.sizes.learn_from(tensor)
-        origins = self.origins
+        provenance = self.provenance
         for node in graph.nodes:
             try:
                 self._raise_node(node)
             except InexpressibleError as reason:
-                raise refusal(node.origins, reason) from None
-        self.origins = origins
+                raise refusal(node.provenance, reason) from None
+        self.provenance = provenance
         return [self[value] for value in graph.outputs]
 
     def _raise_node(self, node: Node) -> None:
         types = {value.dtype for value in (*node.inputs, *node.outputs) if value.dtype.is_float}
         self.in_half = self.precision is DType.F16 if self.precision else types == {DType.F16}
-        self.origins = node.origins
+        self.provenance = node.provenance
         for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
             tensor.exceeds_half &= node.op.name not in _TAMING
             self._name(value, tensor)
@@ -69,7 +69,7 @@ class Scope(Draft):
     def absorb(self, value: Value) -> None:
         """The calls that follow also stand for the producer of `value`, and take its layer's name."""
         assert value.producer
-        self.origins = Origins(value.producer.origins, self.origins)
+        self.provenance = Provenance(value.producer.provenance, self.provenance)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         """Chains of reshapes fold. So a tensor of too high a rank vanishes if its readers ask for a lower one."""

@@ -9,7 +9,7 @@ from tensorglass.formats.written_sizes import WrittenSizes
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 
 
 class Sizes(WrittenSizes[Tensor]):
@@ -22,11 +22,14 @@ class Sizes(WrittenSizes[Tensor]):
         draft, rank = self._draft, len(x.shape)
         new = {n: axis for axis, n in enumerate(x.shape) if dims.as_symbol(n) and (n,) not in self._known}
         if new and rank <= MAX_RANK:
-            origins, draft.origins = draft.origins, Origins()  # they are shared, so they belong to no one layer
+            provenance, draft.provenance = (
+                draft.provenance,
+                Provenance(),
+            )  # they are shared, so they belong to no one layer
             shape = draft.call("shape", (rank,), DType.I32, x=x if x.dtype.is_float else draft.cast(x, held(x.dtype)))
             for size, axis in new.items():
                 self.define(size, draft.call("slice_by_size", (1,), x=shape, begin=[axis], size=[1]))
-            draft.origins = origins
+            draft.provenance = provenance
 
     def scalar(self, size: Dim) -> Tensor:
         if isinstance(size, int):

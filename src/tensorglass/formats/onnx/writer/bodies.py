@@ -40,5 +40,5 @@ def _made_local(body: Draft, x: Tensor, user: Call) -> Tensor:
 
     It folds this idle transpose into a local copy first. It would drop an Identity, and has no Reshape for int4.
     """
-    body.origins = user.origins
+    body.provenance = user.provenance
     return body.call("Transpose", x, perm=list(range(len(x.shape or ()))) or None)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.onnx.writer.carriers import carrier
 from tensorglass.formats.onnx.writer.draft import Tensor, code_of
+from tensorglass.formats.onnx.writer.promotion import promoted_type
 from tensorglass.formats.onnx.writer.scope import Scope, spelling
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
@@ -42,7 +42,7 @@ def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Te
             raise UnsupportedError("standard ONNX has no operator that inverts a matrix")
         case "unique":
             axis, ascending = attributes["axis"] if x.rank > 1 else None, int(bool(attributes["ascending"]))
-            keys = scope.cast(scope[x], carrier("Unique", x.dtype))
+            keys = scope.cast(scope[x], promoted_type("Unique", x.dtype))
             return scope.call_many("Unique", [keys], [keys.dtype, *[DType.I64] * 3], axis=axis, sorted=ascending)[1:]
     if op.function != "non_max_suppression":
         raise UnsupportedError(f"the NumPy step {op.function} can't be written as ONNX")

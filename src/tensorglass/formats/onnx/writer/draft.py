@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensorglass.formats.onnx.writer.carriers import carrier
+from tensorglass.formats.onnx.writer.promotion import promoted_type
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 
 _SHARED_ELEMENTS = 16
 
@@ -34,7 +34,7 @@ class Call:
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
     attributes: dict[str, Any]
-    origins: Origins
+    provenance: Provenance
 
     @property
     def bodies(self) -> list[Draft]:
@@ -46,7 +46,7 @@ class Draft:
     inputs: list[Tensor] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-    origins: Origins = field(default_factory=Origins)
+    provenance: Provenance = field(default_factory=Provenance)
     """Given to each new call."""
     small_constants: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
 
@@ -56,7 +56,7 @@ class Draft:
         """An attribute that is None is left out."""
         outputs = [Tensor(dtype) for dtype in results]
         stated = {name: value for name, value in attributes.items() if value is not None}
-        self.calls.append(Call(op_type, inputs, outputs, stated, self.origins))
+        self.calls.append(Call(op_type, inputs, outputs, stated, self.provenance))
         return outputs
 
     def call(self, op_type: str, *inputs: Tensor | None, gives: DType | None = None, **attributes: Any) -> Tensor:
@@ -70,7 +70,7 @@ class Draft:
         """As `call`, but in a wider type where runtimes lack the operator for that of input number `like`."""
         typical = inputs[like]
         assert typical
-        dtype, wide = typical.dtype, carrier(op_type, typical.dtype)
+        dtype, wide = typical.dtype, promoted_type(op_type, typical.dtype)
         operands = [self.cast(x, wide) if x and x.dtype is dtype else x for x in inputs[like:]]
         result = self.call(op_type, *inputs[:like], *operands, gives=gives or wide, **attributes)
         return self.cast(result, gives or dtype)
@@ -97,7 +97,7 @@ class Draft:
     def finish(self, outputs: Sequence[Tensor]) -> None:
         """Each output of an ONNX graph must be a result of its own."""
         own = {tensor for call in self.calls for tensor in call.outputs}
-        self.origins = Origins()
+        self.provenance = Provenance()
         for tensor in outputs:
             output = tensor if tensor in own else self.call("Identity", tensor)
             output.shape = tensor.shape

@@ -9,13 +9,13 @@ from tensorglass.formats.onnx.writer.draft import Call, Tensor
 from tensorglass.formats.writing import Names
 
 _LAYERS_CONSIDERED = 32
-"""A node at the end of a long folded chain has all of it as origins."""
+"""A node at the end of a long folded chain has all of it as provenance."""
 
 
 def name_calls(calls: Sequence[Call]) -> dict[Call, str]:
     """A layer's name goes to a call of its own operator if there is one, and else to the last that came from it."""
     names, result = Names(), {}
-    layers = {call: list(itertools.islice(call.origins, _LAYERS_CONSIDERED)) for call in calls}
+    layers = {call: list(itertools.islice(call.provenance, _LAYERS_CONSIDERED)) for call in calls}
     for must_match in (True, False):
         for call in reversed(calls):
             fitting = (layer.name for layer in layers[call] if layer.op_type == call.op_type or not must_match)

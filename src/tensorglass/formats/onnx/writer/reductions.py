@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorglass.formats.onnx.writer.carriers import carrier
 from tensorglass.formats.onnx.writer.draft import Tensor
+from tensorglass.formats.onnx.writer.promotion import promoted_type
 from tensorglass.formats.onnx.writer.quantization import channel_vector
 from tensorglass.formats.onnx.writer.scope import Scope, idiom, spelling
 from tensorglass.formats.patterns import is_per_channel, operands_of
@@ -24,7 +24,7 @@ def reduce(scope: Scope, op: ops.Reduce, x: Value, keep: bool = True) -> Tensor:
     if _is_global_pool(op, x) and 0 not in x.shape[1:]:
         return scope.call("GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool", scope[x])
     op_type = f"Reduce{op.kind.title()}"
-    wide = carrier(op_type, x.dtype)
+    wide = promoted_type(op_type, x.dtype)
     result = scope.call(op_type, scope.cast(scope[x], wide), scope.integers(op.axes), keepdims=int(keep))
     may_be_empty = any(dims.bounds(x.shape[axis])[0] <= 0 for axis in op.axes)
     if op.kind in ("min", "max") and wide is not x.dtype and may_be_empty:
@@ -58,7 +58,7 @@ def cumulative(scope: Scope, op: ops.Cumulative, x: Value) -> Tensor:
 def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
     if op.count == 1:
         return scope.compute("ArgMax" if op.largest else "ArgMin", scope[x], gives=DType.I64, axis=op.axis)
-    keys = scope.cast(scope[x], carrier("TopK", x.dtype))
+    keys = scope.cast(scope[x], promoted_type("TopK", x.dtype))
     inputs = [keys, scope.sizes.vector([op.count])]
     return scope.call_many("TopK", inputs, [keys.dtype, DType.I64], axis=op.axis, largest=int(op.largest))[1]
 

@@ -9,7 +9,7 @@ from tensorglass.formats.onnx.writer.sizes import Sizes
 from tensorglass.formats.writing import Phrasebook
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
-from tensorglass.ir.graph import Graph, Origins, Value
+from tensorglass.ir.graph import Graph, Provenance, Value
 
 _PHRASES = Phrasebook[Tensor]()
 spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
@@ -44,7 +44,7 @@ class Scope(Draft):
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self[value] = tensor
         for node in graph.nodes:
-            self.origins = node.origins
+            self.provenance = node.provenance
             for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
                 self[value] = tensor
         self.finish([self[value] for value in graph.outputs])
@@ -52,7 +52,7 @@ class Scope(Draft):
     def absorb(self, value: Value) -> None:
         """The calls that follow also stand for the producer of `value`, and take its layer's name."""
         assert value.producer
-        self.origins = Origins(value.producer.origins, self.origins)
+        self.provenance = Provenance(value.producer.provenance, self.provenance)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         """Constants and chains of reshapes fold, so an idiom can ask for an operand in the shape that it needs."""

@@ -9,7 +9,7 @@ from tensorglass.formats.written_sizes import WrittenSizes
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Atom, Dim, Shape
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Origins
+from tensorglass.ir.graph import Provenance
 
 
 class Sizes(WrittenSizes[Tensor]):
@@ -30,7 +30,7 @@ class Sizes(WrittenSizes[Tensor]):
 
     def _call(self, op_type: str, *inputs: Tensor, gives: DType = DType.I64, **attributes: int) -> Tensor:
         result = self._draft.call_many(op_type, inputs, [gives], **attributes)[0]
-        self._draft.calls[-1].origins = Origins()  # it is shared, so it belongs to no one layer
+        self._draft.calls[-1].provenance = Provenance()  # it is shared, so it belongs to no one layer
         return result
 
     def _constant(self, sizes: Sequence[int]) -> Tensor:

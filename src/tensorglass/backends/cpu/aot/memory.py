@@ -1,0 +1,88 @@
+"""A model's memory in an object file. Its allocations form a list, so that one walk frees them all."""
+
+from __future__ import annotations
+
+from tensorglass.backends.cpu.aot.records import Block, Model
+from tensorglass.backends.cpu.aot.routines import Record, Routine
+from tensorglass.backends.cpu.llvm.values import Index, Val
+from tensorglass.ir.dims import INT64_MAX
+from tensorglass.runtime.abi import ALIGNMENT
+from tensorglass.runtime.memory import HUGE_PAGE
+
+_MADV_HUGEPAGE = 14
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_limit(f: Routine) -> Val:
+    """The system would grant more than this, and kill the process once the memory was used."""
+    limit = f.variable(f.invoke("sysconf", f.libc.physical_pages) * f.invoke_for_int("getpagesize"))
+    line = f.local(4).address
+    for path in _CONTAINER_LIMITS if f.libc.is_linux else ():
+        file = f.invoke("fopen", f.text(path), f.text("r"))
+        with f.when(file.differs(0)):
+            with f.when(f.invoke("fgets", line, 32, file).differs(0)):
+                number = f.invoke("atoll", line)
+                limit.value = f.select(number > 0, f.minimum(limit.value, number), limit.value)
+            f.invoke("fclose", file)
+    return f.select(limit.value > 0, limit.value, INT64_MAX // 2)
+
+
+def prefer_huge_pages(f: Routine, address: Val, nbytes: Val) -> None:
+    if f.libc.is_linux:
+        f.invoke("madvise", address, nbytes, _MADV_HUGEPAGE)
+
+
+def allocate(f: Routine, model: Val, nbytes: Val) -> Index:
+    """Aligned and not cleared. The address is 0 if there is no room."""
+    m, place = Record(model), f.local(1)
+    f.return_if(nbytes > m[Model.ALLOWANCE], 0)
+    is_huge = nbytes >= HUGE_PAGE // 2
+    alignment = f.select(is_huge, HUGE_PAGE, ALIGNMENT)
+    f.return_if(f.invoke_for_int("posix_memalign", place.address, alignment, nbytes + ALIGNMENT).differs(0), 0)
+    block = Record(place[0])
+    with f.when(is_huge):
+        prefer_huge_pages(f, block.address, nbytes)
+    block[Block.NEXT], block[Block.BYTES] = m[Model.BLOCKS], nbytes
+    m[Model.BLOCKS] = block.address
+    m[Model.ALLOWANCE] -= nbytes
+    return block.address + ALIGNMENT
+
+
+def release(f: Routine, model: Val, address: Val) -> Index:
+    f.return_if(address.equals(0), 0)
+    m, block = Record(model), Record(address - ALIGNMENT)
+    link = f.variable(m.at(Model.BLOCKS))
+    with f.forever() as leave_if:
+        following = Record(link.value)[0]
+        leave_if(following.equals(block.address))
+        link.value = Record(following).at(Block.NEXT)
+    Record(link.value)[0] = block[Block.NEXT]
+    m[Model.ALLOWANCE] += block[Block.BYTES]
+    f.invoke("free", block.address)
+    return 0
+
+
+def release_all(f: Routine, model: Val) -> None:
+    with f.forever() as leave_if:
+        first = Record(model)[Model.BLOCKS]
+        leave_if(first.equals(0))
+        f.invoke(release, model, first + ALIGNMENT)
+
+
+def reserve(f: Routine, model: Val, place: Val, nbytes: Val, keep: Val) -> Index:
+    """Makes the address and capacity at `place` those of a block of `nbytes` or more. Returns 0 if it can't."""
+    block = Record(place)
+    capacity, keeps = block[1], keep.differs(0)
+    f.return_if(nbytes <= capacity, 1)
+    with f.when(~keeps):
+        f.invoke(release, model, block[0])
+        block[0] = block[1] = 0
+    roomy = f.minimum(f.select(keeps, 2 * capacity, capacity + capacity // 4), Record(model)[Model.ALLOWANCE])
+    wanted = f.maximum(nbytes, roomy)
+    address = f.invoke(allocate, model, wanted)
+    f.return_if(address.equals(0), 0)
+    with f.when(block[1] > 0):
+        f.invoke("memcpy", address, block[0], block[1])
+        f.invoke(release, model, block[0])
+    block[0], block[1] = address, wanted
+    return 1

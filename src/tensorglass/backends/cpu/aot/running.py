@@ -1,0 +1,174 @@
+"""One call of one program in an object file: the twin of `runtime.executable`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tensorglass.backends.cpu.aot import memory
+from tensorglass.backends.cpu.aot.records import UNUSUAL, Axis, Model, Port, Program, Result, Site, Tensor
+from tensorglass.backends.cpu.aot.routines import I64, Record, Routine
+from tensorglass.backends.cpu.llvm.values import Index, Val
+from tensorglass.ir.dims import INT64_MAX, MAX_SIZE
+from tensorglass.ir.dtypes import DType
+from tensorglass.runtime import abi
+from tensorglass.runtime.abi import Fault, Register, Status
+
+_NO_ROOM = "there is no room for %lld more bytes; use smaller inputs"
+_WRONG_SIZE = "%s can't have the size %lld on axis %lld"
+
+
+class Runner(NamedTuple):
+    """The routines for a model with this many inputs and outputs, whose tensors have room for `max_rank` sizes."""
+
+    input_count: int
+    output_count: int
+    max_rank: int
+
+    def run_program(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val, outputs: Val) -> Index:
+        m, p, r = Record(model), Record(program), Record(registers)
+        f.attempt(self.take_sizes, model, program, registers, inputs)
+        f.attempt(self.take_data, model, program, registers, inputs)
+        with f.when(m[Model.SIZED].differs(registers)):
+            f.attempt(execute, model, program, registers, 0, p[Program.BODY] - 1, 1)
+            m[Model.SIZED] = registers
+
+        def home(position: Index, port: Record) -> Val:
+            place, nbytes = Record(m[Model.OUTPUTS]).at(2 * position), f.invoke(bytes_of, port.address, registers)
+            has_room, title = f.invoke(memory.reserve, model, place, nbytes, 0), f.table(port[Port.TITLE])
+            f.fail_if(has_room.equals(0), model, Result.NO_MEMORY, f"%s: {_NO_ROOM}", title, nbytes)
+            return Record(place)[0]
+
+        with f.each(f.table(p[Program.OUTPUTS]), self.output_count, Port.SIZE) as (position, port):
+            with f.when(port[Port.IN_PLACE].differs(0)):
+                r[port[Port.ADDRESS]] = home(position, port)
+        f.attempt(execute, model, program, registers, p[Program.BODY], p[Program.END], 1)
+        with f.each(f.table(p[Program.OUTPUTS]), self.output_count, Port.SIZE) as (position, port):
+            address, nbytes = home(position, port), f.invoke(bytes_of, port.address, registers)
+            with f.when(port[Port.IN_PLACE].equals(0) & (nbytes > 0)):
+                f.invoke("memcpy", address, r[port[Port.ADDRESS]], nbytes)
+        f.invoke(self.describe_outputs, program, registers, outputs, m[Model.OUTPUTS])
+        # The next call writes elsewhere, so that these outputs can be its inputs.
+        m[Model.OUTPUTS], m[Model.EARLIER_OUTPUTS] = m[Model.EARLIER_OUTPUTS], m[Model.OUTPUTS]
+        return Result.OK
+
+    def size_program(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val, outputs: Val) -> Index:
+        f.attempt(self.take_sizes, model, program, registers, inputs)
+        with f.when(Record(model)[Model.SIZED].differs(registers)):
+            f.attempt(execute, model, program, registers, 0, Record(program)[Program.BODY] - 1, 0)
+        return f.invoke(self.describe_outputs, program, registers, outputs, 0)
+
+    def take_sizes(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val) -> Index:
+        r = Record(registers)
+        with self._tensors(f, program, Program.INPUTS, inputs) as (_, port, tensor):
+            title, rank = f.table(port[Port.TITLE]), tensor[Tensor.RANK]
+            f.fail_if(rank.differs(port[Port.RANK]), model, Result.BAD_INPUT, "%s can't have rank %lld", title, rank)
+            with _axes(f, port) as (at, axis):
+                size, is_open = tensor[Tensor.SHAPE + at], axis[Axis.IS_OPEN].differs(0)
+                with f.when(size.differs(r[axis[Axis.REGISTER]])):
+                    is_wrong = ~is_open | (size < 0) | (size > MAX_SIZE)
+                    f.fail_if(is_wrong, model, Result.BAD_INPUT, _WRONG_SIZE, title, size, at)
+                    r[axis[Axis.REGISTER]], Record(model)[Model.SIZED] = size, 0
+        # Axes that are named alike share a register, which now has the size of the last of them.
+        with self._tensors(f, program, Program.INPUTS, inputs) as (_, port, tensor), _axes(f, port) as (at, axis):
+            size, other, title = tensor[Tensor.SHAPE + at], r[axis[Axis.REGISTER]], f.table(port[Port.TITLE])
+            message = f"{_WRONG_SIZE}, as an axis of the same name has %lld"
+            f.fail_if(size.differs(other), model, UNUSUAL, message, title, size, at, other)
+        return Result.OK
+
+    def take_data(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val) -> Index:
+        r = Record(registers)
+        with self._tensors(f, program, Program.INPUTS, inputs) as (_, port, tensor):
+            data, given, needed = tensor[Tensor.DATA], tensor[Tensor.BYTES], f.invoke(bytes_of, port.address, registers)
+            title, is_initial = f.table(port[Port.TITLE]), data.equals(0) & (port[Port.INITIAL] >= 0)
+            with f.when(~is_initial):
+                message = "%s needs %lld bytes for its shape, but has %llu"
+                f.fail_if(given.differs(needed), model, Result.BAD_INPUT, message, title, needed, given)
+                f.fail_if(data.equals(0) & (needed > 0), model, Result.BAD_INPUT, "%s has no data", title)
+            r[port[Port.ADDRESS]] = f.select(is_initial, r[Register.WEIGHTS] + port[Port.INITIAL], data)
+        return Result.OK
+
+    def describe_outputs(self, f: Routine, program: Val, registers: Val, outputs: Val, homes: Val) -> Index:
+        """`homes` is 0 if the program has not run."""
+        with self._tensors(f, program, Program.OUTPUTS, outputs) as (position, port, tensor):
+            f.invoke("memset", tensor.address, 0, 8 * (Tensor.SHAPE + self.max_rank))
+            tensor[Tensor.RANK], tensor[Tensor.BYTES] = port[Port.RANK], f.invoke(bytes_of, port.address, registers)
+            with f.when(homes.differs(0)):
+                tensor[Tensor.DATA] = Record(homes)[2 * position]
+            with _axes(f, port) as (at, axis):
+                tensor[Tensor.SHAPE + at] = Record(registers)[axis[Axis.REGISTER]]
+                with f.when(homes.equals(0) & axis[Axis.IS_OPEN].differs(0)):
+                    tensor[Tensor.SHAPE + at], tensor[Tensor.BYTES] = -1, 0
+        return Result.OK
+
+    @contextmanager
+    def _tensors(self, f: Routine, program: Val, side: Program, array: Val) -> Iterator[tuple[Index, Record, Record]]:
+        count = self.input_count if side is Program.INPUTS else self.output_count
+        with f.each(f.table(Record(program)[side]), count, Port.SIZE) as (position, port):
+            yield position, port, Record(Record(array).at(position * (Tensor.SHAPE + self.max_rank)))
+
+
+@contextmanager
+def _axes(f: Routine, port: Record) -> Iterator[tuple[Index, Record]]:
+    with f.each(f.table(port[Port.AXES]), port[Port.RANK], Axis.SIZE) as pair:
+        yield pair
+
+
+def bytes_of(f: Routine, port: Val, registers: Val) -> Index:
+    """The largest int64, if it is more than that."""
+    total = f.variable(Record(port)[Port.ITEM_BYTES])
+    with _axes(f, Record(port)) as (_, axis):
+        size = Record(registers)[axis[Axis.REGISTER]]
+        total.value = f.select(total.value > INT64_MAX // f.maximum(size, 1), INT64_MAX, total.value * size)
+    return total.value
+
+
+def execute(f: Routine, model: Val, program: Val, registers: Val, start: Val, end: Val, allocates: Val) -> Index:
+    r = Record(registers)
+    r[Register.PC] = start
+    with f.forever():
+        status = f.call(f.library.symbol("machine"), [registers.as_pointer(I64)], I64)
+        at = r[Register.PC]
+        f.return_if(at.equals(end), Result.OK)
+        with f.when(status.equals(Status.NEEDS_MEMORY)):
+            words = r[Register.INSTRUCTIONS].as_pointer(DType.I32) + at * abi.INSTRUCTION_WORDS
+            block, size, keep = ((words + operand).load().to(I64) for operand in (1, 2, 3))
+            r[Register.PC] = at + 1
+            with f.when(allocates.differs(0)):
+                with f.when(f.invoke(memory.reserve, model, r.at(block), r[size], keep).equals(0)):
+                    f.invoke(blame, model, program, at)
+                    f.fail_if(True, model, Result.NO_MEMORY, _NO_ROOM, r[size])
+        with f.when(status.differs(Status.NEEDS_MEMORY) & status.differs(Status.PAUSED)):
+            f.finish(f.invoke(explain_stop, model, f.invoke(blame, model, program, at), registers, status))
+    return Result.OK
+
+
+def blame(f: Routine, model: Val, program: Val, at: Val) -> Index:
+    """Starts the message with the layers that an instruction works for, and returns their site."""
+    site = f.variable(f.table(Record(program)[Program.SITES]))
+    with f.forever() as leave_if:
+        leave_if(Record(site.value)[Site.INSTRUCTION] >= at)
+        site.value += 8 * Site.SIZE
+    f.say(model, "%s: ", f.table(Record(site.value)[Site.LAYERS]))
+    return site.value
+
+
+def explain_stop(f: Routine, model: Val, site: Val, registers: Val, status: Val) -> Index:
+    r = Record(registers)
+    overflow = "a size does not fit in 64 bits; check the inputs that decide shapes"
+    f.fail_if(status.equals(Status.OVERFLOW), model, Result.RUN_FAILED, overflow)
+    with f.when(status.equals(Status.FAULT)):
+        fault, r[Register.FAULT] = r[Register.FAULT], 0
+        f.fail_if(fault.equals(Fault.NOT_FINITE), model, UNUSUAL, "a value is NaN or infinite")
+        f.fail_if(fault.equals(Fault.WIDE_RANGE), model, UNUSUAL, "a value is far larger than its neighbours")
+        bad_index = "index %lld is out of range for an axis of size %lld"
+        f.fail_if(True, model, Result.RUN_FAILED, bad_index, r[Register.FAULT_VALUE], r[Register.FAULT_LIMIT])
+    piece = f.variable(f.table(Record(site)[Site.MESSAGE]))
+    with f.forever() as leave_if:
+        text, register = Record(piece.value)[0], Record(piece.value)[1]
+        f.say(model, "%s", f.table(text))
+        leave_if(register < 0)
+        f.say(model, "%lld", r[register])
+        piece.value += 16
+    return Record(site)[Site.RESULT]

@@ -1,0 +1,105 @@
+"""A model's worker threads in an object file: the twin of `runtime.pool`, on pthreads."""
+
+from __future__ import annotations
+
+from tensorglass.backends.cpu.aot.records import Lock, Model, Result
+from tensorglass.backends.cpu.aot.routines import Record, Routine
+from tensorglass.backends.cpu.llvm.values import Index, Val
+from tensorglass.ir.dtypes import DType
+from tensorglass.runtime import abi
+from tensorglass.runtime.abi import PoolField, ThreadField
+
+_AFFINITY_WORDS = 16
+_LINE_BYTES = 8 * abi.LINE_WORDS
+
+
+def available_cores(f: Routine) -> Val:
+    cores = f.variable(f.maximum(f.invoke("sysconf", f.libc.online_cores), 1))
+    if f.libc.is_linux:
+        mask = f.local(_AFFINITY_WORDS)
+        with f.when(f.invoke_for_int("sched_getaffinity", 0, 8 * _AFFINITY_WORDS, mask.address).equals(0)):
+            cores.value = 0
+            with f.loop(0, _AFFINITY_WORDS) as word:
+                cores.value += mask[word].intrinsic("ctpop")
+    return cores.value
+
+
+def start_pool(f: Routine, model: Val, threads: Val) -> Index:
+    """One block holds the pool, the locks, and each thread's scratch memory, of which little is ever touched."""
+    words = PoolField.FIRST_THREAD + threads * (ThreadField.SIZE + Lock.SIZE)
+    start = f.invoke("malloc", 8 * words + threads * abi.SCRATCH_BYTES + _LINE_BYTES)
+    f.fail_if(start.equals(0), model, Result.NO_MEMORY, "there is no memory for %lld threads", threads)
+    Record(model)[Model.POOL] = start
+    pool = pool_of(model)
+    f.invoke("memset", pool.address, 0, 8 * words)
+    pool[PoolField.THREADS] = threads
+    for field, callback in ((PoolField.SLEEP, park), (PoolField.WAKE, wake), (PoolField.RELAX, relax)):
+        pool[field] = f.address_of(f.library.write(callback))
+    with f.loop(0, threads) as index:
+        thread = thread_of(pool, index)
+        lock = Record(thread_of(pool, threads).at(index * Lock.SIZE))
+        thread[ThreadField.LOCK], thread[ThreadField.SCRATCH] = lock.address, pool.at(words) + index * abi.SCRATCH_BYTES
+        thread[ThreadField.POOL], thread[ThreadField.INDEX] = pool.address, index
+    with f.loop(1, threads) as index:
+        thread = thread_of(pool, index)
+        lock, worker = Record(thread[ThreadField.LOCK]), f.address_of(f.library.symbol("worker"))
+        f.invoke("pthread_mutex_init", lock.at(Lock.MUTEX), 0)
+        f.invoke("pthread_cond_init", lock.at(Lock.CONDITION), 0)
+        # If the system refuses a thread, the others take its tiles.
+        refusal = f.invoke_for_int("pthread_create", lock.at(Lock.THREAD), 0, worker, thread.address)
+        with f.when(refusal.differs(0)):
+            lock[Lock.THREAD] = 0
+    return Result.OK
+
+
+def stop_pool(f: Routine, model: Val) -> Index:
+    start = Record(model)[Model.POOL]
+    f.return_if(start.equals(0), 0)
+    pool = pool_of(model)
+    with f.loop(1, pool[PoolField.THREADS]) as index:
+        _signal(f, Record(thread_of(pool, index)[ThreadField.LOCK]), Lock.IS_CLOSED)
+    with f.loop(1, pool[PoolField.THREADS]) as index:
+        lock = Record(thread_of(pool, index)[ThreadField.LOCK])
+        with f.when(lock[Lock.THREAD].differs(0)):
+            f.invoke("pthread_join", lock[Lock.THREAD], 0)
+        f.invoke("pthread_cond_destroy", lock.at(Lock.CONDITION))
+        f.invoke("pthread_mutex_destroy", lock.at(Lock.MUTEX))
+    f.invoke("free", start)
+    return 0
+
+
+def pool_of(model: Val) -> Record:
+    return Record((Record(model)[Model.POOL] + (_LINE_BYTES - 1)) & -_LINE_BYTES)
+
+
+def thread_of(pool: Record, index: Index) -> Record:
+    return Record(pool.at(PoolField.FIRST_THREAD + index * ThreadField.SIZE))
+
+
+def park(f: Routine, address: Val, wait: Val) -> Index:
+    """Returns 0 if the worker is to end."""
+    lock = Record(address)
+    f.invoke("pthread_mutex_lock", lock.at(Lock.MUTEX))
+    with f.forever() as leave_if:
+        leave_if((lock[Lock.IS_WOKEN] | lock[Lock.IS_CLOSED]).differs(0))
+        f.invoke("pthread_cond_wait", lock.at(Lock.CONDITION), lock.at(Lock.MUTEX))
+    lock[Lock.IS_WOKEN] = 0
+    goes_on = lock[Lock.IS_CLOSED].equals(0).to(DType.I64)
+    f.invoke("pthread_mutex_unlock", lock.at(Lock.MUTEX))
+    return goes_on
+
+
+def wake(f: Routine, address: Val) -> Index:
+    _signal(f, Record(address), Lock.IS_WOKEN)
+    return 0
+
+
+def relax(f: Routine) -> Index:
+    return f.invoke_for_int("sched_yield")
+
+
+def _signal(f: Routine, lock: Record, flag: Lock) -> None:
+    f.invoke("pthread_mutex_lock", lock.at(Lock.MUTEX))
+    lock[flag] = 1
+    f.invoke("pthread_cond_signal", lock.at(Lock.CONDITION))
+    f.invoke("pthread_mutex_unlock", lock.at(Lock.MUTEX))

@@ -1,0 +1,127 @@
+"""From a model's source to an object file, its weights and its header."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorglass.backends.cpu.aot.header import BANNER, identifier, write_header
+from tensorglass.backends.cpu.aot.interface import Interface
+from tensorglass.backends.cpu.aot.programs import Programs
+from tensorglass.backends.cpu.aot.records import MAGIC, WEIGHTS_HEADER_BYTES
+from tensorglass.backends.cpu.aot.routines import Library
+from tensorglass.backends.cpu.aot.running import Runner
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
+from tensorglass.backends.cpu.llvm import codegen
+from tensorglass.backends.cpu.machine import runtime_sources
+from tensorglass.collector import collector_paused
+from tensorglass.engine import object_plans as plans
+from tensorglass.engine.devices import math_on, thread_count
+from tensorglass.errors import InputError
+from tensorglass.files import atomic_write
+from tensorglass.ir.signature import TensorSpec
+from tensorglass.progress import Progress, silent
+from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.cpus import cpu_named, system_of
+from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.pins import pin
+
+
+class ObjectFiles(NamedTuple):
+    files: tuple[Path, Path, Path]
+    """The object file, the weights and the header."""
+    prefix: str
+    """Of every name that the header declares."""
+    instruction_set: str
+    system: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        def described(specs: Iterable[TensorSpec]) -> list[dict[str, Any]]:
+            return [{"name": s.name, "dtype": s.element.label, "shape": list(s.shape or ())} for s in specs]
+
+        ports = {"inputs": described(self.inputs), "outputs": described(self.outputs)}
+        return {**self._asdict(), "files": list(map(str, self.files)), **ports}
+
+
+def compile_object(
+    source: Source,
+    output: str | os.PathLike[str],
+    *,
+    cpu: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    math: str | None = None,
+) -> ObjectFiles:
+    """Write `output`, such as m.o, and beside it m.weights and m.h, for a C program to run the model with.
+
+    `cpu` names the processor, by default this machine's. `threads` is what the program gets when it asks for 0. The
+    other arguments are those of `compile`.
+    """
+    files, progress = _paths(Path(output)), progress or silent
+    processor, system = cpu_named(cpu or "host"), system_of(cpu or "host")
+    isa, threads = INSTRUCTION_SETS[processor.instruction_set], None if threads is None else thread_count(threads)
+    library = Library(f"tg_{identifier(files[0].stem) or 'model'}", system)
+
+    model_source = ModelSource(source, Cache(enabled=False))
+    signature, math = model_source.signature(), math_on("cpu", model_source.math if math is None else math)
+    variant = pin(signature, shapes, dims, values)
+    initial = model_source.initial_buffers() if signature.buffers else {}
+    state_inputs = (spec._replace(shape=initial[spec.name].shape) for spec, _ in signature.buffers)
+    variant = variant._replace(inputs=(*variant.inputs, *state_inputs))
+    with collector_paused():
+        schedules = plans.schedules(model_source, variant, processor, math, progress)
+        programs = Programs(library, schedules, initial)
+
+    weights = programs.weights.data
+    weights_header = (MAGIC + hashlib.sha256(weights).digest()).ljust(WEIGHTS_HEADER_BYTES, b"\0")
+    max_rank = max([1, *(len(spec.shape or ()) for spec in (*programs.inputs, *programs.outputs))])
+    runner = Runner(len(programs.inputs), len(programs.outputs), max_rank)
+    for name, routine in zip(("machine", "worker"), runtime_sources(isa), strict=True):
+        library.add(name, routine)
+    weights_bytes = len(weights_header) + len(weights)
+    Interface(runner, programs.offset, programs.count, weights_header, weights_bytes, threads).export(library)
+    progress("compiling kernels", 0, 1)
+    code = codegen.compile_object(library.source(), isa, system)
+
+    machine = f"{isa.architecture} {system} with {processor.instruction_set}"
+    states = {buffer.spec.name: buffer.updated for buffer in signature.buffers}
+    header = write_header(library.prefix, machine, programs.inputs, programs.outputs, states, max_rank, threads)
+    _write_together(files, [[code], [weights_header, weights], [header.encode()]])
+    ports = tuple(programs.inputs), tuple(programs.outputs)
+    return ObjectFiles(files, library.prefix, processor.instruction_set, system, *ports)
+
+
+def _paths(output: Path) -> tuple[Path, Path, Path]:
+    if output.suffix.lower() != ".o":
+        raise InputError(f"the name of an object file must end in .o, which {output} does not")
+    if not os.path.isdir(output.parent):
+        raise InputError(f"{output} can't be written: there is no folder {output.parent}")
+    weights, header = output.with_suffix(".weights"), output.with_suffix(".h")
+    # The user has not named these two, so another's file there must not be lost.
+    for path, start in ((weights, MAGIC), (header, BANNER.encode())):
+        if os.path.isfile(path):
+            with suppress(OSError), path.open("rb") as file:
+                if not start.startswith(file.read(len(start))):
+                    raise InputError(f"{path} was not written by tensorglass; move it, or choose another output")
+    return output, weights, header
+
+
+def _write_together(paths: Sequence[Path], contents: Sequence[Sequence[bytes | memoryview]]) -> None:
+    """None takes its name until all are written. After a kill between two renames, the object refuses the weights."""
+    try:
+        with ExitStack() as stack:
+            for path, chunks in zip(paths, contents, strict=True):
+                file = stack.enter_context(atomic_write(path))
+                file.writelines(chunks)
+                file.flush()
+    except OSError as error:
+        raise InputError(f"{path} can't be written: {error.strerror}") from None

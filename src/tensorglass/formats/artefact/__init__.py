@@ -1,0 +1,1 @@
+"""The .tglass artefact: compiled programs, beside a portable form of their model."""

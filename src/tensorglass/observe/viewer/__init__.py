@@ -1,5 +1,0 @@
-"""The report as one HTML page that works offline."""
-
-from tensorglass.observe.viewer.page import embedded, inline, render
-
-__all__ = ["embedded", "inline", "render"]

@@ -1,0 +1,173 @@
+"""The first screen, read from what the lenses found."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorglass.reporting.archive import Archive, Cell, Fact, Findings, Layer, Ranked, Stage, Summary
+from tensorglass.reporting.lenses.accuracy import MASKED, RELATIVE_ERROR, TOP1
+
+SHOWN = 5
+HEADLINES = (RELATIVE_ERROR, "PSNR", TOP1, MASKED, "time", "weights", "arena")
+_BUILT_IN = ("metadata", "accuracy", "time", "memory")
+_OUTLIER = 4
+"""A layer stands out if it adds this many times the median layer's error."""
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
+_PREFIXED_UNITS = ("s", "B", "B/s", "FLOP", "FLOP/s")
+_PRODUCTS = ("conv", "mat_mul")
+
+
+class Tolerance(NamedTuple):
+    """Relative errors up to which outputs are good, and beyond which they are bad."""
+
+    good: float
+    bad: float
+
+
+FLOAT32, FLOAT16, QUANTIZED = Tolerance(1e-3, 1e-2), Tolerance(1e-2, 1e-1), Tolerance(0.1, 0.3)
+
+
+def summarise(archive: Archive, tolerance: Tolerance, subject: str, reference: str) -> Summary:
+    """`subject` and `reference` are as a sentence would name them, such as "the float model"."""
+    facts = latest_facts(archive.stages)
+    errors, slowest = ranking(archive.stages, "error"), ranking(archive.stages, "time")
+    summary = Summary(facts=[facts[name] for name in HEADLINES if name in facts])
+    summary.errors = [entry for entry in errors[:SHOWN] if entry.value]
+    summary.slowest = slowest[:SHOWN]
+    total = number(facts["time"].value) if "time" in facts else None
+    for entry in summary.slowest:
+        entry.note = f"{entry.value / total:.0%} of the time" if total else ""
+
+    error = number(facts[RELATIVE_ERROR].value) if RELATIVE_ERROR in facts else None
+    outlier = _outlier(errors, tolerance)
+    subject = subject[:1].upper() + subject[1:]
+    if error is None:
+        summary.verdict = "The outputs were not compared with a reference."
+    elif error <= tolerance.good:
+        summary.status = "warning" if outlier else "good"
+        relation = "is close to" if tolerance == QUANTIZED and error else "agrees with"
+        summary.verdict = f"{subject} {relation} {reference}: {_amount(error)}."
+    else:
+        summary.status = "warning" if error <= tolerance.bad else "bad"
+        relation = "drifts from" if error <= tolerance.bad else "is far from"
+        summary.verdict = f"{subject} {relation} {reference}: {_amount(error)}."
+    if outlier:
+        summary.verdict += f" One layer stands out: {describe(archive.layers[outlier.layers[0]])}."
+
+    if summary.status in ("warning", "bad") and summary.errors:
+        summary.advice, summary.advice_layers = _accuracy_advice(archive, errors[0], bool(outlier), tolerance)
+    elif total and slowest:
+        summary.advice, summary.advice_layers = _speed_advice(archive, slowest, total, tolerance)
+    summary.notes = [
+        f"The lens {found.lens!r} failed at the stage {stage.name!r}: {found.failure}"
+        for stage in archive.stages
+        for found in stage.findings
+        if found.failure
+    ]
+    return summary
+
+
+def latest_facts(stages: list[Stage]) -> dict[str, Fact]:
+    """Of each built-in lens. Its facts about accuracy all come from one stage: the last that it looked at."""
+    facts: dict[str, Fact] = {}
+    accuracy: list[Fact] = []
+    for found in (found for stage in stages for found in stage.findings if found.lens in _BUILT_IN):
+        if found.lens == "accuracy":
+            accuracy = found.facts
+        else:
+            facts |= {fact.name: fact for fact in found.facts}
+    return facts | {fact.name: fact for fact in accuracy}
+
+
+def ranking(stages: list[Stage], role: str) -> list[Ranked]:
+    """From the last stage that has a column in this role, the highest first."""
+    for found in (found for stage in reversed(stages) for found in stage.findings):
+        for column in found.columns:
+            if column.role == role and column.over == "layers":
+                groups = _groups(found)
+                values = {place: v for place, cell in enumerate(column.values) if (v := number(cell)) is not None}
+                return sort([Ranked(groups.get(place, [place]), v, column.unit) for place, v in values.items()])
+    return []
+
+
+def sort(entries: list[Ranked]) -> list[Ranked]:
+    return sorted(entries, key=lambda entry: -math.inf if math.isnan(entry.value) else -entry.value)
+
+
+def number(cell: Cell) -> float | None:
+    return None if cell is None or isinstance(cell, str | bool) else cell
+
+
+def describe(layer: Layer) -> str:
+    return f"{layer.op_type} {layer.name!r}"
+
+
+def format_cell(cell: Cell, unit: str) -> str:
+    value = number(cell)
+    if value is None:
+        return str(cell)
+    if unit == "share":
+        return f"{value:.1%}"
+    if unit in _PREFIXED_UNITS and math.isfinite(value):
+        for scale, prefix in _PREFIXES:
+            if abs(value) >= scale * 0.9995:
+                return f"{value / scale:.3g} {prefix}{unit}"
+    return f"{value:.3g} {unit}".rstrip()
+
+
+def _groups(found: Findings) -> dict[int, list[int]]:
+    return {layers[0]: layers for table in found.tables for layers in reversed(table.layers) if layers}
+
+
+def _amount(error: float) -> str:
+    if math.isinf(error):
+        return "an output differs in its shape, its NaNs or its infinities, or should be all zero"
+    return f"the relative error is {error:.2g}" if error else "the outputs are identical"
+
+
+def _outlier(errors: list[Ranked], tolerance: Tolerance) -> Ranked | None:
+    if len(errors) < 2 or errors[0].value <= tolerance.good:
+        return None
+    return errors[0] if errors[0].value > _OUTLIER * statistics.median(e.value for e in errors[1:]) else None
+
+
+def _accuracy_advice(archive: Archive, worst: Ranked, stands_out: bool, tolerance: Tolerance) -> tuple[str, list[int]]:
+    name = describe(archive.layers[worst.layers[0]])
+    if tolerance != QUANTIZED:
+        advice = f"Look at {name}, which adds the most error, {worst.value:.2g}. `tensorglass verify` finds the cause."
+    elif stands_out:
+        advice = (
+            f"Check the scales of {name}, or keep it in float: it alone adds a relative error of {worst.value:.2g}."
+        )
+    else:
+        advice = (
+            f"Many layers add error, and {name} the most, {worst.value:.2g}. "
+            "Use a wider scheme, or let `tensorglass quantize --max-error` keep the worst in float."
+        )
+    return advice, worst.layers
+
+
+def _speed_advice(archive: Archive, times: list[Ranked], total: float, tolerance: Tolerance) -> tuple[str, list[int]]:
+    columns: Mapping[str, list[Cell]] = {c.name: c.values for _, c in archive.columns() if c.over == "layers"}
+    shares = columns.get("share of limit", [None] * len(archive.layers))
+
+    def spare(entry: Ranked) -> float:
+        share = number(shares[entry.layers[0]])
+        return 0 if share is None else entry.value * max(1 - share, 0)
+
+    laggard = max(times, key=spare)
+    products = {place for node in archive.stages[0].nodes if node.op in _PRODUCTS for place in node.layers[:1]}
+    in_products = sum(entry.value for entry in times if entry.layers[0] in products)
+    if tolerance == FLOAT32 and in_products > max(total / 2, 2 * spare(laggard)):
+        share = in_products / total
+        return f"Try quantizing, with --quantize: float convolutions and products take {share:.0%} of the time.", []
+    if spare(laggard) < total / 20:
+        return "No one layer holds it back: none would save 5% of the time even at this machine's limit.", []
+    advice = (
+        f"Shrink or replace {describe(archive.layers[laggard.layers[0]])}: it takes {laggard.value / total:.0%} of the "
+        f"time, and runs at {1 - spare(laggard) / laggard.value:.0%} of this machine's limit."
+    )
+    return advice, laggard.layers

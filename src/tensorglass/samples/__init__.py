@@ -1,0 +1,1 @@
+"""Input values for a model: from files of arrays or images, or seeded."""

@@ -1,0 +1,199 @@
+"""The samples that a model is calibrated and judged on. They are read one at a time, so any number fits in memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
+
+import numpy as np
+
+from tensorglass.errors import InputError
+from tensorglass.files import FilePath
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import TensorSpec
+from tensorglass.samples.arrays import load_inputs
+from tensorglass.samples.fitting import fit_value, list_names, require_known, require_shape
+from tensorglass.samples.images import IMAGE_SUFFIXES, ImageOptions, ImageReader
+from tensorglass.samples.seeded import complete_inputs
+
+Source: TypeAlias = FilePath | Sequence[Mapping[str, Any]]
+
+
+class Sample(NamedTuple):
+    name: str
+    """Its file, or its place in a list."""
+    feeds: dict[str, Array]
+    label: Array | int | None
+    """A class for each row of the first output's scores. A negative one stands for none."""
+
+
+class _Entry(NamedTuple):
+    name: str
+    read: Callable[[], Mapping[str, Any]]
+    label: int | None = None
+    holds_label: bool = False
+
+
+class Samples(Sequence[Sample]):
+    """Each sample is read, and checked against the model's inputs, whenever it is asked for."""
+
+    def __init__(self, entries: Sequence[_Entry], inputs: Sequence[TensorSpec]) -> None:
+        self._entries, self._inputs = entries, inputs
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Samples: ...
+    def __getitem__(self, index: int | slice) -> Sample | Samples:
+        if isinstance(index, slice):
+            return Samples(self._entries[index], self._inputs)
+        entry = self._entries[index]
+        given = entry.read()
+        try:
+            return Sample(entry.name, _feeds(given, self._inputs), _label(given) if entry.holds_label else entry.label)
+        except InputError as error:
+            raise InputError(f"{entry.name}: {error}") from None
+
+    def pick(self, positions: Iterable[int]) -> Samples:
+        return Samples([self._entries[position] for position in positions], self._inputs)
+
+
+def open_samples(
+    source: Source, inputs: Sequence[TensorSpec], images: ImageOptions | None = None, labels: bool = False
+) -> Samples:
+    """From a folder of `.npz` files or of images, from one such file, or from a list of feeds. Never empty.
+
+    With `labels`, an image's class is its folder, and a set of arrays has one named `label` or `labels`.
+    """
+    images = images or ImageOptions()
+    if not isinstance(images, ImageOptions):
+        raise InputError(f"images must be a tensorglass.ImageOptions, not {type(images).__name__}")
+    if not isinstance(source, str | os.PathLike):
+        entries = _listed(source)
+    else:
+        paths = sample_files(Path(source))
+        if not _is_archive(paths[0]):
+            reader = ImageReader(inputs, images)
+            classes = _labels(Path(source), paths) if labels else {}
+            return Samples([_Entry(str(p), partial(reader.read, p), classes.get(p)) for p in paths], inputs)
+        entries = [_Entry(str(path), partial(load_inputs, path)) for path in paths]
+    if images != ImageOptions():
+        raise InputError(f"the options for images don't apply to arrays such as {entries[0].name}; leave them out")
+    return Samples([entry._replace(holds_label=labels) for entry in entries], inputs)
+
+
+def refuse_sample_options(images: ImageOptions | None, labels: bool = False) -> None:
+    """For a caller that was given no samples."""
+    if labels or images not in (None, ImageOptions()):
+        raise InputError("labels and the options for images need samples; give them with --data")
+
+
+def one_sample(
+    given: Mapping[str, Any],
+    inputs: Sequence[TensorSpec],
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Samples:
+    """With seeded values for the inputs that are not given."""
+    specs = {spec.name: spec for spec in inputs}
+    require_known("input", given, specs)
+    feeds = complete_inputs(inputs, {name: _as_array(specs[name], x) for name, x in given.items()}, shapes, dims)
+    return Samples([_Entry("the inputs", lambda: feeds)], inputs)
+
+
+def _listed(source: Sequence[Mapping[str, Any]]) -> list[_Entry]:
+    if not isinstance(source, Sequence) or not all(isinstance(feeds, Mapping) for feeds in source):
+        raise InputError("the data must be a path, or a list of dicts from input names to arrays")
+    if not source:
+        raise InputError("the list of samples is empty")
+    return [_Entry(f"sample {index}", partial(source.__getitem__, index)) for index in range(len(source))]
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def sample_files(source: Path) -> list[Path]:
+    """All of one kind, in the order of their paths."""
+    found = [source] if os.path.isfile(source) else _files_under(source)
+    paths = [path for path in found if _is_archive(path) or path.suffix.lower() in IMAGE_SUFFIXES]
+    if not paths:
+        raise InputError(f"{source} holds no samples; give a folder of .npz files, one for each sample, or of images")
+    if other := next((path for path in paths if _is_archive(path) != _is_archive(paths[0])), None):
+        raise InputError(f"{source} mixes .npz files and images, such as {paths[0]} and {other}; keep one kind")
+    return paths
+
+
+def _files_under(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> NoReturn:
+        raise InputError(f"{error.filename} can't be read: {error.strerror}")
+
+    visited = set()  # links may form a cycle
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _labels(root: Path, paths: Sequence[Path]) -> dict[Path, int]:
+    """The folders' names if all are numbers, and else their places in sorted order."""
+    if loose := next((path for path in paths if root in (path, path.parent)), None):
+        raise InputError(f"{loose} has no label; --labels needs each image in a folder for its class")
+    classes = {path: path.relative_to(root).parts[0] for path in paths}
+    names = sorted(set(classes.values()))
+    numbered = all(name.isdecimal() for name in names)
+    numbers = {name: int(name) if numbered else place for place, name in enumerate(names)}
+    return {path: numbers[name] for path, name in classes.items()}
+
+
+def _label(given: Mapping[str, Any]) -> Array:
+    name = next((name for name in ("label", "labels") if name in given), None)
+    if name is None:
+        raise InputError(f"--labels needs an array named 'label' or 'labels'; it has {list_names(given) or 'none'}")
+    label = np.asarray(given[name])
+    if label.dtype.kind not in "iu":
+        raise InputError(f"{name!r} must hold the numbers of classes as integers, not as {label.dtype.name}")
+    return label
+
+
+def _feeds(given: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> dict[str, Array]:
+    """Other arrays, such as expected outputs or the values of pinned inputs, are left out."""
+    if missing := [spec.name for spec in inputs if spec.name not in given]:
+        raise InputError(f"it lacks the input {list_names(missing)}; it has {list_names(given) or 'no arrays'}")
+    feeds = complete_inputs(inputs, {spec.name: _as_array(spec, given[spec.name]) for spec in inputs})
+    return {spec.name: _checked(spec, feeds[spec.name]) for spec in inputs}
+
+
+def _as_array(spec: TensorSpec, value: Any) -> Array:
+    if type(value) in (list, tuple, bool, int, float):
+        return fit_value(spec, value)
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
+
+
+def _checked(spec: TensorSpec, array: Array) -> Array:
+    if array.dtype.name != spec.element.label:
+        raise InputError(f"input {spec.name!r} must be {spec.element}, not {array.dtype.name}")
+    if spec.element.is_float and not np.isfinite(array).all():
+        raise InputError(f"input {spec.name!r} holds {'NaN' if np.isnan(array).any() else 'infinity'}")
+    if _lacks_batch_axis(spec, array):
+        array = array[np.newaxis]
+    require_shape(spec, array.shape)
+    return np.asarray(array, spec.dtype, order="C")
+
+
+def _lacks_batch_axis(spec: TensorSpec, array: Array) -> bool:
+    if spec.shape is None or len(spec.shape) != array.ndim + 1:
+        return False
+    return all(isinstance(want, str) or want == got for want, got in zip(spec.shape, (1, *array.shape), strict=True))

@@ -1,0 +1,1 @@
+"""Finds a model, recognises its format, fingerprints it, and reads it into the IR."""

@@ -1,0 +1,49 @@
+"""The input sizes that a model leaves symbolic in name only, which seeded inputs must have."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+
+from tensorglass.collector import collector_paused
+from tensorglass.errors import Error
+from tensorglass.ir import dims
+from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.sources.model_source import ModelSource
+from tensorglass.sources.pins import Variant
+
+
+def required_sizes(source: ModelSource, variant: Variant, given: Collection[str] = ()) -> dict[str, int]:
+    """Each symbol that can have only one value, as attention's weights fix the head size of its cache.
+
+    Reading takes time, so it is done only if an input that is not `given` has a size to choose besides its first.
+    """
+    shapes = [spec.shape or () for spec in variant.inputs if spec.name not in given]
+    if source.artefact or not any(isinstance(size, str) for shape in shapes for size in shape[1:]):
+        return {}
+    cache = Cache(enabled=source.digest is not None)
+    key = key_of(compiler_identity(), source.digest, variant.key(), "required sizes")
+    if stored := cache.read("programs", key):
+        return dict(json.loads(stored))
+    found = {}
+    with suppress(Error):  # another engine may run what we can't read
+        found = _demanded_by_checks(source, variant)
+    cache.write("programs", key, json.dumps(found).encode())
+    return found
+
+
+def _demanded_by_checks(source: ModelSource, variant: Variant) -> dict[str, int]:
+    from tensorglass.ir import ops
+
+    with collector_paused():
+        graph = source.read(variant)
+    found = {}
+    for node in graph.nodes:
+        atom = dims.as_atom(node.op.condition) if isinstance(node.op, ops.Check) else None
+        if atom and atom.name == "is_zero" and len(symbols := dims.symbols(gap := atom.args[0])) == 1:
+            (symbol,) = symbols
+            at_zero, at_one = (dims.substitute(gap, {symbol: size}) for size in (0, 1))
+            if isinstance(slope := at_one - at_zero, int) and slope and gap == at_zero + slope * symbol.dim:
+                found[symbol.name] = max(dims.static([-at_zero])[0] // slope, 0)
+    return found

@@ -1,5 +1,0 @@
-"""Makes a `View` by repeating what ONNX Runtime does to a model before it asks a provider."""
-
-from tensorglass.targets.viewing.sweep import build_view
-
-__all__ = ["build_view"]

@@ -1,0 +1,62 @@
+"""From a case that an engine fails to the culprit, and a small model that fails too."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tensorglass.errors import UnsupportedError
+from tensorglass.ir import ops
+from tensorglass.progress import Progress
+from tensorglass.verification import onnxruntime_faults, our_faults
+from tensorglass.verification.cases import Case
+from tensorglass.verification.pieces import Piece
+from tensorglass.verification.results import Culprit
+from tensorglass.verification.runners import OURS, Outcome, Runner
+from tensorglass.verification.shrinking import Shrinker
+from tensorglass.verification.tolerance import Tolerance
+
+
+def diagnose(
+    case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance, progress: Progress
+) -> tuple[Culprit, Piece | None]:
+    drawn = [layer.name for node in case.graph.walk() if isinstance(node.op, ops.Tick) for layer in node.provenance]
+    if drawn and outcome.symptom == "mismatch":
+        explanation = "the model draws random numbers, which differ from run to run; make them inputs to verify it"
+        return Culprit("random", explanation, tuple(drawn), drawn[0]), None
+
+    # Inner tensors are not scores, so their largest element says little.
+    tolerance = dataclasses.replace(tolerance, argmax=False)
+    try:
+        failure = Shrinker(case, outcome, runner, tolerance, progress).shrink()
+    except UnsupportedError:  # it has no form as ONNX
+        failure = None
+    if failure is None and not outcome.is_fault(case):
+        return _rounding(case, outcome), None
+    if failure:
+        case, outcome = failure.piece.case, failure.outcome
+
+    progress("finding the rewrite", 0, 1)
+    if runner.engine == OURS:
+        culprit = our_faults.blame(case, outcome, tolerance, runner.device)
+    elif runner.engine == "onnxruntime" and outcome.symptom != "hang":
+        culprit = onnxruntime_faults.blame(case, outcome, runner, tolerance)
+    elif failure:
+        culprit = Culprit("layer", f"{runner.engine} fails on these nodes when they stand alone")
+    else:
+        culprit = Culprit("unknown", f"{runner.engine} fails on this file, but on no model that is cut from it")
+    if failure is None:
+        return dataclasses.replace(culprit, layer=next(iter(culprit.nodes), None)), None
+    nodes = culprit.nodes or tuple(step.layer.name for step in failure.piece.steps)
+    return dataclasses.replace(culprit, nodes=nodes, layer=failure.layer), failure.piece
+
+
+def _rounding(case: Case, outcome: Outcome) -> Culprit:
+    check = max((check for check in outcome.checks if not check.passed), key=lambda check: check.relative_l2)
+    is_quantized = any(node.op.name == "quantize" for node in case.graph.walk())
+    return Culprit(
+        "rounding",
+        "no layer adds a real error of its own: the model amplifies rounding"
+        + (", as a quantized one does where a value lies near a tie" if is_quantized else "")
+        + f". The output {check.name!r} is off by {check.relative_l2:.2g}, and rounding alone moves the reference's by "
+        f"{case.sensitivity[check.name]:.2g}; widen --rtol and --atol, or use --argmax",
+    )
