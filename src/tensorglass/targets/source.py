@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from tensorglass.errors import ModelError, naming_model
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.blocks import Block, model_block, walk_nodes
+from tensorglass.formats.onnx.outline import read_outline
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.ir import dims as sizes
 from tensorglass.ir.graph import Graph
@@ -25,7 +26,6 @@ from tensorglass.samples.fitting import bind_sizes
 from tensorglass.sources.locating import locate
 from tensorglass.sources.model_source import ModelSource, Source
 from tensorglass.sources.pins import Variant, pin
-from tensorglass.targets.outline import read_outline
 
 
 class OnnxSource:

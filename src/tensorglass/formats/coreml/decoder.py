@@ -27,7 +27,7 @@ from tensorglass.formats.coreml.program import (
     Variable,
     deeper,
 )
-from tensorglass.formats.coreml.wire import Message, damaged
+from tensorglass.formats.protobuf import Message, WireFormatError
 from tensorglass.ir.dtypes import Array
 
 _ML_PROGRAM = 502
@@ -45,22 +45,25 @@ class Description(NamedTuple):
 
 
 def decode(content: memoryview) -> tuple[Program, Description]:
-    model = Message(content)
-    if _ML_PROGRAM not in model:
-        raise _refusal(model)
-    program = model.message(_ML_PROGRAM)
-    functions = {name: _function(function) for name, function in sorted(program.entries(2).items())}
-    return Program(functions, _attributes(program, 4)), _description(model.message(2))
+    try:
+        model = Message(content)
+        if _ML_PROGRAM not in model:
+            raise _refusal(model)
+        program = model.message(_ML_PROGRAM)
+        functions = {name: _function(function) for name, function in sorted(program.entries(2).items())}
+        return Program(functions, _attributes(program, 4)), _description(model.message(2))
+    except WireFormatError:
+        raise ModelError("it is truncated, or is not a Core ML model; download or export it again") from None
 
 
-def _refusal(model: Message) -> ModelError:
+def _refusal(model: Message) -> Exception:
     if any(kind in model for kind in _NEURAL_NETWORKS):
         return UnsupportedError(f"it is a NeuralNetwork, Core ML's format before ML Programs; {CONVERT_AGAIN}")
     if any(kind in model for kind in _PIPELINES):
         return UnsupportedError("it is a pipeline of models; save each ML Program in it as a package of its own")
     if 1 in model and any(kind in model for kind in _OTHER_KINDS):
         return UnsupportedError("it is a Core ML model, but not an ML Program: a tree, a linear model or the like")
-    return damaged()
+    return WireFormatError()
 
 
 def _description(description: Message) -> Description:
@@ -150,7 +153,7 @@ def _type(type: Message, depth: int) -> Type:
 def _size(dimension: Message) -> int | None:
     size = dimension.message(1).integer(1) if 1 in dimension else None
     if size is not None and size < 0:
-        raise damaged()
+        raise WireFormatError
     return size
 
 
@@ -180,6 +183,6 @@ def _array(type: Tensor, stored: Message) -> Array:
 
 def _floats(data: bytes, layout: str) -> list[float]:
     if len(data) % np.dtype(layout).itemsize:
-        raise damaged()
+        raise WireFormatError
     reals: list[float] = np.frombuffer(data, layout).tolist()
     return reals

@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-from tensorglass.errors import ModelError
+from collections.abc import Iterator
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-def damaged() -> ModelError:
-    return ModelError("it is truncated, or is not a Core ML model; download or export it again")
+class WireFormatError(Exception):
+    """The bytes are truncated, or are not the message that was expected."""
+
+
+def scan_fields(data: memoryview) -> Iterator[tuple[int, int | memoryview, int]]:
+    """Yields each field's number, its integer or a view of its bytes, and the position after it."""
+    position = 0
+    while position < len(data):
+        key, position = _varint(data, position)
+        number, kind = divmod(key, 8)
+        if number <= 0:
+            raise WireFormatError
+        if kind == _VARINT:
+            integer, position = _varint(data, position)
+            yield number, integer, position
+            continue
+        size, start = _varint(data, position) if kind == _DELIMITED else (_FIXED_SIZES.get(kind, -1), position)
+        position = start + size
+        if size < 0 or position > len(data):
+            raise WireFormatError
+        yield number, data[start:position], position
 
 
 class Message:
-    """Fields are asked for by number. One that is absent is zero or empty, and one that is repeated is its last."""
+    """Gives fields by number. An absent field reads as zero or empty, and a singular one has its last value."""
 
     def __init__(self, data: memoryview) -> None:
         self._fields: dict[int, list[int | memoryview]] = {}
-        position = 0
-        while position < len(data):
-            key, position = _varint(data, position)
-            number, kind = divmod(key, 8)
-            if number <= 0:
-                raise damaged()
-            value: int | memoryview
-            if kind == _VARINT:
-                value, position = _varint(data, position)
-            else:
-                size, start = _varint(data, position) if kind == _DELIMITED else (_FIXED_SIZES.get(kind, -1), position)
-                position = start + size
-                if size < 0 or position > len(data):
-                    raise damaged()
-                value = data[start:position]
+        for number, value, _ in scan_fields(data):
             self._fields.setdefault(number, []).append(value)
 
     def __contains__(self, number: int) -> bool:
@@ -41,7 +46,7 @@ class Message:
         values = self._fields.get(number, [])
         chunks = [value for value in values if not isinstance(value, int)]
         if len(chunks) != len(values):
-            raise damaged()
+            raise WireFormatError
         return chunks
 
     def messages(self, number: int) -> list[Message]:
@@ -58,13 +63,13 @@ class Message:
         try:
             return [str(chunk, "utf-8") for chunk in self.chunks(number)]
         except UnicodeDecodeError:
-            raise damaged() from None
+            raise WireFormatError from None
 
     def text(self, number: int) -> str:
         return self.texts(number)[-1] if number in self else ""
 
     def integers(self, number: int) -> list[int]:
-        """Packed or not."""
+        """Accepts both the packed and the unpacked encoding."""
         found = []
         for value in self._fields.get(number, []):
             if isinstance(value, int):
@@ -80,12 +85,12 @@ class Message:
         return [0, *self.integers(number)][-1]
 
     def raw(self, number: int) -> bytes:
-        """Bytes, or fixed-size numbers, packed or not."""
+        """The bytes of a bytes field, or of a repeated field of fixed-size numbers."""
         return b"".join(self.chunks(number))
 
 
 def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    """As a signed number of 64 bits, and the position after it."""
+    """Returns the value as a signed 64-bit integer, and the position after it."""
     value = shift = 0
     while position < len(data) and shift < 64:
         byte = data[position]
@@ -94,4 +99,4 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
         if byte < 0x80:
             return (value + 2**63) % 2**64 - 2**63, position
         shift += 7
-    raise damaged()
+    raise WireFormatError
