@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,8 +16,13 @@ from tensorglass.ir.folding_budget import FoldingBudget
 from tensorglass.ir.ops.base import Op, OpT, Return
 from tensorglass.ir.types import TensorType
 
+if TYPE_CHECKING:
+    from tensorglass.ir.build import Builder
+
 Operand: TypeAlias = "Value | Dim | float"
 """A number or a dimension takes the element type of the value that it meets."""
+active_builder: ContextVar[Builder] = ContextVar("builder")
+"""The builder whose `with` block is open. It gives the operators of `Value` their meaning."""
 
 
 class Layer(NamedTuple):
@@ -51,15 +57,9 @@ class Provenance:
 
 def _operator(function: str, swap: bool = False) -> Callable[[Value, Operand], Value]:
     def method(self: Value, other: Operand) -> Value:
-        return _apply(function, other, self) if swap else _apply(function, self, other)
+        return active_builder.get().apply(function, *((other, self) if swap else (self, other)))
 
     return method
-
-
-def _apply(function: str, *operands: Operand) -> Value:
-    from tensorglass.ir.build import apply  # the builder stands on this module
-
-    return apply(function, *operands)
 
 
 class Value:
@@ -148,10 +148,10 @@ class Value:
     __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
 
     def __neg__(self) -> Value:
-        return _apply("neg", self)
+        return active_builder.get().apply("neg", self)
 
     def __invert__(self) -> Value:
-        return _apply("not", self)
+        return active_builder.get().apply("not", self)
 
     def __repr__(self) -> str:
         return f"<{self.names[0] if self.names else 'value'}: {self.type}>"

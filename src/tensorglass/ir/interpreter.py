@@ -1,8 +1,7 @@
-"""Runs a graph in NumPy. It is the reference for native code, and it folds constants."""
+"""Runs a graph in NumPy. It is the reference for native code."""
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -11,30 +10,12 @@ import numpy as np
 from tensorglass.errors import RunError
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import Array
+from tensorglass.ir.evaluation import evaluate as evaluate
+from tensorglass.ir.evaluation import rounded
 from tensorglass.ir.graph import Graph, Node, Value
 
 Sizes = dict[Atom, Dim]
-
-_FOLDED_ELEMENTS, _FOLDED_GROWTH = 2**24, 2
-
-
-def evaluate(op: ops.Op, inputs: Sequence[Array]) -> list[Array]:
-    """One op whose attributes are static. Arithmetic on a narrow type gives its wide one."""
-    if not op.moves_data or len({x.dtype for x in inputs}) > 1 + isinstance(op, ops.Gather):
-        inputs = [x.astype(DType.of(x.dtype).wide.numpy, copy=False) for x in inputs]
-    with np.errstate(all="ignore"):
-        results = op.evaluate(*inputs)
-    return [np.asarray(x) for x in (results if isinstance(results, list) else [results])]
-
-
-def fold(node: Node, inputs: Sequence[Array]) -> Array:
-    """The result of a pure node, rounded to its type. A few bytes of a model can ask for any amount of work."""
-    footprint = node.op.footprint([value.type for value in node.inputs], node.output.type)
-    stored = sum(math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride) for x in inputs)
-    if not dims.provably_at_most(footprint, _FOLDED_ELEMENTS + _FOLDED_GROWTH * stored):
-        raise RunError("it is too large to fold")
-    return _rounded(evaluate(node.op, inputs)[0], node.output)
 
 
 class Interpreter:
@@ -46,7 +27,7 @@ class Interpreter:
     def run(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
         results = self._call(graph, [np.asarray(feeds[name]) for name in graph.input_names], {})
         outputs = zip(graph.output_names, results, graph.outputs, strict=True)
-        return {name: np.array(_rounded(result, value)) for name, result, value in outputs}
+        return {name: np.array(rounded(result, value.dtype)) for name, result, value in outputs}
 
     def trace(self, graph: Graph, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
         """Each result outside loops and branches, in order. What is written to it is what later nodes read."""
@@ -70,7 +51,7 @@ class Interpreter:
             _bind_sizes(node.outputs, results, sizes)
             for value, result in zip(node.outputs, results, strict=True):
                 keep_wide = value.dtype.is_float and not self._round_each_op
-                arrays[value] = result if keep_wide else _rounded(result, value)
+                arrays[value] = result if keep_wide else rounded(result, value.dtype)
                 uses_left[value] = len(value.uses)
                 yield value
             for value in set(node.inputs) & uses_left.keys():
@@ -113,11 +94,6 @@ class Interpreter:
             np.stack(stack) if stack else np.zeros([_value(d, unknown) for d in type.shape], type.dtype.numpy)
             for stack, type in zip(stacks, op.results[op.carried :], strict=True)
         ]
-
-
-def _rounded(array: Array, value: Value) -> Array:
-    with np.errstate(all="ignore"):
-        return array.astype(value.dtype.numpy, copy=False)
 
 
 def _bind_sizes(values: Iterable[Value], arrays: Iterable[Array], sizes: Sizes) -> None:

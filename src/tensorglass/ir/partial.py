@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorglass.errors import RunError
-from tensorglass.ir import dims, interpreter, ops
+from tensorglass.ir import dims, folding_budget, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Node, Value
@@ -40,7 +40,7 @@ def known_result(node: Node) -> Array | None:
         return None
     try:
         if all(is_numeric(value.known) for value in node.inputs):
-            return interpreter.fold(node, [value.data for value in node.inputs])
+            return folding_budget.fold(node, [value.data for value in node.inputs])
         if all(_may_be_symbolic(value) for value in (node.output, *node.inputs)):
             result = _symbolic_result(node)
             return None if result is None else _simplest(np.asarray(result, object), node.output.dtype)

@@ -36,8 +36,7 @@ from tensorglass.ir.build.arithmetic import (
     top_indices,
     where,
 )
-from tensorglass.ir.build.builder import (
-    Builder,
+from tensorglass.ir.build.basics import (
     as_size,
     assume,
     condition_of,
@@ -56,6 +55,7 @@ from tensorglass.ir.build.builder import (
     sizes_of,
     try_evaluate,
 )
+from tensorglass.ir.build.builder import Builder
 from tensorglass.ir.build.control import BranchRankError, bound_symbols, decided, if_, loop
 from tensorglass.ir.build.shapes import (
     along,

@@ -9,7 +9,7 @@ from typing import Literal
 from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims, ops
 from tensorglass.ir.build import unrolled
-from tensorglass.ir.build.builder import assume, current, emit, follows_from_shapes, require, require_sizes, scalar
+from tensorglass.ir.build.basics import assume, current, emit, follows_from_shapes, require, require_sizes, scalar
 from tensorglass.ir.build.shapes import (
     assume_shape,
     axes_of,

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorglass.errors import ShapeError, UnsupportedError
 from tensorglass.ir import dims, ops, partial
-from tensorglass.ir.build.builder import Builder, constant, current, fresh_symbol, require
+from tensorglass.ir.build.basics import constant, current, fresh_symbol, require
+from tensorglass.ir.build.builder import Builder
 from tensorglass.ir.build.shapes import reshape
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import Array

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from tensorglass.ir import dims, ops
-from tensorglass.ir.build.builder import abbreviated, as_size, emit, named, require, require_sizes, scalar
+from tensorglass.ir.build.basics import abbreviated, as_size, emit, named, require, require_sizes, scalar
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Operand, Value

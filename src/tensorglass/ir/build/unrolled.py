@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.ir import dims, ops
-from tensorglass.ir.build.builder import emit, require
+from tensorglass.ir.build.basics import emit, require
 from tensorglass.ir.build.shapes import flip, gather, iota, pad, pad_axis, reshape, transpose, unsqueeze
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import replace_at
