@@ -13,6 +13,19 @@ def test_metrics_of_a_right_triangle(scale):
     assert result == pytest.approx((0.75, 3 * scale, 0.8), rel=1e-12, abs=0)
 
 
+@pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
+def test_samples_of_any_magnitude_are_pooled(scale):
+    deviation = Deviation()
+    for got, want in ((4.0, 4.0), (3.0, 0.0)):
+        deviation.include(np.array(got * scale), np.array(want * scale))
+    psnr = 10 * np.log10(16 / 4.5)
+    assert (deviation.relative_l2, deviation.cosine, deviation.psnr) == pytest.approx((0.75, 0.8, psnr), rel=1e-12)
+
+
+def test_the_cosine_is_accurate_when_one_side_is_far_smaller():
+    assert difference(np.array([4e-20, 3e-20]), np.array([4.0, 0.0])).cosine == pytest.approx(0.8, rel=1e-12)
+
+
 def test_matching_nans_and_infinities_are_left_out():
     got, want = np.array([np.nan, -np.inf, 3]), np.array([np.nan, -np.inf, 2])
     assert difference(got, want) == (0.5, 1, 1)

@@ -25,91 +25,75 @@ class Difference(NamedTuple):
 
 
 _CHUNK = 1 << 15
+_LEAST_SAFE_SQUARE = 1e-200
 IDENTICAL = Difference(0.0, 0.0, 1.0)
 UNRELATED = Difference(math.inf, math.inf, 0.0)
 
 
 def difference(got: Array, reference: Array) -> Difference:
-    """NaNs and infinities count as equal where both sides have the same one. Any other makes the two `UNRELATED`."""
-    if got.shape != reference.shape:
-        return UNRELATED
-    a, b = got.astype(np.float64).ravel(), reference.astype(np.float64).ravel()
-    finite = np.isfinite(a) & np.isfinite(b)
-    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-        return UNRELATED
-    a, b = a[finite], b[finite]
-    places = by_octave(b)
-    parts = ([np.concatenate([x[places[octave]] for octave in band]) for x in (a, b)] for band in bands(places))
-    return _worst(_difference(*part) for part in parts)
-
-
-def _difference(a: Array, b: Array) -> Difference:
-    if np.array_equal(a, b):
-        return IDENTICAL
-    with np.errstate(over="ignore"):
-        error = a - b
-    norm_a, norm_b, largest = _norm(a), _norm(b), float(np.abs(error).max())
-    return Difference(
-        relative_l2=_norm(error) / norm_b if norm_b and largest < math.inf else math.inf,
-        max_absolute=largest,
-        cosine=float(np.clip((a / norm_a) @ (b / norm_b), -1, 1)) if norm_a and norm_b else 0.0,
-    )
+    deviation = Deviation()
+    deviation.include(got, reference)
+    return Difference(deviation.relative_l2, deviation.max_absolute, deviation.cosine)
 
 
 def worst_difference(got: Sequence[Array], reference: Sequence[Array]) -> Difference:
     """Each metric's worst value over a model's outputs."""
     if len(got) != len(reference):
         return UNRELATED
-    return _worst(map(difference, got, reference))
-
-
-def _worst(differences: Iterable[Difference]) -> Difference:
-    relative, absolute, cosine = zip(IDENTICAL, *differences, strict=True)
+    relative, absolute, cosine = zip(IDENTICAL, *map(difference, got, reference), strict=True)
     return Difference(max(relative), max(absolute), min(cosine))
 
 
-class Squares(NamedTuple):
-    """Sums of squares over some elements."""
+class Norms(NamedTuple):
+    """L2 norms over some elements. Unlike sums of squares, they neither overflow nor vanish when they are combined."""
 
     error: float = 0.0
     reference: float = 0.0
     got: float = 0.0
+    cosine: float = 1.0
     elements: int = 0
     peak: float = 0.0
     """The reference's largest magnitude."""
 
     @staticmethod
-    def total(parts: Iterable[Squares]) -> Squares:
-        error, reference, got, elements, peak = zip(Squares(), *parts, strict=True)
-        return Squares(sum(error), sum(reference), sum(got), sum(elements), max(peak))
+    def of(got: Array, reference: Array, error: Array) -> Norms:
+        a, b = _norm(got), _norm(reference)
+        cosine = _dot(got / a, reference) / b if _have_directions(a, b) else 0.0
+        return Norms(_norm(error), b, a, cosine, reference.size, float(np.abs(reference).max(initial=0)))
+
+    @staticmethod
+    def total(parts: Sequence[Norms]) -> Norms:
+        errors, references, gots, _, elements, peaks = zip(Norms(), *parts, strict=True)
+        error, a, b = math.hypot(*errors), math.hypot(*gots), math.hypot(*references)
+        cosine = sum(p.cosine * (p.got / a) * (p.reference / b) for p in parts) if _have_directions(a, b) else 0.0
+        return Norms(error, b, a, max(-1.0, min(cosine, 1.0)) if error else 1.0, sum(elements), max(peaks))
 
     @property
     def relative_l2(self) -> float:
         if not self.error:
             return 0.0
-        return math.sqrt(self.error / self.reference) if self.reference and self.error < math.inf else math.inf
+        return self.error / self.reference if self.reference and self.error < math.inf else math.inf
 
     @property
     def psnr(self) -> float:
         if not self.error:
             return math.inf
-        return 20 * math.log10(self.peak) - 10 * math.log10(self.error / self.elements) if self.peak else -math.inf
-
-    @property
-    def cosine(self) -> float:
-        if not self.error:
-            return 1.0
-        norms, dot = math.sqrt(self.got) * math.sqrt(self.reference), (self.got + self.reference - self.error) / 2
-        return max(-1.0, min(dot / norms, 1.0)) if norms and math.isfinite(dot) else 0.0
+        if not self.peak:
+            return -math.inf
+        return 20 * (math.log10(self.peak) - math.log10(self.error)) + 10 * math.log10(self.elements)
 
 
 class Deviation:
-    """Sums from which each metric follows, over any number of samples. NaNs and infinities count as in `difference`."""
+    """Every metric, over any number of samples.
+
+    NaNs and infinities count as equal where both sides have the same one. Any other makes the error infinite.
+    """
 
     def __init__(self) -> None:
         self.count = 0
         self.max_absolute = 0.0
-        self.by_octave: dict[int, Squares] = defaultdict(Squares)
+        self._is_unrelated = False
+        self.by_octave: dict[int, Norms] = defaultdict(Norms)
         """Only all the samples together show which octaves hold masks."""
 
     def include(self, got: Array, reference: Array) -> None:
@@ -132,26 +116,26 @@ class Deviation:
                 a, b, error = a[finite], b[finite], error[finite]
                 largest = float(np.abs(error).max(initial=0))
             for octave, at in by_octave(b).items():
-                peak = float(np.abs(b[at]).max(initial=0))
-                self._add(octave, Squares(_squared(error[at]), _squared(b[at]), _squared(a[at]), b[at].size, peak))
+                self._add(octave, Norms.of(a[at], b[at], error[at]))
         self.max_absolute = max(self.max_absolute, largest)
 
     def _include_unrelated(self) -> None:
-        self.max_absolute = math.inf
-        self._add(0, Squares(error=math.inf, elements=1))
+        self.max_absolute, self._is_unrelated = math.inf, True
+        self._add(0, Norms(error=math.inf, elements=1))
 
-    def _add(self, octave: int, squares: Squares) -> None:
-        self.by_octave[octave] = Squares.total([self.by_octave[octave], squares])
+    def _add(self, octave: int, norms: Norms) -> None:
+        self.by_octave[octave] = Norms.total([self.by_octave[octave], norms])
 
-    def within(self, band: Iterable[int]) -> Squares:
-        return Squares.total(self.by_octave.get(octave, Squares()) for octave in band)
+    def within(self, band: Iterable[int]) -> Norms:
+        return Norms.total([self.by_octave.get(octave, Norms()) for octave in band])
 
-    def _bands(self) -> list[Squares]:
-        return [self.within(band) for band in bands(self.by_octave)] or [Squares()]
+    def _bands(self) -> list[Norms]:
+        return [self.within(band) for band in bands(self.by_octave)] or [Norms()]
 
     @property
     def mse(self) -> float:
-        return self.within(self.by_octave).error / max(self.count, 1)
+        error = self.within(self.by_octave).error
+        return error * error / max(self.count, 1)
 
     @property
     def relative_l2(self) -> float:
@@ -164,18 +148,24 @@ class Deviation:
 
     @property
     def cosine(self) -> float:
-        return min(band.cosine for band in self._bands())
+        return 0.0 if self._is_unrelated else min(band.cosine for band in self._bands())
 
 
-def _squared(x: Array) -> float:
-    """Not a dot product: the threads of NumPy's BLAS would spin against a model's."""
-    return float(np.einsum("i,i", x, x))
+def _dot(a: Array, b: Array) -> float:
+    """This avoids NumPy's BLAS, whose threads would spin against a model's."""
+    return float(np.einsum("i,i", a, b))
 
 
 def _norm(x: Array) -> float:
-    """Scaled first, so that squares neither overflow nor vanish."""
-    scale = float(np.abs(x).max())
-    return scale * float(np.linalg.norm(x / scale)) if scale else 0.0
+    """Where squares would overflow or vanish, `x` is scaled first."""
+    if _LEAST_SAFE_SQUARE < (squared := _dot(x, x)) < math.inf:
+        return math.sqrt(squared)
+    scale = float(np.abs(x).max(initial=0))
+    return scale * _norm(x / scale) if 0 < scale < math.inf else scale
+
+
+def _have_directions(*norms: float) -> bool:
+    return all(0 < norm < math.inf for norm in norms)
 
 
 class Hits:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.compare.masks import bands
-from tensorglass.compare.metrics import Deviation, Hits, Squares
+from tensorglass.compare.metrics import Deviation, Hits, Norms
 from tensorglass.compare.rows import line_up
 from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
@@ -53,11 +53,12 @@ class OutputError:
         return max(errors, default=0.0)
 
 
-def _pooled(samples: Sequence[Squares], deviations: float) -> float:
+def _pooled(samples: Sequence[Norms], deviations: float) -> float:
     errors, norms = np.array([(sample.error, sample.reference) for sample in samples]).T
     if not errors.any():
         return 0.0
     with np.errstate(all="ignore"):
+        errors, norms = errors**2, norms**2
         ratio = errors.sum() / norms.sum()
         if deviations and len(samples) > 1:
             ratio += deviations * (errors - ratio * norms).std(ddof=1) / norms.mean() / math.sqrt(len(samples))
