@@ -12,10 +12,9 @@ import numpy as np
 from tensorglass.bench.profile import Profile
 from tensorglass.bench.race import Calibration, spread
 from tensorglass.compare.metrics import Difference
+from tensorglass.compare.tolerances import FLOAT32
 from tensorglass.ir.dtypes import Array
 
-AGREEMENT = 1e-2
-"""Outputs that differ by a larger relative L2 error are flagged. Rounding in deep models can come close to it."""
 _DIGEST_LENGTH = 64
 
 
@@ -44,7 +43,7 @@ class EngineResult:
 
     @property
     def agrees(self) -> bool:
-        return self.difference is None or self.difference.relative_l2 <= AGREEMENT
+        return self.difference is None or self.difference.relative_l2 <= FLOAT32.bad
 
 
 @dataclass(frozen=True)

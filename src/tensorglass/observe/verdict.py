@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
+from tensorglass.compare.tolerances import FLOAT16, FLOAT32, QUANTIZATION_LOSS
 from tensorglass.observe.lineage import Lineage, Recorded
 from tensorglass.reporting.archive import Archive, Stage, Summary
 from tensorglass.reporting.lenses.accuracy import RELATIVE_ERROR, Accuracy
-from tensorglass.reporting.summary import FLOAT16, FLOAT32, QUANTIZED, describe, latest_facts, number, summarise
+from tensorglass.reporting.summary import describe, latest_facts, number, summarise
 
 _WORST_FIRST = ("bad", "warning", "good", "unknown")
 _HEADLINES = ("delegated", "partitions", "file size")
@@ -36,11 +37,11 @@ def _of_model(archive: Archive, records: dict[Recorded, Stage]) -> Summary:
     }
     judged, steps = next(reversed(errors), last), [step for stage in records for step in stage.snapshot.steps]
     is_quantized = any(step.role == "encoding" for step in steps)
-    tolerance = QUANTIZED if is_quantized else FLOAT16 if any("16[" in step.type for step in steps) else FLOAT32
+    bounds = QUANTIZATION_LOSS if is_quantized else FLOAT16 if any("16[" in step.type for step in steps) else FLOAT32
     stages = list(records.values())
     count = list(records).index(judged) + 1
     summary = summarise(
-        dataclasses.replace(archive, stages=stages[:count]), tolerance, f"the stage {judged.name!r}", repr(first.name)
+        dataclasses.replace(archive, stages=stages[:count]), bounds, f"the stage {judged.name!r}", repr(first.name)
     )
     summary.facts += [fact for found in records[last].findings for fact in found.facts if fact.name in _HEADLINES]
 

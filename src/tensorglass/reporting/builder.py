@@ -8,9 +8,9 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from tensorglass.collector import collector_paused
+from tensorglass.compare.tolerances import QUANTIZATION_LOSS, ErrorBounds, report_bounds
 from tensorglass.errors import InputError
 from tensorglass.ir import ops
-from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
 from tensorglass.progress import Progress, silent
@@ -20,7 +20,7 @@ from tensorglass.reporting.archive import Archive, Fact
 from tensorglass.reporting.lens import Lens, require_lenses
 from tensorglass.reporting.recording import Recorder
 from tensorglass.reporting.rounding import rounds_activations
-from tensorglass.reporting.summary import FLOAT16, FLOAT32, QUANTIZED, Tolerance, summarise
+from tensorglass.reporting.summary import summarise
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.samples.datasets import Samples, one_sample, open_samples, refuse_sample_options
@@ -86,14 +86,13 @@ class Study:
         recorder = self._recorder(graph, self._samples)
         if not rounds_activations(graph):
             recorder.record_plain()
-            tolerance = _tolerance(graph, is_weights_error_seen=False)
-            return self._archive(recorder, graph, tolerance, "the compiled model", "the imported graph")
+            return self._archive(recorder, graph, report_bounds(graph), "the compiled model", "the imported graph")
         recorder.record_rounded()
         self._notes.append(
             "The reference has the same quantized weights, so their error is not seen. "
             "Give the float model with --against to see it."
         )
-        return self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference_name)
+        return self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference_name)
 
     def against(self, source: Source) -> Archive:
         model_source = ModelSource(source, Cache(enabled=False))
@@ -108,8 +107,7 @@ class Study:
         )
         recorder = self._recorder(graph, self._samples)
         recorder.record_against(other, name or "the other model")
-        tolerance = max(_tolerance(side, is_weights_error_seen=True) for side in (graph, other))
-        return self._archive(recorder, graph, tolerance, "this model", recorder.reference_name)
+        return self._archive(recorder, graph, report_bounds(graph, other), "this model", recorder.reference_name)
 
     def quantized(self, scheme: str, method: str) -> Archive:
         check_choices(scheme, method, "cpu", None, has_data=True)
@@ -123,7 +121,7 @@ class Study:
             if len(self._samples) > 1
             else "There is only one sample, so the error is measured on what was calibrated on."
         )
-        archive = self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference_name)
+        archive = self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference_name)
         archive.about.append(Fact("quantization", f"{scheme}, {method}"))
         return archive
 
@@ -140,9 +138,9 @@ class Study:
     def _recorder(self, graph: Graph, samples: Samples) -> Recorder:
         return Recorder(graph, samples, self._lenses, self._device, self._progress)
 
-    def _archive(self, recorder: Recorder, graph: Graph, tolerance: Tolerance, subject: str, reference: str) -> Archive:
+    def _archive(self, recorder: Recorder, graph: Graph, bounds: ErrorBounds, subject: str, reference: str) -> Archive:
         archive = Archive(_title(self._source), recorder.table.layers, recorder.stages)
-        archive.summary = summarise(archive, tolerance, subject, reference)
+        archive.summary = summarise(archive, bounds, subject, reference)
         if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in graph.walk()):
             archive.summary.status = "unknown"
             self._notes.append("The model draws random numbers, so no two runs of it agree.")
@@ -164,14 +162,3 @@ class Study:
 
 def _title(source: ModelSource) -> str:
     return PurePath(source.label).name if source.label else "model"
-
-
-def _tolerance(graph: Graph, is_weights_error_seen: bool) -> Tolerance:
-    """Where a model rounds, the least difference before it can move a value by a whole step."""
-    nodes = list(graph.walk())
-    values = (value for node in nodes for value in (*node.inputs, *node.outputs))
-    types = {value.dtype for value in values if value.dtype.is_float or (value.is_constant and value.rank > 1)}
-    narrowest = min((dtype.bits for dtype in types - {DType.BOOL}), default=32)
-    if any(node.op.name == "quantize" for node in nodes) or (narrowest <= 8 and is_weights_error_seen):
-        return QUANTIZED
-    return FLOAT16 if narrowest <= 16 else FLOAT32

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from tensorglass.compare.tolerances import FLOAT32, QUANTIZATION_LOSS, ErrorBounds
 from tensorglass.reporting.archive import Archive, Cell, Fact, Findings, Layer, Ranked, Stage, Summary
 from tensorglass.reporting.lenses.accuracy import MASKED, RELATIVE_ERROR, TOP1
 
@@ -20,17 +20,7 @@ _PREFIXED_UNITS = ("s", "B", "B/s", "FLOP", "FLOP/s")
 _PRODUCTS = ("conv", "mat_mul")
 
 
-class Tolerance(NamedTuple):
-    """Relative errors up to which outputs are good, and beyond which they are bad."""
-
-    good: float
-    bad: float
-
-
-FLOAT32, FLOAT16, QUANTIZED = Tolerance(1e-3, 1e-2), Tolerance(1e-2, 1e-1), Tolerance(0.1, 0.3)
-
-
-def summarise(archive: Archive, tolerance: Tolerance, subject: str, reference: str) -> Summary:
+def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: str) -> Summary:
     """`subject` and `reference` are as a sentence would name them, such as "the float model"."""
     facts = latest_facts(archive.stages)
     errors, slowest = ranking(archive.stages, "error"), ranking(archive.stages, "time")
@@ -42,25 +32,25 @@ def summarise(archive: Archive, tolerance: Tolerance, subject: str, reference: s
         entry.note = f"{entry.value / total:.0%} of the time" if total else ""
 
     error = number(facts[RELATIVE_ERROR].value) if RELATIVE_ERROR in facts else None
-    outlier = _outlier(errors, tolerance)
+    outlier = _outlier(errors, bounds)
     subject = subject[:1].upper() + subject[1:]
     if error is None:
         summary.verdict = "The outputs were not compared with a reference."
-    elif error <= tolerance.good:
+    elif error <= bounds.good:
         summary.status = "warning" if outlier else "good"
-        relation = "is close to" if tolerance == QUANTIZED and error else "agrees with"
+        relation = "is close to" if bounds == QUANTIZATION_LOSS and error else "agrees with"
         summary.verdict = f"{subject} {relation} {reference}: {_amount(error)}."
     else:
-        summary.status = "warning" if error <= tolerance.bad else "bad"
-        relation = "drifts from" if error <= tolerance.bad else "is far from"
+        summary.status = "warning" if error <= bounds.bad else "bad"
+        relation = "drifts from" if error <= bounds.bad else "is far from"
         summary.verdict = f"{subject} {relation} {reference}: {_amount(error)}."
     if outlier:
         summary.verdict += f" One layer stands out: {describe(archive.layers[outlier.layers[0]])}."
 
     if summary.status in ("warning", "bad") and summary.errors:
-        summary.advice, summary.advice_layers = _accuracy_advice(archive, errors[0], bool(outlier), tolerance)
+        summary.advice, summary.advice_layers = _accuracy_advice(archive, errors[0], bool(outlier), bounds)
     elif total and slowest:
-        summary.advice, summary.advice_layers = _speed_advice(archive, slowest, total, tolerance)
+        summary.advice, summary.advice_layers = _speed_advice(archive, slowest, total, bounds)
     summary.notes = [
         f"The lens {found.lens!r} failed at the stage {stage.name!r}: {found.failure}"
         for stage in archive.stages
@@ -128,15 +118,15 @@ def _amount(error: float) -> str:
     return f"the relative error is {error:.2g}" if error else "the outputs are identical"
 
 
-def _outlier(errors: list[Ranked], tolerance: Tolerance) -> Ranked | None:
-    if len(errors) < 2 or errors[0].value <= tolerance.good:
+def _outlier(errors: list[Ranked], bounds: ErrorBounds) -> Ranked | None:
+    if len(errors) < 2 or errors[0].value <= bounds.good:
         return None
     return errors[0] if errors[0].value > _OUTLIER * statistics.median(e.value for e in errors[1:]) else None
 
 
-def _accuracy_advice(archive: Archive, worst: Ranked, stands_out: bool, tolerance: Tolerance) -> tuple[str, list[int]]:
+def _accuracy_advice(archive: Archive, worst: Ranked, stands_out: bool, bounds: ErrorBounds) -> tuple[str, list[int]]:
     name = describe(archive.layers[worst.layers[0]])
-    if tolerance != QUANTIZED:
+    if bounds != QUANTIZATION_LOSS:
         advice = f"Look at {name}, which adds the most error, {worst.value:.2g}. `tensorglass verify` finds the cause."
     elif stands_out:
         advice = (
@@ -150,7 +140,7 @@ def _accuracy_advice(archive: Archive, worst: Ranked, stands_out: bool, toleranc
     return advice, worst.layers
 
 
-def _speed_advice(archive: Archive, times: list[Ranked], total: float, tolerance: Tolerance) -> tuple[str, list[int]]:
+def _speed_advice(archive: Archive, times: list[Ranked], total: float, bounds: ErrorBounds) -> tuple[str, list[int]]:
     columns: Mapping[str, list[Cell]] = {c.name: c.values for _, c in archive.columns() if c.over == "layers"}
     shares = columns.get("share of limit", [None] * len(archive.layers))
 
@@ -161,7 +151,7 @@ def _speed_advice(archive: Archive, times: list[Ranked], total: float, tolerance
     laggard = max(times, key=spare)
     products = {place for node in archive.stages[0].nodes if node.op in _PRODUCTS for place in node.layers[:1]}
     in_products = sum(entry.value for entry in times if entry.layers[0] in products)
-    if tolerance == FLOAT32 and in_products > max(total / 2, 2 * spare(laggard)):
+    if bounds == FLOAT32 and in_products > max(total / 2, 2 * spare(laggard)):
         share = in_products / total
         return f"Try quantizing, with --quantize: float convolutions and products take {share:.0%} of the time.", []
     if spare(laggard) < total / 20:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from tensorglass.compare.tolerances import quantizes
 from tensorglass.errors import UnsupportedError
 from tensorglass.ir import ops
 from tensorglass.progress import Progress
@@ -52,11 +53,10 @@ def diagnose(
 
 def _rounding(case: Case, outcome: Outcome) -> Culprit:
     check = max((check for check in outcome.checks if not check.passed), key=lambda check: check.relative_l2)
-    is_quantized = any(node.op.name == "quantize" for node in case.graph.walk())
     return Culprit(
         "rounding",
         "no layer adds a real error of its own: the model amplifies rounding"
-        + (", as a quantized one does where a value lies near a tie" if is_quantized else "")
+        + (", as a quantized one does where a value lies near a tie" if quantizes(case.graph) else "")
         + f". The output {check.name!r} is off by {check.relative_l2:.2g}, and rounding alone moves the reference's by "
         f"{case.sensitivity[check.name]:.2g}; widen --rtol and --atol, or use --argmax",
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorglass.compare.metrics import UNRELATED, difference
-from tensorglass.compare.precision import rounding_allowance
+from tensorglass.compare.tolerances import rounding_bounds
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.verification.results import OutputCheck
 
@@ -24,7 +24,7 @@ class Tolerance:
     @staticmethod
     def choose(types: Iterable[DType], rtol: float | None, atol: float | None, argmax: bool) -> Tolerance:
         """What is not given follows from the narrowest of the types in which the models compute."""
-        default = rounding_allowance(types)
+        default = rounding_bounds(types).good
         if rtol is None and atol is None:
             return Tolerance(default, default, argmax)
         return Tolerance(default if rtol is None else rtol, default if atol is None else atol, argmax, False)

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tensorglass.compare.precision import computed_types
+from tensorglass.compare.tolerances import computed_types
 from tensorglass.engine.devices import open_device
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
