@@ -66,11 +66,11 @@ def test_a_broken_engine_is_a_clear_error(package, message, job, tmp_path, monke
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_an_engine_is_suspended_between_requests_and_its_death_is_noticed(job):
     pytest.importorskip("onnxruntime")
-    with EngineProcess("onnxruntime", job) as process:
-        process.time(0.01)
+    with EngineProcess("onnxruntime", job) as child:
+        child.time(0.01)
         deadline = time.monotonic() + 10
-        while "T (stopped)" not in Path(f"/proc/{process.pid}/status").read_text():
+        while "T (stopped)" not in Path(f"/proc/{child.process.pid}/status").read_text():
             assert time.monotonic() < deadline
-        os.kill(process.pid, signal.SIGKILL)
+        os.kill(child.process.pid, signal.SIGKILL)
         with pytest.raises(EngineError, match="onnxruntime crashed"):
-            process.run()
+            child.run()

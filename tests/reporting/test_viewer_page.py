@@ -79,7 +79,8 @@ def test_the_library_uncrosses_edges():
 @pytest.mark.parametrize("script", ["print('[[0, 1', end=''); raise SystemExit(101)", "import time; time.sleep(60)"])
 def test_a_library_that_dies_or_hangs_still_gives_a_layout(script, tmp_path, monkeypatch):
     (tmp_path / "arranger.py").write_text(script)
-    monkeypatch.setattr(layout, "_ARRANGER", tmp_path / "arranger.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(layout, "_ARRANGER", "arranger")
     monkeypatch.setattr(layout, "_PATIENCE_SECONDS", 0.5)
     topologies = [random_graph(1), masked_blocks(50)]
     for topology, found in zip(topologies, lay_out(topologies), strict=True):

@@ -81,9 +81,9 @@ for limit in (0, 100, 3000, 20_000, resource.RLIM_INFINITY):
 @pytest.mark.skipif(sys.platform != "linux", reason="it opens the child's pipe through /proc")
 def test_a_compiling_child_ends_with_its_parent():
     script = """
-from tensorglass.children import Child, python_command
-child = Child(python_command("tensorglass.backends.parallel"))
-child.send((str.encode, "a source"))
+from tensorglass.children import Child
+child = Child("operator", name="the kernel compiler", error=tg.RunError)
+child.call("call", str.encode, "a source")
 print(child.process.pid, flush=True)
 time.sleep(300)
 """

@@ -1,6 +1,7 @@
 """The qnn target's rules. Each case is also put to the real provider, where that is installed."""
 
-import sys
+import contextlib
+import importlib
 
 import numpy as np
 import onnx
@@ -103,7 +104,8 @@ def test_cause(name):
 @pytest.mark.parametrize("name", CASES)
 def test_the_provider_agrees_on_every_node(name, tmp_path):
     view = view_of(model_of(CASES[name][0]))
-    answer = worker.open_session(str(view.source.save(tmp_path / "model.onnx")), tmp_path, "SM8650", "assign")
+    with contextlib.chdir(tmp_path):
+        answer = worker.open_session(str(view.source.save(tmp_path / "model.onnx")), "SM8650", "assign")
     accepted = predict(view, QnnTarget()).accepted
     assert vendor.read_assignment(view, answer).accepted == {node.name: node in accepted for node in view.nodes}
 
@@ -180,8 +182,10 @@ def test_verdicts_reach_renamed_and_fused_nodes():
     ("program", "seconds", "message"),
     [("import os; os.abort()", 60, "crashed"), ("import time; time.sleep(60)", 0.2, "no answer in 0.2 s")],
 )
-def test_the_prediction_outlives_the_compiler(monkeypatch, program, seconds, message):
-    monkeypatch.setattr(vendor, "_WORKER", (sys.executable, "-c", program))
+def test_the_prediction_outlives_the_compiler(monkeypatch, tmp_path, program, seconds, message):
+    (tmp_path / f"broken_{int(seconds)}.py").write_text(f"def open_session(model, soc, mode): {program}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(vendor, "worker", importlib.import_module(f"broken_{int(seconds)}"))
     monkeypatch.setattr(vendor, "ASSIGN_SECONDS", seconds)
     placement = tg.place(model_of(CASES["static"][0]), "qnn")
     assert message in placement.provider_error

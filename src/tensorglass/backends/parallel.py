@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, PriorityQueue, SimpleQueue
 
-from tensorglass.children import Child, parent_channel, python_command
-from tensorglass.errors import UnsupportedError
+from tensorglass.children import Child
+from tensorglass.errors import Error, UnsupportedError
 from tensorglass.runtime.host import available_cores
 from tensorglass.schedule.backend import Toolchain
 
 _MOST_CHILDREN = 7
 _NO_MORE = ""
+_VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Compilers:
@@ -24,7 +25,7 @@ class Compilers:
         self._toolchain = toolchain
         self._waiting: PriorityQueue[tuple[int, str]] = PriorityQueue()
         """The longest source goes first, so that all finish together."""
-        self._done: SimpleQueue[tuple[str, bytes | Exception]] = SimpleQueue()
+        self._done: SimpleQueue[tuple[str, bytes | Error]] = SimpleQueue()
         self._text = self._unfinished = 0
         self._children: list[Child] = []
         self._feeders: list[threading.Thread] = []
@@ -50,15 +51,18 @@ class Compilers:
                 yield source, compile(source)
         for _ in range(self._unfinished):
             source, code = self._done.get()
-            if isinstance(code, Exception) and is_isolated:
-                raise UnsupportedError(f"the kernel compiler {code}")
-            yield source, compile(source) if isinstance(code, Exception) else code
+            if isinstance(code, Error) and is_isolated:
+                raise code
+            yield source, compile(source) if isinstance(code, Error) else code
 
     def close(self) -> None:
         # A child's death wakes its feeder, which must end before the pipes are closed.
         for child in self._children:
             child.process.kill()
-        self._stop_feeders()
+        for _ in self._feeders:
+            self._enqueue(_NO_MORE)
+        for feeder in self._feeders:
+            feeder.join()
         for child in self._children:
             child.close()
 
@@ -67,7 +71,8 @@ class Compilers:
 
     def _start_child(self) -> bool:
         try:
-            self._children.append(child := Child(python_command(__name__), {"OPENBLAS_NUM_THREADS": "1"}))
+            child = Child("operator", name="the kernel compiler", error=UnsupportedError, variables=_VARIABLES)
+            self._children.append(child)
             (feeder := threading.Thread(target=self._feed, args=[child], daemon=True)).start()
         except (OSError, RuntimeError):  # no more processes, or no more threads
             return False
@@ -76,25 +81,9 @@ class Compilers:
 
     def _feed(self, child: Child) -> None:
         while (source := self._waiting.get()[1]) != _NO_MORE:
-            child.send((self._toolchain.compile, source))
             try:
-                self._done.put((source, child.receive()))
-            except ChildProcessError as error:
+                # `operator.call` runs the function that it is sent, so the child imports only what that one needs.
+                self._done.put((source, child.call("call", self._toolchain.compile, source)))
+            except Error as error:
                 self._done.put((source, error))
                 return
-
-    def _stop_feeders(self) -> None:
-        for _ in self._feeders:
-            self._enqueue(_NO_MORE)
-        for feeder in self._feeders:
-            feeder.join()
-
-
-def _serve() -> None:
-    with parent_channel() as (requests, reply):
-        for compile, source in requests:
-            reply(compile(source))
-
-
-if __name__ == "__main__":
-    _serve()

@@ -1,37 +1,46 @@
-"""The child process of one engine. It answers requests from `process.EngineProcess` until its input closes."""
+"""The child's side of `process.EngineProcess`: it loads one engine, and runs and times it."""
 
 from __future__ import annotations
 
 import statistics
-import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from tensorglass.children import one_line, parent_channel
+from tensorglass.children import one_line
 from tensorglass.compare.engines import ENGINES, EngineError, Job
 from tensorglass.engine.structures import as_arrays
 from tensorglass.errors import Error
 from tensorglass.extras import install_advice
+from tensorglass.progress import Progress
 
 _LEAST_CALLS = 3  # so that the median passes over the first call, which finds cold caches and sleeping threads
 
 
-class Worker:
-    """Each public method is a request."""
+class EngineWorker:
+    def __init__(self, engine: str) -> None:
+        self._engine = engine
 
-    def __init__(self, engine: str, reply: Callable[[object], None]) -> None:
-        self._engine, self._reply = engine, reply
+    def answer(self, request: str, *arguments: object, progress: Progress) -> Any:
+        """Calls one of the methods below. An engine's own exception becomes an `EngineError`."""
+        name, self._progress = self._engine, progress
+        try:
+            return getattr(self, request)(*arguments)
+        except Error:
+            raise
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name:
+                raise EngineError(f"{name} is not installed; {install_advice(name)}") from None
+            raise EngineError(f"{name} failed: {type(error).__name__}: {one_line(str(error))}") from None
 
     def start(self) -> None:
         """Answers once the process is up."""
 
     def load(self, job: Job) -> tuple[str, int, str, str]:
         self._job = job
-        self._loaded = ENGINES[self._engine](job, lambda *step: self._reply(("progress", step)))
+        self._loaded = ENGINES[self._engine](job, self._progress)
         return self._loaded.version, self._loaded.threads, self._loaded.device, self._loaded.math
 
     def run(self) -> list[Any]:
@@ -53,27 +62,3 @@ class Worker:
     def profile(self) -> list[Any]:
         assert self._loaded.model is not None
         return list(self._loaded.model.profile(self._job.free_feeds))
-
-    def serve(self, requests: Iterable[tuple[str, tuple[object, ...]]]) -> None:
-        for request, arguments in requests:
-            try:
-                self._reply(("result", getattr(self, request)(*arguments)))
-            except Exception as error:
-                self._reply(("error", self._explain(error)))
-
-    def _explain(self, error: Exception) -> tuple[type[Error], str]:
-        if isinstance(error, Error):
-            return type(error), str(error)
-        name = self._engine
-        if isinstance(error, ModuleNotFoundError) and error.name == name:
-            return EngineError, f"{name} is not installed; {install_advice(name)}"
-        return EngineError, f"{name} failed: {type(error).__name__}: {one_line(str(error))}"
-
-
-def main() -> None:
-    with parent_channel() as (requests, reply):
-        Worker(sys.argv[1], reply).serve(requests)
-
-
-if __name__ == "__main__":
-    main()

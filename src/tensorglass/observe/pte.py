@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import io
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tensorglass.children import Child, last_line, python_command
+from tensorglass.children import Child, last_line
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.observe.fx import FxSnapshot, Weights
 from tensorglass.observe.snapshot import Inputs
 
-WORKER = "tensorglass.observe.pte_worker"
+WORKER = "tensorglass.observe.pte_worker:PteRunner"
 
 
 class PteSnapshot(FxSnapshot):
@@ -35,11 +35,7 @@ class PteSnapshot(FxSnapshot):
 
     def run(self, inputs: Inputs) -> list[Array]:
         child = self._child = self._child or self._start()
-        child.send((self.arguments(inputs), self._has_state))
-        try:
-            reply = child.receive()
-        except ChildProcessError as crash:
-            raise RunError(f"{self.engine} {crash}") from None
+        reply = child.call("run", self.arguments(inputs), self._has_state)
         if isinstance(reply, str):
             words = last_line(child.log())
             raise RunError(f"{self.engine} failed: {reply}" + (words and f"; its last message: {words}"))
@@ -57,4 +53,4 @@ class PteSnapshot(FxSnapshot):
         files = dict(zip([folder / "model.pte", folder / "model.ptd"], [self._program, *self._data], strict=False))
         for path, content in files.items():
             path.write_bytes(content)
-        return keep(closing(Child(python_command(WORKER, self._method, *map(str, files)))))
+        return keep(Child(WORKER, self._method, *map(str, files), name=self.engine, error=RunError))

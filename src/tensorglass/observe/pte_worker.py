@@ -1,17 +1,17 @@
-"""The child process that runs a `.pte`. It answers `pte.PteSnapshot` until its input closes."""
+"""The child's side of `pte.PteSnapshot`: it runs a `.pte` on ExecuTorch's runtime."""
 
 from __future__ import annotations
 
 import importlib
-import sys
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
-from tensorglass.children import one_line, parent_channel
+from tensorglass.children import one_line
 from tensorglass.formats.torch.tensors import array_of
+from tensorglass.ir.dtypes import Array
 
 
 def _load(method: str, program: str, data: str | None = None) -> Any:
@@ -22,17 +22,17 @@ def _load(method: str, program: str, data: str | None = None) -> Any:
     return loaded, loaded.load_method(method)  # the method reads the program's memory
 
 
-def main() -> None:
-    with parent_channel() as (requests, reply):
-        loaded = None
-        for arguments, afresh in requests:
-            try:
-                loaded = _load(*sys.argv[1:]) if afresh or not loaded else loaded
-                results = loaded[1].execute(arguments)
-                reply([np.array(array_of(x) if isinstance(x, torch.Tensor) else x) for x in results])
-            except Exception as error:
-                reply(one_line(str(error)))
+class PteRunner:
+    def __init__(self, method: str, *files: str) -> None:
+        self._method, self._files = method, files
+        self._loaded: Any = None
 
-
-if __name__ == "__main__":
-    main()
+    def run(self, arguments: list[Any], afresh: bool) -> list[Array] | str:
+        """The results, or the runtime's error message."""
+        try:
+            if afresh or not self._loaded:
+                self._loaded = _load(self._method, *self._files)
+            results = self._loaded[1].execute(arguments)
+            return [np.array(array_of(x) if isinstance(x, torch.Tensor) else x) for x in results]
+        except Exception as error:
+            return one_line(str(error))

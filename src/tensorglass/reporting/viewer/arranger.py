@@ -1,34 +1,21 @@
-"""A script that runs fast-sugiyama: for each graph on standard input, a line with each part's `[vertex, x]` pairs.
+"""Runs fast-sugiyama. Its native code may overflow the stack or never return, so only a child process calls this."""
 
-Native code that overflows its stack or never returns can only be survived from outside its process.
-"""
-
-import json
-import sys
+from fast_sugiyama import from_edges
 
 _MOST_EDGES_TO_TRANSPOSE = 1000
 
 
-def main() -> None:
-    from fast_sugiyama import from_edges
-
-    request = json.load(sys.stdin)
-    for edges in request["graphs"]:
-        try:
-            parts = from_edges(
-                [(source, target) for source, target in edges],
-                vertex_spacing=request["spacing"],
-                dummy_vertices=False,
-                ranking_type="minimize",
-                transpose=len(edges) <= _MOST_EDGES_TO_TRANSPOSE,
-                check_layout=False,
-            )
-        except BaseException:  # A Rust panic is not an Exception.
-            places = []
-        else:
-            places = [[(vertex, x) for vertex, (x, _) in positions] for positions, *_ in parts]
-        print(json.dumps(places), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def arrange(edges: list[tuple[int, int]], spacing: int) -> list[dict[int, float]]:
+    """The x of each vertex, for each connected part of the graph."""
+    try:
+        parts = from_edges(
+            edges,
+            vertex_spacing=spacing,
+            dummy_vertices=False,
+            ranking_type="minimize",
+            transpose=len(edges) <= _MOST_EDGES_TO_TRANSPOSE,
+            check_layout=False,
+        )
+    except BaseException:  # A Rust panic is not an Exception.
+        return []
+    return [{int(vertex): x for vertex, (x, _) in positions} for positions, *_ in parts]

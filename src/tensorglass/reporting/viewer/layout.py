@@ -7,19 +7,18 @@ that few edges cross. It runs in a child process, and what it does not finish is
 
 from __future__ import annotations
 
-import contextlib
-import json
 import statistics
-import subprocess
-import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+from tensorglass.children import Child
+from tensorglass.errors import RunError
 from tensorglass.reporting.viewer.alignment import SLOT, align
 
-_ARRANGER = Path(__file__).with_name("arranger.py")
+_ARRANGER = "tensorglass.reporting.viewer.arranger"
 _PATIENCE_SECONDS = 10.0
 _BAND_EDGES = 300
 _ROWS_TO_SEEK_WAIST = 16
@@ -37,7 +36,7 @@ class Topology:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Drawing:
     """Where each node is. `trunks[n]` is the x of node n's trunk in each row below it."""
 
     x: list[int]
@@ -54,14 +53,14 @@ class _Layered:
     trunks: dict[int, range]
 
 
-def lay_out(topologies: Sequence[Topology]) -> list[Layout]:
+def lay_out(topologies: Sequence[Topology]) -> list[Drawing]:
     layered = [_layer(topology) for topology in topologies]
-    layouts = []
+    drawings = []
     for topology, graph, arranged in zip(topologies, layered, _arrange(layered), strict=True):
         x, row = _shelve(graph, arranged)
         trunks = {node: [x[point] for point in points] for node, points in graph.trunks.items()}
-        layouts.append(Layout(x[: topology.size], row[: topology.size], trunks))
-    return layouts
+        drawings.append(Drawing(x[: topology.size], row[: topology.size], trunks))
+    return drawings
 
 
 def _rows(successors: list[list[int]]) -> list[int]:
@@ -119,9 +118,11 @@ def _arrange(graphs: Sequence[_Layered]) -> list[dict[int, float]]:
     bands = [(index, band) for index, graph in enumerate(graphs) for band in _bands(graph)]
     bands.sort(key=lambda entry: len(entry[1]) > 2 * _BAND_EDGES)  # The likeliest to hang go last.
     arranged: list[dict[int, float]] = [{} for _ in graphs]
-    for (index, _), line in zip(bands, _ask_library([band for _, band in bands]), strict=False):
-        with contextlib.suppress(ValueError):  # The child may have died in the middle of a line.
-            _stitch(arranged[index], [dict(part) for part in json.loads(line)])
+    if bands:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with suppress(OSError, RunError), Child(_ARRANGER, name="fast-sugiyama", error=RunError) as child:
+            for index, band in bands:
+                _stitch(arranged[index], child.call("arrange", band, SLOT, timeout=deadline - time.monotonic()))
     return arranged
 
 
@@ -140,20 +141,6 @@ def _bands(graph: _Layered) -> Iterator[list[tuple[int, int]]]:
         band += edges
     if band:
         yield band
-
-
-def _ask_library(bands: list[list[tuple[int, int]]]) -> list[bytes]:
-    if not bands:
-        return []
-    request = json.dumps({"spacing": SLOT, "graphs": bands}).encode()
-    command = [sys.executable, "-P", str(_ARRANGER)]
-    try:
-        answer = subprocess.run(command, input=request, capture_output=True, timeout=_PATIENCE_SECONDS).stdout
-    except subprocess.TimeoutExpired as late:
-        answer = late.stdout or b""
-    except OSError:
-        answer = b""
-    return answer.splitlines()
 
 
 def _stitch(placed: dict[int, float], parts: list[dict[int, float]]) -> None:

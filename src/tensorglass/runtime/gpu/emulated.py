@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.children import Child, python_command
+from tensorglass.children import Child
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import forks
@@ -29,6 +29,8 @@ WINDOW_BITS = 40
 """Each allocation starts in the middle of a window of addresses, which nothing else shares."""
 POISON = 0xFF
 """It fills new memory, and is NaN in every float type."""
+
+_EMULATOR = "tensorglass.runtime.gpu.emulator:Emulator"
 
 Command = tuple[Any, ...]
 """The name of a method of the emulator, and its arguments."""
@@ -52,12 +54,11 @@ class EmulatedDriver:
         self._changes: deque[Command] = deque()
         """To the memory map. The collector may free a block at any moment, so they wait for the next request."""
         self._lock = forks.new_lock()
-        self._unanswered = 0
 
     @functools.cached_property
     def _child(self) -> Child:
         variables = {"TRITON_INTERPRET": "1", "OPENBLAS_NUM_THREADS": "1"}
-        child = Child(python_command("tensorglass.runtime.gpu.emulator"), variables, process_group=0)
+        child = Child(_EMULATOR, name="the emulated GPU", error=RunError, variables=variables, process_group=0)
         parent = os.getpid()
         weakref.finalize(self, lambda: child.close() if os.getpid() == parent else None)
         return child
@@ -89,17 +90,7 @@ class EmulatedDriver:
     def execute(self, commands: Sequence[Command]) -> list[Any]:
         with self._lock:
             changes = [self._changes.popleft() for _ in range(len(self._changes))]
-            self._child.send([changes, commands])
-            self._unanswered += 1
-            try:
-                while self._unanswered:  # an interrupt leaves a reply behind
-                    reply = self._child.receive()
-                    self._unanswered -= 1
-            except ChildProcessError as error:
-                raise RunError(f"the emulated GPU {error}") from None
-        if isinstance(reply, str):
-            raise RunError(f"the emulated GPU found a fault in tensorglass, so please report this: {reply}")
-        return list(reply)
+            return list(self._child.call("execute", changes, commands))
 
 
 class _Stream:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.children import parent_channel
+from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.gpu import interpreter
 from tensorglass.runtime.gpu.code import VECTOR_BYTES, import_source
@@ -24,6 +24,16 @@ class Emulator:
         self._module = functools.lru_cache(1024)(import_source)
         self._random = np.random.default_rng(0)
         interpreter.install(self.locate)
+
+    def execute(self, changes: Sequence[Command], commands: Sequence[Command]) -> list[Any]:
+        """Changes the memory map, and then gives the result of each command."""
+        try:
+            with np.errstate(all="ignore"):
+                results = [getattr(self, name)(*arguments) for name, *arguments in (*changes, *commands)]
+        except Exception as error:
+            fault = "; ".join([repr(error), *getattr(error, "__notes__", ())])
+            raise RunError(f"the emulated GPU found a fault in tensorglass, so please report this: {fault}") from None
+        return results[len(changes) :]
 
     def allocate(self, address: int, nbytes: int) -> None:
         self._windows[address >> WINDOW_BITS] = address, np.full(nbytes, POISON, np.uint8)
@@ -66,22 +76,3 @@ class Emulator:
             where = f"from {address - start} in an allocation of {len(content)}" if start else "in no allocation"
             raise ValueError(f"an access of {nbytes} bytes {where}")
         return content[address - start :][:nbytes]
-
-
-def _serve() -> None:
-    emulator = Emulator()
-
-    def execute(commands: Sequence[Command]) -> list[Any]:
-        return [getattr(emulator, name)(*arguments) for name, *arguments in commands]
-
-    with parent_channel() as (requests, reply), np.errstate(all="ignore"):
-        for changes, commands in requests:
-            try:
-                execute(changes)
-                reply(execute(commands))
-            except Exception as error:
-                reply("; ".join([repr(error), *getattr(error, "__notes__", ())]))
-
-
-if __name__ == "__main__":
-    _serve()

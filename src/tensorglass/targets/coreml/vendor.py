@@ -1,17 +1,20 @@
-"""Asking the real Core ML provider, which only the macOS builds of ONNX Runtime have."""
+"""Asks the real Core ML provider, which only the macOS builds of ONNX Runtime have."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
-import json
 import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Mapping
 
-from tensorglass.children import one_line, python_command
-from tensorglass.targets.child import ask_child
-from tensorglass.targets.qnn.vendor import read_assignment
+from tensorglass.targets.real_provider import (
+    Answer,
+    ask_provider,
+    read_assignment,
+    recorded_partitions,
+    recording_options,
+)
 from tensorglass.targets.target import Assignment, Provider, ProviderError
 from tensorglass.targets.view import View
 
@@ -20,7 +23,6 @@ REPORTS_ASSIGNMENT = 24
 """The first release of ONNX Runtime that tells which provider took each node."""
 
 _SECONDS = 900.0
-_WORKER = python_command("tensorglass.targets.coreml.worker")
 
 
 def installed_release() -> int | None:
@@ -32,11 +34,18 @@ def installed_release() -> int | None:
 
 
 def confirm(view: View, provider: Provider) -> Assignment:
-    with tempfile.TemporaryDirectory(prefix="tensorglass-coreml-") as scratch:
-        folder = Path(scratch).absolute()
-        model = view.source.save(folder / "model.onnx")
-        command = [*_WORKER, str(model), provider.name, json.dumps(dict(provider.options))]
-        answer = ask_child(command, folder, "the Core ML provider", _SECONDS)
-    if "error" in answer:
-        raise ProviderError(f"ONNX Runtime with Core ML can't load the model: {one_line(answer['error'])}")
-    return read_assignment(view, answer)
+    open_session = functools.partial(_open_session, provider=provider.name, options=dict(provider.options))
+    with ask_provider(view, open_session, "Core ML", "the Core ML provider", _SECONDS) as (answer, _):
+        return read_assignment(view, answer)
+
+
+def _open_session(model: str, provider: str, options: Mapping[str, str]) -> Answer:
+    runtime = importlib.import_module("onnxruntime")
+    settings = recording_options(runtime)
+    # The higher levels rewrite only what is left for the CPU, and would rename it.
+    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    session = runtime.InferenceSession(model, settings, [(provider, options)], enable_fallback=False)
+    if provider not in session.get_providers():
+        raise ProviderError(f"{provider} did not start")
+    version = f"{provider} of ONNX Runtime {runtime.__version__}"
+    return {"provider": version, **recorded_partitions(session, provider), "outputs": {}, "reasons": {}}

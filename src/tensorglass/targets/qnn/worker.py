@@ -1,26 +1,23 @@
-"""The child process that opens a QNN session: `worker MODEL FOLDER SOC MODE`. It leaves its answer in FOLDER."""
+"""Opens a QNN session, in a child process. The provider writes its files into the child's working folder."""
 
 from __future__ import annotations
 
 import importlib
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 from tensorglass.targets.qnn import plugin
+from tensorglass.targets.real_provider import Answer, recorded_partitions, recording_options
 
-ANSWER = "answer.json"
 CONTEXT_MODEL = "context.onnx"
 
 
-def open_session(model: str, folder: Path, soc: str, mode: str) -> dict[str, Any]:
+def open_session(model: str, soc: str, mode: str) -> Answer:
     """`mode` is "assign", "binary" (a context binary next to its model) or "embedded" (one inside it)."""
     runtime, package = importlib.import_module("onnxruntime"), importlib.import_module("onnxruntime_qnn")
-    session_options = runtime.SessionOptions()
-    session_options.log_severity_level = 3
+    folder, session_options = Path.cwd(), recording_options(runtime)
     session_options.intra_op_num_threads = 1
-    entries = {"session.record_ep_graph_assignment_info": "1"}
     options = {
         "dump_qnn_ep_input_graph": "1",
         "dump_qnn_ep_input_graph_dir": str(folder),
@@ -28,24 +25,17 @@ def open_session(model: str, folder: Path, soc: str, mode: str) -> dict[str, Any
         "framework_op_trace_dir": str(folder),
     }
     if mode != "assign":
-        entries["ep.context_enable"] = "1"
-        entries["ep.context_file_path"] = str(folder / CONTEXT_MODEL)
-        entries["ep.context_embed_mode"] = str(int(mode == "embedded"))
+        session_options.add_session_config_entry("ep.context_enable", "1")
+        session_options.add_session_config_entry("ep.context_file_path", str(folder / CONTEXT_MODEL))
+        session_options.add_session_config_entry("ep.context_embed_mode", str(int(mode == "embedded")))
     elif serializer := _serializer(package):
         # The HTP still validates every node, but the graph is only written out, which is far quicker than compiling.
         options |= {"dump_qnn_ir_dlc": "1", "dump_qnn_ir_dlc_dir": str(folder), "qnn_ir_backend_path": serializer}
-    for key, value in entries.items():
-        session_options.add_session_config_entry(key, value)
     plugin.add_provider(session_options, soc, options)
     session = runtime.InferenceSession(model, session_options, enable_fallback=False)
-    groups = [
-        (group.ep_name == plugin.PROVIDER, [node.name for node in group.get_nodes()])
-        for group in session.get_provider_graph_assignment_info()
-    ]
     return {
         "provider": f"onnxruntime-qnn {package.__version__}",
-        "partitions": [names for is_taken, names in groups if is_taken],
-        "refused": [name for is_taken, names in groups if not is_taken for name in names],
+        **recorded_partitions(session, plugin.PROVIDER),
         "outputs": _outputs_by_node(folder),
         "reasons": _reasons(folder),
     }
@@ -73,15 +63,3 @@ def _reasons(folder: Path) -> dict[str, str]:
     traces = (json.loads(trace.read_bytes()) for trace in folder.glob("*qnn_op_trace.json"))
     refusals = (node for trace in traces for node in trace.get("unsupported_nodes", ()))
     return {node["node_name"]: node["reason"] for node in refusals if "node_name" in node and "reason" in node}
-
-
-def main(model: str, folder: str, soc: str, mode: str) -> None:
-    try:
-        answer = open_session(model, Path(folder), soc, mode)
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        answer = {"error": str(error)}
-    Path(folder, ANSWER).write_text(json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
