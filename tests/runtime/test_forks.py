@@ -1,4 +1,4 @@
-"""A child works, whatever its parent's other threads were doing."""
+"""A forked child can run and compile models, even if its parent's other threads were running them."""
 
 import gc
 import multiprocessing
@@ -62,40 +62,40 @@ while_stopped_in(Executable, "run", lambda: np.allclose(model.run(feeds, state=s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "module", ["tensorglass.formats.onnx", "llvmlite.binding", "tensorglass.backends.cpu.lowering"]
-)
-def test_a_fork_waits_for_our_imports_even_if_they_log(module):
-    run_script(f"""
-compile, importing, forking = tg.compile, threading.Event(), threading.Event()
-sys.modules.pop("logging", None)  # a hook that is registered later runs earlier
-import logging
-os.register_at_fork(before=forking.set)
+def test_a_child_runs_and_compiles_after_its_parent_has_compiled_or_loaded(tmp_path):
+    check = "assert scales(model, 2) and in_a_fork(lambda: scales(model, 2) and scales(tg.compile(scaling({0})), {0}))"
+    compiling = "model = tg.compile(scaling(2), threads=2, cache=False)\nmodel.save(sys.argv[1])\n"
+    run_script(compiling + check.format(31), tmp_path / "m.tglass")
+    run_script("model = tg.load(sys.argv[1], threads=2)\n" + check.format(32), tmp_path / "m.tglass")
 
+
+@pytest.mark.slow
+def test_a_fork_does_not_wait_for_another_threads_import():
+    run_script("""
+model, importing, forked = tg.compile(scaling(2)), threading.Event(), threading.Event()
 def pause(event, arguments):
-    if event == "exec" and not importing.is_set() and {module!r} in sys.modules:
+    if event == "exec" and not importing.is_set() and "tensorglass.engine.saving" in sys.modules:
         importing.set()
-        forking.wait()
-        time.sleep(0.05)
-        logging.getLogger("a library")
+        forked.wait()
 sys.addaudithook(pause)
-thread = in_a_thread(lambda: compile(scaling(2), cache=False))
-assert importing.wait(60) and in_a_fork(lambda: scales(compile(scaling(3), cache=False), 3))
+thread = in_a_thread(lambda: tg.compile_artefact)
+assert importing.wait(60)
+began = time.monotonic()
+assert in_a_fork(lambda: scales(model, 2)) and time.monotonic() - began < 20
+forked.set()
 thread.join()
 """)
 
 
 @pytest.mark.slow
-def test_forks_at_any_moment_of_runs_and_compilations():
+def test_forks_at_any_moment_of_other_threads_runs():
     run_script("""
 model = tg.compile(scaling(2), threads=2)
 def serve():
     while scales(model, 2): pass
     os._exit(1)
-def compile_more():
-    for factor in range(3, 10_000): tg.compile(scaling(factor), cache=False)
-for job in (serve, compile_more, compile_more):
-    in_a_thread(job)
+for _ in range(2):
+    in_a_thread(serve)
 for turn in range(30):
     time.sleep(turn / 3000)
     assert in_a_fork(lambda: gc.isenabled() and scales(model, 2) and scales(tg.compile(scaling(-turn - 1)), -turn - 1))
