@@ -11,7 +11,7 @@ from numpy._core import _multiarray_umath
 
 import tensorglass as tg
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
-from tensorglass.runtime import host, memory
+from tensorglass.runtime import host, memory, system_files
 
 KIB, MIB = 1 << 10, 1 << 20
 M1 = {
@@ -26,7 +26,7 @@ INTEL_MAC = {"hw.l1dcachesize": 32 * KIB, "hw.l2cachesize": 256 * KIB}
 
 
 @pytest.fixture
-def pretend(monkeypatch):
+def pretend(monkeypatch, tmp_path):
     def system(platform, features, settings):
         def sysctlbyname(name, value, size, new, new_size):
             value.contents.value = settings.get(name.decode(), 0xBAD)
@@ -35,7 +35,7 @@ def pretend(monkeypatch):
         monkeypatch.setattr(sys, "platform", platform)
         monkeypatch.setattr(_multiarray_umath, "__cpu_features__", dict.fromkeys(features, True))
         monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(sysctlbyname=sysctlbyname))
-        monkeypatch.setattr(host, "_read", lambda *_: "")
+        monkeypatch.setattr(system_files, "ROOT", str(tmp_path))
         monkeypatch.delattr(os, "sched_getaffinity", raising=False)
 
     return system

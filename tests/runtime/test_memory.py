@@ -28,7 +28,7 @@ def free(monkeypatch):
     """Sets the bytes that the system says are free."""
     monkeypatch.setattr(memory_budget, "LARGE_BYTES", MB)
     monkeypatch.setattr(memory_budget, "_granted", type(memory_budget._granted)())
-    return lambda nbytes: monkeypatch.setattr(memory_budget, "free_bytes", lambda: nbytes)
+    return lambda nbytes: monkeypatch.setattr(host, "free_memory", lambda: nbytes)
 
 
 def ones(*shape):
@@ -102,7 +102,7 @@ def test_idle_arenas_are_given_up_before_a_request_is_refused(free, monkeypatch)
     model = tg.compile(parse(WIDE_INSIDE), threads=1)
     model.run(feeds := {"x": ones(1024, 8), "z": ones(8, 1024)})
     [(_, executable)] = model._variants.loaded()
-    monkeypatch.setattr(memory_budget, "free_bytes", lambda: (2 if executable._idle_frames else 64) * MB)
+    monkeypatch.setattr(host, "free_memory", lambda: (2 if executable._idle_frames else 64) * MB)
     assert len(memory.allocate(20 * MB)) == 20 * MB
     assert (model.run(feeds)["y"] == 8 * 1024).all()
 
@@ -136,42 +136,3 @@ def test_seeded_and_stored_inputs_are_refused(free, tmp_path):
     ):
         with refused():
             make()
-
-
-V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 2**40),
-        ({"proc/meminfo": "MemTotal: 900 kB\nMemAvailable:  300 kB\nSwapFree: 20 kB"}, 320 << 10),
-        (
-            {
-                "proc/self/cgroup": "0::/pod/app",
-                f"{V2}/pod/app/memory.max": "max",
-                f"{V2}/pod/memory.max": "1000",
-                f"{V2}/pod/memory.current": "900",
-                f"{V2}/pod/memory.stat": "anon 600\nactive_file 100\ninactive_file 150\nshmem 50",
-            },
-            350,
-        ),
-        (
-            {
-                "proc/self/cgroup": "4:memory:/as/the/host/sees/it\n0::/",
-                f"{V1}/memory.limit_in_bytes": "1000",
-                f"{V1}/memory.usage_in_bytes": "700",
-                f"{V1}/memory.stat": "inactive_file 5\ntotal_inactive_file 200",
-            },
-            500,
-        ),
-    ],
-    ids=["no /proc", "system", "cgroup v2", "cgroup v1"],
-)
-def test_what_is_free(tmp_path, monkeypatch, files, expected):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory_budget, "_ROOT", tmp_path)
-    monkeypatch.setattr(host, "memory_limit", lambda: 2**40)
-    assert memory_budget.free_bytes() == expected

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import os
 import sys
-from contextlib import suppress
 from typing import NamedTuple
 
 from tensorglass.errors import UnsupportedError
+from tensorglass.runtime import cgroups
+from tensorglass.runtime.system_files import counters, read
+
+MAX_THREADS = 1024
 
 _AVX2, _AVX512 = ("AVX2", "FMA3", "F16C"), ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD")
 _NEEDS = {
@@ -45,7 +47,7 @@ def instruction_sets() -> list[str]:
     # NumPy has already asked the processor and the operating system. Asking LLVM would mean loading it.
     from numpy._core._multiarray_umath import __cpu_features__
 
-    features = {**__cpu_features__, "AVXVNNI": "avx_vnni" in _read("/proc/cpuinfo", 8192).split()}
+    features = {**__cpu_features__, "AVXVNNI": "avx_vnni" in read("/proc/cpuinfo", 8192).split()}
     if sys.platform == "darwin" and _sysctl("hw.optional.arm.FEAT_DotProd"):
         features["ASIMDDP"] = True  # there, NumPy may know only what it was built for
     return [name for name, wanted in _NEEDS.items() if all(map(features.get, wanted))]
@@ -56,9 +58,9 @@ def _linux_caches() -> tuple[int, int]:
     caches = {}
     for index in range(4):
         folder = f"/sys/devices/system/cpu/cpu0/cache/index{index}"
-        size = _read(f"{folder}/size")
-        if size[:-1].isdigit() and size[-1] == "K" and _read(f"{folder}/type") != "Instruction":
-            caches[_read(f"{folder}/level")] = int(size[:-1]) << 10
+        size = read(f"{folder}/size")
+        if size[:-1].isdigit() and size[-1] == "K" and read(f"{folder}/type") != "Instruction":
+            caches[read(f"{folder}/level")] = int(size[:-1]) << 10
     return caches.get("1", 0), caches.get("2", 0)
 
 
@@ -80,33 +82,18 @@ def _sysctl(name: str) -> int:
 def available_cores() -> int:
     """The cores that this process may really use, given its affinity and its control group's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [text.split() for text in _cgroup_settings("cpu.max")]
-    quotas.append([_read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")])
-    for quota in quotas:
-        if len(quota) == 2 and quota[0].isdigit():
-            cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
-    return max(cores, 1)
+    return max(cgroups.limited(cores, cgroups.CORES), 1)
 
 
 @functools.cache
 def memory_limit() -> int:
     """More bytes than this can't be resident at once."""
-    limits = [*_cgroup_settings("memory.max"), _read("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    return cgroups.limited(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.MEMORY)
 
 
-def _cgroup_settings(name: str) -> list[str]:
-    """From this process's control group and from each one above it."""
-    path = next((line[3:] for line in _read("/proc/self/cgroup").splitlines() if line.startswith("0::")), "")
-    parts = path.rstrip("/").split("/")
-    return [_read(f"/sys/fs/cgroup{'/'.join(parts[:depth])}/{name}") for depth in range(1, len(parts) + 1)]
-
-
-def _read(path: str, most: int = -1) -> str:
-    with suppress(OSError), open(path) as file:
-        return file.read(most).strip()
-    return ""
-
-
-MAX_THREADS = 1024
+def free_memory() -> int:
+    """In bytes. Cached files count as free. Where the system does not say what is in use, this is all that there is."""
+    amounts = [memory_limit(), *cgroups.free_memory()]
+    if "MemAvailable:" in (system := counters("/proc/meminfo")):
+        amounts.append(system["MemAvailable:"] + system.get("SwapFree:", 0) << 10)
+    return min(amounts)

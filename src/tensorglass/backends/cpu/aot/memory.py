@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
+from tensorglass.backends.cpu.aot.cgroups import limited
 from tensorglass.backends.cpu.aot.records import Block, Model
 from tensorglass.backends.cpu.aot.routines import Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX
 from tensorglass.runtime.abi import ALIGNMENT
+from tensorglass.runtime.cgroups import MEMORY
 from tensorglass.runtime.memory import HUGE_PAGE
 
 _MADV_HUGEPAGE = 14
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def memory_limit(f: Routine) -> Val:
     """The system would grant more than this, and kill the process once the memory was used."""
-    limit = f.variable(f.invoke("sysconf", f.libc.physical_pages) * f.invoke_for_int("getpagesize"))
-    line = f.local(4).address
-    for path in _CONTAINER_LIMITS if f.libc.is_linux else ():
-        file = f.invoke("fopen", f.text(path), f.text("r"))
-        with f.when(file.differs(0)):
-            with f.when(f.invoke("fgets", line, 32, file).differs(0)):
-                number = f.invoke("atoll", line)
-                limit.value = f.select(number > 0, f.minimum(limit.value, number), limit.value)
-            f.invoke("fclose", file)
-    return f.select(limit.value > 0, limit.value, INT64_MAX // 2)
+    physical = f.invoke("sysconf", f.libc.physical_pages) * f.invoke_for_int("getpagesize")
+    return limited(f, f.select(physical > 0, physical, INT64_MAX // 2), MEMORY)
 
 
 def prefer_huge_pages(f: Routine, address: Val, nbytes: Val) -> None:

@@ -101,7 +101,7 @@ class Routine(Function):
         return self.address_of(self.library.tables.symbol) + offset
 
     def text(self, text: str) -> Val:
-        return self.table(self.library.tables.text(text))
+        return self.table(self.library.tables.add(text.encode() + b"\0"))
 
     def local(self, words: int) -> Record:
         return Record(self.value(f"ptrtoint {self.local_array(I64, words).typed} to i64", I64))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from tensorglass.backends.cpu.aot.cgroups import limited
 from tensorglass.backends.cpu.aot.records import Lock, Model, Result
 from tensorglass.backends.cpu.aot.routines import Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import abi
 from tensorglass.runtime.abi import PoolField, ThreadField
+from tensorglass.runtime.cgroups import CORES
 
 _AFFINITY_WORDS = 16
 _LINE_BYTES = 8 * abi.LINE_WORDS
@@ -21,7 +23,7 @@ def available_cores(f: Routine) -> Val:
             cores.value = 0
             with f.loop(0, _AFFINITY_WORDS) as word:
                 cores.value += mask[word].intrinsic("ctpop")
-    return cores.value
+    return limited(f, cores.value, CORES)
 
 
 def start_pool(f: Routine, model: Val, threads: Val) -> Index:
