@@ -10,7 +10,7 @@ from support.onnx_graphs import parse
 
 import tensorglass as tg
 from tensorglass.runtime import host, memory, memory_budget
-from tensorglass.samples import seeded as samples
+from tensorglass.samples import arrays, seeded
 
 MB = 1 << 20
 OUTER = "g (float[n, 1] x, float[m] z) => (float[n, m] y) { y = Add(x, z) }"
@@ -130,9 +130,9 @@ def test_seeded_and_stored_inputs_are_refused(free, tmp_path):
     specs = tg.compile(parse(OUTER)).inputs
     free(4 * MB)
     for make in (
-        lambda: samples.complete_inputs(specs, {}, shapes={"z": [MB]}),
-        lambda: samples.load_inputs(tmp_path / "x.npz"),
-        lambda: samples.load_array(tmp_path / "x.npy"),
+        lambda: seeded.complete_inputs(specs, {}, shapes={"z": [MB]}),
+        lambda: arrays.load_inputs(tmp_path / "x.npz"),
+        lambda: arrays.load_array(tmp_path / "x.npy"),
     ):
         with refused():
             make()
