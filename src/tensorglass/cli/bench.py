@@ -23,28 +23,13 @@ from tensorglass.cli.terminal import BAD_INPUT, CHECK_FAILED, progress_bar, show
 @options.device
 @options.threads
 @options.as_json
-def bench(
-    sources: tuple[str, ...],
-    vs: tuple[str, ...],
-    baseline: str | None,
-    archive: str | None,
-    files: dict[str, str],
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def bench(sources: tuple[str, ...], vs: tuple[str, ...], baseline: str | None, as_json: bool, **settings: Any) -> None:
     """Measure latency: beside other engines, by layer, or against a baseline."""
     from tensorglass import bench as timing
-    from tensorglass.samples.arrays import load_inputs
 
+    peers = [name for names in vs for name in names.split(",")]
     with progress_bar() as progress:
-        report = timing.bench(
-            sources,
-            [name for names in vs for name in names.split(",")],
-            inputs=load_inputs(archive, files),
-            baseline=baseline,
-            progress=progress,
-            **settings,
-        )
+        report = timing.bench(sources, peers, baseline=baseline, progress=progress, **settings)
 
     for note in notes(report):
         warn(note)
@@ -55,4 +40,4 @@ def bench(
     elif len(report.models) > 1 or report.passed:
         show(*(block for model in report.models for block in model_blocks(model)))
     if not report.passed:
-        raise click.exceptions.Exit(BAD_INPUT if baseline is None else CHECK_FAILED)
+        click.get_current_context().exit(BAD_INPUT if baseline is None else CHECK_FAILED)

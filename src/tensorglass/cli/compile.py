@@ -13,8 +13,6 @@ from tensorglass.cli import options
 from tensorglass.cli.terminal import progress_bar, show, show_json, warn
 from tensorglass.cli.text import quantity
 
-_WRITERS = {".tglass": "compile_artefact", ".o": "compile_object"}
-
 
 @click.command()
 @click.argument("source", metavar="MODEL")
@@ -27,14 +25,15 @@ _WRITERS = {".tglass": "compile_artefact", ".o": "compile_object"}
 @options.as_json
 def compile(source: str, output: str, device: str, arch: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Write an artefact, or an object file and its C header."""
-    if (writer := _WRITERS.get(PurePath(output).suffix.lower())) is None:
+    if (suffix := PurePath(output).suffix.lower()) not in (".tglass", ".o"):
         raise tg.InputError(f"can't write {output}; give the output a name that ends in .tglass or .o")
-    if writer == "compile_artefact":
+    if suffix == ".tglass":
         settings |= {"device": device, "arch": arch}
     elif device != "cpu" or arch:
         raise tg.InputError("an object file runs on a CPU; for a GPU, give the output a name that ends in .tglass")
+    write = tg.compile_artefact if suffix == ".tglass" else tg.compile_object
     with progress_bar() as progress:
-        result = getattr(tg, writer)(source, output, progress=progress, **settings)
+        result = write(source, output, progress=progress, **settings)
     if result.to_json().get("programs") == 0:
         warn("note: the model's structure depends on its inputs, so it compiles when first run; pin them to avoid that")
     if as_json:

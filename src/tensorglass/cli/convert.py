@@ -18,20 +18,11 @@ from tensorglass.cli.text import quantity, table
 @click.option("--max-size", type=int, metavar="N", help="For Core ML, the bound of symbolic sizes. By default, 16384.")
 @options.pins
 @options.as_json
-def convert(
-    source: str,
-    output: str,
-    precision: str | None,
-    max_size: int | None,
-    shapes: options.Shapes,
-    dims: dict[str, int],
-    values: dict[str, Any],
-    as_json: bool,
-) -> None:
+def convert(source: str, as_json: bool, **settings: Any) -> None:
     """Write the simplified model as standard ONNX or as Core ML."""
     from tensorglass.conversion import converter
 
-    result = converter.convert(source, output, shapes, dims, values, precision=precision, max_size=max_size)
+    result = converter.convert(source, **settings)
     if as_json:
         show_json({"model": source, **result.to_json()})
         return

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from tensorglass.cli.options import together
+
 
 def _numbers(name: str, metavar: str, parse: Callable[[str], float], help: str) -> Callable[..., Any]:
     """One number, or a tuple of those given with commas."""
@@ -35,11 +37,10 @@ _IMAGE_OPTIONS = {
     "mean": _numbers("mean", "X|R,G,B", _fraction, "Subtract this from pixels, which run from 0 to 1."),
     "std": _numbers("std", "X|R,G,B", _fraction, "Then divide by this deviation."),
 }
-labels = click.option("--labels", is_flag=True, help="Take classes from images' folders, or from arrays named label.")
 
 
-def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the command `data`, a path or None, and `images`, an `ImageOptions`."""
+def _gathering_image_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command `images`, an `ImageOptions`, in place of its fields."""
 
     @functools.wraps(command)
     def with_images(*arguments: Any, **options: Any) -> Any:
@@ -48,7 +49,12 @@ def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
         given = {name: value for name in _IMAGE_OPTIONS if (value := options.pop(name)) is not None}
         return command(*arguments, images=ImageOptions(**given), **options)
 
-    decorated: Callable[..., Any] = with_images
-    for option in reversed(_IMAGE_OPTIONS.values()):
-        decorated = option(decorated)
-    return click.option("--data", metavar="FOLDER", help="Samples: .npz files, one for each, or images.")(decorated)
+    return with_images
+
+
+data_options = together(
+    click.option("--data", metavar="FOLDER", help="Samples: .npz files, one for each, or images."),
+    *_IMAGE_OPTIONS.values(),
+    _gathering_image_options,
+)
+labels = click.option("--labels", is_flag=True, help="Take classes from images' folders, or from arrays named label.")

@@ -1,4 +1,4 @@
-"""Keeps every command from writing over what it reads. It goes by the parameters, so no command has to take part."""
+"""Keeps every command from writing over what it reads. It finds the files in a command's parameters."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _READ_WHILE_PARSING = "tensorglass.inputs"
 
 
 def note_input(path: str) -> None:
-    """For an option that reaches its command as a file's content, and no longer as its path."""
+    """Records a file that an option reads while it is parsed, since its path never reaches the command."""
     click.get_current_context().meta.setdefault(_READ_WHILE_PARSING, []).append(Path(path))
 
 
@@ -64,7 +64,7 @@ def _inputs(parameters: Mapping[str, list[str]]) -> Iterator[Path]:
 
 
 def _samples(folder: Path) -> list[Path]:
-    """Not every file there, which might be an earlier output."""
+    """Only the samples are protected, since another file in the folder might be an earlier output."""
     from tensorglass.samples.datasets import sample_files
 
     with suppress(Error, ValueError):  # the command reports it
@@ -73,7 +73,7 @@ def _samples(folder: Path) -> list[Path]:
 
 
 def _strings(value: object) -> list[str]:
-    """Those in a parameter's value. An open file stands for its name."""
+    """The strings in a parameter's value. An open file stands for its name."""
     if isinstance(value, dict | tuple):
         return [text for item in (value.values() if isinstance(value, dict) else value) for text in _strings(item)]
     text = getattr(value, "name", value)

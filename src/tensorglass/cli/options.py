@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from tensorglass.cli.guard import note_input
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator that adds all of these options, in this order."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def assignments(*names: str, metavar: str, parse: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
@@ -61,47 +66,42 @@ def _value(text: str) -> Any:
     return [_number(part) for part in text.split(",")] if "," in text else _number(text)
 
 
-def pins(command: Command) -> Command:
-    shape = assignments("--shape", "shapes", metavar="NAME=N,N,...", parse=_shape, help="Pin an input's shape.")
-    dim = assignments("--dim", "dims", metavar="SYMBOL=N", parse=_size, help="Pin a symbolic size.")
-    value = assignments(
+def _loading_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command `inputs`, a dict of arrays, in place of the files that hold them."""
+
+    @functools.wraps(command)
+    def with_inputs(archive: str | None, files: dict[str, str], **parameters: Any) -> Any:
+        from tensorglass.samples.arrays import load_inputs
+
+        return command(inputs=load_inputs(archive, files), **parameters)
+
+    return with_inputs
+
+
+inputs = together(
+    click.option("--inputs", "archive", metavar="F.npz", help="Input values. Any left out are seeded."),
+    assignments("-i", "--input", "files", metavar="NAME=F.npy", parse=str, help="One input's value."),
+    _loading_inputs,
+)
+pins = together(
+    assignments("--shape", "shapes", metavar="NAME=N,N,...", parse=_shape, help="Pin an input's shape."),
+    assignments("--dim", "dims", metavar="SYMBOL=N", parse=_size, help="Pin a symbolic size."),
+    assignments(
         "--value", "values", metavar="NAME=X,X,...", parse=_value, help="Pin an input to numbers, or to an .npy file."
-    )
-    return shape(dim(value(command)))
-
-
-def inputs(command: Command) -> Command:
-    archive = click.option("--inputs", "archive", metavar="F.npz", help="Input values. Any left out are seeded.")
-    files = assignments("-i", "--input", "files", metavar="NAME=F.npy", parse=str, help="One input's value.")
-    return archive(files(command))
-
-
+    ),
+)
 TARGET_OPTIONS = ("soc", "model_format", "ort_version", "static_shapes")
-
-
-def target_options(command: Command) -> Command:
-    soc = click.option("--soc", metavar="NAME", help="qnn: the chip, such as SM8650.")
-    model_format = click.option(
-        "--model-format", metavar="NAME", help="coreml: NeuralNetwork (the default) or MLProgram."
-    )
-    version = click.option("--ort-version", metavar="X.Y", help="coreml: the ONNX Runtime whose rules apply.")
-    static = click.option(
-        "--static-shapes", is_flag=True, default=None, help="coreml: as with RequireStaticInputShapes=1."
-    )
-    return soc(model_format(version(static(command))))
-
-
+target_options = together(
+    click.option("--soc", metavar="NAME", help="qnn: the chip, such as SM8650."),
+    click.option("--model-format", metavar="NAME", help="coreml: NeuralNetwork (the default) or MLProgram."),
+    click.option("--ort-version", metavar="X.Y", help="coreml: the ONNX Runtime whose rules apply."),
+    click.option("--static-shapes", is_flag=True, default=None, help="coreml: as with RequireStaticInputShapes=1."),
+)
+device = together(
+    click.option("--device", default="cpu", metavar="NAME", help="cpu (the default), cuda, cuda:N or emulated-gpu."),
+    click.option("--math", metavar="NAME", help="How matmuls round: default, exact, tf32, bf16 or fp16."),
+)
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="The default is the cores that this process may use."
 )
-
-
-def device(command: Command) -> Command:
-    name = click.option(
-        "--device", default="cpu", metavar="NAME", help="cpu (the default), cuda, cuda:N or emulated-gpu."
-    )
-    math = click.option("--math", metavar="NAME", help="How products round: default, exact, tf32, bf16 or fp16.")
-    return name(math(command))
-
-
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")

@@ -16,7 +16,7 @@ from tensorglass.cli.terminal import CHECK_FAILED, show, show_json, warn
 @options.target_options
 @click.option("--confirm/--no-confirm", default=None, help="Ask the real provider. The default is to, if it is there.")
 @click.option(
-    "--log", type=click.File("rb"), metavar="FILE", help="An ONNX Runtime log to hold the prediction against."
+    "--log", type=click.File("rb"), metavar="FILE", help="An ONNX Runtime log to compare with the prediction."
 )
 @click.option("--fix", is_flag=True, help="Write a repaired model to -o.")
 @click.option("-o", "--output", metavar="F.onnx", help="Where the repaired model goes.")
@@ -32,11 +32,10 @@ def place(
     if fix != (output is not None):
         raise click.UsageError("--fix and -o F.onnx go together")
     from tensorglass.cli.place_text import describe
-    from tensorglass.samples.arrays import load_inputs
     from tensorglass.targets.placement import place
 
-    inputs = load_inputs(settings.pop("archive"), settings.pop("files"))
-    result = place(source, inputs=inputs or None, log=log.read() if log else None, fix=output, **settings)
+    settings["inputs"] = settings["inputs"] or None
+    result = place(source, log=log.read() if log else None, fix=output, **settings)
     if as_json:
         show_json({"model": source, **result.to_json()})
     else:

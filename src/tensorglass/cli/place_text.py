@@ -30,7 +30,7 @@ def describe(model: str, result: Placement, in_full: bool) -> list[str]:
 
 
 def _percent(share: float) -> str:
-    """Only nothing is 0%, and only everything is 100%."""
+    """A share is never rounded to 0% or to 100%."""
     if share in (0, 1):
         return f"{share:.0%}"
     return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
@@ -150,7 +150,7 @@ def _closing_lines(result: Placement) -> list[str]:
     if result.nominal_sizes:
         sizes = listing([f"{name}={size}" for name, size in result.nominal_sizes.items()])
         lines.append(f"the figures suppose {sizes}")
-    lines.append(_standing(result))
+    lines.append(_confirmation(result))
     if result.repair:
         if needed := result.repair.needed_sizes:
             lines.append(f"still to be pinned: {' '.join(f'--dim {name}=N' for name in needed)}")
@@ -163,7 +163,7 @@ def _closing_lines(result: Placement) -> list[str]:
     return lines
 
 
-def _standing(result: Placement) -> str:
+def _confirmation(result: Placement) -> str:
     if not result.confirmed:
         return f"this is a prediction, and is not confirmed: {result.unconfirmed}"
     gaps = [f"on {len(result.differences):,} of {_count(len(result.nodes), 'node')}"] * bool(result.differences)

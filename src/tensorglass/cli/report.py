@@ -64,17 +64,12 @@ def report(
     _show(result, outputs, as_json)
 
 
-def _measure(
-    source: str, archive: str | None, files: dict[str, str], quantize: bool, scheme: str | None, **settings: Any
-) -> Report:
+def _measure(source: str, quantize: bool, scheme: str | None, **settings: Any) -> Report:
     from tensorglass.reporting.report import report
-    from tensorglass.samples.arrays import load_inputs
 
     settings["target_options"] = {name: settings.pop(name) for name in options.TARGET_OPTIONS}
     with progress_bar() as progress:
-        return report(
-            source, inputs=load_inputs(archive, files), quantize=scheme or quantize, progress=progress, **settings
-        )
+        return report(source, quantize=scheme or quantize, progress=progress, **settings)
 
 
 def _refuse_model_options() -> None:

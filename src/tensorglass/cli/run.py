@@ -30,47 +30,23 @@ if TYPE_CHECKING:
     "--delegate-option", "delegate_options", metavar="KEY=VALUE", parse=str, help="One of the provider's own options."
 )
 @options.as_json
-def run(
-    source: str,
-    output: str | None,
-    archive: str | None,
-    files: dict[str, str],
-    shapes: options.Shapes,
-    dims: dict[str, int],
-    values: dict[str, Any],
-    device: str,
-    math: str | None,
-    threads: int | None,
-    delegate: str | None,
-    delegate_options: dict[str, str],
-    as_json: bool,
-) -> None:
+def run(source: str, output: str | None, inputs: dict[str, Array], as_json: bool, **settings: Any) -> None:
     """Compile a model and run it once."""
     from tensorglass.api.compiling import compile
     from tensorglass.engine.structures import as_arrays
     from tensorglass.runtime.cache import Cache
-    from tensorglass.samples.arrays import load_inputs, save_arrays
+    from tensorglass.samples.arrays import save_arrays
     from tensorglass.samples.seeded import complete_inputs
     from tensorglass.sources.model_source import ModelSource
     from tensorglass.sources.pins import pin
     from tensorglass.sources.required_sizes import required_sizes
 
-    given = {name: array for name, array in load_inputs(archive, files).items() if name not in values}
+    shapes, dims, values, delegate = settings["shapes"], settings["dims"], settings["values"], settings["delegate"]
+    given = {name: array for name, array in inputs.items() if name not in values}
     with native_output_aside() if delegate else nullcontext():
         started = time.perf_counter()
         with progress_bar() as progress, warnings.catch_warnings(record=True) as caught:
-            model = compile(
-                source,
-                shapes,
-                dims,
-                values,
-                threads,
-                progress=progress,
-                device=device,
-                math=math,
-                delegate=delegate,
-                delegate_options=delegate_options,
-            )
+            model = compile(source, progress=progress, **settings)
         compile_seconds = time.perf_counter() - started
         for warning in caught:
             warn(f"warning: {warning.message}")

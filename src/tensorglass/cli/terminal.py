@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import sys
 import time
@@ -38,19 +37,12 @@ def show_json(document: Any) -> None:
 
 def to_json(document: Any) -> str:
     """Strict JSON, in which a number that is not finite is null."""
-
-    def strict(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [strict(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(strict(document), indent=2)
+    strict = json.loads(json.dumps(document), parse_constant=lambda _: None)
+    return json.dumps(strict, indent=2)
 
 
 def discard_output() -> None:
-    """Once the reader has gone, Python's last flush must not fail aloud."""
+    """Points standard output at the null device, so that Python's flush at exit prints no second error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

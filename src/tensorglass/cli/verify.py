@@ -34,16 +34,12 @@ _SHOWN_LAYERS = 10
 @options.device
 @options.threads
 @options.as_json
-def verify(
-    source: str, output: str | None, archive: str | None, files: dict[str, str], as_json: bool, **settings: Any
-) -> None:
+def verify(source: str, output: str | None, as_json: bool, **settings: Any) -> None:
     """Check a model's results. If they are wrong, find the layer and the rewrite."""
-    from tensorglass.samples.arrays import load_inputs
     from tensorglass.verification import workflow
 
     with progress_bar() as progress:
-        inputs = load_inputs(archive, files)
-        result = workflow.verify(source, inputs, minimal=output or True, progress=progress, **settings)
+        result = workflow.verify(source, minimal=output or True, progress=progress, **settings)
     for note in [seeded_note(result.seeded_inputs.items())] * bool(result.seeded_inputs) + list(result.notes):
         warn(f"note: {note}")
     if as_json:
