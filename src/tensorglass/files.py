@@ -12,6 +12,8 @@ from typing import BinaryIO, TypeAlias
 
 from tensorglass.errors import InputError
 
+FilePath: TypeAlias = str | os.PathLike[str]
+
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and Apple's RENAME_SWAP
 _WORKING_FOLDER = -100  # Linux's AT_FDCWD
 
@@ -28,8 +30,8 @@ def protecting(inputs: Iterable[Path]) -> Iterator[None]:
         _protected.reset(token)
 
 
-def require_unprotected(output: str | os.PathLike[str]) -> None:
-    """Replacing a folder would remove all that it holds."""
+def require_unprotected(output: FilePath) -> None:
+    """A folder is refused if it holds a protected file, which replacing it would remove."""
     if protected := _protected.get({}):
         for file in files_at(Path(output)):
             if (found := _identity(file)) and found in protected:
@@ -37,7 +39,7 @@ def require_unprotected(output: str | os.PathLike[str]) -> None:
 
 
 def files_at(path: Path) -> list[Path]:
-    """Those in a folder at any depth, or else the path itself."""
+    """The files in a folder at any depth, or else the path itself."""
     return (
         [Path(folder, name) for folder, _, names in os.walk(path) for name in names] if os.path.isdir(path) else [path]
     )
@@ -52,7 +54,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], *, sync: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: FilePath, *, sync: bool = True) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` when the block ends without an exception.
 
     Until then, readers see the old file or none. A symbolic link is followed, and an existing file's permissions are
@@ -110,6 +112,3 @@ def _exchange(first: Path, second: Path) -> bool:
     if hasattr(libc, "renamex_np"):
         return not libc.renamex_np(a, b, _EXCHANGE)
     return hasattr(libc, "renameat2") and not libc.renameat2(_WORKING_FOLDER, a, _WORKING_FOLDER, b, _EXCHANGE)
-
-
-FilePath: TypeAlias = str | os.PathLike[str]

@@ -30,7 +30,7 @@ def get_device() -> str:
 def choose_device(
     providers: Providers | None, options: ProviderOptions | None, threads: int | None, source: ModelSource
 ) -> Device:
-    """That of the first provider that can be used. A warning points at the caller's caller, the user's program."""
+    """The device of the first usable provider. A warning points at the user's program, the caller's caller."""
     settings = _settings(providers, options)
     device = None
     if next((name for name in settings if name in (CPU, CUDA)), CPU) == CUDA:

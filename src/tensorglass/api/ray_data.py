@@ -53,11 +53,11 @@ def map_batches(
     arguments = [ray.put(artefact.container.content)], columns, threads
     options = {"num_cpus": threads, "compute": ray.data.ActorPoolStrategy(size=workers), **ray_options}
     return dataset.map_batches(
-        _Worker, fn_constructor_args=arguments, batch_size=batch_size, batch_format="numpy", **options
+        _RayActor, fn_constructor_args=arguments, batch_size=batch_size, batch_format="numpy", **options
     )
 
 
-class _Worker:
+class _RayActor:
     def __init__(self, references: Sequence[Any], columns: Mapping[str, str], threads: int) -> None:
         import ray
 

@@ -1,7 +1,7 @@
 """`torch.compile(module, backend="tensorglass")`, for inference.
 
 PyTorch's AOT layer hands over a graph of ATen operators with no mutation, and writes back what a call updates. The
-calls that can't be read stay with PyTorch, and each piece between them is compiled when it first runs.
+calls that can't be read stay with PyTorch, and each subgraph between them is compiled when it first runs.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule, Node
 
-from tensorglass.api.torch_weights import Snapshot, snapshot_of
+from tensorglass.api.torch_weights import WeightSnapshot, snapshot_of
 from tensorglass.collector import collector_paused
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.graph_cache import CachedGraph
@@ -93,13 +93,13 @@ def _compile(module: GraphModule, weights: set[int], device: Device, home: torch
     """`weights` are positions among the inputs."""
     fixed = {node for at, node in enumerate(module.graph.find_nodes(op="placeholder")) if at in weights}
 
-    def piece(part: GraphModule, inputs: list[Node]) -> _Piece:
-        return _Piece(part, {at for at, node in enumerate(inputs) if node in fixed}, device)
+    def compiled(part: GraphModule, inputs: list[Node]) -> _CompiledSubgraph:
+        return _CompiledSubgraph(part, {at for at, node in enumerate(inputs) if node in fixed}, device)
 
     if refused := partition.refusals(module, home):
         layers = layers_of(module)
         _warn_of({f"{_called(node)} ({reason})": layers[node].source for node, reason in refused.items()})
-    return make_boxed_func(partition.split(module, refused, piece).forward)  # type: ignore[no-any-return]
+    return make_boxed_func(partition.split(module, refused, compiled).forward)  # type: ignore[no-any-return]
 
 
 def _called(node: Node) -> str:
@@ -118,15 +118,15 @@ def _warn_of(left: Mapping[str, str]) -> None:
 backend.reset = _warned.clear  # type: ignore[attr-defined]  # `torch.compiler.reset` calls it
 
 
-class _Piece(torch.nn.Module):  # type: ignore[misc]
-    """Weights are built in. One that changes is built in anew, and one that changes again becomes an input."""
+class _CompiledSubgraph(torch.nn.Module):  # type: ignore[misc]
+    """Weights are compiled in as constants. One that changes is compiled in again once, then made an input."""
 
     def __init__(self, module: GraphModule, weights: set[int], device: Device) -> None:
         super().__init__()
         self._reader, self._in_pytorch, self._device = Reader(module), module.forward, device
         self._traced = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
         self._results = [node.meta["val"] for node in module.graph.output_node().args[0]]
-        self._weights: dict[int, Snapshot | None] = {at: None for at in weights if _is_fixed(self._traced[at])}
+        self._weights: dict[int, WeightSnapshot | None] = {at: None for at in weights if _is_fixed(self._traced[at])}
         self._changed: set[int] = set()
         self._needs_shapes = False
         self._graphs: dict[object, CachedGraph | None] = {}

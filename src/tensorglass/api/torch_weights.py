@@ -12,18 +12,18 @@ from tensorglass.formats.torch.tensors import array_of, as_real, dtype_of
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.file_pages import FilePages
 
-_taken: weakref.WeakValueDictionary[object, Snapshot] = weakref.WeakValueDictionary()
+_taken: weakref.WeakValueDictionary[object, WeightSnapshot] = weakref.WeakValueDictionary()
 
 
-def snapshot_of(tensor: torch.Tensor) -> Snapshot:
+def snapshot_of(tensor: torch.Tensor) -> WeightSnapshot:
     """The graphs of one module share their snapshots, since some of those are copies."""
     snapshot = _taken.get(key := _place(tensor))
     if snapshot is None or not snapshot.matches(tensor):
-        snapshot = _taken[key] = Snapshot(tensor)
+        snapshot = _taken[key] = WeightSnapshot(tensor)
     return snapshot
 
 
-class Snapshot:
+class WeightSnapshot:
     """A tensor's version counter misses writes through `.data`. Memory that is copied on write misses none.
 
     Where PyTorch owns the memory alone, the snapshot shares it in that way, so the tensor is unchanged for as long as

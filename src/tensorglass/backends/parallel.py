@@ -19,7 +19,7 @@ _VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Compilers:
-    """Children compile sources as they are added. This process joins in when it has no more to add, if it may."""
+    """Children compile sources as they are added. In `finish` this process joins in, if the toolchain allows."""
 
     def __init__(self, toolchain: Toolchain) -> None:
         self._toolchain = toolchain
@@ -35,9 +35,9 @@ class Compilers:
         self._enqueue(source)
         self._text += len(source)
         self._unfinished += 1
-        running, stand_in = len(self._feeders), int(self._toolchain.is_isolated)
-        if self._can_spawn and running < self._text // self._toolchain.text_per_child + stand_in:
-            self._can_spawn = running < min(available_cores() - 1, _MOST_CHILDREN) + stand_in and self._start_child()
+        started, stand_in = len(self._feeders), int(self._toolchain.is_isolated)
+        if self._can_spawn and started < self._text // self._toolchain.text_per_child + stand_in:
+            self._can_spawn = started < min(available_cores() - 1, _MOST_CHILDREN) + stand_in and self._start_child()
 
     def finish(self) -> Iterator[tuple[str, bytes]]:
         """Each source with its object code, in any order."""

@@ -1,4 +1,4 @@
-"""What the configuration files say, whichever of them says it."""
+"""Reads a language model's settings from whichever of its configuration files has them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A decoder's inputs and outputs, and one sequence's way through it."""
+"""Finds the roles of a decoder's inputs and outputs, and runs one sequence through it with its caches."""
 
 from __future__ import annotations
 

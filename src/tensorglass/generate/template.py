@@ -30,7 +30,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        """One such operation can outlast any deadline."""
+        """Sizes are limited, because the deadline can't interrupt a single huge product or power."""
         sizes = [len(x) if hasattr(x, "__len__") else abs(x) for x in (left, right)]
         if sizes[0] * sizes[1] > _LARGEST_PRODUCT:
             raise SecurityError(f"the result of {operator} is too large")
@@ -91,7 +91,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @contextmanager
 def _deadline(seconds: float) -> Iterator[None]:
-    """Of processor time, so that a busy machine fails nothing. Unlike a signal, tracing works in any thread."""
+    """Limits processor time, so that a busy machine fails nothing. Unlike a signal, tracing works in any thread."""
     end, previous = time.thread_time() + seconds, sys.gettrace()
 
     def check(*_: object) -> Any:

@@ -22,7 +22,7 @@ class Vision:
         self._encoder, self.token = encoder, token
 
     def splice(self, tokens: Sequence[int], embeddings: Array, pixels: Array) -> Array:
-        """`embeddings`, of shape [1, len(tokens), width], with the image's many in place of the image token's one."""
+        """`embeddings`, of shape [1, len(tokens), width], with the image's rows in place of its token's row."""
         places = [place for place, token in enumerate(tokens) if token == self.token]
         if len(places) != 1:
             raise InputError(f"the prompt must mark the image's place once, but it does {len(places)} times")

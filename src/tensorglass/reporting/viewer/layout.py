@@ -29,7 +29,7 @@ _SHELF_WIDTH = 12 * SLOT
 
 @dataclass(frozen=True)
 class Topology:
-    """Nodes `0 .. size - 1` and the edges between them."""
+    """Nodes `0 .. size - 1`, and edges that each lead to a later node, as those of an archive's stage do."""
 
     size: int
     edges: tuple[tuple[int, int], ...]
@@ -64,19 +64,12 @@ def lay_out(topologies: Sequence[Topology]) -> list[Drawing]:
 
 
 def _rows(successors: list[list[int]]) -> list[int]:
-    """What follows from the start of the longest path goes as high as it can. The rest sinks to its first use."""
-    waiting = [0] * len(successors)
-    for targets in successors:
-        for target in targets:
-            waiting[target] += 1
+    """The longest path's start and its descendants go as high as they can. Others sit just above their first use."""
+    order = range(len(successors))
     row = [0] * len(successors)
-    order = [node for node, count in enumerate(waiting) if not count]
     for node in order:
         for target in successors[node]:
             row[target] = max(row[target], row[node] + 1)
-            waiting[target] -= 1
-            if not waiting[target]:
-                order.append(target)
     height = [0] * len(successors)
     for node in reversed(order):
         height[node] = max((height[target] + 1 for target in successors[node]), default=0)

@@ -36,11 +36,6 @@ Command = tuple[Any, ...]
 """The name of a method of the emulator, and its arguments."""
 
 
-class _Kernel:
-    def __init__(self, source: str) -> None:
-        self.source = source
-
-
 def _commands(launches: Sequence[Launch]) -> list[Command]:
     return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, _ in launches]
 
@@ -52,7 +47,7 @@ class EmulatedDriver:
         self._windows = itertools.count(1)
         self._sizes: dict[int, int] = {}
         self._changes: deque[Command] = deque()
-        """To the memory map. The collector may free a block at any moment, so they wait for the next request."""
+        """Allocations and frees wait for the next request, since the collector may free a block at any moment."""
         self._lock = forks.new_lock()
 
     @functools.cached_property
@@ -78,8 +73,8 @@ class EmulatedDriver:
     def pinned(self, nbytes: int) -> Array:
         return np.full(nbytes, POISON, np.uint8)
 
-    def load(self, code: KernelCode) -> _Kernel:
-        return _Kernel(code.source)
+    def load(self, code: KernelCode) -> KernelCode:
+        return code
 
     def graph(self, launches: Sequence[Launch]) -> list[Command]:
         return _commands(launches)
