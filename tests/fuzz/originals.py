@@ -12,6 +12,7 @@ from support import decoders
 from support.contrib_models import case, reals
 from support.onnx_models import make_model
 from support.random_graphs import generate
+from support.stand_ins.onnx_models import STAND_INS
 
 MNIST = Path(__file__).parents[3] / "shared" / "models" / "mnist"
 _MOST_BYTES, _MOST_NODES = 64 << 10, 40
@@ -137,7 +138,8 @@ def decoder(random):
 
 def mnist(random):
     if not MNIST.is_dir():
-        return quantized_layers(random)
+        model, (feeds,) = STAND_INS["mnist"]()
+        return model, feeds
     return onnx.load(MNIST / "model.onnx"), dict(np.load(MNIST / "inputs.npz"))
 
 
