@@ -12,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 import onnx
 from support.random_graphs import generate
 
+from fuzz.excuses import exceeded, usual_limits
 from fuzz.judge import judge, target_of
 from fuzz.shrink import failure, shrink
 
@@ -61,7 +62,10 @@ def main():
     for verdict, count in counts.most_common():
         print(f"{count:7} runs: {verdict}")
     print(f"{len(failed)} of {len(seeds)} graphs failed, in {time.monotonic() - started:.0f} s", *failed)
-    return int(bool(failed))
+    excesses = exceeded(list(counts.elements()), usual_limits(counts.total()))
+    for excess in excesses:
+        print(f"too many excuses: {excess}")
+    return int(bool(failed or excesses))
 
 
 if __name__ == "__main__":

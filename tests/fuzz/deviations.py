@@ -5,6 +5,8 @@ An entry excuses only the first node at which ONNX Runtime differs. Native code 
 
 import numpy as np
 
+ONNXRUNTIME_EXCUSED = "ONNX Runtime excused"
+
 
 def _has_nan(arrays):
     return any(x.dtype.kind == "f" and np.isnan(x).any() for x in arrays)
@@ -63,11 +65,11 @@ def known_deviation(node, arrays):
     """`arrays` are what the node reads and gives."""
     present = _operators(node)
     reasons = (reason for reason, operators, applies in _DEVIATIONS if operators & present and applies(arrays))
-    return next((f"ONNX Runtime excused: {reason}" for reason in reasons), None)
+    return next((f"{ONNXRUNTIME_EXCUSED}: {reason}" for reason in reasons), None)
 
 
 def known_refusal(message):
-    return next((f"ONNX Runtime excused: {reason}" for text, reason in _REFUSALS.items() if text in message), None)
+    return next((f"{ONNXRUNTIME_EXCUSED}: {reason}" for text, reason in _REFUSALS.items() if text in message), None)
 
 
 def _operators(node):

@@ -61,14 +61,9 @@ def judge(case, target):
     The target is a CPU's, or the name of a GPU.
     """
     options = {"device": target} if isinstance(target, str) else {"threads": target.threads}
-    try:
-        with _compiling_for(target):
-            compiled = tg.compile(case.model, cache=False, **options)
-            results = [list(compiled.run(feeds).values()) for feeds in case.runs]
-    except tg.UnsupportedError as error:
-        if "convolution weights must have a fixed shape" not in str(error):
-            raise
-        return ["we refuse: the shape of a convolution's weights depends on data"]
+    with _compiling_for(target):
+        compiled = tg.compile(case.model, cache=False, **options)
+        results = [list(compiled.run(feeds).values()) for feeds in case.runs]
     graph, verdicts = None, []
     for feeds, native in zip(case.runs, results, strict=True):
         if graph is None or len(graph.inputs) < len(feeds):  # the reader may have built in an input's value
