@@ -66,7 +66,8 @@ def guarded(side, apart=True):
 
     def run_on_copies(self, inputs):
         self._idle_frames.clear()  # a frame keeps blocks from larger runs
-        return run(self, [x if _is_fenced(x) else _copy(x, side) for x in inputs])  # a cache is written in place
+        # A cache is written in place, and its length is an int.
+        return run(self, [x if isinstance(x, int) or _is_fenced(x) else _copy(x, side) for x in inputs])
 
     def prepare_fenced_outputs(frame, *arguments):
         outputs = [_like(output, side) for output in prepare(frame, *arguments)]

@@ -165,17 +165,13 @@ class CacheState(State):
                 self._caches = self._with_room([Room(*c, 2 * c.whole.shape[c.axis]) for c in self._caches])
             else:
                 break
-        ordinary = len(results) - 1 - max(port.new_length for port in self._ports)
-        self._caches = [
-            _Growing(whole, axis, results[ordinary + port.new_length].shape[0])
-            for (whole, axis, _), port in zip(self._caches, self._ports, strict=True)
-        ]
-        return {port.name: x for port, x in zip(executable.program.outputs, results[:ordinary], strict=False)}
+        grown = zip(self._caches, results[-len(self._caches) :], strict=True)
+        self._caches = [_Growing(whole, axis, length) for (whole, axis, _), length in grown]
+        return {port.name: x for port, x in zip(executable.program.outputs, results, strict=False)}
 
-    def _arguments(self, executable: Runnable, feeds: Mapping[str, Array]) -> list[Array]:
-        lengths = {port.length: cache.length for port, cache in zip(self._ports, self._caches, strict=True)}
+    def _arguments(self, executable: Runnable, feeds: Mapping[str, Array]) -> list[Resident | int]:
         return [
             *(feeds[port.name] for port in executable.program.inputs[: len(feeds)]),
             *(cache.whole for cache in self._caches),
-            *(np.empty((length, 0), np.uint8) for length in lengths.values()),
+            *(cache.length for cache in self._caches),
         ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
@@ -41,7 +41,7 @@ class Runnable(Protocol):
 
     @property
     def program(self) -> Ports: ...
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def run(self, inputs: Sequence[Any]) -> list[Any]: ...
     def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]: ...
 
 

@@ -46,6 +46,15 @@ class Fault(IntEnum):
     WIDE_RANGE = 3
 
 
+OVERFLOW_MESSAGE = "a size does not fit in 64 bits; check the inputs that decide shapes"
+BAD_INDEX_MESSAGE = "index {} is out of range for an axis of size {}"
+UNUSUAL_VALUES: dict[int, str] = {
+    Fault.NOT_FINITE: "a value is NaN or infinite",
+    Fault.WIDE_RANGE: "a value is far larger than its neighbours",
+}
+"""The faults that speculative code reports. Code that assumes nothing can run such a call."""
+
+
 class Register(IntEnum):
     """The registers that have the same meaning in every program."""
 

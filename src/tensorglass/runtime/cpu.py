@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tensorglass.errors import RunError
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import abi, memory, memory_budget
 from tensorglass.runtime.abi import Register
 from tensorglass.runtime.device import Platform, Room
@@ -98,7 +98,7 @@ class _CpuFrame(Frame):
         self._advance = functools.partial(_Machine(memory.address(owner.code) + program.symbols["machine"]), address)
         self._pool = functools.partial(shared_pool, owner.threads, owner.code, program.symbols["worker"])
         self._blocks: dict[int, Array] = {}
-        self._input_shapes: list[tuple[int, ...]] | None = None
+        self._sizes: list[object] | None = None
         self._input_registers = [port.slot.address for port in program.inputs]
         self._outputs: list[tuple[int, tuple[int, ...], np.dtype[np.generic]]] = []
         self._new_output: Callable[[tuple[int, ...], np.dtype[np.generic]], Array] = np.empty
@@ -124,9 +124,9 @@ class _CpuFrame(Frame):
     def _prepare(self, inputs: Sequence[Array]) -> list[Array]:
         """Returns the outputs whose sizes are known beforehand, not yet written."""
         registers, address = self.registers, memory.address
-        shapes = [array.shape for array in inputs]
-        if shapes != self._input_shapes:
-            self._set_sizes(shapes)
+        sizes = [getattr(x, "shape", x) for x in inputs]
+        if sizes != self._sizes:
+            self._set_sizes(sizes)
         for position, register in enumerate(self._input_registers):
             registers[register] = address(inputs[position])
         outputs = []
@@ -136,15 +136,15 @@ class _CpuFrame(Frame):
         registers[_POOL] = self._pool()
         return outputs
 
-    def _set_sizes(self, shapes: list[tuple[int, ...]]) -> None:
-        self._input_shapes = None
-        self._run_preamble(shapes)
+    def _set_sizes(self, sizes: list[object]) -> None:
+        self._sizes = None
+        self._run_preamble(sizes)
         slots = [port.slot for port in self._program.outputs if port.in_place]
-        self._outputs = [(slot.address, self._shape(slot.shape), DType.named(slot.dtype).numpy) for slot in slots]
+        self._outputs = [(slot.address, self._shape(slot.shape), slot.numpy_type) for slot in slots]
         nbytes = sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in self._outputs)
         memory.require_memory(nbytes)
         self._new_output = np.empty if nbytes < memory_budget.LARGE_BYTES else memory.empty
-        self._input_shapes = shapes
+        self._sizes = sizes
 
     def _grow(self, register: int, nbytes: int, keep: bool) -> None:
         old_address, capacity = self.registers[register], self.registers[register + 1]
@@ -162,14 +162,14 @@ class _CpuFrame(Frame):
         self.registers[register], self.registers[register + 1] = memory.address(block), len(block)
 
     def _read(self, slot: Slot) -> Array:
-        return memory.view_at(self.registers[slot.address], DType.named(slot.dtype).numpy, self._shape(slot.shape))
+        return memory.view_at(self.registers[slot.address], slot.numpy_type, self._shape(slot.shape))
 
     def _hand_over(self, array: Array) -> tuple[int, object]:
         return memory.address(array), array
 
     @contextmanager
     def _tapped(self, site: TapSite) -> Iterator[Array]:
-        first = memory.view_at(self.registers[site.slot.address], DType.named(site.slot.dtype).numpy, ())
+        first = memory.view_at(self.registers[site.slot.address], site.slot.numpy_type, ())
         steps = [stride * first.itemsize for stride in self._shape(site.strides)]
         raw = as_strided(
             first.view(f"u{first.itemsize}"), self._shape(site.slot.shape), steps, writeable=site.is_writable

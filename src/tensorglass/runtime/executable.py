@@ -14,13 +14,12 @@ import numpy as np
 
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.dims import format_shape
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import abi, memory_budget
-from tensorglass.runtime.abi import Fault, Register, Status
-from tensorglass.runtime.program import CheckSite, HostSite, KernelTime, Layers, Program, Slot, TapSite
+from tensorglass.runtime.abi import Register, Status
+from tensorglass.runtime.program import CheckSite, HostSite, KernelTime, Layers, Program, Slot, TapSite, describe_layers
 
 _PC = int(Register.PC)
-_SHOWN_LAYERS = 3
 
 
 class AssumptionError(RunError):
@@ -46,7 +45,10 @@ class Executable(ABC):
     def _new_frame(self) -> Frame: ...
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """Inputs are row-major, and have the program's element types, ranks and fixed sizes."""
+        """Inputs are row-major, and have the program's element types, ranks and fixed sizes.
+
+        If the program has caches, an int for the length of each follows the inputs, and likewise the outputs.
+        """
         try:
             frame = self._idle_frames.pop()
         except IndexError:
@@ -57,6 +59,8 @@ class Executable(ABC):
             # After any other exception the frame is dropped: it may be half updated, or hold all the memory there is.
             self._idle_frames.append(frame)
             raise
+        for cache in self.program.caches:
+            outputs.append(frame.registers[cache.new_length])
         self._idle_frames.append(frame)
         return outputs
 
@@ -153,11 +157,15 @@ class Frame(ABC):
             times[at] = KernelTime(f"numpy {step.function}", _pairs(step.layers), seconds / runs, 1, 0, 0)
         return [times[at] for at in sorted(times)]
 
-    def _run_preamble(self, shapes: Sequence[tuple[int, ...]]) -> None:
+    def _run_preamble(self, sizes: Sequence[Any]) -> None:
+        """`sizes` has the shape of each input, and then the length of each cache."""
+        shapes, lengths = sizes[: len(self._program.inputs)], sizes[len(self._program.inputs) :]
         for port, shape in zip(self._program.inputs, shapes, strict=True):
             for declared, register, size in zip(port.declared, port.slot.shape, shape, strict=True):
                 if isinstance(declared, str):
                     self.registers[register] = size
+        for cache, length in zip(self._program.caches, lengths, strict=True):
+            self.registers[cache.length] = length
         self._execute(0, self._program.body - 1)
 
     def _execute(self, start: int, end: int, pauses: Container[int] = ()) -> int:
@@ -173,7 +181,7 @@ class Frame(ABC):
                 _, block, size, keep, _ = self._instructions[at].tolist()
                 self._grow(block, registers[size], keep)
             elif status == Status.OVERFLOW:
-                raise RunError("a size does not fit in 64 bits; check the inputs that decide shapes")
+                raise RunError(abi.OVERFLOW_MESSAGE)
             elif status == Status.FAULT:
                 details = self._shape([Register.FAULT, Register.FAULT_VALUE, Register.FAULT_LIMIT])
                 registers[Register.FAULT] = 0
@@ -195,7 +203,7 @@ class Frame(ABC):
             results = FUNCTIONS[site.function](*operands, **site.attributes)
         self._host_results[at] = kept = []
         for slot, result in zip(site.outputs, results, strict=True):
-            array = np.array(result, DType.named(slot.dtype).numpy, order="C")
+            array = np.array(result, slot.numpy_type, order="C")
             self.registers[slot.address], holder = self._hand_over(array)
             kept.append(holder)
             for register, size in zip(slot.shape, array.shape, strict=True):
@@ -206,12 +214,10 @@ class Frame(ABC):
         return tuple(map(self.registers.__getitem__, registers))
 
     def _fault(self, at: int, fault: int, value: int, limit: int) -> RunError:
-        where = _describe(self._program.launches[at].layers)
-        if fault == Fault.NOT_FINITE:
-            return AssumptionError(f"{where}: a value is NaN or infinite")
-        if fault == Fault.WIDE_RANGE:
-            return AssumptionError(f"{where}: a value is far larger than its neighbours")
-        return RunError(f"{where}: index {value} is out of range for an axis of size {limit}")
+        where = describe_layers(self._program.launches[at].layers)
+        if fault in abi.UNUSUAL_VALUES:
+            return AssumptionError(f"{where}: {abi.UNUSUAL_VALUES[fault]}")
+        return RunError(f"{where}: {abi.BAD_INDEX_MESSAGE.format(value, limit)}")
 
     def _failed_check(self, site: CheckSite) -> RunError:
         def size(register: int | None) -> int | str:
@@ -228,12 +234,8 @@ class Frame(ABC):
         ]
         recoverable = {"assumption": AssumptionError, "capacity": CapacityError, "shapes": SymbolicSizeError}
         kind = recoverable.get(site.kind, RunError)
-        return kind(f"{_describe(site.layers)}: {message}" + (f" ({'; '.join(sources)})" if sources else ""))
+        return kind(f"{describe_layers(site.layers)}: {message}" + (f" ({'; '.join(sources)})" if sources else ""))
 
 
 def _pairs(layers: Layers) -> tuple[tuple[str, str], ...]:
     return tuple((name, op_type) for name, op_type in layers)
-
-
-def _describe(layers: Layers) -> str:
-    return ", ".join(f"{op_type} node {name!r}" for name, op_type in layers[-_SHOWN_LAYERS:]) or "the model"

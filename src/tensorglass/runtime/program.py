@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.signature import TensorSpec
@@ -15,6 +17,14 @@ Layers = Sequence[Sequence[str]]
 VERY_LARGE = "a tensor is very large"
 """The message of a failed assumption that 32 bits can count its elements."""
 
+_SHOWN_LAYERS = 3
+
+
+def describe_layers(layers: Layers, longest_name: int | None = None) -> str:
+    """The start of an error message."""
+    shown = (f"{op_type} node {name[:longest_name]!r}" for name, op_type in layers[-_SHOWN_LAYERS:])
+    return ", ".join(shown) or "the model"
+
 
 class Slot(NamedTuple):
     """A dense tensor that crosses between the program and its host. Its address and sizes are in registers."""
@@ -22,6 +32,10 @@ class Slot(NamedTuple):
     dtype: str
     address: int
     shape: Sequence[int]
+
+    @property
+    def numpy_type(self) -> np.dtype[np.generic]:
+        return DType.named(self.dtype).numpy
 
 
 class Port(NamedTuple):
@@ -40,8 +54,7 @@ class Port(NamedTuple):
 class CachePort(NamedTuple):
     """An input and an output that are one array, with room to grow along `axis`.
 
-    After its ordinary inputs, the program takes each cache's whole array, and then an empty array of the shape
-    [length, 0] for each distinct length. After its ordinary outputs, it gives the new lengths in the same way.
+    The program takes each cache's whole array after its ordinary inputs. The output is in no list of outputs.
     """
 
     past: str
@@ -51,7 +64,7 @@ class CachePort(NamedTuple):
     """The output's sizes."""
     length: int
     new_length: int
-    """Which of the distinct lengths are this cache's."""
+    """The registers that say how much of the array is in use, before a run and after it."""
 
 
 class LaunchSite(NamedTuple):
@@ -109,12 +122,12 @@ class Program(NamedTuple):
     host_steps: dict[int, HostSite]
     taps: dict[int, TapSite]
     """These four are keyed by the position of their instruction. A program with taps is never stored."""
-    symbols: dict[str, Any]
-    """What the device needs to find its way in `code`, as JSON."""
-    code: bytes
     instructions: bytes
     registers: bytes
-    data: bytes
+    code: bytes = b""
+    symbols: Mapping[str, Any] = {}
+    """What the device needs to find its way in `code`, as JSON."""
+    data: bytes = b""
     """The small constants. The large ones are kept apart, so that programs can share them."""
 
     def to_bytes(self) -> bytes:
@@ -126,7 +139,7 @@ class Program(NamedTuple):
     def from_bytes(stored: bytes) -> Program:
         position = 8 + struct.unpack_from("<Q", stored)[0]
         fields = dict(zip(Program._fields, json.loads(stored[8:position]), strict=True))
-        for name in ("code", "instructions", "registers", "data"):
+        for name in ("instructions", "registers", "code", "data"):
             fields[name], position = stored[position : position + fields[name]], position + fields[name]
         for name in ("inputs", "outputs"):
             fields[name] = [Port(port, declared, Slot(*slot), own) for port, declared, slot, own in fields[name]]

@@ -11,16 +11,17 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.ir import dims, ops
-from tensorglass.ir.dims import Atom, Dim
+from tensorglass.ir.dims import Atom, Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Provenance
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
-from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Layers, Port, Slot, TapSite
+from tensorglass.runtime.program import CachePort, CheckSite, HostSite, LaunchSite, Layers, Port, Program, Slot, TapSite
 from tensorglass.schedule.planner import MemoryPlan
 from tensorglass.schedule.steps import (
     Address,
@@ -39,11 +40,12 @@ from tensorglass.schedule.steps import (
 )
 from tensorglass.schedule.tensors import Block, Buffer, Tensor
 
-Site = LaunchSite | CheckSite | HostSite | TapSite
+_Site = LaunchSite | CheckSite | HostSite | TapSite
+SiteT = TypeVar("SiteT")
 
 
 class _Instruction:
-    def __init__(self, opcode: Opcode, *operands: int, site: Site | None = None) -> None:
+    def __init__(self, opcode: Opcode, *operands: int, site: _Site | None = None) -> None:
         self.words = [opcode, *operands, *[0] * (INSTRUCTION_WORDS - 1 - len(operands))]
         self.site = site
         self.jumps_past: _Instruction | None = None
@@ -58,7 +60,7 @@ class Assembler:
         constants: Mapping[Buffer, tuple[Register, int]],
     ) -> None:
         """`kernels` has each source's entry, and `constants` the base and offset of each constant."""
-        self._memory, self._kernels, self._constants = memory, kernels, constants
+        self._plan, self._memory, self._kernels, self._constants = plan, memory, kernels, constants
         self._registers = [0] * Register.FIRST_FREE
         self._early = {int(Register.WEIGHTS), int(Register.DATA), int(Register.FRAME), int(Register.TICKS)}
         """The registers that have their final values by the end of the preamble."""
@@ -69,8 +71,10 @@ class Assembler:
         self._preamble: list[_Instruction] = []
         self._body: list[_Instruction] = []
 
-        for tensor in plan.inputs.values():
-            self._early.update(self._symbol(size) for size in tensor.shape if not isinstance(size, int))
+    def assemble(self) -> Program:
+        """It has no code, symbols or data yet. Call this only once."""
+        plan, memory = self._plan, self._memory
+        self._early.update(map(self._symbol, plan.given_sizes()))
         # Sizes are checked before any memory is asked for. What follows an assumption about data holds only if it does.
         checks = [step for step in plan.steps if isinstance(step, Check)]
         sure = itertools.takewhile(lambda s: s.op.kind != "assumption" or self._is_early(s.op.condition), checks)
@@ -84,23 +88,34 @@ class Assembler:
         self._preamble.append(_Instruction(Opcode.RESERVE, self._arena, self._dim(memory.arena_bytes)))
 
         self._steps([step for step in plan.steps if id(step) not in early])
-        self.inputs = [self._port(name, tensor) for name, tensor in plan.inputs.items()]
-        self.outputs = [self._port(name, tensor) for name, tensor in plan.outputs]
-        self.body = len(self._preamble) + 1
-        self._all = [*self._preamble, _Instruction(Opcode.YIELD), *self._body, _Instruction(Opcode.YIELD)]
+        inputs = [self._port(name, tensor) for name, tensor in plan.inputs.items()]
+        outputs = [self._port(name, tensor) for name, tensor in plan.outputs]
+        caches = [
+            CachePort(past, present, axis, _declared(grown), self._symbol(length), self._dim(grown[axis]))
+            for past, present, axis, length, grown in plan.caches
+        ]
 
-    def instructions(self) -> bytes:
-        positions = {instruction: at for at, instruction in enumerate(self._all)}
-        for instruction in self._all:
+        instructions = [*self._preamble, _Instruction(Opcode.YIELD), *self._body, _Instruction(Opcode.YIELD)]
+        positions = {instruction: at for at, instruction in enumerate(instructions)}
+        for instruction in instructions:
             if instruction.jumps_past:
                 instruction.words[2] = positions[instruction.jumps_past] + 1
-        return np.array([instruction.words for instruction in self._all], np.int32).tobytes()
 
-    def registers(self) -> bytes:
-        return np.array(self._registers, np.int64).tobytes()
+        def sites(kind: type[SiteT]) -> dict[int, SiteT]:
+            return {at: instruction.site for instruction, at in positions.items() if isinstance(instruction.site, kind)}
 
-    def sites(self) -> dict[int, Site]:
-        return {at: instruction.site for at, instruction in enumerate(self._all) if instruction.site}
+        return Program(
+            inputs,
+            outputs,
+            caches,
+            body=len(self._preamble) + 1,
+            launches=sites(LaunchSite),
+            checks=sites(CheckSite),
+            host_steps=sites(HostSite),
+            taps=sites(TapSite),
+            instructions=np.array([instruction.words for instruction in instructions], np.int32).tobytes(),
+            registers=np.array(self._registers, np.int64).tobytes(),
+        )
 
     def _new(self, count: int = 1) -> int:
         self._registers += [0] * count
@@ -202,9 +217,8 @@ class Assembler:
         return Slot(tensor.dtype.label, address, [self._dim(size) for size in tensor.shape])
 
     def _port(self, name: str, tensor: Tensor) -> Port:
-        declared = [size if isinstance(size, int) else str(size) for size in tensor.shape]
         slot = self._slot(tensor, self._place(tensor.buffer.block or tensor.buffer))
-        return Port(name, declared, slot, in_place=tensor.buffer.block is None)
+        return Port(name, _declared(tensor.shape), slot, in_place=tensor.buffer.block is None)
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
@@ -254,7 +268,7 @@ class Assembler:
         first = self._new(2 + len(step.arguments)) + 2
         for target, argument in enumerate(step.arguments, first):
             self._emit(Opcode.ADD, target, *self._argument(argument))
-        site = LaunchSite(_layers(step.provenance), step.name, first, self._dim(step.flops), self._dim(step.bytes))
+        site = LaunchSite(layers_of(step.provenance), step.name, first, self._dim(step.flops), self._dim(step.bytes))
         operands = self._kernels[step.source], first, self._dim(step.tiles), self._dim(step.parallel)
         self._body.append(_Instruction(Opcode.LAUNCH, *operands, site=site))
 
@@ -271,7 +285,7 @@ class Assembler:
 
         details = [[*map(shown, d)] if isinstance(d, tuple) else shown(d) for d in op.details]
         site = CheckSite(
-            _layers(step.provenance), op.message, details, sorted(s.name for s in dims.symbols(op.condition)), op.kind
+            layers_of(step.provenance), op.message, details, sorted(s.name for s in dims.symbols(op.condition)), op.kind
         )
         skip = _Instruction(Opcode.JUMP_IF, self._dim(op.condition))
         skip.jumps_past = _Instruction(Opcode.YIELD, site=site)
@@ -280,7 +294,7 @@ class Assembler:
     def _host_call(self, step: HostCall) -> None:
         inputs = [self._slot(tensor, self._address(tensor)) for tensor in step.inputs]
         outputs = [self._slot(tensor, self._place(tensor.buffer)) for tensor in step.outputs]
-        site = HostSite(_layers(step.provenance), step.op.function, dict(step.op.attributes), inputs, outputs)
+        site = HostSite(layers_of(step.provenance), step.op.function, dict(step.op.attributes), inputs, outputs)
         self._body.append(_Instruction(Opcode.YIELD, site=site))
 
     def _tap(self, step: Tap) -> None:
@@ -318,5 +332,10 @@ def _atom(symbol: Dim) -> Atom:
     return atom
 
 
-def _layers(provenance: Provenance) -> Layers:
+def _declared(shape: Shape) -> list[int | str]:
+    """Each size as a number, or as the text of its expression."""
+    return [size if isinstance(size, int) else str(size) for size in shape]
+
+
+def layers_of(provenance: Provenance) -> Layers:
     return [(layer.name, layer.op_type) for layer in provenance]

@@ -12,12 +12,11 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Provenance, Value
 from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
-from tensorglass.runtime.program import CachePort
 from tensorglass.schedule import movement  # noqa: F401  (it enters its lowerings)
 from tensorglass.schedule.backend import Backend
 from tensorglass.schedule.scheduler import Scheduler
 from tensorglass.schedule.sites import Site, lower_node, lowers_anywhere
-from tensorglass.schedule.steps import Assign, Branch, Check, Read, Repeat, Schedule, Step, Swap
+from tensorglass.schedule.steps import Assign, Branch, Check, InPlaceCache, Read, Repeat, Schedule, Step, Swap
 from tensorglass.schedule.tensors import Block, Buffer, Tensor
 
 
@@ -39,25 +38,19 @@ def lower(
     takes = {name: inputs[i] for i, name in enumerate(graph.input_names) if i not in {cache.past for cache in caches}}
     gives = [(name, outputs[i]) for i, name in enumerate(graph.output_names) if i not in {c.present for c in caches}]
 
-    ports = []
-    lengths = list(dict.fromkeys(graph.inputs[cache.past].shape[cache.axis] for cache in caches))
-    new_lengths = list(dict.fromkeys(graph.outputs[cache.present].shape[cache.axis] for cache in caches))
+    in_place = []
+    lengths = dict.fromkeys(graph.inputs[cache.past].shape[cache.axis] for cache in caches)
     capacities = {length: graph.fresh_symbol() for length in lengths}
     scheduler.bind(*capacities.values())
     for past, present, axis in caches:
         (dtype, shape), grown = graph.inputs[past].type, graph.outputs[present].shape
-        takes[graph.input_names[past]] = whole = _given(
-            dtype, replace_at(shape, axis, capacities[shape[axis]]), "input"
-        )
+        whole = _given(dtype, replace_at(shape, axis, capacities[shape[axis]]), "input")
         whole.buffer.capacity = whole.shape
+        takes[graph.input_names[past]] = whole
         inputs[past], outputs[present] = _resized(whole, shape), _resized(whole, grown)
-        declared = [size if isinstance(size, int) else str(size) for size in grown]
-        names = graph.input_names[past], graph.output_names[present]
-        ports.append(CachePort(*names, axis, declared, lengths.index(shape[axis]), new_lengths.index(grown[axis])))
-    takes |= {f"the length {length}": _given(DType.U8, (length, 0), "input") for length in lengths}
-    gives += [(f"the length {length}", _output(scheduler, DType.U8, (length, 0))) for length in new_lengths]
+        in_place.append(InPlaceCache(graph.input_names[past], graph.output_names[present], axis, shape[axis], grown))
     _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
-    return Schedule(takes, gives, scheduler.steps, ports)
+    return Schedule(takes, gives, scheduler.steps, in_place)
 
 
 def _given(dtype: DType, shape: Shape, role: Literal["input", "output"]) -> Tensor:

@@ -34,7 +34,7 @@ class Lifetime(NamedTuple):
 
 def plan_memory(plan: Schedule) -> MemoryPlan:
     lifetimes = {b: span for b, span in find_lifetimes(plan.steps).items() if b.role == "temporary"}
-    known = dims.symbols(*(size for tensor in plan.inputs.values() for size in tensor.shape))
+    known = dims.symbols(*plan.given_sizes())
     blocks = {buffer: buffer.block for buffer in lifetimes if buffer.block}
     in_arena = {b: span for b, span in lifetimes.items() if not b.block and dims.symbols(b.nbytes) <= known}
     blocks |= _share_blocks({b: span for b, span in lifetimes.items() if b not in blocks and b not in in_arena})

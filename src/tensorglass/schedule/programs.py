@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.abi import ALIGNMENT, Register
-from tensorglass.runtime.program import CheckSite, HostSite, LaunchSite, Program, TapSite
+from tensorglass.runtime.program import Program
 from tensorglass.schedule.assembler import Assembler
 from tensorglass.schedule.backend import Linked
 from tensorglass.schedule.planner import plan_memory
-from tensorglass.schedule.steps import Schedule, buffers_of, walk
+from tensorglass.schedule.steps import Schedule
 from tensorglass.schedule.tensors import Buffer
 
 _WEIGHT_BYTES = 16 << 10
 """A smaller constant is stored with its program. Such ones often depend on sizes, and weights must not."""
-
-SiteT = TypeVar("SiteT")
 
 
 class Constants(NamedTuple):
@@ -30,8 +28,7 @@ class Constants(NamedTuple):
 
     @staticmethod
     def of(plan: Schedule) -> Constants:
-        buffers = dict.fromkeys(buffer for step in walk(plan.steps) for buffer in buffers_of(step))
-        constants = {buffer: buffer.data for buffer in buffers if buffer.data is not None}
+        constants = plan.constants()
         weights, large = lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
         data, small = lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
         places = {b: (Register.WEIGHTS, at) for b, at in large.items()}
@@ -39,26 +36,8 @@ class Constants(NamedTuple):
 
 
 def assemble(plan: Schedule, constants: Constants, linked: Linked) -> Program:
-    assembler = Assembler(plan, plan_memory(plan), linked.entries, constants.places)
-
-    def sites(kind: type[SiteT]) -> dict[int, SiteT]:
-        return {at: site for at, site in assembler.sites().items() if isinstance(site, kind)}
-
-    return Program(
-        inputs=assembler.inputs,
-        outputs=assembler.outputs,
-        caches=plan.caches,
-        body=assembler.body,
-        launches=sites(LaunchSite),
-        checks=sites(CheckSite),
-        host_steps=sites(HostSite),
-        taps=sites(TapSite),
-        symbols=linked.symbols,
-        code=linked.code,
-        instructions=assembler.instructions(),
-        registers=assembler.registers(),
-        data=constants.data.tobytes(),
-    )
+    program = Assembler(plan, plan_memory(plan), linked.entries, constants.places).assemble()
+    return program._replace(code=linked.code, symbols=linked.symbols, data=constants.data.tobytes())
 
 
 def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:

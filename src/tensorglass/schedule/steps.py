@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tensorglass.ir import ops
-from tensorglass.ir.dims import Dim
+from tensorglass.ir.dims import Dim, Shape
+from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Provenance
 from tensorglass.ir.printer import quote
 from tensorglass.runtime.abi import Register
-from tensorglass.runtime.program import CachePort
 from tensorglass.schedule.tensors import Block, Buffer, Tensor
 
 
@@ -100,11 +100,31 @@ class Repeat(NamedTuple):
 Step: TypeAlias = Launch | Check | Read | Assign | Swap | HostCall | Tap | Branch | Repeat
 
 
+class InPlaceCache(NamedTuple):
+    """An input and an output that are one array, which grows along `axis`."""
+
+    past: str
+    present: str
+    axis: int
+    length: Dim
+    """The symbol for the part that is in use before a run. The input's own size is its capacity."""
+    grown: Shape
+
+
 class Schedule(NamedTuple):
     inputs: dict[str, Tensor]
     outputs: list[tuple[str, Tensor]]
     steps: list[Step]
-    caches: Sequence[CachePort] = ()
+    caches: Sequence[InPlaceCache] = ()
+
+    def given_sizes(self) -> list[Dim]:
+        """The symbols whose values the caller gives."""
+        sizes = [size for tensor in self.inputs.values() for size in tensor.shape if not isinstance(size, int)]
+        return [*sizes, *(cache.length for cache in self.caches)]
+
+    def constants(self) -> dict[Buffer, Array]:
+        buffers = (buffer for step in walk(self.steps) for buffer in buffers_of(step))
+        return {buffer: buffer.data for buffer in buffers if buffer.data is not None}
 
     def launches(self, distinct: bool = False) -> list[Launch]:
         return [step for step in walk(self.steps, distinct) if isinstance(step, Launch)]

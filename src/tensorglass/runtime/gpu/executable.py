@@ -80,7 +80,7 @@ class _GpuFrame(Frame):
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         self._allocator.require_same_process()
         caches = [x._address for x in itertools.compress(inputs, self._is_cache)]
-        key = (*(x.shape for x in inputs), *caches)
+        key = (*(getattr(x, "shape", x) for x in inputs), *caches)
         try:
             if not self._queue.times and (replay := self._replays.pop(key, None)):
                 self._replays[key] = replay  # as the most recent
@@ -90,7 +90,7 @@ class _GpuFrame(Frame):
                     self._queue.run(segment)
             else:
                 self._record(key, inputs)
-            stay = any(isinstance(x, DeviceArray) and not own for x, own in zip(inputs, self._is_cache, strict=True))
+            stay = any(isinstance(x, DeviceArray) and not own for x, own in zip(inputs, self._is_cache, strict=False))
             return self._outputs_on_device() if stay else self._outputs_on_host()
         except RunError:
             self._queue.abandon()
@@ -124,7 +124,7 @@ class _GpuFrame(Frame):
                 del self._replays[next(iter(self._replays))]
 
     def _prepare(self, inputs: Sequence[Any]) -> None:
-        if (sizes := tuple(x.shape for x in inputs)) != self._sizes:
+        if (sizes := tuple(getattr(x, "shape", x) for x in inputs)) != self._sizes:
             self._sizes = None
             self._run_preamble(sizes)
             ports = (port for port, is_cache in zip(self._program.inputs, self._is_cache, strict=True) if not is_cache)
@@ -135,7 +135,7 @@ class _GpuFrame(Frame):
         self._put(inputs)
 
     def _put(self, inputs: Sequence[Any]) -> None:
-        for port, x, is_cache in zip(self._program.inputs, inputs, self._is_cache, strict=True):
+        for port, x, is_cache in zip(self._program.inputs, inputs, self._is_cache, strict=False):
             if is_cache:
                 self.registers[port.slot.address] = x._address
             elif not isinstance(x, DeviceArray):
@@ -154,7 +154,7 @@ class _GpuFrame(Frame):
             block = self._allocator.spare_or_new(self._nbytes(slot))
             if block.nbytes:
                 self._queue.stream.copy(block.address, self.registers[slot.address], block.nbytes)
-            outputs.append(DeviceArray._in_block(self._allocator, block, self._shape(slot.shape), _type(slot)))
+            outputs.append(DeviceArray._in_block(self._allocator, block, self._shape(slot.shape), slot.numpy_type))
         self._wait()
         for array in outputs:
             array._recycle_when_dropped()
@@ -191,10 +191,10 @@ class _GpuFrame(Frame):
         self.registers[register : register + 2] = block.address, block.nbytes
 
     def _nbytes(self, slot: Slot) -> int:
-        return math.prod(self._shape(slot.shape)) * _type(slot).itemsize
+        return math.prod(self._shape(slot.shape)) * slot.numpy_type.itemsize
 
     def _download(self, slot: Slot) -> Array:
-        return self._queue.download(self.registers[slot.address], self._shape(slot.shape), _type(slot))
+        return self._queue.download(self.registers[slot.address], self._shape(slot.shape), slot.numpy_type)
 
     def _read(self, slot: Slot) -> Array:
         staged = self._download(slot)
@@ -208,7 +208,7 @@ class _GpuFrame(Frame):
     @contextmanager
     def _tapped(self, site: TapSite) -> Iterator[Array]:
         """All the memory from the tensor's lowest element to its highest goes to the host, and comes back."""
-        dtype, shape, strides = _type(site.slot), self._shape(site.slot.shape), self._shape(site.strides)
+        dtype, shape, strides = site.slot.numpy_type, self._shape(site.slot.shape), self._shape(site.strides)
         if 0 in shape:
             yield np.empty(shape, dtype)
             return
@@ -227,7 +227,3 @@ class _GpuFrame(Frame):
         for _ in range(runs):
             self.run(inputs)
         return {at: (nanoseconds[at] / 1e9, count) for at, count in calls.items()}
-
-
-def _type(slot: Slot) -> np.dtype[np.generic]:
-    return DType.named(slot.dtype).numpy

@@ -11,17 +11,16 @@ from tensorglass.backends.cpu.aot.records import UNUSUAL, Result
 from tensorglass.backends.cpu.aot.routines import Library
 from tensorglass.backends.cpu.aot.tables import Tables
 from tensorglass.ir import dims
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
-from tensorglass.runtime.program import CheckSite, Layers, Port
-from tensorglass.schedule.assembler import Assembler
+from tensorglass.runtime.program import CheckSite, Port, Program, describe_layers
+from tensorglass.schedule.assembler import Assembler, layers_of
 from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.programs import lay_out
-from tensorglass.schedule.steps import Schedule, buffers_of, walk
+from tensorglass.schedule.steps import Schedule
 from tensorglass.schedule.tensors import Buffer
 
-_SHOWN_LAYERS = 3
 _LONGEST_NAME = 200
 
 
@@ -32,28 +31,27 @@ class Programs:
         """`initial` has the first value of each input that is a state buffer."""
         self._tables = library.tables
         names = {launch.source: launch.name for plan in plans for launch in plan.launches()}
-        self._numbers = {source: number for number, source in enumerate(names)}
+        numbers = {source: number for number, source in enumerate(names)}
         self._symbols = [
             library.add(f"kernel{number}_{re.sub('[^A-Za-z0-9]+', '_', name)}", source)
             for number, (source, name) in enumerate(names.items())
         ]
 
         self._initial = {name: Buffer(data.nbytes, "constant", data) for name, data in initial.items()}
-        used = [buffer for plan in plans for step in walk(plan.steps) for buffer in buffers_of(step)]
-        constants = {buffer: buffer.data for buffer in (*used, *self._initial.values()) if buffer.data is not None}
-        self.weights, self._offsets = lay_out(constants)
+        constants = {buffer: data for plan in plans for buffer, data in plan.constants().items()}
+        self.weights, self._offsets = lay_out(constants | {self._initial[name]: x for name, x in initial.items()})
 
         places = {buffer: (Register.WEIGHTS, offset) for buffer, offset in self._offsets.items()}
-        assemblers = [Assembler(plan, plan_memory(plan), self._numbers, places) for plan in plans]
-        self.inputs = [port.spec for port in assemblers[0].inputs]
-        self.outputs = [port.spec for port in assemblers[0].outputs]
-        distinct = {(a.instructions(), a.registers()): (plan, a) for plan, a in zip(plans, assemblers, strict=True)}
+        programs = [Assembler(plan, plan_memory(plan), numbers, places).assemble() for plan in plans]
+        self.inputs = [port.spec for port in programs[0].inputs]
+        self.outputs = [port.spec for port in programs[0].outputs]
+        distinct = {(p.instructions, p.registers): (plan, p) for plan, p in zip(plans, programs, strict=True)}
         self.count = len(distinct)
         self.offset = self._tables.words([word for pair in distinct.values() for word in self._program(*pair)])
 
-    def _program(self, plan: Schedule, assembler: Assembler) -> list[int]:
+    def _program(self, plan: Schedule, program: Program) -> list[int]:
         """In the order of `records.Program`."""
-        tables, code, registers = self._tables, assembler.instructions(), assembler.registers()
+        tables, code, registers = self._tables, program.instructions, program.registers
         instructions = np.frombuffer(code, np.int32).reshape(-1, INSTRUCTION_WORDS).tolist()
         kernels = {
             4 * (at * INSTRUCTION_WORDS + 1): self._symbols[number]
@@ -61,17 +59,17 @@ class Programs:
             if opcode == Opcode.LAUNCH
         }
         end = len(instructions) - 1
-        given = dims.symbols(*(size for tensor in plan.inputs.values() for size in tensor.shape))
+        given = dims.symbols(*plan.given_sizes())
         inputs, outputs = [], []
-        for port, spec in zip(assembler.inputs, self.inputs, strict=True):
+        for port, spec in zip(program.inputs, self.inputs, strict=True):
             is_open = [isinstance(size, str) for size in port.declared]
             initial = self._offsets[self._initial[port.name]] if port.name in self._initial else -1
             inputs += _port(tables, "input", spec, port, is_open, initial)
-        for port, spec, (_, tensor) in zip(assembler.outputs, self.outputs, plan.outputs, strict=True):
+        for port, spec, (_, tensor) in zip(program.outputs, self.outputs, plan.outputs, strict=True):
             outputs += _port(tables, "output", spec, port, [not dims.symbols(s) <= given for s in tensor.shape])
         return [
-            *(tables.add(code, kernels), tables.add(registers), len(registers), assembler.body, end),
-            *map(tables.words, (inputs, outputs, _sites(tables, plan, assembler, end))),
+            *(tables.add(code, kernels), tables.add(registers), len(registers), program.body, end),
+            *map(tables.words, (inputs, outputs, _sites(tables, plan, program, end))),
         ]
 
 
@@ -81,21 +79,22 @@ def _port(
     """In the order of `records.Port`."""
     title = tables.text(f"{side} {spec.name[:_LONGEST_NAME]!r} of {spec.describe()[:_LONGEST_NAME]}")
     axes = tables.words(word for axis in zip(port.slot.shape, is_open, strict=True) for word in axis)
-    itemsize = DType.named(port.slot.dtype).itemsize
-    return [title, itemsize, len(is_open), axes, port.slot.address, port.in_place, initial]
+    return [title, spec.element.itemsize, len(is_open), axes, port.slot.address, port.in_place, initial]
 
 
-def _sites(tables: Tables, plan: Schedule, assembler: Assembler, end: int) -> list[int]:
+def _sites(tables: Tables, plan: Schedule, program: Program, end: int) -> list[int]:
     """In the order of `records.Site`. The preamble plans the memory of all layers, so the largest is blamed for it."""
     largest = max(plan.launches(), key=lambda launch: dims.estimate(launch.result.buffer.nbytes), default=None)
-    layers = [(layer.name, layer.op_type) for layer in largest.provenance] if largest else []
-    whole = tables.text(f"the model, which is at its largest in {_describe(layers)}" if layers else "the model")
-    sites = {at: [whole, 0, 0] for at in (assembler.body - 1, end)}
-    for at, site in assembler.sites().items():
-        sites[at] = [tables.text(_describe(getattr(site, "layers", ()))), 0, 0]
-        if isinstance(site, CheckSite):
-            result = UNUSUAL if site.kind == "assumption" else Result.RUN_FAILED
-            sites[at][1:] = _message(tables, site, assembler.inputs), result
+    whole = "the model"
+    if largest and (layers := layers_of(largest.provenance)):
+        whole += f", which is at its largest in {describe_layers(layers, _LONGEST_NAME)}"
+    sites = {at: [tables.text(whole), 0, 0] for at in (program.body - 1, end)}
+    for at, launch in program.launches.items():
+        sites[at] = [tables.text(describe_layers(launch.layers, _LONGEST_NAME)), 0, 0]
+    for at, check in program.checks.items():
+        result = UNUSUAL if check.kind == "assumption" else Result.RUN_FAILED
+        where = tables.text(describe_layers(check.layers, _LONGEST_NAME))
+        sites[at] = [where, _message(tables, check, program.inputs), result]
     return [word for at in sorted(sites) for word in (at, *sites[at])]
 
 
@@ -118,8 +117,3 @@ def _message(tables: Tables, site: CheckSite, inputs: Sequence[Port]) -> int:
         else:
             text += "?" if part is None else part
     return tables.words([*words, tables.text(text), -1])
-
-
-def _describe(layers: Layers) -> str:
-    shown = (f"{op_type} node {name[:_LONGEST_NAME]!r}" for name, op_type in layers[-_SHOWN_LAYERS:])
-    return ", ".join(shown) or "the model"

@@ -13,7 +13,7 @@ from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX, MAX_SIZE
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import abi
-from tensorglass.runtime.abi import Fault, Register, Status
+from tensorglass.runtime.abi import Register, Status
 
 _NO_ROOM = "there is no room for %lld more bytes; use smaller inputs"
 _WRONG_SIZE = "%s can't have the size %lld on axis %lld"
@@ -156,13 +156,12 @@ def blame(f: Routine, model: Val, program: Val, at: Val) -> Index:
 
 def explain_stop(f: Routine, model: Val, site: Val, registers: Val, status: Val) -> Index:
     r = Record(registers)
-    overflow = "a size does not fit in 64 bits; check the inputs that decide shapes"
-    f.fail_if(status.equals(Status.OVERFLOW), model, Result.RUN_FAILED, overflow)
+    f.fail_if(status.equals(Status.OVERFLOW), model, Result.RUN_FAILED, abi.OVERFLOW_MESSAGE)
     with f.when(status.equals(Status.FAULT)):
         fault, r[Register.FAULT] = r[Register.FAULT], 0
-        f.fail_if(fault.equals(Fault.NOT_FINITE), model, UNUSUAL, "a value is NaN or infinite")
-        f.fail_if(fault.equals(Fault.WIDE_RANGE), model, UNUSUAL, "a value is far larger than its neighbours")
-        bad_index = "index %lld is out of range for an axis of size %lld"
+        for kind, message in abi.UNUSUAL_VALUES.items():
+            f.fail_if(fault.equals(kind), model, UNUSUAL, message)
+        bad_index = abi.BAD_INDEX_MESSAGE.format("%lld", "%lld")
         f.fail_if(True, model, Result.RUN_FAILED, bad_index, r[Register.FAULT_VALUE], r[Register.FAULT_LIMIT])
     piece = f.variable(f.table(Record(site)[Site.MESSAGE]))
     with f.forever() as leave_if:
