@@ -1,5 +1,7 @@
 import importlib.util
 import json
+import os
+import sys
 
 import numpy as np
 import onnx
@@ -30,18 +32,63 @@ def needs(package):
     return pytest.mark.skipif(importlib.util.find_spec(package) is None, reason=f"{package} is not installed")
 
 
-@needs("onnxruntime")
-@pytest.mark.slow
-def test_the_optimisers_of_onnxruntime_are_named(tmp_path, monkeypatch):
+# It gets Cast, Div and Mul wrong together if two of its rules are on, whatever the installed version does.
+MISOPTIMISING_ENGINE = """
+import sys, types
+import onnx.reference
+
+__version__ = "0"
+GraphOptimizationLevel = types.SimpleNamespace(ORT_ENABLE_ALL=1, ORT_DISABLE_ALL=0)
+
+class SessionOptions:
+    def add_session_config_entry(self, key, value): ...
+
+def InferenceSession(path, options, providers, disabled_optimizers):
+    rules = {"CastElimination", "ConstantFolding", "DivMulFusion"} - disabled_optimizers
+    rules = rules if options.graph_optimization_level else set()
+    print(*(f"GraphTransformer {rule} modified" for rule in sorted(rules)), file=sys.stderr, flush=True)
+    model = onnx.load(path)
+    ops = {node.op_type for node in model.graph.node}
+    is_wrong = {"CastElimination", "DivMulFusion"} <= rules and {"Cast", "Div", "Mul"} <= ops
+    evaluator = onnx.reference.ReferenceEvaluator(model)
+    return types.SimpleNamespace(run=lambda _, feeds: [y * (1 + is_wrong) for y in evaluator.run(None, feeds)])
+"""
+
+
+def save_cast_div_mul(path):
     nodes = [
         helper.make_node("Cast", ["x"], ["same"], "cast", to=onnx.TensorProto.FLOAT),
         helper.make_node("Div", ["one", "d"], ["inverse"], "div"),
         helper.make_node("Mul", ["inverse", "same"], ["m"], "mul"),
         helper.make_node("Exp", ["m"], ["y"], "exp"),
     ]
-    onnx.save(make_model(nodes, {"x": X, "d": X}, constants={"one": np.float32(1)}, opset=17), tmp_path / "m.onnx")
-    if tg.verify(tmp_path / "m.onnx", engine="onnxruntime", threads=1).passed:
-        pytest.skip("this version of ONNX Runtime has mended the fault")
+    onnx.save(make_model(nodes, {"x": X, "d": X}, constants={"one": np.float32(1)}, opset=17), path)
+    return path
+
+
+@needs("onnxruntime")
+@pytest.mark.slow
+def test_verify_finds_a_fault_of_onnxruntime_exactly_if_this_version_has_it(tmp_path):
+    import onnxruntime
+
+    path, feeds = save_cast_div_mul(tmp_path / "m.onnx"), {"x": X, "d": X[::-1].copy()}
+    try:
+        (y,) = onnxruntime.InferenceSession(path).run(None, feeds)
+        has_fault = not np.allclose(y, np.exp(feeds["x"] / feeds["d"]), rtol=1e-3, atol=1e-3)
+    except Exception:  # its errors have no base class of their own
+        has_fault = True
+    result = tg.verify(path, feeds, engine="onnxruntime", threads=1)
+    assert result.passed != has_fault
+    if has_fault:
+        assert result.culprit.rewrite == "CastElimination + DivMulFusion"
+        assert result.culprit.nodes == ("cast", "div", "mul")
+
+
+@pytest.mark.slow
+def test_the_optimisers_of_onnxruntime_are_named(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text(MISOPTIMISING_ENGINE)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    save_cast_div_mul(tmp_path / "m.onnx")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "m.minimal.npz").write_text("the user's")
     run = tensorglass("verify", "m.onnx", "--engine", "onnxruntime", "--threads", 1, "--json", status=1)
