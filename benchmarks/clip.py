@@ -87,7 +87,7 @@ def main():
     torch.set_num_threads(THREADS)
     theirs = InPyTorch(folder)
     np.testing.assert_allclose(theirs.run(feeds), expected["pooled_outputs"], atol=1e-3)
-    times = race([functools.partial(turn, model, feeds) for model in (ours, theirs)], 4, lambda *_: None)
+    times = race([functools.partial(turn, model, feeds) for model in (ours, theirs)], 4)
     first, second = (1e3 * statistics.median(each) for each in times)
     print(f"{first:.0f} ms, against {second:.0f} in PyTorch: {second / first:.2f} times as fast")
 

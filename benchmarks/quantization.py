@@ -17,10 +17,10 @@ from common import positive, sources, write
 from zoo import MINILM
 
 import tensorglass as tg
+from tensorglass.bench.race import quick_race
 from tensorglass.cli.text import markdown_table
 from tensorglass.generate.folder import Folder
 from tensorglass.generate.tokenizer import Tokenizer
-from tensorglass.quantize.measures import race
 from tensorglass.quantize.schemes import METHODS
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -135,7 +135,7 @@ def measure(name, source, folder, arguments):
         runs = {"tensorglass": ours(path, threads), "onnxruntime": theirs(path, threads, exact)}
         figures = {f"error in {engine}": error(run, unseen, expected) for engine, run in runs.items()}
         if not arguments.no_timing:
-            seconds = race(*(functools.partial(run, unseen[0]) for run in runs.values()))
+            seconds = quick_race(*(functools.partial(run, unseen[0]) for run in runs.values()))
             figures |= {f"ms in {engine}": 1e3 * taken for engine, taken in zip(runs, seconds, strict=True)}
         return {"model": name, "quantizer": label, **figures, **more}
 

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import tensorglass as tg
+from tensorglass.bench.race import race
 
 FEATURES, TRAINING_ROWS, BATCHES, ROUNDS = 28, 10_000, (1, 1000), 9
 
@@ -82,8 +83,8 @@ def seconds(sessions: list[Any], feeds: list[dict[str, Any]], clock: Callable[[]
         timeit.Timer(lambda session=session: [session.run(None, feed) for feed in feeds], timer=clock)
         for session in sessions
     ]
-    rounds = [[min(timer.repeat(3, 1)) / len(feeds) for timer in timers] for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    turns = [lambda timer=timer: min(timer.repeat(3, 1)) / len(feeds) for timer in timers]
+    return [statistics.median(times) for times in race(turns, ROUNDS)]
 
 
 def main() -> None:

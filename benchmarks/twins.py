@@ -11,6 +11,8 @@ from zoo import ZOO
 
 import tensorglass as tg
 from tensorglass.bench.race import race
+from tensorglass.compare.metrics import difference
+from tensorglass.compare.timing import time_calls
 from tensorglass.engine.inspection import inspect
 
 NAMES = ("resnet50", "inception_v4", "bert_dynamic", "distilgpt2", "whisper")
@@ -20,11 +22,7 @@ TURN_SECONDS = 0.3
 
 def turn(model, feeds):
     time.sleep(0.02)  # the other model's workers spin for a moment before they park
-    times, end = [], time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end or len(times) < 3:
-        model.run(feeds)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(time_calls(lambda: model.run(feeds), TURN_SECONDS, least=3))
 
 
 def compare(name, rounds):
@@ -34,8 +32,8 @@ def compare(name, rounds):
     models = [tg.compile(path) for path in paths]
     calls = [(model, {spec.name: x for spec, x in zip(model.inputs, arrays, strict=True)}) for model in models]
     ours, twin = (next(iter(model.run(feeds).values())) for model, feeds in calls)
-    error = np.linalg.norm(ours - twin) / np.linalg.norm(twin)
-    times = race([functools.partial(turn, *call) for call in calls], rounds, lambda *_: None)
+    error = difference(ours, twin).relative_l2
+    times = race([functools.partial(turn, *call) for call in calls], rounds)
     ratio = statistics.median(a / b for a, b in zip(*times, strict=True))
     first, second = (1e3 * statistics.median(each) for each in times)
     print(

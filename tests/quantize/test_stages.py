@@ -7,6 +7,7 @@ import pytest
 from support.float_models import cnn, encoder, fragile, pictures, rows, texts
 from support.onnx_models import read
 
+import tensorglass as tg
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir.copying import GraphCopy
@@ -18,10 +19,9 @@ from tensorglass.quantize.annotate import annotate
 from tensorglass.quantize.calibrate import calibrate
 from tensorglass.quantize.convert import convert
 from tensorglass.quantize.ranges import Distribution
-from tensorglass.quantize.running import Subset, split
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.quantize.simulation import Simulation
-from tensorglass.samples.datasets import Sample
+from tensorglass.samples.datasets import Sample, open_samples
 
 
 def silent(*_):
@@ -32,7 +32,7 @@ def stages(model, samples, method="min-max", scheme="int8", target="cpu", progre
     graph = read(model, samples[0])
     Driver().run(graph, pipeline.SIMPLIFY)
     annotation = annotate(graph, SCHEMES[scheme], target)
-    subset = Subset([Sample("sample", feeds, None) for feeds in samples], range(len(samples)))
+    subset = [Sample("sample", feeds, None) for feeds in samples]
     return annotation, calibrate(annotation, subset, method, True, open_device(threads=1), progress)
 
 
@@ -100,6 +100,7 @@ def test_rewriting_a_copy_leaves_its_source_alone():
 
 @pytest.mark.parametrize("count", [2, 3, 4, 9])
 def test_no_held_out_sample_is_calibrated_on(count):
-    known, held_out = split(rows(count))
-    assert known.positions and held_out.positions
-    assert sorted([*known.positions, *held_out.positions]) == list(range(count))
+    inputs = [tg.TensorSpec("x", DType.F32, None)]
+    known, held_out = open_samples(rows(count), inputs).split()
+    assert known and held_out
+    assert sorted(sample.name for sample in (*known, *held_out)) == [f"sample {n}" for n in range(count)]

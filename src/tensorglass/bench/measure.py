@@ -7,7 +7,7 @@ import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from tensorglass.engine.limits import limits_of
 from tensorglass.errors import Error, InputError
 from tensorglass.files import FilePath
 from tensorglass.ir.dtypes import Array
+from tensorglass.json_data import to_json_data
 from tensorglass.progress import Progress
 from tensorglass.samples.fitting import require_dicts
 
@@ -51,7 +52,7 @@ class Report:
             "threads": self.threads,
             "passed": self.passed,
             "models": [model.to_json() for model in self.models],
-            "verdicts": None if self.verdicts is None else [asdict(verdict) for verdict in self.verdicts],
+            "verdicts": to_json_data(self.verdicts),
         }
 
 

@@ -2,107 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Generic
 
 from tensorglass.compare.metrics import Deviation
-from tensorglass.compare.traces import Holder, Trace
+from tensorglass.compare.pairing import past_clamps
+from tensorglass.compare.traces import Holder, K, Trace
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Node, Value
 
 
-@dataclass
-class LayerError:
-    value: str
-    """The reference's name for the tensor that is compared."""
-    layers: tuple[Layer, ...]
+@dataclass(eq=False)
+class LayerError(Generic[K]):
+    """A tensor of the reference, its counterpart in the subject, and how far apart they are."""
+
+    reference: Holder[K]
+    subject: Holder[K]
+    value: str = ""
+    """The reference's name for the tensor."""
+    layers: tuple[Layer, ...] = ()
     """Those of the reference that make it from the compared tensors before it. The main one comes first."""
     accumulated: Deviation = field(default_factory=Deviation)
     added: Deviation = field(default_factory=Deviation)
     """From a reference that is given the subject's own inputs to these layers."""
 
 
+def measure_sample(
+    errors: Iterable[LayerError[K]],
+    run_reference: Callable[[], Iterator[tuple[K, Array]]],
+    subject_run: Iterator[tuple[K, Array]],
+) -> None:
+    """Adds one sample to `errors`. The runs go in step, so only live tensors are in memory.
+
+    The reference runs twice: freely, and with each compared tensor overwritten by the subject's.
+    """
+    by_reference = {error.reference.value: error for error in errors}
+    by_subject: dict[K, list[LayerError[K]]] = defaultdict(list)
+    for each in by_reference.values():
+        by_subject[each.subject.value].append(each)
+    early: dict[LayerError[K], Array] = {}
+    for (value, free), (_, led) in zip(run_reference(), run_reference(), strict=True):
+        if (error := by_reference.get(value)) is None:
+            continue
+        while error not in early:
+            made, stored = next(subject_run)
+            early |= {each: each.subject.decode(stored) for each in by_subject[made]}
+        got, ours = early.pop(error), error.reference
+        got = got.reshape(free.shape) if got.size == free.size else got
+        error.accumulated.include(got, free if ours.scale is None else ours.decode(free))
+        error.added.include(got, led if ours.scale is None else ours.decode(led))
+        if led.flags.writeable and led.shape == got.shape:
+            led[...] = ours.encode(got)
+
+
 class LayerComparison:
-    """Runs two traces in step, so that only live tensors are in memory, however many layers and samples there are."""
+    """The errors of one trace against another, in the reference's order."""
 
     def __init__(self, reference: Trace, subject: Trace, pairs: Mapping[str, str] | None = None) -> None:
         """`pairs` has the subject's name for each of the reference's values. By default, like names are paired."""
         self._reference, self._subject = reference, subject
+        ours, theirs = reference.holders, subject.holders
         if pairs is None:
-            pairs = past_clamps(
-                reference, subject, {name: name for name in reference.holders if name in subject.holders}
-            )
-        chosen = {
-            reference.holders[name].value: name
-            for name in sorted(pairs, key=lambda n: subject.holders[pairs[n]].scale is not None)
-        }
-        self._pairs = {value: (reference.holders[name], subject.holders[pairs[name]]) for value, name in chosen.items()}
-        groups = layer_groups(reference.graph, chosen)
-        self._errors = {value: LayerError(chosen[value], layers) for value, layers in groups.items()}
-        self.errors = list(self._errors.values())
-        """In the reference's order."""
+            pairs = past_clamps(reference, subject, {name: name for name in ours if name in theirs})
+        names = {ours[name].value: name for name in sorted(pairs, key=lambda n: theirs[pairs[n]].scale is not None)}
+        self.errors = [
+            LayerError(ours[names[value]], theirs[pairs[names[value]]], names[value], layers)
+            for value, layers in layer_groups(reference.graph, names).items()
+        ]
 
     def include(self, feeds: Mapping[str, Array], subject_feeds: Mapping[str, Array] | None = None) -> None:
-        wanted = [theirs for _, theirs in self._pairs.values()]
-        subject = _Reader(self._subject.run(feeds if subject_feeds is None else subject_feeds), wanted)
-        for (value, free), (_, led) in zip(self._reference.run(feeds), self._reference.run(feeds), strict=True):
-            if value not in self._pairs:
-                continue
-            ours, theirs = self._pairs[value]
-            got, error = subject.take(theirs), self._errors[value]
-            got = got.reshape(free.shape) if got.size == free.size else got
-            error.accumulated.include(got, free if ours.scale is None else ours.decode(free))
-            error.added.include(got, led if ours.scale is None else ours.decode(led))
-            if led.flags.writeable and led.shape == got.shape:
-                led[...] = ours.encode(got)
+        subject_run = self._subject.run(feeds if subject_feeds is None else subject_feeds)
+        measure_sample(self.errors, lambda: self._reference.run(feeds), subject_run)
 
 
-def past_clamps(reference: Trace, subject: Trace, pairs: Mapping[str, str]) -> dict[str, str]:
-    """Quantizers drop a ReLU or a clip that saturation does anyway. The codes then stand for the clamp's result."""
-    moved: dict[str, str] = {}
-    for name, other in pairs.items():
-        ours, theirs = reference.holders[name], subject.holders[other]
-        new_name = _clamped_name(reference, ours, theirs) or name
-        if new_name == name or new_name not in pairs:
-            moved[new_name] = _clamped_name(subject, theirs, ours) or other
-    return moved
+class TwoWayComparison:
+    """Compares two different models, each of which is the other's reference in turn.
 
+    A tensor with a spoiled scale can't hold the other model's values, which would put blame on its readers too. So a
+    layer is charged with the lesser of its two added errors.
+    """
 
-def _clamped_name(trace: Trace, real: Holder, codes: Holder) -> str | None:
-    """Of the last clamp after `real` that would change nothing that `codes` can hold."""
-    if real.scale is not None or codes.scale is None or codes.zero is None or not codes.value.dtype.is_integer:
-        return None
-    step = codes.scale.astype(np.float32)
-    low, high = ((end - codes.zero.astype(np.float32)) * step for end in codes.value.dtype.finite_range)
-    value, name = real.value, None
-    while (node := value.sole_use) and node.op.name in ("max", "min"):
-        bound = next((operand.scalar for operand in node.inputs if operand.scalar is not None), None)
-        if bound is None or not np.all(low + step > bound if node.op.name == "max" else high - step < bound):
-            break
-        value = node.output
-        name = next((each for each in value.names if each in trace.holders), name)
-    return name
+    def __init__(self, reference: Trace, subject: Trace, pairs: Mapping[str, str]) -> None:
+        self.forward = LayerComparison(reference, subject, pairs)
+        self.backward = LayerComparison(subject, reference, {ours: theirs for theirs, ours in pairs.items()})
 
+    def include(self, feeds: Mapping[str, Array], subject_feeds: Mapping[str, Array]) -> None:
+        self.forward.include(feeds, subject_feeds)
+        self.backward.include(subject_feeds, feeds)
 
-class _Reader:
-    """Takes a run's tensors in any order. One that comes early is kept until it has been taken."""
-
-    def __init__(self, run: Iterator[tuple[Value, Array]], wanted: Collection[Holder]) -> None:
-        self._run = run
-        self._holders: dict[Value, list[Holder]] = {}
-        for holder in wanted:
-            self._holders.setdefault(holder.value, []).append(holder)
-        self._early: dict[int, list[Array]] = {}
-
-    def take(self, holder: Holder) -> Array:
-        while not self._early.get(id(holder)):
-            value, stored = next(self._run)
-            for each in self._holders.get(value, ()):
-                self._early.setdefault(id(each), []).append(each.decode(stored))
-        return self._early[id(holder)].pop()
+    def errors(self) -> Iterator[tuple[LayerError[Value], LayerError[Value]]]:
+        """Each forward error, with the backward one, which names the subject's own tensor and layers."""
+        backward = {error.reference.value: error for error in self.backward.errors}
+        for error in self.forward.errors:
+            own = backward[error.subject.value]
+            is_less = own.added.count and own.added.relative_l2 < error.added.relative_l2
+            yield replace(error, added=own.added) if is_less else error, own
 
 
 def layer_groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple[Layer, ...]]:
@@ -111,14 +108,20 @@ def layer_groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple
     taken: set[Node] = set()
     for root in graph.nodes:
         for value in filter(compared.__contains__, root.outputs):
-            members, pending = [], [root]
-            while pending:
-                members.append(node := pending.pop())
-                taken.add(node)
-                pending += dict.fromkeys(v.producer for v in node.inputs if v.producer and v.producer not in taken)
+            members = take_ancestors(root, lambda node: (v.producer for v in node.inputs if v.producer), taken)
             members.sort(key=_arithmetic, reverse=True)
             groups[value] = tuple(dict.fromkeys(layer for node in members for layer in node.provenance))
     return groups
+
+
+def take_ancestors(root: K, parents: Callable[[K], Iterable[K]], taken: set[K]) -> list[K]:
+    """Returns `root` and those of its ancestors that were not yet in `taken`, and adds them to it."""
+    members, pending = [], [root]
+    while pending:
+        members.append(node := pending.pop())
+        taken.add(node)
+        pending += dict.fromkeys(parent for parent in parents(node) if parent not in taken)
+    return members
 
 
 def _arithmetic(node: Node) -> int:

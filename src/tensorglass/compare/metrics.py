@@ -58,7 +58,10 @@ class Norms(NamedTuple):
     @staticmethod
     def of(got: Array, reference: Array, error: Array) -> Norms:
         a, b = _norm(got), _norm(reference)
-        cosine = _dot(got / a, reference) / b if _have_directions(a, b) else 0.0
+        if _LEAST_SAFE_SQUARE < a * b < 1 / _LEAST_SAFE_SQUARE:
+            cosine = _dot(got, reference) / (a * b)
+        else:
+            cosine = _dot(got / a, reference) / b if _have_directions(a, b) else 0.0
         return Norms(_norm(error), b, a, cosine, reference.size, float(np.abs(reference).max(initial=0)))
 
     @staticmethod

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.compare.layers import past_clamps
 from tensorglass.compare.traces import Holder, Trace
 from tensorglass.errors import InputError
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import TensorSpec
-from tensorglass.samples.fitting import list_names
+from tensorglass.samples.fitting import fits_shape, list_names
 
 _SKETCHED_ELEMENTS = 1024
 _LEAST_CORRELATED = 8
@@ -30,11 +29,11 @@ def map_feeds(feeds: Mapping[str, Array], inputs: Sequence[TensorSpec] | Graph) 
     chosen = _by_name([spec.name for spec in specs], feeds)
     for spec in specs:
         if spec.name not in chosen:
-            left = [name for name in feeds if name not in chosen.values() and _fits(spec, feeds[name])]
+            left = [name for name in feeds if name not in chosen.values() and fits_shape(spec, feeds[name].shape)]
             left.sort(key=lambda name: DType.of(feeds[name].dtype).is_float != spec.element.is_float)
             if left:
                 chosen[spec.name] = left[0]
-        if spec.name not in chosen or not _fits(spec, feeds[chosen[spec.name]]):
+        if spec.name not in chosen or not fits_shape(spec, feeds[chosen[spec.name]].shape):
             offered = ", ".join(f"{name!r} {list(array.shape)}" for name, array in feeds.items()) or "none"
             raise InputError(
                 f"the other model's input {spec.name!r}, {spec.describe()}, fits none of the first one's: {offered}"
@@ -104,18 +103,38 @@ def pair_values(
     return past_clamps(reference, subject, pairs)
 
 
+def past_clamps(reference: Trace, subject: Trace, pairs: Mapping[str, str]) -> dict[str, str]:
+    """Quantizers drop a ReLU or a clip that saturation does anyway. The codes then stand for the clamp's result."""
+    moved: dict[str, str] = {}
+    for name, other in pairs.items():
+        ours, theirs = reference.holders[name], subject.holders[other]
+        new_name = _clamped_name(reference, ours, theirs) or name
+        if new_name == name or new_name not in pairs:
+            moved[new_name] = _clamped_name(subject, theirs, ours) or other
+    return moved
+
+
+def _clamped_name(trace: Trace, real: Holder[Value], codes: Holder[Value]) -> str | None:
+    """Of the last clamp after `real` that would change nothing that `codes` can hold."""
+    if real.scale is not None or codes.scale is None or codes.zero is None or not codes.value.dtype.is_integer:
+        return None
+    step = codes.scale.astype(np.float32)
+    low, high = ((end - codes.zero.astype(np.float32)) * step for end in codes.value.dtype.finite_range)
+    value, name = real.value, None
+    while (node := value.sole_use) and node.op.name in ("max", "min"):
+        bound = next((operand.scalar for operand in node.inputs if operand.scalar is not None), None)
+        if bound is None or not np.all(low + step > bound if node.op.name == "max" else high - step < bound):
+            break
+        value = node.output
+        name = next((each for each in value.names if each in trace.holders), name)
+    return name
+
+
 def _specs_of(graph: Graph) -> list[TensorSpec]:
     return [
         TensorSpec(name, value.dtype, tuple(size if isinstance(size, int) else str(size) for size in value.shape))
         for name, value in zip(graph.input_names, graph.inputs, strict=True)
     ]
-
-
-def _fits(spec: TensorSpec, array: Array) -> bool:
-    if spec.shape is None:
-        return True
-    sizes = zip(spec.shape, array.shape, strict=False)
-    return len(spec.shape) == array.ndim and all(isinstance(want, str) or want == got for want, got in sizes)
 
 
 def _by_name(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
@@ -150,7 +169,7 @@ def _sketch(array: Array, place: float) -> _Sketch:
 
 def _sketches(trace: Trace, feeds: Mapping[str, Array]) -> dict[str, _Sketch]:
     """In the order of the run. Names for the same thing share one object."""
-    held: dict[Value, dict[str, Holder]] = defaultdict(dict)
+    held: dict[Value, dict[str, Holder[Value]]] = defaultdict(dict)
     weights = _weights(trace.graph)
     for name, holder in trace.holders.items():
         if holder.value not in weights:

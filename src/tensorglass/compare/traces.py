@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,11 +21,13 @@ from tensorglass.passes.driver import remove_dead_code
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime.device import Device
 
+K = TypeVar("K")
 
-class Holder(NamedTuple):
-    """Where one of the user's values now is. With a scale, that holds its quantized codes."""
 
-    value: Value
+class Holder(NamedTuple, Generic[K]):
+    """The tensor that holds one of the user's values. If there is a scale, it holds that value's quantized codes."""
+
+    value: K
     scale: Array | None = None
     zero: Array | None = None
 
@@ -40,27 +42,31 @@ class Holder(NamedTuple):
         if self.scale is None or self.zero is None:
             return real
         codes: Array = evaluate(
-            ops.Pointwise(Region.of("quantize", [DType.F32, DType.F32, self.value.dtype])),
+            ops.Pointwise(Region.of("quantize", [DType.F32, DType.F32, DType.of(self.zero.dtype)])),
             [real.astype(np.float32), self.scale.astype(np.float32), self.zero],
         )[0]
         return codes
 
 
 class Trace(ABC):
-    """It works on a copy of the graph, and sees what lies outside loops and branches."""
+    """A graph that runs whole or a tensor at a time. It shows the tensors that lie outside loops and branches."""
+
+    method: str
+    """How it computes, in the words of a report."""
+    compiled: CompiledGraph | None = None
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = GraphCopy(graph).whole()
+        self.source, self.graph = graph, GraphCopy(graph).whole()
         remove_dead_code(self.graph)
         self._encodings = _mark_codes(self.graph)
         for name, value in zip(self.graph.output_names, self.graph.outputs, strict=True):
             value.names.append(name)
 
     @functools.cached_property
-    def holders(self) -> dict[str, Holder]:
+    def holders(self) -> dict[str, Holder[Value]]:
         return self._find_holders(self.graph)
 
-    def _find_holders(self, graph: Graph) -> dict[str, Holder]:
+    def _find_holders(self, graph: Graph) -> dict[str, Holder[Value]]:
         """By the user's name. Of a float tensor and its codes, the codes are what later layers read."""
         values = [value for node in graph.nodes for value in node.outputs]
         named = [(name, value) for value in values for name in value.names]
@@ -75,14 +81,23 @@ class Trace(ABC):
     def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
         """At least each holder, in order. An array lasts until the next, and later layers see what is written to it."""
 
+    @abstractmethod
+    def outputs(self, feeds: Mapping[str, Array]) -> list[Array]: ...
+
 
 class InterpretedTrace(Trace):
-    def __init__(self, graph: Graph, round_each_op: bool = False) -> None:
+    method = "this graph, in NumPy"
+
+    def __init__(self, graph: Graph, interpreter: Callable[[], Interpreter] = Interpreter) -> None:
         super().__init__(graph)
-        self._round_each_op = round_each_op
+        self._interpreter = interpreter
 
     def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
-        return Interpreter(self._round_each_op).trace(self.graph, feeds)
+        return self._interpreter().trace(self.graph, feeds)
+
+    def outputs(self, feeds: Mapping[str, Array]) -> list[Array]:
+        outputs = self._interpreter().run(self.source, feeds)
+        return [outputs[name] for name in self.source.output_names]
 
 
 class NativeTrace(Trace):
@@ -90,6 +105,9 @@ class NativeTrace(Trace):
 
     A run may raise `AssumptionError`, as on a NaN, so use it inside `with_fallback`.
     """
+
+    method = "the compiled kernels"
+    compiled: CompiledGraph
 
     def __init__(self, graph: Graph, device: Device, progress: Progress = silent) -> None:
         with collector_paused():
@@ -102,6 +120,9 @@ class NativeTrace(Trace):
 
     def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
         return self.compiled.trace(feeds)
+
+    def outputs(self, feeds: Mapping[str, Array]) -> list[Array]:
+        return self.compiled.run(feeds)
 
 
 def _mark_codes(graph: Graph) -> dict[str, tuple[list[str], Array, Array]]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Value
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.observe.snapshot import Inputs, Role, Snapshot, Step
-from tensorglass.runtime.cache import Cache
-from tensorglass.sources.model_source import ModelSource, Source
-from tensorglass.sources.pins import pin
+from tensorglass.sources.model_source import Source
 
 _ENCODINGS = ("quantize", "dequantize")
 
@@ -19,9 +18,8 @@ class ImportedSnapshot(Snapshot):
     engine = "the NumPy interpreter"
 
     def __init__(self, source: Source) -> None:
-        model_source = ModelSource(source, Cache(enabled=False))
-        variant = pin(model_source.signature(), None, None, None)
-        self._graph = graph = model_source.read(variant)
+        model = PinnedModel(source)
+        self._graph = graph = model.source.read(model.pinned)
         self._steps: dict[Value, Step] = {}
         for name, value in zip(graph.input_names, graph.inputs, strict=True):
             self._steps[value] = Step(name, "input", "input", str(value.type))
@@ -31,7 +29,7 @@ class ImportedSnapshot(Snapshot):
             for value in node.outputs:
                 name = next(iter(value.names), layer.name if layer else "")
                 self._steps[value] = Step(name, node.op.name, role, str(value.type), inputs, layer=layer)
-        self.inputs, self.outputs = list(variant.inputs), list(map(self._step, graph.outputs))
+        self.inputs, self.outputs = list(model.pinned.inputs), list(map(self._step, graph.outputs))
         self.steps = list(self._steps.values())
 
     def _step(self, value: Value) -> Step:

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
 
-from tensorglass.compare.metrics import Deviation
-from tensorglass.ir.dtypes import Array
+from tensorglass.compare.layers import LayerError, measure_sample, take_ancestors
+from tensorglass.compare.traces import Holder
 from tensorglass.observe.lineage import Recorded
 from tensorglass.observe.snapshot import Inputs, Step
+from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lenses.layer_errors import ErrorRow, LayerErrors, write_errors
 
 
-class GroupError(NamedTuple):
-    layers: list[int]
-    """Those that make a compared tensor from the ones before it, in their order."""
-    accumulated: Deviation
-    added: Deviation
-    """From a reference that is given the stage's own inputs to these layers."""
+class StageLayerErrors(Lens):
+    name = LayerErrors.name
 
+    def __init__(self, samples: int) -> None:
+        self._samples = samples
 
-def layer_errors(stage: Recorded, samples: Sequence[Inputs]) -> list[GroupError]:
-    """The runs go in step, so only live tensors are in memory."""
-    first = stage.family.stages[0]
-    pairs = {ours: stage.holders[layer] for layer, ours in first.holders.items() if layer in stage.holders}
-    pairs = _comparable(first, stage, pairs, samples[0]) if samples and pairs else {}
-    errors = {step: GroupError(layers, Deviation(), Deviation()) for step, layers in _groups(first, pairs).items()}
-    for inputs in samples if pairs else ():
-        run, wanted = stage.snapshot.trace(inputs), set(pairs.values())
-        early: dict[Step, Array] = {}
-        for (step, free), (_, led) in zip(first.snapshot.trace(inputs), first.snapshot.trace(inputs), strict=True):
-            if step in pairs:
-                got = _take(run, pairs[step], wanted, early)
-                errors[step].accumulated.include(got, free)
-                errors[step].added.include(got, led)
-                if led.flags.writeable and led.shape == got.shape:
-                    led[...] = got
-    return list(errors.values())
+    def look(self, stage: Snapshot, found: Notebook) -> None:
+        recorded: Recorded = stage.graph
+        first = recorded.family.stages[0]
+        if recorded is first or not (recorded.snapshot.is_traceable and first.snapshot.is_traceable):
+            return
+        samples = [list(sample.feeds.values()) for sample in stage.samples[: self._samples]]
+        pairs = {ours: recorded.holders[layer] for layer, ours in first.holders.items() if layer in recorded.holders}
+        pairs = _comparable(first, recorded, pairs, samples[0]) if samples and pairs else {}
+        errors = {ours: LayerError(Holder(ours), Holder(theirs)) for ours, theirs in pairs.items()}
+        for inputs in samples if errors else ():
+            measure_sample(errors.values(), partial(first.snapshot.trace, inputs), recorded.snapshot.trace(inputs))
+
+        rows, taken = [], set[Step]()
+        for root in filter(errors.__contains__, first.snapshot.steps):
+            steps = take_ancestors(root, lambda step: step.inputs, taken)
+            if layers := sorted({first.origin[step] for step in steps if step in first.origin}):
+                rows.append(ErrorRow((stage.layers[layers[0]].name,), layers, errors[root]))
+        write_errors(found, ("layer",), rows)
 
 
 def _comparable(first: Recorded, stage: Recorded, pairs: dict[Step, Step], inputs: Inputs) -> dict[Step, Step]:
@@ -45,24 +45,3 @@ def _comparable(first: Recorded, stage: Recorded, pairs: dict[Step, Step], input
         for each in (first, stage)
     )
     return {a: b for a, b in pairs.items() if a in ours and ours[a] == theirs.get(b)}
-
-
-def _take(run: Iterator[tuple[Step, Array]], step: Step, wanted: Collection[Step], early: dict[Step, Array]) -> Array:
-    while step not in early:
-        made, array = next(run)
-        if made in wanted:
-            early[made] = array.copy(order="K")
-    return early.pop(step)
-
-
-def _groups(first: Recorded, compared: Collection[Step]) -> dict[Step, list[int]]:
-    """Each layer goes to the first compared tensor that needs it."""
-    groups, taken = {}, set[Step]()
-    for root in filter(compared.__contains__, first.snapshot.steps):
-        members, pending = set(), [root]
-        while pending:
-            taken.add(step := pending.pop())
-            members |= {first.origin[step]} if step in first.origin else set()
-            pending += dict.fromkeys(read for read in step.inputs if read not in taken)
-        groups[root] = sorted(members)
-    return groups

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from tensorglass.observe.layer_errors import layer_errors
 from tensorglass.observe.lineage import Recorded
 from tensorglass.observe.snapshot import Step
 from tensorglass.reporting import archive
 from tensorglass.reporting.lens import Lens, Notebook, Snapshot
-from tensorglass.reporting.lenses.layer_errors import ErrorRow, write_errors
 from tensorglass.reporting.lenses.metadata import Metadata
 
 NOT_DELEGATED = "not delegated"
@@ -67,23 +65,3 @@ class Delegation(Lens):
         keys = sorted(groups, key=lambda key: (key[1] != NOT_DELEGATED, -len(groups[key])))
         layers = [sorted({layer for step in groups[key] for layer in recorded.layers.get(step, ())}) for key in keys]
         found.table("ops by back end", ["op", "runs on", "count"], [(*key, len(groups[key])) for key in keys], layers)
-
-
-class LayerErrors(Lens):
-    name = "error per layer"
-
-    def __init__(self, samples: int) -> None:
-        self._samples = samples
-
-    def look(self, stage: Snapshot, found: Notebook) -> None:
-        recorded: Recorded = stage.graph
-        first = recorded.family.stages[0]
-        if recorded is first or not (recorded.snapshot.is_traceable and first.snapshot.is_traceable):
-            return
-        samples = [list(sample.feeds.values()) for sample in stage.samples[: self._samples]]
-        rows = [
-            ErrorRow((stage.layers[layers[0]].name,), layers, added.relative_l2, accumulated)
-            for layers, accumulated, added in layer_errors(recorded, samples)
-            if layers
-        ]
-        write_errors(found, ("layer",), rows)

@@ -52,21 +52,21 @@ class Lineage:
         steps = [step for step in snapshot.steps if step.role == "op"]
         alike = [f for f in self.families if _fits(snapshot, f) and (source is None or source is f.source)]
         if family := self.ancestors_of(snapshot):
-            model_source = self._by_marks(steps, family)
+            origin = self._by_marks(steps, family)
         elif alike:
             family = alike[-1]
-            model_source = _by_names(steps, family.stages[0])
+            origin = _by_names(steps, family.stages[0])
         else:
             self.families.append(family := Family(source=source))
-            model_source = self._as_new_layers(steps)
+            origin = self._as_new_layers(steps)
         for step in snapshot.steps:
-            if step.role == "part" and step.inputs and step.inputs[0] in model_source:
-                model_source[step] = model_source[step.inputs[0]]
-        self._marks |= {step.marks[0]: (family, layer) for step, layer in model_source.items() if step.marks}
-        stage = Recorded(self._unused(name), description, snapshot, family, model_source)
+            if step.role == "part" and step.inputs and step.inputs[0] in origin:
+                origin[step] = origin[step.inputs[0]]
+        self._marks |= {step.marks[0]: (family, layer) for step, layer in origin.items() if step.marks}
+        stage = Recorded(self._unused(name), description, snapshot, family, origin)
         stage.layers, stage.holders = (
-            {step: [layer] for step, layer in model_source.items()},
-            _holders(snapshot, model_source),
+            {step: [layer] for step, layer in origin.items()},
+            _holders(snapshot, origin),
         )
         if family.stages:
             _account_for_lost_layers(stage, family.stages[0])
@@ -113,14 +113,14 @@ def _readers(snapshot: Snapshot) -> dict[Step, list[Step]]:
     return readers
 
 
-def _holders(snapshot: Snapshot, source: dict[Step, int]) -> dict[int, Step]:
+def _holders(snapshot: Snapshot, origin: dict[Step, int]) -> dict[int, Step]:
     readers, outputs = _readers(snapshot), set(snapshot.outputs)
 
     def destinations(step: Step) -> set[int | None]:
         """The layers that read it, past any quantizers. None is a step of unknown origin, and -1 the caller."""
         found: set[int | None] = {-1} if step in outputs else set()
         for reader in readers[step]:
-            found |= destinations(reader) if reader.role in ("encoding", "observer") else {source.get(reader)}
+            found |= destinations(reader) if reader.role in ("encoding", "observer") else {origin.get(reader)}
         return found
 
     def as_read(step: Step) -> Step:
@@ -132,7 +132,7 @@ def _holders(snapshot: Snapshot, source: dict[Step, int]) -> dict[int, Step]:
         return step
 
     exits: dict[int, list[Step]] = {}
-    for step, layer in source.items():
+    for step, layer in origin.items():
         if destinations(step) - {layer}:
             exits.setdefault(layer, []).append(step)
     # A step that nothing accounts for may be the rest of the layer, as where QAT rescales a convolution.

@@ -16,9 +16,9 @@ from tensorglass.observe.recorder import Recorder
 from tensorglass.observe.reporting import Settings, build_archive
 from tensorglass.observe.running import describe, run_script, status_of
 from tensorglass.progress import Progress, silent
-from tensorglass.reporting.lens import Lens, require_lenses
+from tensorglass.reporting.lens import Lens
 from tensorglass.reporting.report import Report, check_output
-from tensorglass.samples.datasets import Source, refuse_sample_options
+from tensorglass.samples.datasets import Source
 from tensorglass.samples.images import ImageOptions
 
 
@@ -87,7 +87,8 @@ def observing(
     When the block ends, even by an exception, the stages are measured on `data`, or else on the first `samples`
     calibration inputs. The report is saved to `output` and to `archive`, each an `.html` or a `.json` file.
     """
-    observer, stop = Observer(_settings(data, images, labels, samples, lenses, progress), [output, archive]), None
+    settings = Settings(data, images, labels, samples, lenses, progress or silent)
+    observer, stop = Observer(settings, [output, archive]), None
     try:
         with observer._watching():
             yield observer
@@ -116,31 +117,11 @@ def observe_script(
         raise InputError(f"there is no script {script}; give the path of a Python file")
     if isinstance(args, str):
         raise InputError("args must be a list of the script's arguments, and not one string")
-    observer = Observer(_settings(data, images, labels, samples, lenses, progress), [output, archive])
+    observer = Observer(Settings(data, images, labels, samples, lenses, progress or silent), [output, archive])
     with observer._watching():
         stop = run_script(os.fspath(script), list(map(str, args)))
     observer._finish(Path(script).name, "The script", stop)
     return ScriptResult(observer.report, status_of(stop))
-
-
-def _settings(
-    data: Source | None,
-    images: ImageOptions | None,
-    labels: bool,
-    samples: int,
-    lenses: Iterable[Lens],
-    progress: Progress | None,
-) -> Settings:
-    """Checked before the script spends its time. Paths become absolute, since it may change the working folder."""
-    if not isinstance(samples, int) or samples < 1:
-        raise InputError(f"samples must be a whole number of at least 1, not {samples!r}")
-    if data is None:
-        refuse_sample_options(images, labels)
-    if isinstance(data, str | os.PathLike):
-        if not os.path.exists(data):
-            raise InputError(f"there is no data at {os.fspath(data)}; give a folder of .npz files or of images")
-        data = Path(data).absolute()
-    return Settings(data, images, labels, samples, require_lenses(lenses), progress or silent)
 
 
 def _writable(file: FilePath) -> Path:

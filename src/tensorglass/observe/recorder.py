@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorglass.errors import InputError
-from tensorglass.observe.lineage import Family, Lineage, Recorded
+from tensorglass.observe.lineage import Family, Lineage
 from tensorglass.observe.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -37,12 +37,11 @@ class Recorder:
         partitioned: bool = False,
         only_if_new: bool = False,
         only_if_known: bool = False,
-    ) -> list[Recorded]:
+    ) -> None:
         """A stage for each method. With `taps`, the inputs that the module is given from now on are kept.
 
         A graph is known if it derives from one that has been recorded.
         """
-        added = []
         with self._lock:
             for method, snapshot in self._snapshots(graph):
                 is_known = self.lineage.ancestors_of(snapshot) is not None
@@ -55,13 +54,12 @@ class Recorder:
                 snapshot.is_partitioned |= partitioned
                 title = "re-exported" if is_known and source is not None else name
                 title += "" if method == "forward" else f" ({method})"
-                added.append(stage := self.lineage.add(title, description, snapshot, source))
+                stage = self.lineage.add(title, description, snapshot, source)
                 if taps:
                     from tensorglass.observe.capture import InputTap
 
                     tap = InputTap(functools.partial(self._keep, stage.family, snapshot))
                     self._taps.append((graph, tap.attach(graph)))
-        return added
 
     def untap(self, module: object = None) -> None:
         """By default, every module."""

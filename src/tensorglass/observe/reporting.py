@@ -2,70 +2,63 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import math
+import os
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
-from tensorglass.ir.dtypes import Array
-from tensorglass.observe.lenses import Delegation, FileMetadata, LayerErrors, draw
+from tensorglass.errors import InputError
+from tensorglass.observe.layer_errors import StageLayerErrors
+from tensorglass.observe.lenses import Delegation, FileMetadata, draw
 from tensorglass.observe.lineage import Family, Lineage, Recorded
-from tensorglass.observe.samples import Chosen, choose_samples
+from tensorglass.observe.samples import choose_samples
 from tensorglass.observe.verdict import conclude
 from tensorglass.progress import Progress
 from tensorglass.reporting import archive
 from tensorglass.reporting.archive import Archive, Fact
-from tensorglass.reporting.lens import Lens, Snapshot, examine
+from tensorglass.reporting.lens import Lens, Outputs, Snapshot, examine, require_lenses
 from tensorglass.reporting.lenses.accuracy import Accuracy
-from tensorglass.samples.datasets import Source
+from tensorglass.samples.datasets import Sample, Source, refuse_sample_options
+from tensorglass.samples.evaluation import CachedOutputs
 from tensorglass.samples.images import ImageOptions
 
 
-@dataclass(frozen=True)
+@dataclass
 class Settings:
     data: Source | None
     images: ImageOptions | None
     labels: bool
     samples: int
-    lenses: Sequence[Lens]
+    lenses: Iterable[Lens]
     progress: Progress
 
-
-class _Reference:
-    """The samples of one model, and what its first stage makes of them."""
-
-    def __init__(self, family: Family, chosen: Chosen) -> None:
-        self.chosen, self._first = chosen, family.stages[0]
-        self._run = functools.cache(self._run_once)
-
-    def outputs(self, stage: Recorded) -> _Outputs:
-        run = self._run if stage is self._first else self._run_once
-        return _Outputs(functools.partial(run, stage), len(self.chosen.samples))
-
-    def _run_once(self, stage: Recorded, sample: int) -> list[Array]:
-        return stage.snapshot.run(list(self.chosen.samples[sample].feeds.values()))
-
-
-@dataclass
-class _Outputs:
-    """Every lens may go through them."""
-
-    run: Callable[[int], list[Array]]
-    count: int
-
-    def __iter__(self) -> Iterator[list[Array]]:
-        return map(self.run, range(self.count))
+    def __post_init__(self) -> None:
+        """Checked before the script spends its time. Paths become absolute, since it may change the working folder."""
+        if not isinstance(self.samples, int) or self.samples < 1:
+            raise InputError(f"samples must be a whole number of at least 1, not {self.samples!r}")
+        if self.data is None:
+            refuse_sample_options(self.images, self.labels)
+        if isinstance(self.data, str | os.PathLike):
+            if not os.path.exists(self.data):
+                raise InputError(
+                    f"there is no data at {os.fspath(self.data)}; give a folder of .npz files or of images"
+                )
+            self.data = Path(self.data).absolute()
+        self.lenses = require_lenses(self.lenses)
 
 
 def build_archive(title: str, lineage: Lineage, settings: Settings, failure: str, notes: Sequence[str]) -> Archive:
     """After Ctrl-C, the stages that remain are drawn but not measured."""
     result = Archive(title, [archive.Layer(*layer) for layer in lineage.layers], [])
-    notes, errors = list(notes), LayerErrors(settings.samples)
-    references: dict[Family, _Reference] = {}
+    notes, errors = list(notes), StageLayerErrors(settings.samples)
+    references: dict[Family, tuple[Sequence[Sample], CachedOutputs]] = {}
     try:
         for family in lineage.families:
             chosen = choose_samples(family, settings.data, settings.images, settings.labels, settings.samples)
-            references[family] = _Reference(family, chosen)
+            # All of these are kept, since a stage's process has ended by the time later stages are compared with it.
+            references[family] = chosen.samples, _outputs(family.stages[0], chosen.samples, room=math.inf)
             notes += chosen.warnings
             count = f"{len(chosen.samples)} from {chosen.origin}"
             result.about.append(Fact("samples", count, note=f"for {family.stages[0].name!r} and what came of it"))
@@ -74,7 +67,7 @@ def build_archive(title: str, lineage: Lineage, settings: Settings, failure: str
         for done, stage in enumerate(lineage.stages):
             settings.progress("measuring stages", done, len(lineage.stages))
             with closing(stage.snapshot):
-                view = _view(stage, result, references[stage.family])
+                view = _view(stage, result, *references[stage.family])
                 result.stages.append(
                     examine(view, [FileMetadata(), Accuracy(), errors, Delegation(), *settings.lenses])
                 )
@@ -87,15 +80,17 @@ def build_archive(title: str, lineage: Lineage, settings: Settings, failure: str
     return result
 
 
-def _view(stage: Recorded, result: Archive, reference: _Reference | None = None) -> Snapshot:
-    view = Snapshot(stage.name, result.layers, draw(stage), stage.description, stage)
-    if reference and reference.chosen.samples:
-        first = stage.family.stages[0]
-        view.samples, view.outputs, view.method = (
-            reference.chosen.samples,
-            reference.outputs(stage),
-            stage.snapshot.engine,
-        )
+def _outputs(stage: Recorded, samples: Sequence[Sample], room: float) -> CachedOutputs:
+    return CachedOutputs(lambda sample: stage.snapshot.run(list(sample.feeds.values())), samples, room=room)
+
+
+def _view(
+    stage: Recorded, result: Archive, samples: Sequence[Sample] = (), expected: Iterable[Outputs] = ()
+) -> Snapshot:
+    view, first = Snapshot(stage.name, result.layers, draw(stage), stage.description, stage), stage.family.stages[0]
+    if samples:
+        view.samples, view.outputs, view.method = samples, expected, stage.snapshot.engine
         if stage is not first:
-            view.expected, view.reference = reference.outputs(first), f"the stage {first.name!r}"
+            view.outputs = _outputs(stage, samples, room=0)
+            view.expected, view.reference = expected, f"the stage {first.name!r}"
     return view

@@ -12,6 +12,7 @@ import numpy as np
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Layer
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.samples.fitting import fits_shape
 
 Inputs: TypeAlias = Sequence[Array]
 """By position, since names change from stage to stage."""
@@ -84,7 +85,4 @@ class Snapshot(ABC):
 
 
 def _agree(a: TensorSpec, b: TensorSpec) -> bool:
-    if a.element != b.element or a.shape is None or b.shape is None:
-        return a.element == b.element
-    sizes = zip(a.shape, b.shape, strict=False)
-    return len(a.shape) == len(b.shape) and all(m == n or isinstance(m, str) or isinstance(n, str) for m, n in sizes)
+    return a.element == b.element and (b.shape is None or fits_shape(a, b.shape))

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import bisect
 import functools
+import math
 from collections.abc import Sequence
 
-from tensorglass.ir.dtypes import Array
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Layer
 from tensorglass.quantize.measures import OutputError, Reference
-from tensorglass.quantize.running import Subset
 from tensorglass.quantize.simulation import Simulation
+from tensorglass.samples.datasets import Samples
+from tensorglass.samples.evaluation import CachedOutputs, run_samples
 
 _RANKING_SAMPLES = 16
 _MARGIN = 2
 """In standard errors. A search that stopped right at the budget would miss it on half of all other samples."""
-_REMEMBERED_BYTES = 64 << 20
 
 
 def rank(
-    layers: Sequence[Layer], simulation: Simulation, original: Reference, samples: Subset, progress: Progress
+    layers: Sequence[Layer], simulation: Simulation, original: Reference, samples: Samples, progress: Progress
 ) -> dict[Layer, float]:
     """The outputs' error when each layer alone is quantized, largest first."""
     runs = {layer: simulation.with_quantized([layer]) for layer in layers}
     errors = {layer: OutputError(original) for layer in layers}
-    for sample, expected in samples.at_most(_RANKING_SAMPLES).run(original.run, "ranking layers", progress):
+    few = samples[:: math.ceil(len(samples) / _RANKING_SAMPLES)]
+    for sample, expected in run_samples(original.run, few, "ranking layers", progress):
         for layer, run in runs.items():
             errors[layer].include(run(sample.feeds), expected)
     return dict(sorted(((layer, error.value()) for layer, error in errors.items()), key=lambda pair: -pair[1]))
@@ -35,21 +36,18 @@ def choose(
     ranked: Sequence[Layer],
     simulation: Simulation,
     original: Reference,
-    samples: Subset,
+    samples: Samples,
     budget: float,
     progress: Progress,
 ) -> list[Layer]:
     """The layers to quantize: all but the shortest head of the ranking that will do, then what of that head fits."""
-    remembered: list[list[Array]] = []
+    wanted = CachedOutputs(lambda sample: original.run(sample.feeds), samples)
 
     @functools.cache
     def fits(layers: frozenset[Layer]) -> bool:
         error = OutputError(original)
-        trials = samples.run(simulation.with_quantized(layers), "trying the budget", progress)
-        for number, (sample, got) in enumerate(trials):
-            expected = remembered[number] if number < len(remembered) else original.run(sample.feeds)
-            if number == len(remembered) and (number + 1) * sum(x.nbytes for x in expected) < _REMEMBERED_BYTES:
-                remembered.append(expected)
+        trials = run_samples(simulation.with_quantized(layers), samples, "trying the budget", progress)
+        for (_, got), expected in zip(trials, wanted, strict=True):
             error.include(got, expected)
         return error.value(_MARGIN) <= budget
 

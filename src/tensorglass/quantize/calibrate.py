@@ -22,8 +22,9 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Annotation, Layer
 from tensorglass.quantize.ranges import BINS, DROPPED_BITS, Distribution, Encoding
-from tensorglass.quantize.running import Feeds, Subset
 from tensorglass.runtime.device import Device
+from tensorglass.samples.datasets import Feeds, Sample
+from tensorglass.samples.evaluation import run_samples
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Calibration:
 
 def calibrate(
     annotation: Annotation,
-    samples: Subset,
+    samples: Sequence[Sample],
     method: str,
     correct_biases: bool,
     device: Device,
@@ -57,7 +58,7 @@ def calibrate(
     probe = (trace and _traced_probe(trace, *wanted)) or CompiledGraph(_probe(*wanted), device, progress).run
     sums = {layer: np.zeros(1) for layer in corrected}
     sizes = dict.fromkeys(corrected, 0)
-    for _, outputs in samples.run(probe, "calibrating", progress):
+    for _, outputs in run_samples(probe, samples, "calibrating", progress):
         results = iter(outputs)
         for value in watched:
             low, high = float(next(results)), float(next(results))

@@ -1,11 +1,9 @@
-"""What quantization costs in accuracy and gains in time."""
+"""What quantization costs in accuracy."""
 
 from __future__ import annotations
 
 import math
-import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +14,8 @@ from tensorglass.compare.rows import line_up
 from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
 from tensorglass.progress import Progress
-from tensorglass.quantize.running import Feeds, Subset
-
-_ROUNDS, _ROUND_SECONDS = 5, 0.02
+from tensorglass.samples.datasets import Feeds, Samples
+from tensorglass.samples.evaluation import run_samples
 
 
 class Reference(NamedTuple):
@@ -69,28 +66,15 @@ def outputs_of(model: Model, feeds: Feeds) -> list[Array]:
     return list(model.run(feeds).values())
 
 
-def judge(before: Reference, after: Model, samples: Subset, progress: Progress) -> tuple[float, Sequence[float | None]]:
+def judge(
+    before: Reference, after: Model, samples: Samples, progress: Progress
+) -> tuple[float, Sequence[float | None]]:
     """The error of `after`, and each model's top-1 accuracy if there are labels."""
     error, hits = OutputError(before), (Hits(), Hits())
-    both = samples.run(lambda feeds: (before.run(feeds), outputs_of(after, feeds)), "measuring", progress)
+    both = run_samples(lambda feeds: (before.run(feeds), outputs_of(after, feeds)), samples, "measuring", progress)
     for sample, (expected, got) in both:
         error.include(got, expected)
         if sample.label is not None and expected[0].size and got[0].size:
             for side, outputs in zip(hits, (expected, got), strict=True):
                 side.include(outputs[0], sample.label)
     return error.value(), [side.top1 for side in hits]
-
-
-def race(*calls: Callable[[], object]) -> list[float]:
-    """The seconds that each takes. They take turns, so that a busy moment slows them all."""
-    rounds = [[_best_time(call) for call in calls] for _ in range(_ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
-def _best_time(call: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < _ROUND_SECONDS:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return min(times)

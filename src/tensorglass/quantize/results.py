@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from tensorglass.json_data import to_json_data
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,4 @@ class Quantization:
     warnings: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
-        tensors = [tensor._asdict() for tensor in self.tensors]
-        return fields | {"layers": list(fields["layers"]), "tensors": tensors, "warnings": list(self.warnings)}
+        return dict(to_json_data(self))

@@ -16,8 +16,8 @@ from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Annotation, Layer, Read
 from tensorglass.quantize.calibrate import Calibration
 from tensorglass.quantize.convert import Converter
-from tensorglass.quantize.running import Feeds
 from tensorglass.runtime.device import Device
+from tensorglass.samples.datasets import Feeds
 
 
 class Simulation:

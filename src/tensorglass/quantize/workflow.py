@@ -7,7 +7,9 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tensorglass.bench.race import quick_race
 from tensorglass.collector import collector_paused
+from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.compare.rows import counted_axes
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile
@@ -20,19 +22,15 @@ from tensorglass.quantize import budget
 from tensorglass.quantize.annotate import Annotation, Layer, annotate
 from tensorglass.quantize.calibrate import Calibration, calibrate
 from tensorglass.quantize.convert import convert
-from tensorglass.quantize.measures import Reference, judge, race
+from tensorglass.quantize.measures import Reference, judge
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
-from tensorglass.quantize.running import split
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
 from tensorglass.quantize.simulation import Simulation
-from tensorglass.runtime.cache import Cache
 from tensorglass.samples.datasets import Source as Data
-from tensorglass.samples.datasets import one_sample, open_samples, refuse_sample_options
+from tensorglass.samples.datasets import refuse_sample_options
 from tensorglass.samples.images import ImageOptions
-from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.model_source import Source
 from tensorglass.sources.output_paths import check_model_destination
-from tensorglass.sources.pins import Variant, pin
-from tensorglass.sources.required_sizes import required_sizes
 
 
 def quantize_model(
@@ -65,18 +63,13 @@ def quantize_model(
     check_model_destination(output, "the quantized model", source)
     device, progress = open_device("cpu", threads), progress or silent
     threads = device.platform.threads
-    model_source = ModelSource(source, Cache(enabled=False))
-    signature = model_source.signature()
-    variant = pin(signature, shapes, dims, values)
-    if data is None:
-        samples = one_sample({}, variant.inputs, shapes, {**required_sizes(model_source, variant), **(dims or {})})
-    else:
-        samples = open_samples(data, variant.inputs, images, labels)
+    model = PinnedModel(source, shapes, dims, values)
+    samples = model.samples(data, {}, images, labels)
     if max_error is not None and len(samples) < 2:
         raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
-    known, held_out = split(samples)
+    known, held_out = samples.split()
 
-    annotation = _annotated(model_source, variant, scheme, target)
+    annotation = _annotated(model, scheme, target)
     original = Reference(
         compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
     )
@@ -91,11 +84,11 @@ def quantize_model(
     chosen = chosen or list(ranking)[-1:]  # the figures then show how near the best choice came
 
     # What is measured is the very file that will be written, and not a simulation of it.
-    written = write_model(convert(annotation, calibration, chosen), signature)
+    written = write_model(convert(annotation, calibration, chosen), model.signature)
     quantized = compile(written, threads=threads, progress=progress)
     error, top1 = judge(original, quantized, held_out, progress)
-    feeds = samples[held_out.positions[0]].feeds
-    seconds = race(lambda: original.model.run(feeds), lambda: quantized.run(feeds))
+    feeds = held_out[0].feeds
+    seconds = quick_race(lambda: original.model.run(feeds), lambda: quantized.run(feeds))
     budget_met = None if max_error is None else not is_hopeless and error <= max_error
     files = [] if budget_met is False else save_model(written, output)
 
@@ -108,10 +101,10 @@ def quantize_model(
         budget_met=budget_met,
         layers=tuple(LayerChoice(x.name, x not in kept, ranking.get(x)) for x in ranking or annotation.layers),
         tensors=_tensor_ranges(annotation, calibration, chosen),
-        before=Figures(model_source.stored_bytes(), seconds[0], top1[0]),
+        before=Figures(model.source.stored_bytes(), seconds[0], top1[0]),
         after=Figures(sum(file.stat().st_size for file in files) or None, seconds[1], top1[1]),
-        calibration_samples=0 if data is None else len(known.positions),
-        held_out_samples=len(held_out.positions) if len(samples) > 1 else 0,
+        calibration_samples=0 if data is None else len(known),
+        held_out_samples=len(held_out) if len(samples) > 1 else 0,
         threads=threads,
         warnings=_warnings(0 if data is None else len(samples), error, seconds[1] / seconds[0], budget_met),
     )
@@ -135,9 +128,9 @@ def check_choices(scheme: str, method: str, target: str, max_error: float | None
         raise InputError(f"{needy} needs samples of the model's inputs; give them with --data")
 
 
-def _annotated(source: ModelSource, variant: Variant, scheme: str, target: str) -> Annotation:
-    with collector_paused(), source.naming_errors():
-        graph = source.read(variant)
+def _annotated(model: PinnedModel, scheme: str, target: str) -> Annotation:
+    with collector_paused(), model.source.naming_errors():
+        graph = model.source.read(model.pinned)
         Driver().run(graph, pipeline.SIMPLIFY)
         return require_layers(annotate(graph, SCHEMES[scheme], target))
 

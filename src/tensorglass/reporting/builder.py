@@ -3,80 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorglass.collector import collector_paused
+from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.compare.tolerances import QUANTIZATION_LOSS, ErrorBounds, report_bounds
 from tensorglass.errors import InputError
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
 from tensorglass.progress import Progress, silent
-from tensorglass.quantize.running import split
 from tensorglass.quantize.workflow import check_choices
 from tensorglass.reporting.archive import Archive, Fact
-from tensorglass.reporting.lens import Lens, require_lenses
+from tensorglass.reporting.lens import Lens
 from tensorglass.reporting.recording import Recorder
 from tensorglass.reporting.rounding import rounds_activations
 from tensorglass.reporting.summary import summarise
-from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
-from tensorglass.samples.datasets import Samples, one_sample, open_samples, refuse_sample_options
+from tensorglass.samples.datasets import Samples
 from tensorglass.samples.datasets import Source as Data
 from tensorglass.samples.fitting import list_names
 from tensorglass.samples.images import ImageOptions
-from tensorglass.sources.model_source import ModelSource, Source
-from tensorglass.sources.pins import pin
-from tensorglass.sources.required_sizes import required_sizes
+from tensorglass.sources.model_source import Source
+from tensorglass.sources.pins import Variant, pin
 from tensorglass.version import __version__
 
 
-class Pins(NamedTuple):
-    shapes: Mapping[str, Sequence[int]] | None
-    dims: Mapping[str, int] | None
-    values: Mapping[str, Any] | None
-
-    def known_to(self, signature: Signature) -> Pins:
-        inputs = (*signature.inputs, *signature.optional_inputs)
-        names = {spec.name for spec in inputs} | {size for spec in signature.inputs for size in spec.shape or ()}
-        return Pins._make({name: v for name, v in (each or {}).items() if name in names} for each in self)
-
-
-class Study:
-    def __init__(
-        self,
-        source: Source,
-        pins: Pins,
-        device: Device,
-        progress: Progress | None,
-        lenses: Iterable[Lens],
-    ) -> None:
-        self._pins, self._device, self._progress = pins, device, progress or silent
-        self._lenses = require_lenses(lenses)
-        self._source = ModelSource(source, Cache(enabled=False))
-        self._variant = pin(self._source.signature(), *pins)
+class ReportBuilder:
+    def __init__(self, model: PinnedModel, device: Device, progress: Progress | None, lenses: Sequence[Lens]) -> None:
+        self._model, self._device, self._progress, self._lenses = model, device, progress or silent, lenses
         self._notes: list[str] = []
 
     def use_samples(
-        self, data: Data | None, inputs: Mapping[str, Any] | None, images: ImageOptions | None, labels: bool
+        self, data: Data | None, inputs: Mapping[str, Any], images: ImageOptions | None, labels: bool
     ) -> None:
-        specs = self._variant.inputs
-        self._has_data = data is not None
+        if data is not None and inputs:
+            raise InputError("give either samples with --data, or one set of inputs, but not both")
+        self._samples, self._has_data = self._model.samples(data, inputs, images, labels), data is not None
         if data is not None:
-            if inputs:
-                raise InputError("give either samples with --data, or one set of inputs, but not both")
-            self._samples = open_samples(data, specs, images, labels)
             for _ in self._samples:  # a damaged one is refused now, and not in the middle of a lens
                 pass
             self._data = os.fspath(data) if isinstance(data, str | os.PathLike) else "given samples"
             return
-        refuse_sample_options(images, labels)
-        inputs = {name: value for name, value in (inputs or {}).items() if name not in self._variant.values}
-        sizes = {**required_sizes(self._source, self._variant, inputs), **(self._pins.dims or {})}
-        self._samples = one_sample(inputs, specs, self._pins.shapes, sizes)
-        seeded = [spec.name for spec in specs if spec.name not in inputs]
+        seeded = [spec.name for spec in self._model.pinned.inputs if spec.name not in inputs]
         self._data = "seeded inputs" if seeded else "given inputs"
         if seeded:
             self._notes.append(f"Seeded values stand in for {list_names(seeded)}. Give real samples with --data.")
@@ -92,54 +63,57 @@ class Study:
             "The reference has the same quantized weights, so their error is not seen. "
             "Give the float model with --against to see it."
         )
-        return self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference_name)
+        return self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference.name)
 
     def against(self, source: Source) -> Archive:
-        model_source = ModelSource(source, Cache(enabled=False))
-        signature = model_source.signature()
+        other_model = PinnedModel(source)
         with collector_paused():
-            other = model_source.read(pin(signature, *self._pins.known_to(signature)))
-        graph = self._read()
-        name = (
-            model_source.label
-            if _title(model_source) == _title(self._source)
-            else model_source.label and _title(model_source)
-        )
+            other = other_model.source.read(self._same_pins(other_model.signature))
+        graph, label = self._read(), other_model.source.label
+        name = _title(other_model) if label and _title(other_model) != _title(self._model) else label
         recorder = self._recorder(graph, self._samples)
         recorder.record_against(other, name or "the other model")
-        return self._archive(recorder, graph, report_bounds(graph, other), "this model", recorder.reference_name)
+        return self._archive(recorder, graph, report_bounds(graph, other), "this model", recorder.reference.name)
 
     def quantized(self, scheme: str, method: str) -> Archive:
         check_choices(scheme, method, "cpu", None, has_data=True)
-        known, held_out = split(self._samples)
+        known, held_out = self._samples.split()
         graph = self._read()
-        recorder = self._recorder(graph, self._samples.pick(held_out.positions))
-        with self._source.naming_errors():
+        recorder = self._recorder(graph, held_out)
+        with self._model.source.naming_errors():
             recorder.record_quantization(known, scheme, method, correct_biases=self._has_data)
         self._notes.append(
-            f"Samples: {len(known.positions)} calibrated on, and {len(held_out.positions)} held out to measure on."
+            f"Samples: {len(known)} calibrated on, and {len(held_out)} held out to measure on."
             if len(self._samples) > 1
             else "There is only one sample, so the error is measured on what was calibrated on."
         )
-        archive = self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference_name)
+        archive = self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference.name)
         archive.about.append(Fact("quantization", f"{scheme}, {method}"))
         return archive
 
+    def _same_pins(self, signature: Signature) -> Variant:
+        """Applies this model's pins to another, as far as that one has their names."""
+        inputs = (*signature.inputs, *signature.optional_inputs)
+        names = {spec.name for spec in inputs} | {size for spec in signature.inputs for size in spec.shape or ()}
+        pins: tuple[dict[str, Any], ...] = self._model.shapes, self._model.dims, self._model.values
+        return pin(signature, *({name: v for name, v in each.items() if name in names} for each in pins))
+
     def _read(self) -> Graph:
-        if any(spec.shape is None for spec in self._variant.inputs):
+        variant = self._model.pinned
+        if any(spec.shape is None for spec in variant.inputs):
             feeds = self._samples[0].feeds
-            ranked = (s._replace(shape=feeds[s.name].shape) if s.shape is None else s for s in self._variant.inputs)
-            self._variant = self._variant._replace(inputs=tuple(ranked))
+            ranked = (s._replace(shape=feeds[s.name].shape) if s.shape is None else s for s in variant.inputs)
+            variant = variant._replace(inputs=tuple(ranked))
         with collector_paused():
-            graph = self._source.read(self._variant)
-        self._source.release()
+            graph = self._model.source.read(variant)
+        self._model.source.release()
         return graph
 
     def _recorder(self, graph: Graph, samples: Samples) -> Recorder:
         return Recorder(graph, samples, self._lenses, self._device, self._progress)
 
     def _archive(self, recorder: Recorder, graph: Graph, bounds: ErrorBounds, subject: str, reference: str) -> Archive:
-        archive = Archive(_title(self._source), recorder.table.layers, recorder.stages)
+        archive = Archive(_title(self._model), recorder.table.layers, recorder.stages)
         archive.summary = summarise(archive, bounds, subject, reference)
         if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in graph.walk()):
             archive.summary.status = "unknown"
@@ -148,7 +122,7 @@ class Study:
             self._notes.append("The emulated GPU's times say nothing of a real one's.")
         archive.summary.notes[:0] = self._notes
         archive.about = [
-            Fact("model", self._source.label or "in memory"),
+            Fact("model", self._model.source.label or "in memory"),
             Fact("inputs", ", ".join(f"{name} {list(x.shape)}" for name, x in self._samples[0].feeds.items())),
             Fact("data", self._data),
             Fact("samples", len(self._samples)),
@@ -160,5 +134,5 @@ class Study:
         return archive
 
 
-def _title(source: ModelSource) -> str:
-    return PurePath(source.label).name if source.label else "model"
+def _title(model: PinnedModel) -> str:
+    return PurePath(model.source.label or "model").name

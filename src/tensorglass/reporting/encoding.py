@@ -9,6 +9,8 @@ import typing
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar
 
+from tensorglass.json_data import to_json_data
+
 T = TypeVar("T")
 
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -17,16 +19,12 @@ _LARGEST_INTEGER = 10**300  # any larger would overflow when it met a float
 
 
 def encode(item: Any) -> Any:
+    return to_json_data(item, _encode_number)
+
+
+def _encode_number(item: Any) -> Any:
     if isinstance(item, float):
         return float(item) if math.isfinite(item) else {"number": _NOT_FINITE[str(item)]}
-    if item is None or isinstance(item, str | int):
-        return item
-    if isinstance(item, list | tuple):
-        return [encode(each) for each in item]
-    if isinstance(item, dict):
-        return {key: encode(each) for key, each in item.items()}
-    if dataclasses.is_dataclass(item):
-        return {field.name: encode(getattr(item, field.name)) for field in dataclasses.fields(item)}
     if getattr(item, "ndim", None) is not None:  # NumPy's scalars and arrays
         return encode(item.tolist())
     raise ValueError(f"a {type(item).__name__} can't be stored in a report")
@@ -41,20 +39,20 @@ def decode(kind: type[T], document: object) -> T:
 def _decode(kind: Any, item: Any, path: str) -> Any:
     if kind in _WORDS:
         return _scalar((kind,), item, path)
-    source, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if source in (UnionType, typing.Union):
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (UnionType, typing.Union):
         return _scalar(arguments, item, path)
-    if source is Literal:
+    if origin is Literal:
         if item not in arguments:
             raise ValueError(f"{path} must be one of {', '.join(map(repr, arguments))}")
         return item
-    if source is list:
+    if origin is list:
         if not isinstance(item, list):
             raise ValueError(f"{path} must be a list")
         return [_decode(arguments[0], each, f"{path}[{place}]") for place, each in enumerate(item)]
     if not isinstance(item, dict):
         raise ValueError(f"{path} must be an object")
-    if source is dict:
+    if origin is dict:
         return {key: _decode(arguments[1], each, f"{path}[{key!r}]") for key, each in item.items()}
     hints, required = _fields(kind)
     if missing := [name for name in required if name not in item]:

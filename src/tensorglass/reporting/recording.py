@@ -10,6 +10,7 @@ from tensorglass.collector import collector_paused
 from tensorglass.compare.metrics import Hits
 from tensorglass.compare.pairing import map_feeds, pair_outputs
 from tensorglass.compare.rows import counted_axes
+from tensorglass.compare.traces import InterpretedTrace, NativeTrace, Trace
 from tensorglass.engine.graphs import with_fallback
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array
@@ -19,7 +20,6 @@ from tensorglass.passes.driver import Driver
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import annotate
 from tensorglass.quantize.calibrate import calibrate
-from tensorglass.quantize.running import Feeds, Subset
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.quantize.workflow import require_layers
 from tensorglass.reporting import archive
@@ -27,17 +27,20 @@ from tensorglass.reporting.drawing import LayerTable, Sizes, draw_graph, draw_sc
 from tensorglass.reporting.lens import Lens, Outputs, Snapshot, examine
 from tensorglass.reporting.lenses.accuracy import Accuracy
 from tensorglass.reporting.lenses.arena import Arena
-from tensorglass.reporting.lenses.layer_errors import LayerErrors, Measured, measure_other, measure_twin
+from tensorglass.reporting.lenses.layer_errors import ErrorsByName, LayerErrors, measure_other, measure_twin
 from tensorglass.reporting.lenses.metadata import Metadata
 from tensorglass.reporting.lenses.quantization import Choices, Ranges
 from tensorglass.reporting.lenses.rewrites import Rewrites
 from tensorglass.reporting.lenses.timing import Timing
 from tensorglass.reporting.rounding import TracedConverter, without_rounding
-from tensorglass.reporting.running import Compiled, Interpreted, Results, affordable_runs, first
 from tensorglass.runtime.device import Device
-from tensorglass.samples.datasets import Samples
+from tensorglass.samples.datasets import Feeds, Samples
+from tensorglass.samples.evaluation import CachedOutputs, run_sample, run_samples
 from tensorglass.schedule.steps import Schedule
 
+_INTERPRETED_FLOPS = 20 * 10**9
+"""What NumPy gets through in a second or two. Each stage may use this much, and always gets one sample."""
+_FLOPS_PER_NUMPY_CALL = 10**6
 _LAYER_SAMPLES = 8
 """The most that layers are compared on. Each tensor has many elements, so its error settles early."""
 
@@ -55,7 +58,7 @@ _DESCRIPTIONS = {
 class Reference(NamedTuple):
     name: str
     outputs: Iterable[Outputs]
-    measure_layers: Callable[[Compiled], dict[str, Measured]]
+    measure_layers: Callable[[NativeTrace], ErrorsByName]
 
 
 class Recorder:
@@ -64,27 +67,24 @@ class Recorder:
     def __init__(
         self, imported: Graph, samples: Samples, lenses: Sequence[Lens], device: Device, progress: Progress
     ) -> None:
-        self._imported, self._lenses = imported, lenses
-        self._samples = Subset(samples, range(len(samples)))
+        self._imported, self._samples, self._lenses = imported, samples, lenses
         self._device, self._progress = device, progress
         self._first = samples[0]
         self._sizes = Sizes(imported, self._first.feeds)
-        self._few = first(self._samples, affordable_runs(imported, self._sizes))
+        cost = sum(self._sizes.flops(node) + _FLOPS_PER_NUMPY_CALL for node in imported.walk())
+        self._affordable_runs = _INTERPRETED_FLOPS // max(cost, 1)
+        self._few = samples[: max(self._affordable_runs, 1)]
         self._compared: Sequence[int] = range(len(imported.outputs))
         """The outputs that the reference has too."""
-        self._interpreted = Interpreted(imported)
-        self._original = self._results(self._interpreted, self._few)
-        self._reference = Reference(
+        interpreted = InterpretedTrace(imported)
+        self._original = self._results(interpreted, self._few)
+        self.reference = Reference(
             "the imported graph, in NumPy",
             self._original,
-            lambda subject: measure_twin(self._interpreted, subject, first(self._few, 2), progress),
+            lambda subject: measure_twin(interpreted, subject, self._few[:2], progress),
         )
         self.table = LayerTable(imported, self._sizes)
         self.stages: list[archive.Stage] = []
-
-    @property
-    def reference_name(self) -> str:
-        return self._reference.name
 
     def record_plain(self) -> None:
         self._record_all(self._compile(self._imported))
@@ -92,31 +92,31 @@ class Recorder:
     def record_rounded(self) -> None:
         """For a model that is quantized already."""
         subject, unrounded = self._compile(self._imported), self._compile(without_rounding(self._imported))
-        self._reference = self._twin("the same model with float activations", unrounded)
+        self.reference = self._twin("the same model with float activations", unrounded)
         self._record_all(subject)
 
     def record_against(self, graph: Graph, name: str) -> None:
         feeds = self._first.feeds
         mapped = map_feeds(feeds, graph)
-        subject, other = self._compile(self._imported), Compiled(graph, self._device, self._progress)
+        subject, other = self._compile(self._imported), NativeTrace(graph, self._device, self._progress)
         ours, theirs = self._imported.output_names, graph.output_names
         pairs = pair_outputs(
-            dict(zip(ours, subject.run(feeds), strict=True)), dict(zip(theirs, other.run(mapped), strict=True))
+            dict(zip(ours, subject.outputs(feeds), strict=True)), dict(zip(theirs, other.outputs(mapped), strict=True))
         )
         self._compared = [ours.index(output) for output in pairs]
 
         def expected(feeds: Feeds) -> list[Array]:
-            outputs = other.run(map_feeds(feeds, graph))
+            outputs = other.outputs(map_feeds(feeds, graph))
             return [outputs[theirs.index(output)] for output in pairs.values()]
 
-        self._reference = Reference(
+        self.reference = Reference(
             name,
-            Results(expected, self._samples, self._progress),
+            CachedOutputs(functools.partial(run_sample, expected), self._samples, self._progress),
             lambda subject: measure_other(*self._for_layers(other, subject), self._progress),
         )
         self._record_all(subject)
 
-    def record_quantization(self, known: Subset, scheme: str, method: str, correct_biases: bool) -> None:
+    def record_quantization(self, known: Samples, scheme: str, method: str, correct_biases: bool) -> None:
         simplified, rewrites = self._simplify()
         annotation = require_layers(annotate(simplified, SCHEMES[scheme]))
         unrounded = self._compile(simplified)
@@ -124,31 +124,33 @@ class Recorder:
         twin = self._twin("the float model", unrounded)
         self._record("annotated", simplified, twin.outputs, unrounded.method, Choices(annotation, self.table))
         settings = annotation, known, method, correct_biases, self._device, self._progress
-        calibration = with_fallback(lambda: calibrate(*settings, unrounded.trace), unrounded.compiled)
-        ranges = Ranges(annotation, calibration, len(known.positions), self.table)
+        calibration = with_fallback(lambda: calibrate(*settings, unrounded), unrounded.compiled)
+        ranges = Ranges(annotation, calibration, len(known), self.table)
         self._record("calibrated", simplified, twin.outputs, unrounded.method, ranges)
 
-        self._reference = twin
+        self.reference = twin
         quantized = TracedConverter(annotation, calibration, annotation.layers).build()
-        self._record("quantized", quantized, self._results(Interpreted(quantized), self._few), Interpreted.method)
+        self._record(
+            "quantized", quantized, self._results(InterpretedTrace(quantized), self._few), InterpretedTrace.method
+        )
         self._record_compiled(self._compile(quantized), passes_seen=0)
 
-    def _record_all(self, subject: Compiled) -> None:
+    def _record_all(self, subject: NativeTrace) -> None:
         self._record_portable(*self._simplify())
         self._record_compiled(subject, passes_seen=len(pipeline.SIMPLIFY))
 
     def _record_portable(self, simplified: Graph, rewrites: Rewrites) -> None:
-        self._record("imported", self._imported, self._original, Interpreted.method)
-        outputs = self._results(Interpreted(simplified), self._few)
-        self._record("simplified", simplified, outputs, Interpreted.method, rewrites)
+        self._record("imported", self._imported, self._original, InterpretedTrace.method)
+        outputs = self._results(InterpretedTrace(simplified), self._few)
+        self._record("simplified", simplified, outputs, InterpretedTrace.method, rewrites)
 
-    def _record_compiled(self, subject: Compiled, passes_seen: int) -> None:
+    def _record_compiled(self, subject: NativeTrace, passes_seen: int) -> None:
         # These are taken first, since a sample with a NaN makes the subject compile anew.
         compiled = subject.compiled
         fused, plan, log = compiled.fused, compiled.plan, compiled.log[passes_seen:]
         timing = Timing(compiled, self._first.feeds, self.table)
         outputs = self._results(subject, self._samples)
-        errors = LayerErrors(functools.partial(self._reference.measure_layers, subject), self._imported, self.table)
+        errors = LayerErrors(functools.partial(self.reference.measure_layers, subject), self._imported, self.table)
         self._record("fused", fused, outputs, subject.method, errors, Rewrites(log, self.table))
         self._record("scheduled", plan, outputs, subject.method, timing, Arena(plan, self._sizes, self.table))
 
@@ -156,11 +158,11 @@ class Recorder:
         self, name: str, graph: Graph | Schedule, outputs: Iterable[Outputs], method: str, *lenses: Lens
     ) -> None:
         nodes = draw_graph(graph, self.table) if isinstance(graph, Graph) else draw_schedule(graph, self.table)
-        stage = Snapshot(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples.samples, outputs)
+        stage = Snapshot(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples, outputs)
         stage.method, counted = method, counted_axes(self._imported)
         stage.counted_axes = [counted[place] for place in self._compared]
-        if outputs is not self._reference.outputs:
-            stage.expected, stage.reference = self._reference.outputs, self._reference.name
+        if outputs is not self.reference.outputs:
+            stage.expected, stage.reference = self.reference.outputs, self.reference.name
         self.stages.append(examine(stage, [Metadata(), Accuracy(), *lenses, *self._lenses]))
 
     def _simplify(self) -> tuple[Graph, Rewrites]:
@@ -169,31 +171,29 @@ class Recorder:
             driver.run(graph, pipeline.SIMPLIFY)
         return graph, Rewrites(driver.log, self.table)
 
-    def _compile(self, graph: Graph) -> Compiled:
+    def _compile(self, graph: Graph) -> NativeTrace:
         """Samples or labels that don't fit the model are the user's error, and not one lens's failure."""
-        compiled = Compiled(graph, self._device, self._progress)
-        (outputs,) = Results(compiled.run, first(self._samples, 1), self._progress)
+        compiled = NativeTrace(graph, self._device, self._progress)
+        ((_, outputs),) = run_samples(compiled.outputs, self._samples[:1], "measuring", self._progress)
         if self._first.label is not None and outputs:
             Hits().include(outputs[0], self._first.label)
         return compiled
 
-    def _twin(self, name: str, twin: Compiled) -> Reference:
+    def _twin(self, name: str, twin: NativeTrace) -> Reference:
         outputs = self._results(twin, self._samples)
         return Reference(name, outputs, lambda subject: measure_twin(*self._for_layers(twin, subject), self._progress))
 
-    def _for_layers(
-        self, reference: Compiled, subject: Compiled
-    ) -> tuple[Interpreted | Compiled, Interpreted | Compiled, Subset]:
+    def _for_layers(self, reference: Trace, subject: Trace) -> tuple[Trace, Trace, Samples]:
         """NumPy shows every tensor, while kernels may fuse away both operands of a residual sum."""
-        affordable = affordable_runs(self._imported, self._sizes) // 3  # a comparison runs its reference twice
+        affordable = self._affordable_runs // 3  # a comparison runs its reference twice
         if not affordable:
-            return reference, subject, first(self._samples, _LAYER_SAMPLES)
-        samples = first(self._samples, min(affordable, _LAYER_SAMPLES))
-        return Interpreted(reference.graph), Interpreted(subject.graph), samples
+            return reference, subject, self._samples[:_LAYER_SAMPLES]
+        samples = self._samples[: min(affordable, _LAYER_SAMPLES)]
+        return InterpretedTrace(reference.source), InterpretedTrace(subject.source), samples
 
-    def _results(self, runner: Interpreted | Compiled, samples: Subset) -> Results:
+    def _results(self, trace: Trace, samples: Samples) -> CachedOutputs:
         def run(feeds: Feeds) -> list[Array]:
-            outputs = runner.run(feeds)
+            outputs = trace.outputs(feeds)
             return [outputs[place] for place in self._compared]
 
-        return Results(run, samples, self._progress)
+        return CachedOutputs(functools.partial(run_sample, run), samples, self._progress)

@@ -142,24 +142,27 @@ def report(
     `target` adds what that accelerator takes of the source, as in `place`, with its options in `target_options`.
     `device` and `math` are `compile`'s.
     """
+    from tensorglass.compare.pinned_model import PinnedModel
     from tensorglass.engine.devices import open_device
-    from tensorglass.reporting.builder import Pins, Study
+    from tensorglass.reporting.builder import ReportBuilder
+    from tensorglass.reporting.lens import require_lenses
 
     require_dicts(inputs=inputs, target_options=target_options)
     if output is not None:
         check_output(output)
     chosen = open_device(device, threads, "default" if math is None else math)
-    study = Study(source, Pins(shapes, dims, values), chosen, progress, lenses)
-    study.use_samples(data, inputs, images, labels)
+    lenses = require_lenses(lenses)
+    builder = ReportBuilder(PinnedModel(source, shapes, dims, values), chosen, progress, lenses)
+    builder.use_samples(data, inputs or {}, images, labels)
     if quantize and against is not None:
         raise InputError("a report either quantizes a model or compares it with another; give one of the two options")
     if not quantize and method != METHODS[0]:
         raise InputError("a method applies only to quantizing; add --quantize, or leave it out")
     devices = _placement_lens(source, target, target_options or {}, shapes=shapes, dims=dims, values=values)
     if quantize:
-        archive = study.quantized("int8" if quantize is True else quantize, method)
+        archive = builder.quantized("int8" if quantize is True else quantize, method)
     else:
-        archive = study.alone() if against is None else study.against(against)
+        archive = builder.alone() if against is None else builder.against(against)
     if devices:
         devices.add_to(archive)
         if quantize:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
@@ -15,11 +15,14 @@ from tensorglass.files import FilePath
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.samples.arrays import load_inputs
-from tensorglass.samples.fitting import fit_value, list_names, require_known, require_shape
+from tensorglass.samples.fitting import fits_shape, list_names, read_array, require_shape
 from tensorglass.samples.images import IMAGE_SUFFIXES, ImageOptions, ImageReader
 from tensorglass.samples.seeded import complete_inputs
 
 Source: TypeAlias = FilePath | Sequence[Mapping[str, Any]]
+Feeds: TypeAlias = Mapping[str, Array]
+
+_HOLD_OUT_ONE_IN = 4
 
 
 class Sample(NamedTuple):
@@ -60,8 +63,15 @@ class Samples(Sequence[Sample]):
         except InputError as error:
             raise InputError(f"{entry.name}: {error}") from None
 
-    def pick(self, positions: Iterable[int]) -> Samples:
-        return Samples([self._entries[position] for position in positions], self._inputs)
+    def split(self) -> tuple[Samples, Samples]:
+        """Those to calibrate on and those held out. They interleave, since files are often sorted by class.
+
+        A single sample has to serve as both.
+        """
+        positions = range(len(self))
+        held_out = positions[_HOLD_OUT_ONE_IN - 1 :: _HOLD_OUT_ONE_IN] or positions[-1:]
+        known = [entry for position, entry in enumerate(self._entries) if position not in held_out] or self._entries
+        return Samples(known, self._inputs), Samples([self._entries[position] for position in held_out], self._inputs)
 
 
 def open_samples(
@@ -94,16 +104,7 @@ def refuse_sample_options(images: ImageOptions | None, labels: bool = False) -> 
         raise InputError("labels and the options for images need samples; give them with --data")
 
 
-def one_sample(
-    given: Mapping[str, Any],
-    inputs: Sequence[TensorSpec],
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    dims: Mapping[str, int] | None = None,
-) -> Samples:
-    """With seeded values for the inputs that are not given."""
-    specs = {spec.name: spec for spec in inputs}
-    require_known("input", given, specs)
-    feeds = complete_inputs(inputs, {name: _as_array(specs[name], x) for name, x in given.items()}, shapes, dims)
+def one_sample(feeds: Feeds, inputs: Sequence[TensorSpec]) -> Samples:
     return Samples([_Entry("the inputs", lambda: feeds)], inputs)
 
 
@@ -169,17 +170,8 @@ def _feeds(given: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> dict[str, 
     """Other arrays, such as expected outputs or the values of pinned inputs, are left out."""
     if missing := [spec.name for spec in inputs if spec.name not in given]:
         raise InputError(f"it lacks the input {list_names(missing)}; it has {list_names(given) or 'no arrays'}")
-    feeds = complete_inputs(inputs, {spec.name: _as_array(spec, given[spec.name]) for spec in inputs})
+    feeds = complete_inputs(inputs, {spec.name: read_array(spec, given[spec.name]) for spec in inputs})
     return {spec.name: _checked(spec, feeds[spec.name]) for spec in inputs}
-
-
-def _as_array(spec: TensorSpec, value: Any) -> Array:
-    if type(value) in (list, tuple, bool, int, float):
-        return fit_value(spec, value)
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
 
 
 def _checked(spec: TensorSpec, array: Array) -> Array:
@@ -187,13 +179,7 @@ def _checked(spec: TensorSpec, array: Array) -> Array:
         raise InputError(f"input {spec.name!r} must be {spec.element}, not {array.dtype.name}")
     if spec.element.is_float and not np.isfinite(array).all():
         raise InputError(f"input {spec.name!r} holds {'NaN' if np.isnan(array).any() else 'infinity'}")
-    if _lacks_batch_axis(spec, array):
+    if spec.shape is not None and fits_shape(spec, (1, *array.shape)):  # it lacks only the batch axis
         array = array[np.newaxis]
     require_shape(spec, array.shape)
     return np.asarray(array, spec.dtype, order="C")
-
-
-def _lacks_batch_axis(spec: TensorSpec, array: Array) -> bool:
-    if spec.shape is None or len(spec.shape) != array.ndim + 1:
-        return False
-    return all(isinstance(want, str) or want == got for want, got in zip(spec.shape, (1, *array.shape), strict=True))

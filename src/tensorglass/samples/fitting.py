@@ -65,14 +65,29 @@ def list_names(names: Collection[str], most: int = 12) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
-def require_shape(spec: TensorSpec, shape: tuple[int, ...]) -> None:
+def fits_shape(spec: TensorSpec, shape: Sequence[int | str]) -> bool:
+    """A symbolic size fits any other, and an input that declares no shape takes any."""
     if spec.shape is None:
-        return
+        return True
     pairs = zip(spec.shape, shape, strict=False)
-    if len(shape) != len(spec.shape) or any(isinstance(want, int) and want != got for want, got in pairs):
+    return len(shape) == len(spec.shape) and all(a == b or isinstance(a, str) or isinstance(b, str) for a, b in pairs)
+
+
+def require_shape(spec: TensorSpec, shape: tuple[int, ...]) -> None:
+    if spec.shape is not None and not fits_shape(spec, shape):
         raise InputError(
             f"input {spec.name!r} must have the shape {format_shape(spec.shape)}, not {format_shape(shape)}"
         )
+
+
+def read_array(spec: TensorSpec, value: Any) -> Array:
+    """Unlike `as_array`, this leaves an array's type unchecked, since a file holds bfloat16 in a wider type."""
+    if type(value) in (list, tuple, bool, int, float):
+        return fit_value(spec, value)
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
 
 
 def as_array(spec: TensorSpec, value: Any, device: Device | None = None) -> Resident:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tensorglass.compare.layers import LayerComparison, LayerError
+from tensorglass.compare.layers import LayerError, TwoWayComparison
 from tensorglass.compare.pairing import map_feeds, pair_outputs, pair_values
 from tensorglass.compare.traces import InterpretedTrace
 from tensorglass.ir.dtypes import Array
+from tensorglass.ir.graph import Value
 from tensorglass.verification.cases import Case, Opened
 from tensorglass.verification.results import Culprit, LayerCheck
 
 
 def counterpart(case: Case, other: Opened) -> Case:
-    optional = [spec for spec in other.signature.optional_inputs if spec.name in case.feeds]
-    return Case(other, map_feeds({**case.feeds, **case.model.pinned.values}, [*other.pinned.inputs, *optional]))
+    return Case(other, map_feeds({**case.feeds, **case.model.pinned.values}, other.specs(case.feeds)))
 
 
 def paired_outputs(case: Case, reference: Case) -> tuple[dict[str, Array], list[str]]:
@@ -32,34 +32,21 @@ def _shaped_like(array: Array, like: Array) -> Array:
 
 def rank_layers(case: Case, reference: Case) -> tuple[LayerCheck, ...]:
     ours, theirs = InterpretedTrace(case.graph), InterpretedTrace(reference.graph)
-    pairs = pair_values(theirs, ours, reference.feeds, case.feeds)
-    forward = LayerComparison(theirs, ours, pairs)
-    forward.include(reference.feeds, case.feeds)
-    # This one groups the model's own layers. And a quantized reference rounds what it is handed by its own scale, so
-    # a bad scale there would be blamed on the next layer too: a layer is held to the lesser of the two errors.
-    backward = LayerComparison(ours, theirs, {name: other for other, name in pairs.items()})
-    if is_mutual := any(holder.scale is not None for holder in theirs.holders.values()):
-        backward.include(case.feeds, reference.feeds)
-    own = {ours.holders[error.value].value: error for error in backward.errors}
+    comparison = TwoWayComparison(theirs, ours, pair_values(theirs, ours, reference.feeds, case.feeds))
+    # Only a quantized reference rounds what it is handed, so any other needs just the one direction.
+    is_quantized = any(holder.scale is not None for holder in theirs.holders.values())
+    (comparison if is_quantized else comparison.forward).include(reference.feeds, case.feeds)
+    return ranked_checks(comparison.errors())
+
+
+def ranked_checks(errors: Iterable[tuple[LayerError[Value], LayerError[Value]]]) -> tuple[LayerCheck, ...]:
+    """Of each pair, the first has the figures, and the second names the tensor and the layers of the checked model."""
     checks = []
-    for error in forward.errors:
-        mine = own[ours.holders[pairs[error.value]].value]
-        added = min(error.added.relative_l2, mine.added.relative_l2) if is_mutual else error.added.relative_l2
-        checks.append(_check(mine, error.value, added, error.accumulated.relative_l2))
-    return _ranked(checks)
-
-
-def ranked_errors(errors: Iterable[LayerError]) -> tuple[LayerCheck, ...]:
-    return _ranked(_check(e, e.value, e.added.relative_l2, e.accumulated.relative_l2) for e in errors)
-
-
-def _check(error: LayerError, other_name: str, added: float, accumulated: float) -> LayerCheck:
-    name, op_type = error.layers[0][:2] if error.layers else (error.value, "")
-    nodes = tuple(layer.name for layer in error.layers)
-    return LayerCheck(name, op_type, nodes, error.value, other_name, added, accumulated)
-
-
-def _ranked(checks: Iterable[LayerCheck]) -> tuple[LayerCheck, ...]:
+    for error, own in errors:
+        name, op_type = own.layers[0][:2] if own.layers else (own.value, "")
+        nodes = tuple(layer.name for layer in own.layers)
+        figures = error.added.relative_l2, error.accumulated.relative_l2
+        checks.append(LayerCheck(name, op_type, nodes, own.value, error.value, *figures))
     return tuple(sorted(checks, key=lambda check: -check.added))
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tensorglass.compare.metrics import difference
+from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.engine.variants import conflicting_sizes
 from tensorglass.errors import RunError
 from tensorglass.ir import dims, ops
@@ -16,37 +17,24 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
-from tensorglass.runtime.cache import Cache
 from tensorglass.sources.locating import locate
-from tensorglass.sources.model_source import ModelSource, Source
-from tensorglass.sources.pins import Variant, pin
+from tensorglass.sources.pins import Variant
 
 _ROUNDING = {DType.F16: 2**-11, DType.BF16: 2**-8, DType.F32: 2**-20, DType.F64: 2**-49}
 """What another correct kernel may differ by. A 16-bit result is rounded once, and a wide sum many times."""
 
 
-class Opened:
-    """A model and the user's pins. It is read once for all samples, unless its structure depends on them."""
+class Opened(PinnedModel):
+    """It reads its graph once for all samples, unless the graph's structure depends on them."""
 
-    def __init__(
-        self,
-        source: Source,
-        shapes: Mapping[str, Sequence[int]] | None = None,
-        dims: Mapping[str, int] | None = None,
-        values: Mapping[str, Array] | None = None,
-    ) -> None:
-        self.source = ModelSource(source, Cache(enabled=False))
-        self.signature = self.source.signature()
-        self.shapes, self.dims = dict(shapes or {}), dict(dims or {})
-        self.pinned = pin(self.signature, shapes, dims, values)
-        self._last: tuple[object, Graph] | None = None
+    _last: tuple[object, Graph] | None = None
 
     @property
     def onnx_file(self) -> Path | None:
         return locate(self.source.label) if self.source.label and self.source.format == "onnx" else None
 
-    def specs(self, feeds: Mapping[str, Array]) -> list[TensorSpec]:
-        return [*self.pinned.inputs, *(spec for spec in self.signature.optional_inputs if spec.name in feeds)]
+    def specs(self, names: Collection[str]) -> list[TensorSpec]:
+        return [*self.pinned.inputs, *(spec for spec in self.signature.optional_inputs if spec.name in names)]
 
     def read(self, feeds: Mapping[str, Array]) -> tuple[Variant, Graph]:
         """Sizes stay symbolic and inputs free as far as they can, as they do in `compile`."""

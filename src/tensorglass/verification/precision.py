@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import Literal
 
 import numpy as np
 
 from tensorglass.compare.layers import LayerComparison
-from tensorglass.compare.traces import InterpretedTrace, Trace
+from tensorglass.compare.traces import InterpretedTrace
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.graph import Layer, Node, Value
+from tensorglass.ir.graph import Layer, Node
 from tensorglass.ir.interpreter import Interpreter, Sizes
-from tensorglass.verification.against import ranked_errors
+from tensorglass.verification.against import ranked_checks
 from tensorglass.verification.cases import Case
 from tensorglass.verification.results import Culprit, LayerCheck, RangeProblem
+from tensorglass.verification.runners import Outcome, judge
+from tensorglass.verification.tolerance import Tolerance
 
 _LARGEST, _LEAST_NORMAL = 65504.0, 2.0**-14
 _OVERFLOWS = 65520.0
@@ -31,7 +32,10 @@ class Ranges:
         self._peaks: dict[tuple[Layer, _Role, int], float] = {}
         self._broken: dict[Layer, float] = {}
 
-    def run(self, case: Case) -> dict[str, Array]:
+    def attempt(self, case: Case, tolerance: Tolerance) -> Outcome:
+        return judge(case, tolerance, lambda: self._run(case))
+
+    def _run(self, case: Case) -> dict[str, Array]:
         """The outputs in float16."""
         wide, half = _Measuring(), _Half()
         wide.run(case.graph, case.feeds)
@@ -77,9 +81,9 @@ class Ranges:
 
 
 def rank_layers(case: Case) -> tuple[LayerCheck, ...]:
-    comparison = LayerComparison(InterpretedTrace(case.graph), _HalfTrace(case.graph))
+    comparison = LayerComparison(InterpretedTrace(case.graph), InterpretedTrace(case.graph, _Half))
     comparison.include(case.feeds)
-    return ranked_errors(comparison.errors)
+    return ranked_checks((error, error) for error in comparison.errors)
 
 
 def _remedy(role: _Role, peak: float) -> str:
@@ -146,8 +150,3 @@ class _Half(Interpreter):
 def _halved(array: Array) -> Array:
     with np.errstate(all="ignore"):
         return array.astype(np.float16).astype(array.dtype) if _is_float(array) else array
-
-
-class _HalfTrace(Trace):
-    def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
-        return _Half().trace(self.graph, feeds)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
+
+from tensorglass.json_data import to_json_data
 
 Cause: TypeAlias = Literal["rewrite", "kernel", "layer", "rounding", "random", "precision", "unknown"]
 Symptom: TypeAlias = Literal["mismatch", "refusal", "crash", "hang"]
@@ -100,14 +101,7 @@ class Verification:
         return self.symptom is None
 
     def to_json(self) -> dict[str, Any]:
-        document = {"passed": self.passed, **dataclasses.asdict(self), "seeded_inputs": list(self.seeded_inputs)}
+        document = {"passed": self.passed, **to_json_data(self), "seeded_inputs": list(self.seeded_inputs)}
         if self.culprit:
             document["culprit"] |= {"rewrite": self.culprit.rewrite}
-        listed: dict[str, Any] = _listed(document)
-        return listed
-
-
-def _listed(item: Any) -> Any:
-    if isinstance(item, dict):
-        return {key: _listed(value) for key, value in item.items()}
-    return list(map(_listed, item)) if isinstance(item, list | tuple) else item
+        return document

@@ -33,6 +33,10 @@ class Outcome(NamedTuple):
     checks: list[OutputCheck]
     error: str | None = None
 
+    @staticmethod
+    def of(checks: list[OutputCheck]) -> Outcome:
+        return Outcome(None if all(check.passed for check in checks) else "mismatch", checks)
+
     def faulty_outputs(self, case: Case) -> list[str]:
         """Those that are wrong by more than the model makes of rounding."""
         failed = [check for check in self.checks if not check.passed]
@@ -56,8 +60,7 @@ def judge(case: Case, tolerance: Tolerance, run: Callable[[], Mapping[str, Array
         return Outcome("refusal", [], str(error))
     except Exception as error:  # a bug in our own compiler is a finding like any other
         return Outcome("crash", [], f"{OURS} crashed: {type(error).__name__}: {error}")
-    checks = tolerance.check_all(got, expected)
-    return Outcome(None if all(check.passed for check in checks) else "mismatch", checks)
+    return Outcome.of(tolerance.check_all(got, expected))
 
 
 class Runner:

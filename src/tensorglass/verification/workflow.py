@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorglass.compare.tolerances import computed_types
 from tensorglass.engine.devices import open_device
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
 from tensorglass.files import FilePath
-from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.dtypes import DType
 from tensorglass.progress import Progress, silent
 from tensorglass.samples import datasets
-from tensorglass.samples.fitting import as_array, require_dicts, require_known, require_shape
+from tensorglass.samples.fitting import as_array, require_dicts, require_shape
 from tensorglass.samples.images import ImageOptions
-from tensorglass.samples.seeded import complete_inputs
 from tensorglass.sources.model_source import Source
-from tensorglass.sources.required_sizes import required_sizes
 from tensorglass.verification import against as two_models
 from tensorglass.verification import files
 from tensorglass.verification import precision as float16
 from tensorglass.verification.cases import Case, Opened
 from tensorglass.verification.diagnosis import diagnose
 from tensorglass.verification.results import Verification
-from tensorglass.verification.runners import OURS, Outcome, Runner, judge
+from tensorglass.verification.runners import OURS, Outcome, Runner
 from tensorglass.verification.tolerance import Tolerance, is_amount, worst
 
 ENGINES = (OURS, "onnxruntime", "openvino", "tract")
@@ -77,25 +73,25 @@ def verify(
     path = files.destination(minimal, model)
     samples, seeded = _samples(model, inputs, data, images)
     first = Case(model, samples[0].feeds, samples[0].name)
-    rest = (Case(model, sample.feeds, sample.name) for sample in samples[1:])
-
-    def sweep(types: set[DType], attempt: Callable[[Case, Tolerance], Outcome]) -> _Sweep:
-        tolerance = Tolerance.choose(types | computed_types(first.graph), rtol, atol, argmax)
-        return _Sweep(itertools.chain([first], rest), len(samples), seeded, tolerance, attempt, progress)
-
-    if against is not None:
-        other = Opened(against)
+    other = None if against is None else Opened(against)
+    if other:
         types = computed_types(two_models.counterpart(first, other).graph)
-        return _verify_against(model, other, functools.partial(sweep, types))
-    if precision is not None:
-        return _verify_float16(functools.partial(sweep, {DType.F16}))
+    else:
+        types = {DType.F16} if precision else _ROUNDS_TO.get(chosen.platform.math, set())
+    tolerance = Tolerance.choose(types | computed_types(first.graph), rtol, atol, argmax)
+    checker = _SampleChecker(first, samples, seeded, tolerance, progress)
+    if other:
+        return _verify_against(other, checker)
+    if precision:
+        return _verify_float16(checker)
+
     with tempfile.TemporaryDirectory() as folder, closing(Runner(engine, chosen, timeout, Path(folder))) as runner:
-        done = sweep(_ROUNDS_TO.get(chosen.platform.math, set()), runner.attempt)
+        result, case, outcome = checker.run(runner.attempt, engine, _INTERPRETER)
         subject = f"{engine} {runner.version}".strip() if device == "cpu" else f"{engine} on the {chosen.description}"
-        result = done.result(subject, _INTERPRETER)
-        if done.failure is None:
+        result = dataclasses.replace(result, subject=subject)
+        if result.passed:
             return result
-        culprit, piece = diagnose(*done.failure, runner, done.tolerance, progress)
+        culprit, piece = diagnose(case, outcome, runner, tolerance, progress)
     result = dataclasses.replace(result, culprit=culprit)
     try:
         return dataclasses.replace(result, minimal=files.save(piece, path)) if piece and path else result
@@ -103,72 +99,55 @@ def verify(
         return dataclasses.replace(result, notes=(str(error),))
 
 
-class _Sweep:
-    """Attempts each case, and keeps the first that fails."""
+class _SampleChecker(NamedTuple):
+    first: Case
+    samples: Sequence[datasets.Sample]
+    seeded: dict[str, tuple[int, ...]]
+    tolerance: Tolerance
+    progress: Progress
 
-    def __init__(
-        self,
-        cases: Iterator[Case],
-        count: int,
-        seeded: dict[str, tuple[int, ...]],
-        tolerance: Tolerance,
-        attempt: Callable[[Case, Tolerance], Outcome],
-        progress: Progress,
-    ) -> None:
-        self.tolerance, self._seeded = tolerance, seeded
-        self.failure: tuple[Case, Outcome] | None = None
-        self._outcomes: list[Outcome] = []
-        for case in cases:
-            progress("verifying", len(self._outcomes), count)
-            self.last = case
-            self._outcomes.append(outcome := attempt(case, tolerance))
-            if outcome.symptom and not self.failure:
-                self.failure = case, outcome
+    def run(
+        self, attempt: Callable[[Case, Tolerance], Outcome], subject: str, reference: str
+    ) -> tuple[Verification, Case, Outcome]:
+        """The result over all samples, with the first case that fails, or else the last one."""
+        checks, failure = [], None
+        for done, sample in enumerate(self.samples):
+            self.progress("verifying", done, len(self.samples))
+            case = Case(self.first.model, sample.feeds, sample.name) if done else self.first
+            outcome = attempt(case, self.tolerance)
+            checks += outcome.checks
+            if outcome.symptom and not failure:
+                failure = case, outcome
             if outcome.error:
                 break
-
-    def result(self, subject: str, reference: str) -> Verification:
-        rtol, atol, argmax = self.tolerance.rtol, self.tolerance.atol, self.tolerance.argmax
-        outputs = worst(check for outcome in self._outcomes for check in outcome.checks)
-        result = Verification(subject, reference, rtol, atol, argmax, len(self._outcomes), self._seeded, outputs)
-        if self.failure is None:
-            return result
-        case, outcome = self.failure
-        return dataclasses.replace(
-            result, symptom=outcome.symptom, error=outcome.error, failed_sample=case.name or None
-        )
+        case, outcome = failure or (case, outcome)
+        allowed = self.tolerance.rtol, self.tolerance.atol, self.tolerance.argmax
+        fault = outcome.symptom, outcome.error, case.name if failure and case.name else None
+        return Verification(subject, reference, *allowed, done + 1, self.seeded, worst(checks), *fault), case, outcome
 
 
-_Sweeper = Callable[[Callable[[Case, Tolerance], Outcome]], _Sweep]
-
-
-def _verify_against(model: Opened, other: Opened, sweep: _Sweeper) -> Verification:
+def _verify_against(other: Opened, checker: _SampleChecker) -> Verification:
     notes: dict[str, None] = {}
 
     def attempt(case: Case, tolerance: Tolerance) -> Outcome:
         expected, lacking = two_models.paired_outputs(case, two_models.counterpart(case, other))
         for name in [*lacking, *(name for name in case.expected if name not in expected)]:
             notes[f"only one of the models has the output {name!r}, so it is not compared"] = None
-        checks = tolerance.check_all(case.expected, expected)
-        return Outcome(None if all(check.passed for check in checks) else "mismatch", checks)
+        return Outcome.of(tolerance.check_all(case.expected, expected))
 
-    done = sweep(attempt)
-    case = done.failure[0] if done.failure else done.last
+    subject = checker.first.model.source.label or "the model"
+    result, case, _ = checker.run(attempt, subject, other.source.label or "the other model")
     layers = two_models.rank_layers(case, two_models.counterpart(case, other))
-    result = done.result(model.source.label or "the model", other.source.label or "the other model")
-    culprit = two_models.blame(layers) if done.failure else None
+    culprit = None if result.passed else two_models.blame(layers)
     return dataclasses.replace(result, layers=layers, culprit=culprit, notes=tuple(notes))
 
 
-def _verify_float16(sweep: _Sweeper) -> Verification:
+def _verify_float16(checker: _SampleChecker) -> Verification:
     ranges = float16.Ranges()
-    done = sweep(lambda case, tolerance: judge(case, tolerance, functools.partial(ranges.run, case)))
-    result = dataclasses.replace(done.result("float16", _INTERPRETER), ranges=ranges.problems())
-    if done.failure is None:
-        return result
-    case, outcome = done.failure
-    layers = () if outcome.error else float16.rank_layers(case)
-    return dataclasses.replace(result, layers=layers, culprit=ranges.blame(layers))
+    result, case, outcome = checker.run(ranges.attempt, "float16", _INTERPRETER)
+    layers = () if result.passed or outcome.error else float16.rank_layers(case)
+    culprit = None if result.passed else ranges.blame(layers)
+    return dataclasses.replace(result, ranges=ranges.problems(), layers=layers, culprit=culprit)
 
 
 def _check_options(
@@ -199,16 +178,10 @@ def _samples(
             raise InputError("give either inputs or --data, not both")
         return datasets.open_samples(data, model.pinned.inputs, images), {}
     datasets.refuse_sample_options(images)
-    given = {name: value for name, value in (feeds or {}).items() if name not in model.pinned.values}
-    specs = {spec.name: spec for spec in model.specs(given)}
-    require_known("input", given, specs)
-    # A typed array goes in first as it is, since a file holds bfloat16 and the like in a wider type.
-    arrays: dict[str, Array] = {
-        name: value if hasattr(value, "astype") else as_array(specs[name], value) for name, value in given.items()
-    }
-    sizes = required_sizes(model.source, model.pinned, arrays) | model.dims
-    complete = complete_inputs(list(specs.values()), arrays, model.shapes, sizes)
-    complete = {name: as_array(spec, complete[name]) for name, spec in specs.items()}
-    for name, array in complete.items():
-        require_shape(specs[name], array.shape)
+    given = feeds or {}
+    specs = model.specs(given.keys() - model.values.keys())
+    complete = model.feeds(given, specs)
+    complete = {spec.name: as_array(spec, complete[spec.name]) for spec in specs}
+    for spec in specs:
+        require_shape(spec, complete[spec.name].shape)
     return [datasets.Sample("", complete, None)], {n: x.shape for n, x in complete.items() if n not in given}

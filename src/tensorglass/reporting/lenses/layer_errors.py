@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from tensorglass.compare.layers import LayerComparison, layer_groups
-from tensorglass.compare.metrics import Deviation
+from tensorglass.compare.layers import LayerComparison, LayerError, TwoWayComparison, layer_groups
 from tensorglass.compare.pairing import map_feeds, pair_values
+from tensorglass.compare.traces import Trace
 from tensorglass.engine.graphs import with_fallback
-from tensorglass.ir.graph import Graph
+from tensorglass.ir.graph import Graph, Value
 from tensorglass.progress import Progress
-from tensorglass.quantize.running import Feeds, Subset
 from tensorglass.reporting.archive import Cell, Series
 from tensorglass.reporting.drawing import LayerTable
 from tensorglass.reporting.lens import Lens, Notebook, Snapshot
-from tensorglass.reporting.running import Compiled, Interpreted
+from tensorglass.samples.datasets import Feeds, Samples
+from tensorglass.samples.evaluation import run_samples
 
 ADDED, ACCUMULATED = "added error", "accumulated error"
 _FIGURES = (ADDED, ACCUMULATED, ("PSNR", "dB"), "cosine", "largest error")
 
-
-class Measured(NamedTuple):
-    added: float
-    accumulated: Deviation
+ErrorsByName: TypeAlias = dict[str, LayerError[Value]]
 
 
 class ErrorRow(NamedTuple):
     names: tuple[str, ...]
     layers: list[int]
-    added: float
-    accumulated: Deviation
+    error: LayerError[Any]
+
+    @property
+    def added(self) -> float:
+        return self.error.added.relative_l2
 
 
 def write_errors(found: Notebook, name_headings: Sequence[str], rows: Sequence[ErrorRow]) -> None:
@@ -40,19 +40,19 @@ def write_errors(found: Notebook, name_headings: Sequence[str], rows: Sequence[E
     ranked = sorted(rows, key=lambda row: -row.added)
     worst = {row.layers[0]: row for row in reversed(ranked)}
     added = {layer: row.added for layer, row in worst.items()}
-    accumulated = {layer: row.accumulated.relative_l2 for layer, row in worst.items()}
+    accumulated = {layer: row.error.accumulated.relative_l2 for layer, row in worst.items()}
     found.fact("tensors compared", len(rows))
     found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
     found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
 
-    cells: list[list[Cell]] = [
-        [*names, own, total.relative_l2, total.psnr, total.cosine, total.max_absolute]
-        for names, _, own, total in ranked
-    ]
+    cells: list[list[Cell]] = []
+    for row in ranked:
+        total = row.error.accumulated
+        cells.append([*row.names, row.added, total.relative_l2, total.psnr, total.cosine, total.max_absolute])
     found.table("errors", [*name_headings, *_FIGURES], cells, [row.layers for row in ranked])
     x, layers = [float(place) for place in range(len(rows))], [row.layers for row in rows]
     series = [
-        Series("accumulated", x, [row.accumulated.relative_l2 for row in rows], "line", layers),
+        Series("accumulated", x, [row.error.accumulated.relative_l2 for row in rows], "line", layers),
         Series("added", x, [row.added for row in rows], "points", layers),
     ]
     found.chart("error along the model", "tensor", "relative error", series)
@@ -63,7 +63,7 @@ class LayerErrors(Lens):
 
     name = "error per layer"
 
-    def __init__(self, measure: Callable[[], dict[str, Measured]], imported: Graph, table: LayerTable) -> None:
+    def __init__(self, measure: Callable[[], ErrorsByName], imported: Graph, table: LayerTable) -> None:
         self._measure, self._imported, self._table = measure, imported, table
 
     def look(self, stage: Snapshot, found: Notebook) -> None:
@@ -73,56 +73,36 @@ class LayerErrors(Lens):
         # The layers are read from the user's own graph, in which merged products are still apart.
         groups = {names[value]: self._table.places(layers) for value, layers in layer_groups(graph, names).items()}
         rows = [
-            ErrorRow((self._table.name(layers), name), layers, *measured[name])
+            ErrorRow((self._table.name(layers), name), layers, measured[name])
             for name, layers in groups.items()
             if layers
         ]
         write_errors(found, ("layer", "tensor"), rows)
 
 
-def measure_twin(
-    reference: Interpreted | Compiled, subject: Interpreted | Compiled, samples: Subset, progress: Progress
-) -> dict[str, Measured]:
+def measure_twin(reference: Trace, subject: Trace, samples: Samples, progress: Progress) -> ErrorsByName:
     """For two forms of one model, whose tensors have the same names."""
 
-    def measure() -> dict[str, Measured]:
-        comparison = LayerComparison(reference.trace, subject.trace)
-        for _ in samples.run(comparison.include, "comparing layers", progress):
-            pass
-        return {error.value: Measured(error.added.relative_l2, error.accumulated) for error in comparison.errors}
+    def measure() -> ErrorsByName:
+        comparison = LayerComparison(reference, subject)
+        list(run_samples(comparison.include, samples, "comparing layers", progress))
+        return {error.value: error for error in comparison.errors}
 
     return with_fallback(measure, reference.compiled, subject.compiled)
 
 
-def measure_other(
-    other: Interpreted | Compiled, subject: Interpreted | Compiled, samples: Subset, progress: Progress
-) -> dict[str, Measured]:
-    """Each model is led by the other in turn, and a layer adds the lesser of the two errors.
+def measure_other(other: Trace, subject: Trace, samples: Samples, progress: Progress) -> ErrorsByName:
+    """For two different models, whose tensors are paired on the first sample."""
 
-    A tensor with a spoiled scale can't hold the other model's values, which would put blame on its readers too.
-    """
-
-    def measure() -> dict[str, Measured]:
-        feeds = samples.samples[samples.positions[0]].feeds
-        pairs = pair_values(other.trace, subject.trace, map_feeds(feeds, other.graph), feeds)
-        forward = LayerComparison(other.trace, subject.trace, pairs)
-        backward = LayerComparison(subject.trace, other.trace, {ours: theirs for theirs, ours in pairs.items()})
+    def measure() -> ErrorsByName:
+        first = samples[0].feeds
+        pairs = pair_values(other, subject, map_feeds(first, other.source), first)
+        comparison = TwoWayComparison(other, subject, pairs)
 
         def include(feeds: Feeds) -> None:
-            theirs = map_feeds(feeds, other.graph)
-            forward.include(theirs, feeds)
-            backward.include(feeds, theirs)
+            comparison.include(map_feeds(feeds, other.source), feeds)
 
-        for _ in samples.run(include, "comparing layers", progress):
-            pass
-        holders = subject.trace.holders
-        reverse = {holders[error.value].value: error.added for error in backward.errors}
-        return {
-            name: Measured(
-                min(e.added.relative_l2, reverse.get(holders[name].value, e.added).relative_l2), e.accumulated
-            )
-            for e in forward.errors
-            for name in [pairs[e.value]]
-        }
+        list(run_samples(include, samples, "comparing layers", progress))
+        return {pairs[error.value]: error for error, _ in comparison.errors()}
 
     return with_fallback(measure, other.compiled, subject.compiled)
