@@ -3,56 +3,38 @@
 from __future__ import annotations
 
 import hashlib
-import weakref
 from typing import Any
 
 import numpy as np
 
-from tensorglass.collector import collector_paused, free_graphs
 from tensorglass.engine import compiler
 from tensorglass.engine.graphs import CompiledGraph
+from tensorglass.engine.loader import Compilation, cached_program
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dims import Atom, Expr
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.ops.base import Op
 from tensorglass.ir.scalar import Region
-from tensorglass.runtime.cache import Cache, compiler_identity, key_of
-from tensorglass.runtime.program import Program
-
-_mapped: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
-"""Graphs that differ only in their sizes have the same packed weights, and share one mapping of them."""
+from tensorglass.runtime.cache import Cache, key_of
+from tensorglass.runtime.executable import Executable
 
 
 class CachedGraph(CompiledGraph):
     """It can only be run, since the cache keeps no taps and no schedule."""
 
-    def _compile(self, speculative: bool) -> None:
-        cache = Cache()
-        key = key_of(compiler_identity(), digest_of(self._graph), self.device.platform, speculative)
-        self._executable = self.device.load(*(_stored(cache, key) or self._build(cache, key, speculative)))
-        self._is_speculative = speculative
+    def _compile(self, speculative: bool) -> Executable:
+        cache, platform = Cache(), self.device.platform
 
-    def _build(self, cache: Cache, key: str, speculative: bool) -> tuple[Program, Array]:
-        backend = compiler.backend_for(self.device.platform, speculative, shares_weights=True)
-        with collector_paused():
-            program, weights = compiler.build(GraphCopy(self._graph).whole(), backend, cache, self._progress)[:2]
-        if weights_key := cache.store_weights(weights):
-            cache.write("programs", key, weights_key.encode() + b"\n" + program.to_bytes())
-        found = _stored(cache, key)
-        cache.trim()
-        free_graphs(len(weights))
-        return found or (program, weights)
+        def build() -> Compilation:
+            backend = compiler.backend_for(platform, speculative, shares_weights=True)
+            return *compiler.build(GraphCopy(self._graph).whole(), backend, cache, self._progress)[:2], {}
 
-
-def _stored(cache: Cache, key: str) -> tuple[Program, Array] | None:
-    header, _, program = (cache.read("programs", key) or b"").partition(b"\n")
-    weights = cache.map_weights(header.decode()) if program else None
-    return None if weights is None else (Program.from_bytes(program), _mapped.setdefault(header.decode(), weights))
+        return self.device.load(*cached_program(cache, (digest_of(self._graph), platform, speculative), build))
 
 
 def digest_of(graph: Graph) -> str:
-    """Of all that a program depends on, down to the names of layers in its error messages."""
+    """A hash of all that a program depends on, down to the names of layers in its error messages."""
     numbers: dict[Value, int] = {}
 
     def plain(item: Any) -> object:

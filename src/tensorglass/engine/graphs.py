@@ -34,7 +34,7 @@ class CompiledGraph:
         self, graph: Graph, device: Device, progress: Progress = silent, taps: compiler.Taps | None = None
     ) -> None:
         self.device, self._graph, self._progress, self._taps = device, graph, progress, taps
-        self._compile(speculative=True)
+        self._executable, self._is_speculative = self._compile(speculative=True), True
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         return with_fallback(lambda: self._executable.run(self.arguments(feeds)), self)
@@ -56,9 +56,9 @@ class CompiledGraph:
 
     def assume_nothing(self) -> None:
         if self._is_speculative:
-            self._compile(speculative=False)
+            self._executable, self._is_speculative = self._compile(speculative=False), False
 
-    def _compile(self, speculative: bool) -> None:
+    def _compile(self, speculative: bool) -> Executable:
         tapped: list[Value] = []
 
         def taps(fused: Graph) -> list[Value]:
@@ -69,11 +69,11 @@ class CompiledGraph:
         with collector_paused():
             graph = GraphCopy(self._graph).whole()
             program, weights, plan, log = compiler.build(graph, backend, Cache(), self._progress, False, taps)
-        self._executable = self.device.load(program, weights)
-        self._backend, self._tapped, self._is_speculative = backend, tapped, speculative
+        self._backend, self._tapped = backend, tapped
         if self._taps:  # they hold a second copy of the weights, which only a tool that looks inside should pay for
             self.fused, self.log = graph, log
             self.plan = plan._replace(steps=[step for step in plan.steps if not isinstance(step, Tap)])
+        return self.device.load(program, weights)
 
 
 def with_fallback(work: Callable[[], T], *graphs: CompiledGraph | None) -> T:

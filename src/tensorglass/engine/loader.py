@@ -16,6 +16,9 @@ from tensorglass.runtime.program import Program
 from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant, variant_key
 
+Compilation = tuple[Program, Array, dict[str, str] | None]
+"""A program, its weights, and the digests of the files that those came from, or None if it must not be stored."""
+
 
 def load(source: ModelSource, variant: Variant, device: Device, cache: Cache, progress: Progress) -> Executable:
     return device.load(*find_or_compile(source, variant, device.platform, cache, progress, device.runs))
@@ -37,36 +40,46 @@ def find_or_compile(
             if native.is_parallel or platform.threads == 1:
                 return native.program, native.weights
 
-    key = key_of(compiler_identity(), source.digest, variant.key(), platform)
-    if source.digest and (stored := cache.read("programs", key)):
+    def build() -> Compilation:
+        from tensorglass.engine import compiler
+
+        began = time.time_ns()
+        progress("reading", 0, 1)
+        with source.naming_errors():
+            graph = source.read(variant, variant.speculative, in_parts=True)
+            backend = compiler.backend_for(platform, variant.speculative)
+            program, weights = compiler.build(graph, backend, cache, progress, variant.stateful)[:2]
+        files = source.parsed.external_files
+        digests = source.fingerprint.weight_digests(files) if source.digest else None
+        # A weights file that was replaced meanwhile has the hash of something that was not compiled.
+        if digests and any(path.stat().st_ctime_ns >= began for path in files):
+            digests = None
+        source.release()
+        return program, weights, digests
+
+    return cached_program(cache, (source.digest, variant.key(), platform), build, source.fingerprint.has_weights)
+
+
+def cached_program(
+    cache: Cache,
+    parts: tuple[object, ...],
+    build: Callable[[], Compilation],
+    has_weights: Callable[[dict[str, str]], bool] = lambda _: True,
+) -> tuple[Program, Array]:
+    """The program that `parts` identify, and its weights. It is built and stored if the cache does not have it."""
+    key = key_of(compiler_identity(), *parts)
+    if stored := cache.read("programs", key):
         header, _, program_bytes = stored.partition(b"\n")
-        weights_key, external_digests = json.loads(header)
-        if source.has_external_files(external_digests) and (weights := cache.map_weights(weights_key)) is not None:
+        weights_key, digests = json.loads(header)
+        if has_weights(digests) and (weights := cache.map_weights(weights_key)) is not None:
             return Program.from_bytes(program_bytes), weights
 
-    began = time.time_ns()
-    program, weights = _compile(source, variant, platform, cache, progress)
-    if source.digest and (weights_key := cache.store_weights(weights)):
-        header = json.dumps([weights_key, source.external_digests()]).encode()
-        # A weights file that was replaced meanwhile has the hash of something that was not compiled.
-        if all(path.stat().st_ctime_ns < began for path in source.parsed.external_files):
-            cache.write("programs", key, header + b"\n" + program.to_bytes())
+    with collector_paused():
+        program, weights, digests = build()
+    if digests is not None and (weights_key := cache.store_weights(weights)):
+        cache.write("programs", key, json.dumps([weights_key, digests]).encode() + b"\n" + program.to_bytes())
         # The mapped copy is shared with every other variant and process that has these weights.
         weights = mapped if (mapped := cache.map_weights(weights_key)) is not None else weights
     cache.trim()
-    source.release()
     free_graphs(len(weights))
     return program, weights
-
-
-def _compile(
-    source: ModelSource, variant: Variant, platform: Platform, cache: Cache, progress: Progress
-) -> tuple[Program, Array]:
-    from tensorglass.engine import compiler
-
-    progress("reading", 0, 1)
-    with collector_paused():
-        graph = source.read(variant, variant.speculative, in_parts=True)
-        with source.naming_errors():
-            backend = compiler.backend_for(platform, variant.speculative)
-            return compiler.build(graph, backend, cache, progress, variant.stateful)[:2]

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorglass.engine import loader, structures
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.state import BufferState, CacheState, State
-from tensorglass.engine.variants import Load, Pinning, Runnable, Variants
+from tensorglass.engine.variants import Pinning, Runnable, Variants
 from tensorglass.errors import InputError, ModelError, UnsupportedError
-from tensorglass.formats.artefact.index import Artefact, Native
+from tensorglass.formats.artefact.index import Artefact, Native, write_artefact
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NotATensorError, StructureSpec
 from tensorglass.progress import Progress, silent
@@ -26,7 +27,7 @@ from tensorglass.runtime.executable import AssumptionError, Executable, Symbolic
 from tensorglass.runtime.program import KernelTime
 from tensorglass.samples.fitting import as_array, list_names, require_known, require_shape
 from tensorglass.sources.model_source import ModelSource, Source, open_artefact
-from tensorglass.sources.pins import pin, variant_key
+from tensorglass.sources.pins import Variant, pin, variant_key
 
 _MOST_ROUTES = 4096
 
@@ -92,8 +93,6 @@ class Model:
     structure depends on an input, as when that holds a list of axes, is compiled when it is first run.
     """
 
-    _grows_caches_in_place = True
-
     def __init__(
         self,
         source: ModelSource,
@@ -103,13 +102,18 @@ class Model:
         device: Device,
         cache: Cache,
         progress: Callable[[str, int, int], None] | None = None,
-        load: Load = loader.load,
+        load: Callable[[ModelSource, Variant, Device, Cache, Progress], Runnable] = loader.load,
     ) -> None:
         signature = source.signature(in_parts=load is loader.load)
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
         self._device, self._cache, self._is_delegated = device, cache, load is not loader.load
-        self._variants = Variants(source, self._pinned, device, cache, self._routes.clear, load)
+        self._variants = Variants(
+            self._pinned,
+            device,
+            lambda variant, report: load(source, variant, device, cache, report),
+            self._routes.clear,
+        )
 
         self.device, self.threads = device.name, device.platform.threads
         self.math = device.platform.math
@@ -172,11 +176,10 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .tglass artefact for `load`, with the model's pins and every compilation that it has made so far."""
-        from tensorglass.engine import saving
+        from tensorglass.engine.saving import new_file
 
-        programs = self._programs()
-        with saving.new_file(path) as file:
-            saving.write(file, self._source, self._pinned, programs, self._device.platform.math)
+        with new_file(path) as file:
+            self._write(file)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As a reference to its artefact's file while that holds this very model, and else as a whole artefact."""
@@ -193,16 +196,17 @@ class Model:
         return self
 
     def _to_bytes(self) -> bytes:
-        from tensorglass.engine import saving
-
-        return saving.to_bytes(self._source, self._pinned, self._programs(), self._device.platform.math)
+        self._write(file := io.BytesIO())
+        return file.getvalue()
 
     def _is_as_stored(self) -> bool:
         """Whether it is an artefact's model with no further pins."""
         artefact = self._source.artefact
         return bool(artefact and self._pinned.inputs == artefact.portable.signature.inputs and not self._pinned.values)
 
-    def _programs(self) -> list[Native]:
+    def _write(self, file: BinaryIO) -> None:
+        from tensorglass.engine.portable import portable_form
+
         if self._is_delegated:
             raise UnsupportedError("a model with a delegate can't be saved or pickled; compile it where it will run")
         programs: dict[str, Native] = {}
@@ -216,7 +220,8 @@ class Model:
                 key = variant_key(variant, self._pinned.values)
                 if key not in programs or self.threads > 1:
                     programs[key] = Native(platform.name, key, self.threads > 1, executable.program, executable.weights)
-        return list(programs.values())
+        with portable_form(self._source, self._pinned) as portable:
+            write_artefact(file, portable, platform.math, list(programs.values()))
 
     def _run_with(self, state: State, feeds: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(state, State) or state._owner is not self._variants:
@@ -225,7 +230,7 @@ class Model:
             return self.run(feeds)
         arrays = self._checked(feeds, held=state.inputs)
         with state._lock:
-            is_in_place = self._grows_caches_in_place and len(arrays) + len(state.inputs) == len(self.inputs)
+            is_in_place = not self._is_delegated and len(arrays) + len(state.inputs) == len(self.inputs)
             speculative = True
             if isinstance(state, CacheState) and state._fits(arrays) and is_in_place:
                 try:

@@ -28,6 +28,7 @@ from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpus import cpu_named, system_of
 from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.output_paths import check_destination, naming_output
 from tensorglass.sources.pins import pin
 
 
@@ -103,8 +104,7 @@ def compile_object(
 def _paths(output: Path) -> tuple[Path, Path, Path]:
     if output.suffix.lower() != ".o":
         raise InputError(f"the name of an object file must end in .o, which {output} does not")
-    if not os.path.isdir(output.parent):
-        raise InputError(f"{output} can't be written: there is no folder {output.parent}")
+    check_destination(output)
     weights, header = output.with_suffix(".weights"), output.with_suffix(".h")
     # The user has not named these two, so another's file there must not be lost.
     for path, start in ((weights, MAGIC), (header, BANNER.encode())):
@@ -117,11 +117,9 @@ def _paths(output: Path) -> tuple[Path, Path, Path]:
 
 def _write_together(paths: Sequence[Path], contents: Sequence[Sequence[bytes | memoryview]]) -> None:
     """None takes its name until all are written. After a kill between two renames, the object refuses the weights."""
-    try:
-        with ExitStack() as stack:
-            for path, chunks in zip(paths, contents, strict=True):
-                file = stack.enter_context(atomic_write(path))
-                file.writelines(chunks)
-                file.flush()
-    except OSError as error:
-        raise InputError(f"{path} can't be written: {error.strerror}") from None
+    with ExitStack() as stack:
+        for path, chunks in zip(paths, contents, strict=True):
+            stack.enter_context(naming_output(path))
+            file = stack.enter_context(atomic_write(path))
+            file.writelines(chunks)
+            file.flush()

@@ -1,9 +1,8 @@
-"""Writes an artefact: of a model that is running, or of a source for any CPU or GPU."""
+"""Compiles a model into an artefact, for any CPU or GPU."""
 
 from __future__ import annotations
 
 import dataclasses
-import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from tensorglass.runtime.cpus import cpu_named
 from tensorglass.runtime.device import Gpu, Platform
 from tensorglass.runtime.program import VERY_LARGE, Port, Program
 from tensorglass.sources.model_source import ModelSource, Source
+from tensorglass.sources.output_paths import check_destination, naming_output
 from tensorglass.sources.pins import Variant, pin, variant_key
 
 
@@ -68,7 +68,8 @@ def compile_artefact(
         programs = [
             p for platform in platforms for p in _programs(model_source, pinned, platform, cache, progress or silent)
         ]
-        size = write(file, model_source, pinned, programs, platforms[0].math)
+        with portable_form(model_source, pinned) as portable:
+            size = write_artefact(file, portable, platforms[0].math, programs)
     return SavedArtefact((os.fspath(output),), size, ", ".join(p.name for p in platforms), len(programs))
 
 
@@ -128,20 +129,5 @@ def _may_have_caches(program: Program) -> bool:
 def new_file(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if not isinstance(output, str | os.PathLike) or Path(output).suffix.lower() != SUFFIX:
         raise InputError(f"can't save an artefact as {str(output)[:200]!r}; give a path that ends in {SUFFIX}")
-    if "\0" in os.fspath(output):
-        raise InputError(f"{os.fspath(output)[:100]!r} is not a valid path")
-    try:
-        with atomic_write(output) as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"{os.fspath(output)} can't be written: {error.strerror}") from None
-
-
-def write(file: BinaryIO, source: ModelSource, pinned: Variant, programs: Sequence[Native], math: str) -> int:
-    with portable_form(source, pinned) as portable:
-        return write_artefact(file, portable, math, programs)
-
-
-def to_bytes(source: ModelSource, pinned: Variant, programs: Sequence[Native], math: str) -> bytes:
-    write(file := io.BytesIO(), source, pinned, programs, math)
-    return file.getvalue()
+    with naming_output(output), atomic_write(check_destination(output)) as file:
+        yield file

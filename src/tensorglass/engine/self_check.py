@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
-import json
 import warnings
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.runtime import host
-from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Platform
 
@@ -50,11 +49,9 @@ def _best_sound(cpu: host.Cpu, cache: Cache) -> host.Cpu:
 
 
 def _wrong_kernels(device: Device, cache: Cache) -> list[str]:
-    key = key_of("self-check", compiler_identity(), device.platform, device.description)
-    if remembered := cache.read("programs", key):
-        return list(json.loads(remembered))
-    from tensorglass.engine import known_answers
+    def check() -> list[str]:
+        from tensorglass.engine import known_answers
 
-    wrong = known_answers.wrong_kernels(device)
-    cache.write("programs", key, json.dumps(wrong).encode())
-    return wrong
+        return known_answers.wrong_kernels(device)
+
+    return list(cache.remember(check, "self-check", device.platform, device.description))

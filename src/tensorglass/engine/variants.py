@@ -10,10 +10,8 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError, TensorSpec
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime import forks
-from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.runtime.program import CachePort, KernelTime, Port
-from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant
 
 _MOST_VARIANTS = 16
@@ -27,7 +25,7 @@ class Pinning(enum.IntEnum):
     ALL = 2
 
 
-class Ports(Protocol):
+class ProgramPorts(Protocol):
     @property
     def inputs(self) -> Sequence[Port]: ...
     @property
@@ -40,26 +38,20 @@ class Runnable(Protocol):
     """An `Executable`, or a chain of partitions that stands in for one."""
 
     @property
-    def program(self) -> Ports: ...
+    def program(self) -> ProgramPorts: ...
     def run(self, inputs: Sequence[Any]) -> list[Any]: ...
     def profile(self, inputs: Sequence[Array], runs: int) -> list[KernelTime]: ...
-
-
-Load = Callable[[ModelSource, Variant, Device, Cache, Progress], Runnable]
 
 
 class Variants:
     def __init__(
         self,
-        source: ModelSource,
         pinned: Variant,
         device: Device,
-        cache: Cache,
+        load: Callable[[Variant, Progress], Runnable],
         on_evict: Callable[[], None],
-        load: Load,
     ) -> None:
-        self._source, self._pinned, self._device, self._cache = source, pinned, device, cache
-        self._on_evict, self._loader = on_evict, load
+        self._pinned, self._device, self._loader, self._on_evict = pinned, device, load, on_evict
         self._loaded: dict[object, tuple[Variant, Runnable]] = {}
         self._pinning = Pinning.NONE
         self._lock = forks.new_lock()
@@ -113,7 +105,7 @@ class Variants:
         key = variant.key()
         if key not in self._loaded:
             try:
-                executable = self._loader(self._source, variant, self._device, self._cache, progress)
+                executable = self._loader(variant, progress)
             except NeedsInputValuesError as needed:
                 if self.structural_inputs.issuperset(needed.names):
                     raise

@@ -9,12 +9,15 @@ from __future__ import annotations
 import functools
 import hashlib
 import io
+import json
 import mmap
 import os
 import time
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +37,9 @@ _COARSE_SETTLED_NANOSECONDS = 2_000_000_000
 _STALE_PARTIAL_SECONDS = 3600
 _TRIM_SECONDS = 30
 _TRIM_BYTES = 1 << 20
+
+_mapped: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
+"""By the state of their file. Programs that differ only in their sizes have the same weights, and share a mapping."""
 
 
 def key_of(*parts: object) -> str:
@@ -76,6 +82,15 @@ class Cache:
 
     def write(self, kind: str, key: str, content: bytes) -> None:
         self._store(kind, key, [_checksum(key, content), content])
+
+    def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
+        """What `compute` gives, which is kept as JSON for as long as `parts` and the compiler stay the same."""
+        key = key_of(compiler_identity(), *parts)
+        if stored := self.read("programs", key):
+            return json.loads(stored)
+        result = compute()
+        self.write("programs", key, json.dumps(result, default=str).encode())
+        return result
 
     def _store(self, kind: str, key: str, chunks: Iterable[bytes | memoryview]) -> bool:
         if self._folder is None:
@@ -125,7 +140,7 @@ class Cache:
             with path.open("rb") as file:
                 if self._digest(file, _boot()) != key:
                     return None
-                size = os.fstat(file.fileno()).st_size
+                state, size = _state(file), os.fstat(file.fileno()).st_size
                 mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else None
         except OSError:
             return None
@@ -135,7 +150,7 @@ class Cache:
         if mapping is None:
             return np.empty(0, np.uint8)
         memory.prefer_huge_pages(mapping)
-        return np.frombuffer(mapping, np.uint8)
+        return _mapped.setdefault(state, np.frombuffer(mapping, np.uint8))
 
     def trim(self) -> None:
         """Remove the entries that were used longest ago, until the cache is within its limit."""

@@ -37,7 +37,8 @@ def allocate(nbytes: int) -> Array:
 
 def require_memory(nbytes: int) -> None:
     """Raises `RunError` if touching this many more bytes would get the process killed."""
-    memory_budget.require(nbytes)
+    with memory_budget.room_for(nbytes):
+        pass
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:

@@ -28,15 +28,9 @@ _granted: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary(
 _lock = forks.new_lock()
 
 
-def require(nbytes: int) -> None:
-    """For memory that the caller will touch at once."""
-    with _room_for(nbytes):
-        pass
-
-
 def grant(nbytes: int, make: Callable[[], Array]) -> Array:
     """The block that `make` returns, which counts as used from now on. Any view of it must keep it alive."""
-    with _room_for(nbytes):
+    with room_for(nbytes):
         try:
             block = make()
         except (MemoryError, OSError):
@@ -47,7 +41,8 @@ def grant(nbytes: int, make: Callable[[], Array]) -> Array:
 
 
 @contextmanager
-def _room_for(nbytes: int) -> Iterator[None]:
+def room_for(nbytes: int) -> Iterator[None]:
+    """Raises `RunError` unless so many bytes are free. No other large request is judged until the block ends."""
     if nbytes < LARGE_BYTES and nbytes <= host.memory_limit():
         yield
         return

@@ -39,7 +39,6 @@ def _start(threads: int, code: Array, worker_offset: int) -> int:
     start = ctypes.PYFUNCTYPE(ctypes.c_long, pointer, pointer)(("PyThread_start_new_thread", ctypes.pythonapi))
 
     pool = memory.allocate(8 * (PoolField.FIRST_THREAD + threads * ThreadField.SIZE)).view(np.int64)
-    pool[:] = 0
     pool[PoolField.THREADS] = threads
     pool[PoolField.SLEEP] = memory.function_address("PyThread_acquire_lock", ctypes.pythonapi)
     pool[PoolField.WAKE] = memory.function_address("PyThread_release_lock", ctypes.pythonapi)

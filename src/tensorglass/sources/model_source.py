@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tensorglass.errors import InputError, ModelError, naming_model
 from tensorglass.extras import require_extra
-from tensorglass.formats.artefact.index import Artefact
+from tensorglass.formats.artefact.index import Artefact, signature_from_json, signature_to_json
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NotATensorError, Signature
 from tensorglass.ir.structures import MARK
-from tensorglass.runtime.cache import Cache, compiler_identity, key_of
+from tensorglass.runtime.cache import Cache, key_of
 from tensorglass.runtime.container import MAGIC, is_container
+from tensorglass.sources.fingerprints import Fingerprint
 from tensorglass.sources.locating import locate, split_function
 from tensorglass.sources.pins import Variant, input_types
 
@@ -42,42 +41,15 @@ def format_of(main_file: Path) -> Format:
 
 class ModelSource:
     def __init__(self, source: Source | Artefact, cache: Cache) -> None:
-        self._cache = cache
-        self.content: Any
-        """The main file's path, or the model itself."""
-        self._function: str | None = None
-        self.label: str | None = None
-        self.format: Format = "onnx"
-        if isinstance(source, str | os.PathLike):
-            self.label = os.fspath(source)
-            file, self._function = split_function(source)
-            self.content = locate(file).absolute()
-            self.format = format_of(self.content)
-        elif isinstance(source, bytes | bytearray | memoryview):
-            self.content = bytes(source)
-            self.format = "artefact" if self.content.startswith(MAGIC) else "onnx"
-        elif isinstance(source, Artefact):
-            self.content, self.format, self.label = source, "artefact", str(source.path) if source.path else None
-        elif _is_instance(source, "onnx", "ModelProto"):
-            self.content = snapshot(source)
-        elif _is_instance(source, "torch.export", "ExportedProgram"):
-            self.content, self.format = source, "torch"
-        elif _is_instance(source, "torch.nn", "Module"):
-            raise InputError("a module must be exported first: pass torch.export.export(module.eval(), example_inputs)")
-        else:
-            raise InputError(
-                "a model is a path, hf:owner/repo/file, ONNX bytes, an onnx.ModelProto or a "
-                f"torch.export.ExportedProgram, not {type(source).__name__}"
-            )
+        self.content, self.format, self.label, self._function = _find(source)
         if self.format == "artefact" and not isinstance(source, Artefact):
             with self.naming_errors():
                 self.content = Artefact(self.content, cache)
         self.artefact = self.content if isinstance(self.content, Artefact) else None
         self.math = self.artefact.math if self.artefact else "default"
         """What to compile with, if the user names none."""
-        self._fingerprints: dict[Path, object] = {}
-        self._edits = self._count_edits()
-        self.digest = self._first_digest()
+        self.fingerprint, self._cache = Fingerprint(self.content, self.label, cache), cache
+        self.digest = key_of(digest, self.format, self._function) if (digest := self.fingerprint.digest()) else None
         """None if it is not to be cached."""
 
     @property
@@ -85,102 +57,46 @@ class ModelSource:
         """Whether the model was written as ONNX, whose runtime lets any tensor of one element stand for a scalar."""
         return (self.artefact.portable.source_format if self.artefact else self.format) == "onnx"
 
-    def _first_digest(self) -> str | None:
-        if isinstance(self.content, Path):
-            self._watch([self.content])
-        if not self._cache.enabled:
-            return None
-        if self.artefact:
-            return self.artefact.container.identity
-        if isinstance(self.content, Path):
-            return key_of(self._fingerprints[self.content], self.format, self._function)
-        return hashlib.sha256(self.content).hexdigest() if isinstance(self.content, bytes) else None
-
-    def _watch(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            if path not in self._fingerprints:
-                self._fingerprints[path] = self._fingerprint(path)
-
-    def _fingerprint(self, path: Path) -> object:
-        try:
-            if self._cache.enabled:
-                return self._cache.digest(path)
-            status = path.stat()
-        except OSError as error:
-            name = self.label if path == self.content else path
-            raise ModelError(f"{name} can't be read: {error.strerror}") from None
-        return status.st_ino, status.st_size, status.st_mtime_ns
-
-    def _count_edits(self) -> int:
-        """An exported program shares its parameters with its module, which may be trained further."""
-        if self.format != "torch" or isinstance(self.content, Path):
-            return 0
-        return sum(weight._version for weight in self.content.parameters() if not weight.is_inference())
+    def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
+        """As `Cache.remember`, for a fact about this model."""
+        return self._cache.remember(compute, self.digest, *parts) if self.digest else compute()
 
     def require_unchanged(self) -> None:
         """What is compiled or saved later must be the model that was compiled first."""
         with self.naming_errors():
-            is_same = all(self._fingerprint(path) == first for path, first in self._fingerprints.copy().items())
-            if not is_same or self._count_edits() != self._edits:
+            if self.fingerprint.has_changed():
                 raise ModelError("it has changed since it was opened; compile it again")
 
     @functools.cached_property
     def parsed(self) -> ParsedModel:
         with self.naming_errors():
-            model = self._parse()
+            model = _parse(self.content, self.format, self._function)
         if isinstance(self.content, Path):
             self.require_unchanged()
         return model
 
-    def _parse(self) -> ParsedModel:
-        if self.artefact:
-            from tensorglass.formats.artefact.model import PortableModel
-
-            self.artefact.container.verify()
-            return PortableModel(self.artefact.portable)
-        if self.format == "torch":
-            require_extra("torch", "torch", "reading a PyTorch program")
-            from tensorglass.formats.torch import TorchModel
-
-            return TorchModel(self.content)
-        if self.format == "coreml":
-            from tensorglass.formats.coreml.model import CoreMlModel
-
-            return CoreMlModel(self.content, self._function)
-        from tensorglass.formats.onnx import OnnxModel
-
-        return OnnxModel(self.content)
-
     def release(self) -> None:
         """Let go of the parsed model, which holds a second copy of the weights."""
         if parsed := vars(self).pop("parsed", None):
-            self._watch(parsed.external_files)
+            self.fingerprint.watch(parsed.external_files)
 
     def naming_errors(self) -> AbstractContextManager[None]:
         return naming_model(self.label)
 
     def signature(self, in_parts: bool = False) -> Signature:
-        """Only a caller that deals with `ir.structures` may have that of a model which needs them."""
-        signature = self._signature()
+        """With `in_parts`, strings, sequences and the like are split as in `ir.structures`. Else they are refused."""
         with self.naming_errors():
+            if self.artefact:
+                signature = self.artefact.portable.signature
+            else:
+                stored = self.remember(lambda: signature_to_json(self.parsed.signature()), "signature")
+                signature = signature_from_json(stored)
             return signature if in_parts else signature.require_tensors()
-
-    def _signature(self) -> Signature:
-        if self.artefact:
-            return self.artefact.portable.signature
-        key = key_of(compiler_identity(), self.digest, "signature")
-        if self.digest and (stored := self._cache.read("programs", key)):
-            return Signature.from_json(json.loads(stored))
-        with self.naming_errors():
-            signature = self.parsed.signature()
-        if self.digest:
-            self._cache.write("programs", key, json.dumps(signature, default=str).encode())
-        return signature
 
     def read(self, variant: Variant, speculative: bool = False, in_parts: bool = False) -> Graph:
         """Only a caller that can run a failed call again may ask for a speculative graph.
 
-        Only one that deals with `ir.structures` may ask for outputs in parts.
+        `in_parts` is as for `signature`.
         """
         with self.naming_errors():
             graph = self.parsed.read(input_types(variant), variant.values, speculative, any_rank=in_parts)
@@ -206,23 +122,49 @@ class ModelSource:
             return sum(tensor.nbytes for tensor in self.content.state_dict.values())
         return sum(tensor.ByteSize() for tensor in self.content.graph.initializer)
 
-    def external_digests(self) -> dict[str, str]:
-        """Of the weight files that reading has opened, by their paths from the model's folder."""
-        if not isinstance(self.content, Path):
-            return {}
-        return {
-            os.path.relpath(path, self.content.parent): self._cache.digest(path) for path in self.parsed.external_files
-        }
 
-    def has_external_files(self, digests: dict[str, str]) -> bool:
-        if not isinstance(self.content, Path):
-            return not digests
-        expected = {self.content.parent / name: digest for name, digest in digests.items()}
-        try:
-            self._watch(expected)
-        except ModelError:
-            return False
-        return all(self._fingerprints[path] == digest for path, digest in expected.items())
+def _find(source: Any) -> tuple[Any, Format, str | None, str | None]:
+    """The main file's path or else the model itself, its format, its name in messages, and its Core ML function."""
+    if isinstance(source, str | os.PathLike):
+        file, function = split_function(source)
+        path = locate(file).absolute()
+        return path, format_of(path), os.fspath(source), function
+    if isinstance(source, bytes | bytearray | memoryview):
+        content = bytes(source)
+        return content, "artefact" if content.startswith(MAGIC) else "onnx", None, None
+    if isinstance(source, Artefact):
+        return source, "artefact", str(source.path) if source.path else None, None
+    if _is_instance(source, "onnx", "ModelProto"):
+        return snapshot(source), "onnx", None, None
+    if _is_instance(source, "torch.export", "ExportedProgram"):
+        return source, "torch", None, None
+    if _is_instance(source, "torch.nn", "Module"):
+        raise InputError("a module must be exported first: pass torch.export.export(module.eval(), example_inputs)")
+    raise InputError(
+        "a model is a path, hf:owner/repo/file, ONNX bytes, an onnx.ModelProto or a "
+        f"torch.export.ExportedProgram, not {type(source).__name__}"
+    )
+
+
+def _parse(content: Any, format: Format, function: str | None) -> ParsedModel:
+    """Each reader is slow to import, and a warm start needs none."""
+    if format == "artefact":
+        from tensorglass.formats.artefact.model import PortableModel
+
+        content.container.verify()
+        return PortableModel(content.portable)
+    if format == "torch":
+        require_extra("torch", "torch", "reading a PyTorch program")
+        from tensorglass.formats.torch import TorchModel
+
+        return TorchModel(content)
+    if format == "coreml":
+        from tensorglass.formats.coreml.model import CoreMlModel
+
+        return CoreMlModel(content, function)
+    from tensorglass.formats.onnx import OnnxModel
+
+    return OnnxModel(content)
 
 
 def open_artefact(source: str | os.PathLike[str] | bytes, cache: Cache) -> Artefact:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tensorglass.errors import InputError
@@ -36,3 +37,12 @@ def check_model_destination(wish: object, what: str, *sources: object) -> Path:
             with protecting(model_files(source)):
                 require_unprotected(path)
     return path
+
+
+@contextmanager
+def naming_output(path: str | os.PathLike[str]) -> Iterator[None]:
+    """An `OSError` from the block becomes an error that tells the user which output could not be written."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{os.fspath(path)} can't be written: {error.strerror}") from None

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
-from contextlib import suppress
 
 from tensorglass.collector import collector_paused
 from tensorglass.errors import Error
 from tensorglass.ir import dims
-from tensorglass.runtime.cache import Cache, compiler_identity, key_of
 from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant
 
@@ -22,22 +19,17 @@ def required_sizes(source: ModelSource, variant: Variant, given: Collection[str]
     shapes = [spec.shape or () for spec in variant.inputs if spec.name not in given]
     if source.artefact or not any(isinstance(size, str) for shape in shapes for size in shape[1:]):
         return {}
-    cache = Cache(enabled=source.digest is not None)
-    key = key_of(compiler_identity(), source.digest, variant.key(), "required sizes")
-    if stored := cache.read("programs", key):
-        return dict(json.loads(stored))
-    found = {}
-    with suppress(Error):  # another engine may run what we can't read
-        found = _demanded_by_checks(source, variant)
-    cache.write("programs", key, json.dumps(found).encode())
-    return found
+    return dict(source.remember(lambda: _demanded_by_checks(source, variant), "required sizes", variant.key()))
 
 
 def _demanded_by_checks(source: ModelSource, variant: Variant) -> dict[str, int]:
     from tensorglass.ir import ops
 
-    with collector_paused():
-        graph = source.read(variant)
+    try:
+        with collector_paused():
+            graph = source.read(variant)
+    except Error:  # another engine may run what we can't read
+        return {}
     found = {}
     for node in graph.nodes:
         atom = dims.as_atom(node.op.condition) if isinstance(node.op, ops.Check) else None

@@ -65,7 +65,7 @@ class Artefact:
         self.container = container = Container(source, cache)
         stored = container.index["portable"]
         self.portable = Portable(
-            _read_signature(stored["signature"]),
+            signature_from_json(stored["signature"]),
             container.section(stored["onnx"]),
             {location: container.section(span) for location, span in stored["files"].items()},
             {name: self._array(**entry) for name, entry in stored["values"].items()},
@@ -120,7 +120,7 @@ def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequ
         "programs": [[*p[:3], writer.add(p.program.to_bytes()), shared(p.weights)] for p in programs],
     }
     stored = {
-        "signature": _signature_json(portable.signature),
+        "signature": signature_to_json(portable.signature),
         "onnx": writer.add(portable.onnx),
         "files": {location: writer.add(content) for location, content in portable.files.items()},
         "values": {name: array(x) for name, x in portable.values.items()},
@@ -130,7 +130,7 @@ def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequ
     return writer.finish({"written_by": __version__, "portable": stored, "native": native})
 
 
-def _signature_json(signature: Signature) -> dict[str, Any]:
+def signature_to_json(signature: Signature) -> dict[str, Any]:
     """By name and not by position, so that the format does not follow changes to these classes."""
 
     def entry(spec: TensorSpec) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def _signature_json(signature: Signature) -> dict[str, Any]:
     }
 
 
-def _read_signature(stored: dict[str, Any]) -> Signature:
+def signature_from_json(stored: dict[str, Any]) -> Signature:
     def spec(entry: dict[str, Any]) -> TensorSpec:
         shape = entry["shape"]
         return TensorSpec(entry["name"], DType.named(entry["dtype"]), None if shape is None else tuple(shape))
