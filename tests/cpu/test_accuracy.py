@@ -9,7 +9,7 @@ from support.onnx_models import read
 
 import tensorglass as tg
 from tensorglass.backends.cpu.backend import CpuBackend
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.engine import compiler
 
 SHAPE = (1, 32, 22, 23)
@@ -27,7 +27,7 @@ def model_of(body, w=TRAINED, shape=SHAPE):
 
 
 def count_winograd(model, shape=SHAPE, exact=False):
-    backend = CpuBackend(Target(INSTRUCTION_SETS["avx2"], 32 << 10, 512 << 10, threads=1, exact=exact))
+    backend = CpuBackend(CpuTarget(INSTRUCTION_SETS["avx2"], 32 << 10, 512 << 10, threads=1, exact=exact))
     plan = compiler.schedule(read(model, {"x": floats(*shape)}), backend, lambda *_: None).schedule
     return sum("winograd conv" in launch.name for launch in plan.launches())
 

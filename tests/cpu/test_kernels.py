@@ -1,7 +1,7 @@
 import pytest
 from support import kernel_cases, native
 
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.runtime import memory
 
 ALL = kernel_cases.EXACT + kernel_cases.ROUNDED
@@ -37,7 +37,7 @@ def test_arm_code_equals_the_interpreter(seed, group):
 @pytest.mark.parametrize("isa", ["avx512", "neon"])
 @pytest.mark.parametrize("case", ALL)
 def test_links_for_other_processors_with_only_the_c_library(case, isa, seed):
-    target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
+    target = CpuTarget(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
     program = native.build(native.trial_of(case, seed).graph, target).program
     for _, name in program.symbols["imports"]:
         assert not name.startswith("_"), "that is a name from a compiler's own run-time library"

@@ -7,7 +7,7 @@ import pytest
 from support import gpu, native
 from support.ir_graphs import tensor, trace
 
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.engine import compiler
 from tensorglass.engine.devices import gpu_platform
 from tensorglass.ir import build as tb
@@ -142,7 +142,7 @@ def test_bitcasts(isa):
 def test_no_function_needs_a_compilers_library(dtype, isa):
     x, condition = tensor(67, dtype=dtype), tensor(67, dtype=DType.BOOL)
     graph = trace(lambda x, y, c: apply_each(x, y, c) + cast_to_each(x), x, x, condition)
-    target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=1)
+    target = CpuTarget(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=1)
     program = native.build(graph, target).program
     assert not [name for _, name in program.symbols["imports"] if name.startswith("_")]
 

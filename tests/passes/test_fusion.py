@@ -115,7 +115,7 @@ def test_products_with_one_left_operand_merge():
         products = [tb.matmul(x, weights(6, 4)) + weights(4), tb.matmul(x, weights(6, 2))]
         return [tb.reshape(product, (-1, 2, 1)) for product in products]
 
-    graph, _ = rewritten(only(siblings.merge_sibling_products), projections, X)
+    graph, _ = rewritten(only(siblings.merge_sibling_matmuls), projections, X)
     assert sum(isinstance(node.op, ops.MatMul) for node in graph.nodes) == 1
     x = floats(3, 6)
     for got, want in zip(native.interpret(graph, x), native.interpret(trace(projections, X), x), strict=True):
@@ -123,5 +123,5 @@ def test_products_with_one_left_operand_merge():
 
 
 def test_products_with_epilogues_stay_apart():
-    rules = only(siblings.merge_sibling_products)
+    rules = only(siblings.merge_sibling_matmuls)
     assert_stays(rules, lambda x: [tb.exp(tb.matmul(x, weights(6, n))) for n in (2, 4)], X)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from support import native
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.backends.cpu.llvm import codegen
 
 _MULTIPLY_ADDS = ("fmla", "sdot", "smlal", "smlal2")
@@ -30,7 +30,7 @@ def blocks(text):
 
 def multiplying_blocks(graph, isa, kernel):
     """Of the kernel with this name, the blocks that multiply and add, busiest first."""
-    target = Target(INSTRUCTION_SETS[isa], 64 << 10, 1 << 20, threads=1)
+    target = CpuTarget(INSTRUCTION_SETS[isa], 64 << 10, 1 << 20, threads=1)
     sources = {launch.name: launch.source for launch in native.schedule(graph, target).launches()}
     found = blocks(codegen.assembly(sources[kernel], target.isa))
     return sorted((block for block in found if block.multiply_adds), key=lambda block: -len(block.multiply_adds))

@@ -9,7 +9,7 @@ import pytest
 from support.ir_graphs import finish
 from tensorglass.backends.cpu import kernel
 from tensorglass.backends.cpu.backend import CpuBackend
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.backends.objects import link_schedule
 from tensorglass.engine import compiler
 from tensorglass.ir import build as tb
@@ -45,8 +45,8 @@ def runnable_isa(name):
 def target_for(isa=HOST, threads=1):
     """A processor's name gives its real instructions, which run under qemu if they must."""
     if isa in EMULATED:
-        return Target.of(cpu_named(isa), threads)
-    return Target.of(this_cpu(), threads)._replace(isa=runnable_isa(isa))
+        return CpuTarget.of(cpu_named(isa), threads)
+    return CpuTarget.of(this_cpu(), threads)._replace(isa=runnable_isa(isa))
 
 
 def isas(*quick, slow=()):

@@ -30,7 +30,7 @@ class Dependencies:
 
 
 def dependencies(root: Value | Dim) -> Dependencies:
-    return _Search().run(root)
+    return _DependencySearch().run(root)
 
 
 def demand(root: Value | Dim, what: str) -> Error:
@@ -45,11 +45,11 @@ def demand(root: Value | Dim, what: str) -> Error:
 
 
 def _is_bulk_data(value: Value) -> bool:
-    """It differs in every run, so pinning it would mean compiling for every run."""
+    """Such data differs in every run, so pinning it would mean compiling for every run."""
     return value.dtype.is_float and dims.estimate(value.size) > _MAX_PINNED_FLOATS
 
 
-class _Search:
+class _DependencySearch:
     def __init__(self) -> None:
         builders = [tb.current()]
         while builders[-1].parent:

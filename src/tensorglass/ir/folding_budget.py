@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _FOLDED_ELEMENTS, _FOLDED_GROWTH = 2**24, 2
 _BYTES, _BYTES_PER_STORED_BYTE = 2**28, 32
 _FLOPS_PER_BYTE = 32
-"""A product takes far more time than memory, so its arithmetic counts too."""
+"""A matmul takes far more time than memory, so its arithmetic counts too."""
 _SMALL_BYTES = 2**12
 """Such a fold costs no more than any other handling of its node, so it is never refused."""
 

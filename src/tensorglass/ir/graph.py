@@ -188,7 +188,7 @@ class Graph:
 
     def __init__(self, parent: Graph | None = None, speculative: bool = False) -> None:
         self.speculative: bool = parent.speculative if parent else speculative
-        """Whether it may be built for the usual case alone. See `build.assume`."""
+        """Whether it may be built for the usual case alone, with a fallback for any other. See `build.assume`."""
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.input_names: list[str] = []

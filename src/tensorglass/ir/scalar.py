@@ -160,7 +160,7 @@ def result_dtype(name: str, operands: Sequence[DType], to: DType | None = None) 
     return DType.BOOL if function.result == "bool" else first
 
 
-class Step(NamedTuple):
+class RegionStep(NamedTuple):
     """A function of earlier steps, or a leaf: "input" (`literal` is its position) or "constant"."""
 
     function: str
@@ -178,11 +178,11 @@ class Step(NamedTuple):
 class Region:
     """A scalar computation. Its inputs are its first steps, and its result is its last."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[RegionStep, ...]
 
     @staticmethod
     def of(name: str, operands: Sequence[DType], to: DType | None = None) -> Region:
-        call = Step(name, result_dtype(name, operands, to), tuple(range(len(operands))))
+        call = RegionStep(name, result_dtype(name, operands, to), tuple(range(len(operands))))
         return Region((*input_steps(operands), call))
 
     @staticmethod
@@ -236,8 +236,8 @@ class Region:
         return "{" + "; ".join([*lines, texts[-1]]) + "}"
 
 
-def input_steps(dtypes: Sequence[DType]) -> tuple[Step, ...]:
-    return tuple(Step("input", dtype, literal=str(position)) for position, dtype in enumerate(dtypes))
+def input_steps(dtypes: Sequence[DType]) -> tuple[RegionStep, ...]:
+    return tuple(RegionStep("input", dtype, literal=str(position)) for position, dtype in enumerate(dtypes))
 
 
 class RegionBuilder:
@@ -246,12 +246,12 @@ class RegionBuilder:
     def __init__(self, inputs: Sequence[DType]) -> None:
         self._positions = {step: position for position, step in enumerate(input_steps(inputs))}
 
-    def _add(self, step: Step) -> int:
+    def _add(self, step: RegionStep) -> int:
         return self._positions.setdefault(step, len(self._positions))
 
     def constant(self, dtype: DType, value: Array) -> int:
         number = value.astype(dtype.wide.numpy).item()
-        return self._add(Step("constant", dtype, literal=repr(number if dtype.is_float else int(number))))
+        return self._add(RegionStep("constant", dtype, literal=repr(number if dtype.is_float else int(number))))
 
     def inline(self, region: Region, args: Sequence[int]) -> int:
         positions: list[int] = []

@@ -1,4 +1,4 @@
-"""Finds attention once scalar functions are fused: whatever lies between the product and the softmax is its score."""
+"""Finds attention once scalar functions are fused: whatever lies between the matmul and the softmax is its score."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ def attention(node: Node, op: ops.MatMul, weights: Value, v: Value) -> Outcome:
     (scores,) = softmax[1]
     scoring = scores.made_by(ops.Pointwise)
     region, operands = (scoring[0].region, scoring[1]) if scoring else (Region.identity(scores.dtype), [scores])
-    product = next((x for x in operands if x.made_by(ops.MatMul) and x.type == scores.type), None)
-    if product is None or product.producer is None:
+    matmul = next((x for x in operands if x.made_by(ops.MatMul) and x.type == scores.type), None)
+    if matmul is None or matmul.producer is None:
         return None
-    q, keys = product.producer.inputs
-    if any(value.sole_use is None for value in (product, scores, probabilities, weights)) or v is weights:
+    q, keys = matmul.producer.inputs
+    if any(value.sole_use is None for value in (matmul, scores, probabilities, weights)) or v is weights:
         return Declined("the scores or the weights are also used elsewhere")
     if q.dtype.wide is not DType.F32:
         return Declined(f"there is no kernel for {q.dtype}")
     if not all(isinstance(size, int) and size <= _MAX_HEAD_SIZE for size in (q.shape[-1], v.shape[-1])):
         return Declined("the head size is symbolic or very large")
-    score, (_, *extras) = compose(region, operands, first=product)
+    score, (_, *extras) = compose(region, operands, first=matmul)
     return tb.emit(ops.Attention(score, zero_nan_rows), q, keys, v, *extras)
 
 

@@ -12,7 +12,7 @@ from tensorglass.ir.verifier import InvalidGraphError
 from tensorglass.passes.log import Firing, PassLog, Refusal
 from tensorglass.passes.rule import Declined, Pass, Rule, roots_of
 
-_MAX_SWEEPS = 8
+_MAX_ROUNDS = 8
 """A firing can enable one at an earlier node by taking a use away. That rarely goes on for long."""
 
 
@@ -28,17 +28,17 @@ class Driver:
             log = PassLog(current.name, sum(1 for _ in graph.walk()))
             self.log.append(log)
             remove_dead_code(graph)
-            for _ in range(_MAX_SWEEPS):
+            for _ in range(_MAX_ROUNDS):
                 log.refusals.clear()
                 before = self._fired
-                self._sweep(graph, current.rules)
+                self._run_round(graph, current.rules)
                 if self._fired == before:
                     break
             remove_dead_code(graph)
             log.nodes_after = sum(1 for _ in graph.walk())
 
-    def _sweep(self, graph: Graph, rules: tuple[Rule, ...]) -> None:
-        """Visit each node once, in order. What a rule builds is visited at once, so chains collapse in one sweep."""
+    def _run_round(self, graph: Graph, rules: tuple[Rule, ...]) -> None:
+        """Visit each node once, in order. What a rule builds is visited at once, so chains collapse in one round."""
         visited: list[Node] = []
         seen: dict[object, Node] = {}
         pending = graph.nodes[::-1]
@@ -54,7 +54,7 @@ class Driver:
                 continue
             visited.append(node)
             for body in node.op.bodies:
-                self._sweep(body, rules)
+                self._run_round(body, rules)
         graph.nodes[:] = [node for node in visited if node.alive]
 
     @property

@@ -1,4 +1,4 @@
-"""Where a product's last bit matters, so that no faster way of computing it may round differently.
+"""Where a matmul's last bit matters, so that no faster way of computing it may round differently.
 
 A count of valid pixels is exact when it is summed directly, and a model may rely on that by comparing it with zero.
 """
@@ -19,8 +19,8 @@ _GRID = 256
 _SAMPLE = 16
 _JUMPS = frozenset({"equal", "less", "less_equal", "sign", "floor", "ceil", "round", "quantize", "mod", "fmod"})
 _STEEP_AT_ZERO = {"div": 1, "sqrt": 0, "log": 0, "pow": 0}
-"""The position of the operand that makes each so."""
-_ROUNDED_ANYWAY = ops.Norm | ops.Softmax | ops.Attention | ops.ScaledMatMul
+"""Functions that are steep where one operand is near zero, with the position of that operand."""
+_ROUNDED_ANYWAY = ops.Norm | ops.Softmax | ops.Attention | ops.WeightOnlyMatMul
 
 
 def are_coarse(weights: Array) -> bool:
@@ -29,9 +29,9 @@ def are_coarse(weights: Array) -> bool:
         return all((part.astype(np.float64) * _GRID % 1 == 0).all() for part in (weights.flat[:_SAMPLE], weights))
 
 
-def rounds_anyway(product: Node) -> bool:
-    """Whether it multiplies by weights such as training gives."""
-    return any(value.is_constant and not are_coarse(value.data) for value in product.inputs[:2])
+def rounds_anyway(matmul: Node) -> bool:
+    """Whether its weights are ordinary trained ones, so that its result is inexact in any order of summing."""
+    return any(value.is_constant and not are_coarse(value.data) for value in matmul.inputs[:2])
 
 
 def decides_something(node: Node) -> bool:
@@ -61,8 +61,8 @@ def _reached(value: Value, user: Node) -> Iterator[Value | None]:
     anchor, count = (fused.anchor, len(fused.split(user.inputs)[0])) if fused else (op, len(user.inputs))
     operands, extras = {i for i in positions if i < count}, {i - count + 1 for i in positions if i >= count}
     first = op.region if isinstance(op, ops.Pointwise) else fused and fused.prologue
-    is_product = isinstance(anchor, ops.Conv | ops.ConvTranspose | ops.MatMul)
-    if operands and not (isinstance(anchor, _ROUNDED_ANYWAY) or (is_product and rounds_anyway(user))):
+    is_matmul = isinstance(anchor, ops.Conv | ops.ConvTranspose | ops.MatMul)
+    if operands and not (isinstance(anchor, _ROUNDED_ANYWAY) or (is_matmul and rounds_anyway(user))):
         extras.add(0)
     jumps = (first and _is_sensitive(first, operands)) or (fused and _is_sensitive(fused.epilogue, extras))
     if jumps or isinstance(anchor, ops.TopIndices | ops.Host):
@@ -90,7 +90,7 @@ def _is_sensitive(region: Region, inputs: set[int]) -> bool:
 
 
 def _lower_bounds(region: Region) -> list[float]:
-    """For each step. They show that the divisor in an activation, such as `1 + exp(-x)`, keeps away from zero."""
+    """One for each step. They show that a divisor such as `1 + exp(-x)` keeps away from zero."""
     bounds: list[float] = []
     for step in region.steps:
         known = [bounds[argument] for argument in step.args]

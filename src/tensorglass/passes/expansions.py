@@ -85,7 +85,7 @@ def overlap_and_add(node: Node, op: ops.ConvTranspose, x: Value, w: Value) -> Ou
 
 
 def is_finite(weights: Value) -> bool:
-    """Then a tap on a zero adds nothing."""
+    """Whether the weights are finite constants, so that a tap on zero padding adds nothing."""
     stored = widened_weight(weights) or weights
     return stored.is_constant and bool(np.isfinite(stored.data.astype(stored.dtype.wide.numpy, copy=False)).all())
 

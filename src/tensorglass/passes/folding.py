@@ -46,10 +46,10 @@ def widened_weight(value: Value) -> Value | None:
 
 
 def _is_multiplied(value: Value) -> bool:
-    """Even a small weight must stay quantized for its product to run on integers."""
-    products = (ops.MatMul, ops.Conv)
+    """Even a small weight must stay quantized for its matmul to run on integers."""
+    matmuls = (ops.MatMul, ops.Conv)
     return any(
-        isinstance(user.op, products) or (isinstance(user.op, ops.View) and _is_multiplied(user.output))
+        isinstance(user.op, matmuls) or (isinstance(user.op, ops.View) and _is_multiplied(user.output))
         for user in value.uses
     )
 

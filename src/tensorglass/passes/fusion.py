@@ -10,9 +10,9 @@ from tensorglass.ir.graph import Node, Value
 from tensorglass.ir.scalar import Region, RegionBuilder
 from tensorglass.passes.rule import Declined, Outcome, rule
 
-ANCHORS = (ops.MatMul, ops.ScaledMatMul, ops.Conv, ops.Pool, ops.Attention, ops.Reduce, ops.Softmax, ops.Norm)
+ANCHORS = (ops.MatMul, ops.WeightOnlyMatMul, ops.Conv, ops.Pool, ops.Attention, ops.Reduce, ops.Softmax, ops.Norm)
 """The ops that take an epilogue."""
-_SWEEPS = (ops.Reduce, ops.Softmax, ops.Norm, ops.Pool)
+_REDUCTIONS = (ops.Reduce, ops.Softmax, ops.Norm, ops.Pool)
 """The ops that take a prologue."""
 
 _MAX_STEPS = 64
@@ -56,7 +56,7 @@ def _too_large(region: Region) -> Declined | None:
 
 
 def _only_dequantizes(region: Region) -> bool:
-    """Each user does better to read the codes."""
+    """Such a region is repeated in each of its users, since the codes are cheaper to read than its result."""
     return [step.function for step in region.steps if step.args] == ["dequantize"]
 
 
@@ -96,11 +96,11 @@ def fuse_epilogue(node: Node, op: ops.Pointwise, *inputs: Value) -> Outcome:
     return declined
 
 
-@rule(*_SWEEPS, ops.Fused)
+@rule(*_REDUCTIONS, ops.Fused)
 def fuse_prologue(node: Node, op: ops.Op, x: Value, *extras: Value) -> Outcome:
     fused = op if isinstance(op, ops.Fused) else ops.Fused(op, Region.identity(node.output.dtype))
     made = x.made_by(ops.Pointwise)
-    if not made or fused.prologue or not isinstance(fused.anchor, _SWEEPS):
+    if not made or fused.prologue or not isinstance(fused.anchor, _REDUCTIONS):
         return None
     if (x.sole_use is None and not _only_dequantizes(made[0].region)) or x in extras:
         return Declined("the operand is also used elsewhere")

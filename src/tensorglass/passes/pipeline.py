@@ -1,4 +1,4 @@
-"""The passes, in order. A target's own rules go between the two lists."""
+"""The passes, in order. A back end's own rules go between the two lists."""
 
 from tensorglass.passes import (
     affine,
@@ -24,7 +24,7 @@ SIMPLIFY = (
 """The result is portable, and has only ops that standard operators can spell."""
 
 FUSE = (
-    Pass("merge products", (*folding.RULES, siblings.merge_sibling_products)),
+    Pass("merge matmuls", (*folding.RULES, siblings.merge_sibling_matmuls)),
     Pass("fuse scalar functions", (*folding.RULES, *views.RULES, fusion.fuse_pointwise, *propagation.RULES)),
     Pass("recognise attention", (attention.attention, heads.share_heads, *views.RULES)),
     Pass("fuse epilogues", (fusion.fuse_epilogue,)),

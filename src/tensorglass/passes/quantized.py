@@ -1,4 +1,4 @@
-"""Keeps quantized tensors narrow for as long as possible, and turns products of them into integer products."""
+"""Keeps quantized tensors narrow for as long as possible, and turns matmuls of them into integer matmuls."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _dequantize(codes: Value, scale: Value, zero: Value) -> Value:
 
 
 def _is_ordinary(scale: Value) -> bool:
-    """Dequantizing by it keeps order, and quantizing by it undoes that."""
+    """Whether dequantizing by it keeps order, and quantizing by it undoes that."""
     return scale.scalar is not None and 1e-30 < scale.scalar < 1e30 and scale.dtype.bits >= 32
 
 
@@ -101,7 +101,7 @@ def multiply_codes(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) ->
 
 
 def sum_per_channel(op: ops.MatMul | ops.Conv, weights: Array) -> Array:
-    """Shaped to broadcast against the product."""
+    """Shaped to broadcast against the matmul."""
     if isinstance(op, ops.MatMul):
         return np.asarray(weights.sum(-2, np.int64, keepdims=weights.ndim > 2))
     return np.asarray(weights.sum(tuple(range(1, weights.ndim)), np.int64, keepdims=True))[..., 0]

@@ -1,4 +1,4 @@
-"""Merges products that share their left operand, as attention's queries, keys and values do."""
+"""Merges matmuls that share their left operand, as attention's queries, keys and values do."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from tensorglass.passes.rule import Outcome, rule
 
 
 @rule(ops.MatMul)
-def merge_sibling_products(node: Node, op: ops.MatMul, x: Value, weights: Value) -> Outcome:
-    """One wide product needs one barrier, and its panels divide more evenly among the threads."""
+def merge_sibling_matmuls(node: Node, op: ops.MatMul, x: Value, weights: Value) -> Outcome:
+    """One wide matmul needs one barrier, and its panels divide more evenly among the threads."""
     if not _is_plain_projection(node, x):
         return None
     stored = _stored(weights).dtype
@@ -35,7 +35,7 @@ def _stored(weights: Value) -> Value:
 
 
 def _is_plain_projection(node: Node, x: Value) -> bool:
-    """A product with constant weights and at most a bias. Any other epilogue would be lost in a merge."""
+    """A matmul with constant weights and at most a bias. Any other epilogue would be lost in a merge."""
     if not isinstance(node.op, ops.MatMul) or node.inputs[0] is not x or not x.dtype.is_float:
         return False
     weights, (result, _) = _stored(node.inputs[1]), _with_bias(node.output)
@@ -43,10 +43,10 @@ def _is_plain_projection(node: Node, x: Value) -> bool:
     return weights.is_constant and weights.rank == 2 and only_viewed and bool(result.uses)
 
 
-def _with_bias(product: Value) -> tuple[Value, Value | None]:
-    user = product.sole_use
-    if user and user.op.name == "add" and user.output.shape == product.shape:
+def _with_bias(matmul: Value) -> tuple[Value, Value | None]:
+    user = matmul.sole_use
+    if user and user.op.name == "add" and user.output.shape == matmul.shape:
         for bias in user.inputs:
-            if bias.is_constant and bias.shape[-1:] == (bias.size,) == product.shape[-1:]:
+            if bias.is_constant and bias.shape[-1:] == (bias.size,) == matmul.shape[-1:]:
                 return user.output, bias
-    return product, None
+    return matmul, None

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from tensorglass.backends.cpu import machine, rules
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.backends.cpu.kernels import elementwise
 from tensorglass.backends.cpu.llvm import codegen
@@ -23,7 +23,7 @@ _TEXT_PER_CHILD = 600_000
 
 
 class CpuBackend:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         self.target, self.lowerings = target, LOWERINGS
 
     def passes(self) -> Sequence[Pass]:

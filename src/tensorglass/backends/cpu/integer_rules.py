@@ -1,4 +1,4 @@
-"""Brings int32 products of 8-bit values into the form that the integer kernels take."""
+"""Brings int32 matmuls of 8-bit values into the form that the integer kernels take."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _widened = call("cast", var("codes", lambda value: value.dtype in BYTES))
 _CENTERED = _widened | _widened - var("zero") | _widened + var("offset")
 
 
-def widening_products(activations: DType) -> Rule:
+def widening_matmuls(activations: DType) -> Rule:
     """`activations` is the 8-bit type that the processor multiplies."""
 
     @rule(ops.MatMul, ops.Conv)
-    def widen_in_the_product(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) -> Outcome:
+    def widen_in_the_matmul(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) -> Outcome:
         """sum((x - zero) * w) is sum(x * w) - zero * sum(w), and the last sum is a constant."""
         found = next(_CENTERED.match(x, {}), None) if x.dtype is DType.I32 else None
         if found is None or found["codes"].shape != x.shape:
@@ -56,7 +56,7 @@ def widening_products(activations: DType) -> Rule:
         total = tb.emit(replace(op, window=op.window.unpadded(), widens=True), codes, narrow)
         return total - correction
 
-    return widen_in_the_product
+    return widen_in_the_matmul
 
 
 def _is_code(zero: Value, subtracted: Value | None, dtype: DType) -> bool:

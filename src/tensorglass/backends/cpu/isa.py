@@ -15,7 +15,7 @@ class InstructionSet(NamedTuple):
     vector_bytes: int
     registers: int
     tiles: tuple[tuple[int, int], ...]
-    """The register tiles of a matrix product, as (rows, vectors), best first."""
+    """The register tiles of a matmul, as (rows, vectors), best first."""
     integer_dot: Literal["pmadd", "vnni", "sdot", None]
     converts_float16: bool = True
     multiplies_by_lane: bool = False
@@ -43,23 +43,27 @@ INSTRUCTION_SETS = {
 }
 
 
-class Target(NamedTuple):
-    """What kernels are written for."""
+class CpuTarget(NamedTuple):
+    """The processor and the options that CPU kernels are written for."""
 
     isa: InstructionSet
     l1_bytes: int
     l2_bytes: int
     threads: int
+    """Only the forest's tiles depend on the number. Other kernels ask only whether it is more than one."""
     speculative: bool = True
-    """Whether to use kernels that are accurate only on finite numbers of like size. They report any others."""
+    """Whether kernels may assume finite inputs of like size. On others they fault, and the engine falls back."""
     exact: bool = False
-    """Whether products keep to direct algorithms."""
+    """Whether convolutions must be summed directly, and never by Winograd's algorithm."""
     shares_weights: bool = False
     """Whether weights are packed as for any number of rows, so that programs for other sizes can share them."""
 
     @staticmethod
-    def of(cpu: Cpu, threads: int, speculative: bool = True) -> Target:
-        return Target(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, speculative)
+    def of(cpu: Cpu, threads: int, speculative: bool = True) -> CpuTarget:
+        return CpuTarget(INSTRUCTION_SETS[cpu.instruction_set], cpu.l1_bytes, cpu.l2_bytes, threads, speculative)
 
     def lanes(self, dtype: DType) -> int:
         return self.isa.vector_bytes // max(dtype.wide.itemsize, 4)
+
+
+Target = CpuTarget

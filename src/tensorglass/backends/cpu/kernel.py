@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tensorglass.backends.cpu import storage
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.llvm.function import Function
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
 from tensorglass.ir import dims
@@ -41,7 +41,7 @@ class Kernel(Function):
     Static sizes are baked in, and all else is an argument, so equal kernels have equal source.
     """
 
-    def __init__(self, name: str, target: Target) -> None:
+    def __init__(self, name: str, target: CpuTarget) -> None:
         super().__init__("ptr noalias %arguments, i64 %first, i64 %end, ptr noalias %scratch")
         self.name, self.target = name, target
         self.arguments: list[Argument] = []
@@ -69,14 +69,14 @@ class Kernel(Function):
         return dim if isinstance(dim, int | Val) else self.argument(dim)
 
     def pointer(self, tensor: Tensor) -> Pointer:
-        """To the tensor's first element, as raw storage."""
+        """Points to the tensor's first element, typed as it is stored."""
         self.bytes += tensor.distinct_bytes
         address = self.argument(Address.of(tensor))
         with self.at_entry():
             return address.as_pointer(storage.raw_type(tensor.dtype))
 
     def scratch(self, dtype: DType, count: int) -> Pointer:
-        """Memory that is the running thread's own."""
+        """Temporary memory, of which each thread has its own."""
         with self.at_entry():
             start = Pointer(self, "%scratch", DType.U8) + self._scratch_bytes
         self._scratch_bytes += -(-count * dtype.itemsize // abi.ALIGNMENT) * abi.ALIGNMENT
@@ -85,7 +85,7 @@ class Kernel(Function):
 
     @contextmanager
     def tiles(self, *counts: Dim) -> Iterator[list[Index]]:
-        """The loop over a grid of independent pieces of work, which the threads share."""
+        """The loop over a grid of tiles, the independent units of work that the threads share."""
         self.tile_count = dims.product(counts)
         with self.loop(Val(self, "%first", DType.I64), Val(self, "%end", DType.I64)) as tile:
             yield self.unflatten(tile, counts)
@@ -106,7 +106,7 @@ class Kernel(Function):
     def vectors(
         self, start: Index, stop: Index, total: Dim, lanes: Lanes, body: Callable[[Index, Lanes], None]
     ) -> None:
-        """Whole vectors from `start`, a multiple of the width, and then the tail if `stop` is `total`."""
+        """Loops over whole vectors from `start`, a multiple of the width, and over the tail if `stop` is `total`."""
         width = lanes.width
         whole = self.size(total) // width * width
         if not isinstance(whole, int) or whole:
@@ -159,13 +159,13 @@ class Operand:
         return not any(map(self.varies, range(len(self._runs))))
 
     def stride(self, index: int) -> Dim:
-        """Of a group that lies in memory as one axis would."""
+        """The stride of a group, which must lie in memory as one axis would."""
         _, (strides,) = self._runs[index]
         assert len(strides) <= 1
         return strides[0] if strides else 0
 
     def load(self, indices: Sequence[Index], lanes: Lanes = SCALAR, offset: Index = 0) -> Val:
-        """In the wide type. What is the same in every lane stays a scalar."""
+        """Gives the wide type. A value that is the same in every lane stays a scalar."""
         k, pointer = self.k, self.at(indices) + offset
         stride = self.stride(lanes.axis) if lanes.width > 1 else 0
         if stride == 0:
@@ -196,5 +196,5 @@ class Operand:
 
 
 def fitted_width(total: Dim, widest: int) -> int:
-    """No wider than it takes to cover a short axis."""
+    """A vector width, which is no greater than it takes to cover a short axis."""
     return min(widest, 1 << max(total - 1, 0).bit_length()) if isinstance(total, int) else widest

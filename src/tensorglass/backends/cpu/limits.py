@@ -8,7 +8,7 @@ import timeit
 import numpy as np
 
 from tensorglass.backends.cpu.backend import CpuBackend
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.backends.cpu.kernels import probes
 from tensorglass.backends.objects import link_schedule
@@ -29,7 +29,7 @@ _ROW_ELEMENTS = 1 << 18
 
 @functools.cache
 def measure_limits(cpu: Cpu, threads: int) -> Limits:
-    backend = CpuBackend(target := Target.of(cpu, threads))
+    backend = CpuBackend(target := CpuTarget.of(cpu, threads))
     data = np.ones((_TILES, _ROW_ELEMENTS), np.float32)
     x = Tensor(Buffer(data.nbytes, "input"), DType.F32, Layout.dense(data.shape))
     out = Tensor(Buffer(4 * _TILES, "output"), DType.F32, Layout.dense((_TILES,)))

@@ -1,6 +1,6 @@
 """The native half of the runtime: the machine that walks a program, and the workers' loop. See `runtime.abi`.
 
-A launch deals its tiles out as one range for each thread. A thread takes shrinking pieces from the front of its own
+A launch deals its tiles out as one range for each thread. A thread takes shrinking chunks from the front of its own
 range, which keeps its data in its own cache from one kernel to the next, then steals from the backs of the others.
 The launcher waits for tiles, not for threads, so a worker that is parked or descheduled holds nobody up.
 """
@@ -34,7 +34,7 @@ def _worker_source(isa: InstructionSet) -> str:
     """`void worker(int64 *thread)`, which returns only if its sleep says so."""
     f = Function("ptr %thread")
     thread = Pointer(f, "%thread", I64)
-    pool = _Pool(f, isa, (thread + ThreadField.POOL).load().as_pointer(I64))
+    pool = _ThreadPool(f, isa, (thread + ThreadField.POOL).load().as_pointer(I64))
     index, scratch = (thread + ThreadField.INDEX).load(), (thread + ThreadField.SCRATCH).load()
 
     def park(spins: Val) -> None:
@@ -61,7 +61,7 @@ def _call_kernel(kernel: Val, arguments: Val, first: Index, last: Index, scratch
     f.call_void(kernel.as_pointer(DType.U8), [arguments, f.index(first), f.index(last), scratch])
 
 
-class _Pool:
+class _ThreadPool:
     def __init__(self, f: Function, isa: InstructionSet, fields: Pointer) -> None:
         self.f, self.isa, self.fields = f, isa, fields
         self.threads = (fields + PoolField.THREADS).load()
@@ -196,7 +196,7 @@ class _Machine:
 
         alone = f.variable(tiles > 0)
         with f.when(shared.differs(0) & (tiles > 1) & (tiles < _MAX_SHARED_TILES)):
-            pool = _Pool(f, self.isa, get(Register.POOL).as_pointer(I64))
+            pool = _ThreadPool(f, self.isa, get(Register.POOL).as_pointer(I64))
             # While another call has the workers, this one is a busy thread itself, and runs its own tiles.
             with f.when((pool.fields + PoolField.OWNED).compare_and_swap(0, 1)):
                 pool.launch(kernel, arguments, tiles, scratch)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tensorglass.backends.cpu import integer_rules
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernels import depthwise, dots
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, pipeline, quantized, scaled
+from tensorglass.passes import expansions, pipeline, quantized, weight_only
 from tensorglass.passes.rule import Outcome, Pass, rule
 
 
@@ -32,10 +32,13 @@ def pad_explicitly(node: Node, op: ops.Conv | ops.Pool, x: Value, *weights: Valu
     return tb.emit(replace(op, window=op.window.unpadded()), padded, *weights)
 
 
-def passes(target: Target) -> tuple[Pass, ...]:
-    widening = integer_rules.widening_products(dots.activation_type(target.isa))
+def passes(target: CpuTarget) -> tuple[Pass, ...]:
+    widening = integer_rules.widening_matmuls(dots.activation_type(target.isa))
     own = (*expansions.TRANSPOSED_CONVOLUTION, pad_explicitly, quantized.pad_codes, expansions.reduce_in_two_stages)
     return (
         Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, widening)),
-        Pass("prepare for the CPU", (*pipeline.CLEANUP, scaled.scaled_products(bool(target.isa.integer_dot)), *own)),
+        Pass(
+            "prepare for the CPU",
+            (*pipeline.CLEANUP, weight_only.weight_only_matmuls(bool(target.isa.integer_dot)), *own),
+        ),
     )

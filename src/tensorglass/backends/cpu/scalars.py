@@ -10,7 +10,7 @@ from tensorglass.backends.cpu import storage, vector_math
 from tensorglass.backends.cpu.isa import InstructionSet
 from tensorglass.backends.cpu.llvm.values import Val
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.scalar import GELU_TANH_CUBIC, GELU_TANH_SCALE, Region, Step
+from tensorglass.ir.scalar import GELU_TANH_CUBIC, GELU_TANH_SCALE, Region, RegionStep
 
 F64 = DType.F64
 _ROUNDER = 1.5 * 2**23
@@ -40,7 +40,7 @@ def _is_short_integer(dtype: DType) -> bool:
     return dtype.is_integer and dtype.bits <= 16
 
 
-def _undone_quantization(region: Region, step: Step) -> Step | None:
+def _undone_quantization(region: Region, step: RegionStep) -> RegionStep | None:
     """If `step` dequantizes what the region has just quantized, that step. Such a pair can stay in floats."""
     source = region.steps[step.args[0]]
     is_pair = (source.function, step.function) == ("quantize", "dequantize") and source.args[2] == step.args[2]
@@ -57,7 +57,7 @@ def _steps_from_zero(x: Val, scale: Val, zero: Val, dtype: DType) -> Val:
     return f.minimum(f.select(scaled > low, scaled, low), high)
 
 
-def _emit_step(step: Step, operands: Sequence[Step], args: Sequence[Val], isa: InstructionSet) -> Val:
+def _emit_step(step: RegionStep, operands: Sequence[RegionStep], args: Sequence[Val], isa: InstructionSet) -> Val:
     name, x, f = step.function, args[0], args[0].function
     numbers = [s.number if s.function == "constant" else math.nan for s in operands]
     match name:

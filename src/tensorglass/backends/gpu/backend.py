@@ -11,13 +11,13 @@ from tensorglass.backends.gpu import toolchain
 from tensorglass.backends.gpu.kernel import Kernel
 from tensorglass.backends.gpu.kernels import elementwise
 from tensorglass.backends.gpu.lowering import lowers
-from tensorglass.backends.gpu.target import NARROW_MATH, Target
+from tensorglass.backends.gpu.target import NARROW_MATH, GpuTarget
 from tensorglass.extras import require_extra
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, pipeline, scaled
+from tensorglass.passes import expansions, pipeline, weight_only
 from tensorglass.passes.patterns import operands_of
 from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.runtime.device import Gpu
@@ -27,7 +27,7 @@ from tensorglass.schedule.tensors import Tensor
 
 _TEXT_PER_CHILD = 4000
 """Two or three kernels, which take longer than a child needs to import Triton."""
-_PRODUCTS = {ops.MatMul: 2, ops.Conv: 2, ops.ScaledMatMul: 1, ops.Attention: 3}
+_MULTIPLIED_OPERANDS = {ops.MatMul: 2, ops.Conv: 2, ops.WeightOnlyMatMul: 1, ops.Attention: 3}
 """How many of each one's operands are multiplied."""
 
 
@@ -40,14 +40,18 @@ def dequantize_filters_once(node: Node, op: ops.Conv, x: Value, w: Value) -> Out
 class GpuBackend:
     def __init__(self, gpu: Gpu, math: str, speculative: bool) -> None:
         self._gpu, self.lowerings = gpu, lowers
-        self.target = Target(ARCHITECTURES[gpu.architecture], math, speculative)
+        self.target = GpuTarget(ARCHITECTURES[gpu.architecture], math, speculative)
 
     def passes(self) -> Sequence[Pass]:
-        own = scaled.scaled_products(multiplies_bytes=False), dequantize_filters_once, expansions.reduce_in_two_stages
+        own = (
+            weight_only.weight_only_matmuls(multiplies_bytes=False),
+            dequantize_filters_once,
+            expansions.reduce_in_two_stages,
+        )
         return [Pass("prepare for the GPU", (*pipeline.CLEANUP, *expansions.TRANSPOSED_CONVOLUTION, *own))]
 
     def storage_type(self, value: Value) -> DType:
-        """With 16-bit math, what a product will round anyway is stored rounded. A sum is never stored narrow."""
+        """With 16-bit math, what a matmul will round anyway is stored rounded. A sum is never stored narrow."""
         op = value.producer and _anchor(value.producer)
         if isinstance(op, ops.Reduce | ops.Cumulative) or (isinstance(op, ops.Scatter) and op.combine):
             return value.dtype.wide if value.dtype.is_float else value.dtype
@@ -76,13 +80,13 @@ def _anchor(node: Node) -> ops.Op:
 
 
 def _is_multiplied(value: Value) -> bool:
-    """Whether a product reads its elements, wherever they are moved first."""
+    """Whether a matmul reads its elements, wherever they are moved first."""
     waiting, seen = [value], {value}
     while waiting:
         moved = waiting.pop()
         for user in moved.uses:
             op = _anchor(user)
-            if moved in user.inputs[: _PRODUCTS.get(type(op), 0)]:
+            if moved in user.inputs[: _MULTIPLIED_OPERANDS.get(type(op), 0)]:
                 return True
             if (user.op.moves_data or isinstance(user.op, ops.Pool)) and user.output not in seen:
                 waiting.append(user.output)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from tensorglass.backends.gpu.target import Target
+from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -51,7 +51,7 @@ class Span(NamedTuple):
     extent: Dim
     block: int = 1
     dimension: Literal[0, 1] | None = None
-    """That of the tile, along which a block lies. With None the position is a scalar."""
+    """The dimension of the tile along which a block lies. With None the position is a scalar."""
 
     @staticmethod
     def of(name: str, tensor: Tensor, axes: Axes, block: int = 1, dimension: Literal[0, 1] | None = None) -> Span:
@@ -76,9 +76,11 @@ class Index(NamedTuple):
         return self._replace(axes=axes)
 
 
-class _Origin(NamedTuple):
+class _Dependence(NamedTuple):
+    """What a value varies with, which decides how far it can be hoisted."""
+
     depth: float
-    """Of the loop in which a name is defined. It is infinite for a variable, which any loop may change."""
+    """That of the innermost loop that changes the value. It is infinite for a variable, which any loop may change."""
     lanes: frozenset[str] = frozenset()
     """The ranges that it varies with, which give it its shape."""
 
@@ -97,7 +99,9 @@ def block_for(size: Dim, most: int, least: int = 1) -> int:
 class Kernel:
     parallel = 1
 
-    def __init__(self, name: str, target: Target, tensors: Sequence[Tensor], warps: int = 4, stages: int = 1) -> None:
+    def __init__(
+        self, name: str, target: GpuTarget, tensors: Sequence[Tensor], warps: int = 4, stages: int = 1
+    ) -> None:
         """`tensors` are all that it will touch."""
         self.name, self._warps, self._stages = name, warps, stages
         self.arguments: list[Argument] = []
@@ -108,7 +112,7 @@ class Kernel:
         """The blocks of the grid."""
         self._parameters: dict[tuple[Argument, str, type], str] = {}
         self._scopes: list[list[str]] = [[]]
-        self._origins: dict[str, _Origin] = {}
+        self._dependences: dict[str, _Dependence] = {}
         self._computed: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
 
@@ -139,21 +143,21 @@ class Kernel:
 
     def let(self, expression: str, hint: str = "t") -> str:
         """Names a value. It is computed once, and outside every loop that it does not depend on."""
-        if expression in self._origins:
+        if expression in self._dependences:
             return expression
         if expression in self._computed:
             return self._computed[expression]
-        origin = self._origin_of(expression)
-        depth = int(min(origin.depth, len(self._scopes) - 1))
-        name = self._define(hint, origin._replace(depth=depth))
+        dependence = self._dependence_of(expression)
+        depth = int(min(dependence.depth, len(self._scopes) - 1))
+        name = self._define(hint, dependence._replace(depth=depth))
         self._scopes[depth].append(f"{name} = {expression}")
-        if depth == origin.depth:
+        if depth == dependence.depth:
             self._computed[expression] = name
         return name
 
     def variable(self, initial: str, hint: str) -> str:
         """Triton requires that it keeps the shape and the type of its initial value."""
-        name = self._define(hint, _Origin(math.inf))
+        name = self._define(hint, _Dependence(math.inf))
         self.do(f"{name} = {initial}")
         return name
 
@@ -164,7 +168,7 @@ class Kernel:
         kind = {"float": "bf" if dtype is DType.BF16 else "fp", "signed": "i", "unsigned": "u"}[dtype.kind]
         key = value, f"{'*' * is_pointer}{kind}{dtype.bits}", type(value)  # a register equals its number
         if key not in self._parameters:
-            self._parameters[key] = self._define(hint, _Origin(0))
+            self._parameters[key] = self._define(hint, _Dependence(0))
             self.arguments.append(value)
         return self._parameters[key]
 
@@ -213,7 +217,7 @@ class Kernel:
             return
         bounds = f"0, {self.size(span.extent)}, {span.block}" + (f", loop_unroll_factor={unroll}" * (unroll > 1))
         self._scopes.append([])
-        first = self._define("start", _Origin(len(self._scopes) - 1))
+        first = self._define("start", _Dependence(len(self._scopes) - 1))
         yield self.index(span, self.let(self._as_index(first), "start"))
         body = self._scopes.pop()
         self._scopes[-1] += [f"for {first} in tl.range({bounds}):", *(f"    {line}" for line in body)]
@@ -232,16 +236,16 @@ class Kernel:
             return "0"
         lanes = self._as_index(f"tl.arange(0, {span.block})") + ("[None, :]" if span.dimension else "[:, None]")
         name = self.let(lanes, "lanes")
-        self._origins[name] = _Origin(0, frozenset([name]))
+        self._dependences[name] = _Dependence(0, frozenset([name]))
         return name
 
     def all_of(self, masks: Iterable[str]) -> str | None:
-        ordered = sorted(dict.fromkeys(masks), key=lambda mask: self._origins[mask].depth)
+        ordered = sorted(dict.fromkeys(masks), key=lambda mask: self._dependences[mask].depth)
         return self.let(" & ".join(ordered), "inside") if ordered else None
 
     def load(self, tensor: Tensor, at: Sequence[Index], hint: str = "x", zero_outside: bool = False) -> str:
-        """As stored. Unless `zero_outside`, a position that does not exist holds anything, and the result has size 1
-        where the tensor is broadcast."""
+        """The stored bits. Unless `zero_outside`, a position that does not exist holds anything, and the result has
+        size 1 where the tensor is broadcast."""
         pointer, mask = self.address(tensor, at, hint, whole=zero_outside or tensor.size == 0)
         arguments = [pointer, mask, "0" * zero_outside] if mask else [pointer]
         return self.let(f"tl.load({', '.join(filter(None, arguments))})", hint)
@@ -256,11 +260,11 @@ class Kernel:
         used = [index for index, offset in offsets if whole or offset != "0"]
         mask = self.all_of(mask for index in used for mask in index.inside)
         terms = [offset for _, offset in offsets if offset != "0"]
-        needed = self._origin_of(" ".join([mask or "", *(index.name for index in used)])).lanes
-        terms += [f"{lanes} * 0" for lanes in sorted(needed - self._origin_of(" ".join(terms)).lanes)]
+        needed = self._dependence_of(" ".join([mask or "", *(index.name for index in used)])).lanes
+        terms += [f"{lanes} * 0" for lanes in sorted(needed - self._dependence_of(" ".join(terms)).lanes)]
         pointer = self.argument(Address.of(tensor), raw_type(tensor.dtype), f"{hint}_base", is_pointer=True)
-        for depth in sorted({self._origin_of(term).depth for term in terms}):
-            offset = " + ".join(term for term in terms if self._origin_of(term).depth == depth)
+        for depth in sorted({self._dependence_of(term).depth for term in terms}):
+            offset = " + ".join(term for term in terms if self._dependence_of(term).depth == depth)
             pointer = self.let(f"{pointer} + {f'({offset})' if ' + ' in offset else offset}", f"{hint}_at")
         return pointer, mask
 
@@ -279,13 +283,15 @@ class Kernel:
             if not any(dims.provably_at_most(count, other) for other in self._small):
                 self._small = [*(other for other in self._small if not dims.provably_at_most(other, count)), count]
 
-    def _origin_of(self, expression: str) -> _Origin:
-        origins = [self._origins[word] for word in re.findall(r"(?<![.\w])\w+", expression) if word in self._origins]
-        depth = max((origin.depth for origin in origins), default=0)
-        return _Origin(depth, frozenset().union(*(origin.lanes for origin in origins)))
+    def _dependence_of(self, expression: str) -> _Dependence:
+        dependences = [
+            self._dependences[word] for word in re.findall(r"(?<![.\w])\w+", expression) if word in self._dependences
+        ]
+        depth = max((dependence.depth for dependence in dependences), default=0)
+        return _Dependence(depth, frozenset().union(*(dependence.lanes for dependence in dependences)))
 
-    def _define(self, hint: str, origin: _Origin) -> str:
+    def _define(self, hint: str, dependence: _Dependence) -> str:
         name = f"{hint}{self._uses[hint] or ''}"
         self._uses[hint] += 1
-        self._origins[name] = origin
+        self._dependences[name] = dependence
         return name

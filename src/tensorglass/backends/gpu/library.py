@@ -31,7 +31,7 @@ def min(a: Tile, b: Tile) -> Tile:
 
 @triton.jit
 def multiply_add(a: Tile, b: Tile, total: Tile) -> Tile:
-    """A matrix product without tensor cores. Triton would turn a sum over the middle axis into `tl.dot`."""
+    """A matmul without tensor cores. Triton would turn a sum over the middle axis into `tl.dot`."""
     return total + tl.reduce(a[:, None, :] * tl.trans(b)[None, :, :], 2, add)
 
 

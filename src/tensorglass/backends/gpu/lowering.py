@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorglass.backends.gpu.kernels import attention, elementwise, products, reductions, scatter, selection, windows
-from tensorglass.backends.gpu.target import Precision, Target
-from tensorglass.backends.gpu.tiles import Tile, choose_tile
+from tensorglass.backends.gpu.kernels import attention, elementwise, matmuls, reductions, scatter, selection, windows
+from tensorglass.backends.gpu.target import GpuTarget, Precision
+from tensorglass.backends.gpu.tiles import MatmulTile, choose_tile
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import channels_last, gathered_order
@@ -18,11 +18,11 @@ from tensorglass.schedule import sites
 from tensorglass.schedule.formulas import Formula
 from tensorglass.schedule.tensors import Tensor
 
-Site: TypeAlias = sites.Site[Target]
-lowers: sites.Lowerings[Target] = sites.Lowerings()
+Site: TypeAlias = sites.Site[GpuTarget]
+lowers: sites.Lowerings[GpuTarget] = sites.Lowerings()
 
 _FEW_CHANNELS = 8
-"""With fewer, as in an image's first layer, a convolution reads planes as they are."""
+"""A convolution of fewer channels, such as a model's first, does not copy its input to channels-last."""
 
 
 @lowers(ops.Pointwise)
@@ -67,14 +67,14 @@ def matmul(site: Site, op: ops.MatMul) -> None:
     if b.buffer.role == "constant":
         b = _as_weights(site, b, (*range(b.rank - 2), b.rank - 1, b.rank - 2), precision)
     a, b = (tensor.broadcast((*sink.tensor.shape[:-2], *tensor.shape[-2:])) for tensor in (a, b))
-    _multiply(site, products.matmul(precision, a, b, sink))
+    _multiply(site, matmuls.matmul(precision, a, b, sink))
 
 
-@lowers(ops.ScaledMatMul)
-def scaled_matmul(site: Site, op: ops.ScaledMatMul) -> None:
+@lowers(ops.WeightOnlyMatMul)
+def weight_only_matmul(site: Site, op: ops.WeightOnlyMatMul) -> None:
     x, codes, scales, zeros = site.tensors
     codes = site.scheduler.in_order(codes, (1, 0))
-    _multiply(site, products.scaled_matmul(site.target.precision(op.dtype), x, codes, scales, zeros, site.sink()))
+    _multiply(site, matmuls.weight_only_matmul(site.target.precision(op.dtype), x, codes, scales, zeros, site.sink()))
 
 
 @lowers(ops.Conv)
@@ -88,7 +88,7 @@ def conv(site: Site, op: ops.Conv) -> None:
     if x.strides[1] not in (0, 1) and depth >= _FEW_CHANNELS:
         x = site.scheduler.in_order(x, order)
     precision = site.target.precision(site.operands[0].dtype)
-    _multiply(site, products.convolution(precision, op, x, _as_weights(site, w, order, precision), site.sink(order)))
+    _multiply(site, matmuls.convolution(precision, op, x, _as_weights(site, w, order, precision), site.sink(order)))
 
 
 def _as_weights(site: Site, weights: Tensor, order: Sequence[int], precision: Precision) -> Tensor:
@@ -99,11 +99,11 @@ def _as_weights(site: Site, weights: Tensor, order: Sequence[int], precision: Pr
     return site.scheduler.in_order(weights, order, precision.operand if is_narrowed else None)
 
 
-def _multiply(site: Site, product: products.Product) -> None:
-    def launch(tile: Tile) -> None:
-        site.launch(products.multiply(site.target, product, tile))
+def _multiply(site: Site, problem: matmuls.MatmulProblem) -> None:
+    def launch(tile: MatmulTile) -> None:
+        site.launch(matmuls.multiply(site.target, problem, tile))
 
-    choice = choose_tile(site.target, product.precision, product.operands[:2], product.sizes)
+    choice = choose_tile(site.target, problem.precision, problem.operands[:2], problem.sizes)
     site.scheduler.either(choice.is_large, lambda: launch(choice.large), lambda: launch(choice.small), same_work=True)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorglass.backends.gpu.kernel import Index, Kernel, raw_type
 from tensorglass.backends.minifloats import MINIFLOATS
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.scalar import Region, Step
+from tensorglass.ir.scalar import Region, RegionStep
 from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Tensor
 
@@ -56,7 +56,7 @@ def constant(k: Kernel, number: float, dtype: DType) -> str:
 
 
 def read(k: Kernel, tensor: Tensor, at: Sequence[Index], hint: str = "x") -> str:
-    """In the tensor's wide type."""
+    """Loads elements, and converts them to the tensor's wide type."""
     return decode(k, k.load(tensor, at, hint), tensor.dtype)
 
 
@@ -92,7 +92,7 @@ def emit_region(k: Kernel, region: Region, inputs: Sequence[str]) -> str:
     return values[-1]
 
 
-def _emit_step(k: Kernel, step: Step, types: Sequence[DType], args: Sequence[str]) -> str:
+def _emit_step(k: Kernel, step: RegionStep, types: Sequence[DType], args: Sequence[str]) -> str:
     x, source, to = args[0], types[0].wide, step.dtype
     match step.function:
         case "cast":

@@ -23,14 +23,14 @@ class Precision(NamedTuple):
         return f"tl.dot({a}, {b}, {total}, input_precision={'ieee' if self.name == 'fp32' else self.name!r})"
 
 
-class Target(NamedTuple):
+class GpuTarget(NamedTuple):
     architecture: Architecture
     math: str = "default"
     speculative: bool = True
     """Kernels may assume that 32 bits can count the elements of a tensor whose size is symbolic."""
 
     def precision(self, dtype: DType) -> Precision:
-        """For a product of values of this type. Three TF32 products on split operands keep float32's accuracy."""
+        """How to multiply this type. Three TF32 matmuls on split operands keep float32's accuracy."""
         if dtype.wide is not DType.F32:
             return Precision(dtype.wide.label, dtype.wide)
         name = next((name for name, narrow in NARROW_MATH.items() if narrow is dtype), self.math)

@@ -1,4 +1,4 @@
-"""Chooses the tile of a product: the largest that still gives every multiprocessor some work."""
+"""Chooses the tile of a matmul: the largest that still gives every multiprocessor some work."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorglass.backends.gpu.kernel import block_for
-from tensorglass.backends.gpu.target import Precision, Target
+from tensorglass.backends.gpu.target import GpuTarget, Precision
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -17,7 +17,7 @@ LEAST_SIDE = 16
 """`tl.dot` takes nothing smaller."""
 
 
-class Tile(NamedTuple):
+class MatmulTile(NamedTuple):
     rows: int
     columns: int
     depth: int
@@ -29,26 +29,33 @@ class Tile(NamedTuple):
         return batch * dims.ceildiv(rows, self.rows) * dims.ceildiv(columns, self.columns)
 
 
-class Choice(NamedTuple):
+class TileChoice(NamedTuple):
     """The two tiles are alike unless sizes are symbolic."""
 
     is_large: Dim
-    large: Tile
-    small: Tile
+    large: MatmulTile
+    small: MatmulTile
 
 
 _SIXTEEN_BIT = (
-    Tile(128, 128, 64, 8, 3),
-    Tile(128, 64, 64, 4, 3),
-    Tile(64, 64, 64, 4, 4),
-    Tile(64, 32, 64, 4, 5),
-    Tile(32, 32, 128, 4, 4),
+    MatmulTile(128, 128, 64, 8, 3),
+    MatmulTile(128, 64, 64, 4, 3),
+    MatmulTile(64, 64, 64, 4, 4),
+    MatmulTile(64, 32, 64, 4, 5),
+    MatmulTile(32, 32, 128, 4, 4),
 )
-_FLOAT32 = (Tile(128, 64, 32, 8, 3), Tile(64, 64, 32, 4, 3), Tile(64, 32, 32, 4, 4), Tile(32, 32, 64, 4, 3))
-_WITHOUT_TENSOR_CORES = (Tile(32, 32, 16, 8, 1),)
+_FLOAT32 = (
+    MatmulTile(128, 64, 32, 8, 3),
+    MatmulTile(64, 64, 32, 4, 3),
+    MatmulTile(64, 32, 32, 4, 4),
+    MatmulTile(32, 32, 64, 4, 3),
+)
+_WITHOUT_TENSOR_CORES = (MatmulTile(32, 32, 16, 8, 1),)
 
 
-def choose_tile(target: Target, precision: Precision, operands: Sequence[Tensor], sizes: Sequence[Dim]) -> Choice:
+def choose_tile(
+    target: GpuTarget, precision: Precision, operands: Sequence[Tensor], sizes: Sequence[Dim]
+) -> TileChoice:
     """`sizes` are the batch, the rows, the columns and the depth."""
     batch, rows, columns, depth = sizes
     if not all(map(_loads_as_vectors, operands)):  # each element then needs registers for an address of its own
@@ -59,7 +66,7 @@ def choose_tile(target: Target, precision: Precision, operands: Sequence[Tensor]
     fills = [dims.at_most(enough, tile.programs(batch, rows, columns)) for tile in tiles]
     small = next((tile for tile, is_full in zip(tiles, fills, strict=True) if is_full == 1), tiles[-1])
     large, is_large = next((pair for pair in zip(tiles, fills, strict=True) if pair[1] != 0), (small, 0))
-    return Choice(0 if large == small else is_large, large, small)
+    return TileChoice(0 if large == small else is_large, large, small)
 
 
 def _loads_as_vectors(tensor: Tensor) -> bool:
@@ -68,10 +75,10 @@ def _loads_as_vectors(tensor: Tensor) -> bool:
     return 1 in tensor.strides and all(step % lanes == 0 for step in (*steps, tensor.layout.offset))
 
 
-def _fitted(tile: Tile, *sizes: Dim) -> Tile:
+def _fitted(tile: MatmulTile, *sizes: Dim) -> MatmulTile:
     """No side is much longer than a size that is known."""
     rows, columns, depth = (
         block_for(size, side, LEAST_SIDE) if isinstance(size, int) else side
         for size, side in zip(sizes, tile, strict=False)
     )
-    return Tile(rows, columns, depth, block_for(rows * columns // 256, tile.warps, 2), tile.stages)
+    return MatmulTile(rows, columns, depth, block_for(rows * columns // 256, tile.warps, 2), tile.stages)

@@ -28,7 +28,7 @@ from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.types import TensorType, expect, replace_at
 
 _MOST_PADDING_READS = 2**30
-"""By a pool of a single element. No weights bound a pool's window, so a few bytes could ask for days of work."""
+"""The limit for pooling one element. No weights bound the window, so a few bytes could ask for days of work."""
 
 
 def apply(function: str, *operands: Operand, to: DType | None = None) -> Value:
@@ -63,7 +63,7 @@ def _fitted_to_scores(values: list[Value]) -> list[Value]:
 
 
 def _is_scores(value: Value, depth: int = 4) -> bool:
-    """A product of two activations in heads, perhaps scaled or masked already."""
+    """A matmul of two activations in heads, perhaps scaled or masked already."""
     if made := value.made_by(ops.MatMul):
         return min(operand.rank for operand in made[1]) >= 3 and not any(operand.is_constant for operand in made[1])
     scaled = value.made_by(ops.Pointwise) if depth else None

@@ -72,9 +72,9 @@ def require_unless_pinned(condition: Dim, message: str, *details: Dim | Shape) -
 
 
 def assume(condition: Callable[[], Dim], usual_case: str) -> bool:
-    """Whether the caller may build for the usual case alone, in which a run that is not usual is repeated.
+    """Speculation: whether the caller may build for the usual case alone. A run-time check guards that.
 
-    The engine repeats it on a graph built with every call of this function answering no.
+    If the check fails, the engine falls back on a graph built with every call of this function answering no.
     """
     builder = current()
     holds = condition() if builder.graph.speculative else 0

@@ -1,4 +1,4 @@
-"""Convolutions as matrix products, for weights whose shape depends on data, which no kernel can be written for."""
+"""Convolutions as matmuls, for weights whose shape depends on data, which no kernel can be written for."""
 
 from __future__ import annotations
 

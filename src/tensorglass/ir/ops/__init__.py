@@ -4,12 +4,13 @@ from tensorglass.ir.ops.base import Op, Return
 from tensorglass.ir.ops.control import ControlFlow, If, Loop
 from tensorglass.ir.ops.forest import Forest
 from tensorglass.ir.ops.host import Host
+from tensorglass.ir.ops.matmuls import Attention, MatMul, WeightOnlyMatMul
 from tensorglass.ir.ops.movement import Concat, Gather, Pad, Resample, Scatter
 from tensorglass.ir.ops.pointwise import Fused, Pointwise
-from tensorglass.ir.ops.products import Attention, Conv, ConvTranspose, MatMul, Pool, ScaledMatMul, Window
 from tensorglass.ir.ops.reductions import Cumulative, Norm, Reduce, ReduceKind, Softmax, TopIndices
 from tensorglass.ir.ops.sizes import Bind, Check, Iota, Sizes, Tick
 from tensorglass.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View
+from tensorglass.ir.ops.windows import Conv, ConvTranspose, Pool, Window
 
 __all__ = [
     "Attention",
@@ -39,7 +40,6 @@ __all__ = [
     "Resample",
     "Reshape",
     "Return",
-    "ScaledMatMul",
     "Scatter",
     "Sizes",
     "Slice",
@@ -48,5 +48,6 @@ __all__ = [
     "TopIndices",
     "Transpose",
     "View",
+    "WeightOnlyMatMul",
     "Window",
 ]

@@ -93,7 +93,7 @@ class Norm(Op):
 
 @op
 class Cumulative(Op):
-    """An inclusive running sum or product."""
+    """An inclusive cumulative sum or product."""
 
     function: Literal["add", "mul"]
     axis: int

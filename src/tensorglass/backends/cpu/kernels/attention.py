@@ -11,16 +11,16 @@ import operator
 from collections.abc import Callable
 
 from tensorglass.backends.cpu import vector_math
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
 from tensorglass.backends.cpu.kernels import microkernel
-from tensorglass.backends.cpu.kernels.microkernel import Run, Tile
+from tensorglass.backends.cpu.kernels.microkernel import RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val, transposed
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.scalar import Region, Step
+from tensorglass.ir.scalar import Region, RegionStep
 from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Tensor, extent
 
@@ -31,10 +31,10 @@ _PANELS_PER_TILE = 4
 
 
 def attention(
-    target: Target, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
+    target: CpuTarget, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
 ) -> Kernel:
     """Every operand has the result's leading axes."""
-    return _Attention(target, q, keys, v, score, zero_nan_rows, sink).k
+    return _TiledAttention(target, q, keys, v, score, zero_nan_rows, sink).k
 
 
 def weigh_by_zero(k: Kernel, v: Operand, item: Index, keys: Dim, columns: int, row: Pointer) -> None:
@@ -47,19 +47,19 @@ def weigh_by_zero(k: Kernel, v: Operand, item: Index, keys: Dim, columns: int, r
 
 
 def _can_mask_outright(score: Region) -> bool:
-    """Whether the score is `where(allowed, ..., -inf)`, with a condition that does not look at the product."""
-    last, from_product = score.steps[-1], {0}
+    """Whether the score is `where(allowed, ..., -inf)`, with a condition that does not look at `q @ keys`."""
+    last, from_matmul = score.steps[-1], {0}
     for position, step in enumerate(score.steps):
-        if from_product.intersection(step.args):
-            from_product.add(position)
-    if last.function != "select" or last.args[0] in from_product:
+        if from_matmul.intersection(step.args):
+            from_matmul.add(position)
+    if last.function != "select" or last.args[0] in from_matmul:
         return False
-    return score.steps[last.args[2]] == Step("constant", last.dtype, literal="-inf")
+    return score.steps[last.args[2]] == RegionStep("constant", last.dtype, literal="-inf")
 
 
-class _Attention:
+class _TiledAttention:
     def __init__(
-        self, target: Target, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
+        self, target: CpuTarget, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
     ) -> None:
         self.k = k = Kernel("attention", target)
         groups = [range(q.rank - 2), [q.rank - 2], [q.rank - 1]]
@@ -68,7 +68,7 @@ class _Attention:
         self.zero_nan_rows = zero_nan_rows
         self.depth, self.value_size = dims.static([q.shape[-1], v.shape[-1]])
         self.queries, self.key_count = q.shape[-2], keys.shape[-1]
-        self.tile = Tile(*next(shape for shape in target.isa.tiles if shape[1] <= 2), target.lanes(F32))
+        self.tile = RegisterTile(*next(shape for shape in target.isa.tiles if shape[1] <= 2), target.lanes(F32))
         self.width = width = self.tile.columns
         self.block = self.tile.rows * _TILES_PER_KEY_BLOCK
         self.pitch = -(-self.value_size // width) * width
@@ -175,8 +175,8 @@ class _Attention:
             shape = tile._replace(rows=height)
             rows = [self.keys.at([self.item, 0, first + r]) for r in range(height)]
             queries = microkernel.panel_reader(k, self.packed_queries, F32, width, shape)
-            runs = [Run(self.depth, self.keys.stride(1))]
-            sums = microkernel.multiply(k, self.keys.dtype, rows, runs, queries, microkernel.zeros(k, F32, shape))
+            sum_axes = [SumAxis(self.depth, self.keys.stride(1))]
+            sums = microkernel.multiply(k, self.keys.dtype, rows, sum_axes, queries, microkernel.zeros(k, F32, shape))
             microkernel.spill(self.weights + (first - start) * width, sums)
 
         microkernel.row_tiles(k, start, stop, self.key_count, tile.rows, multiply)
@@ -209,8 +209,8 @@ class _Attention:
                     [place.load(tile.lanes) * decay for place in row] for row, decay in zip(places, decays, strict=True)
                 ]
                 rows = [self.weights + (first + r) for r in range(height)]
-                runs = [Run(stop - start, self.width)]
-                sums = microkernel.multiply(k, F32, rows, runs, values, initial, rows_are_adjacent=True)
+                sum_axes = [SumAxis(stop - start, self.width)]
+                sums = microkernel.multiply(k, F32, rows, sum_axes, values, initial, rows_are_adjacent=True)
                 for row_places, row in zip(places, sums, strict=True):
                     for place, vector in zip(row_places, row, strict=True):
                         place.store(vector)

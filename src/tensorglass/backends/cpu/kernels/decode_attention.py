@@ -7,11 +7,11 @@ import math
 import operator
 
 from tensorglass.backends.cpu import vector_math
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
 from tensorglass.backends.cpu.kernels import microkernel
 from tensorglass.backends.cpu.kernels.attention import weigh_by_zero
-from tensorglass.backends.cpu.kernels.microkernel import Run
+from tensorglass.backends.cpu.kernels.microkernel import SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val, transposed
 from tensorglass.ir import dims
@@ -26,7 +26,7 @@ _VALUE_VECTORS = 8
 
 
 def decode_attention(
-    target: Target, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
+    target: CpuTarget, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
 ) -> Kernel:
     """Queries and keys must be contiguous along the head."""
     k = Kernel("decode attention", target)
@@ -69,7 +69,7 @@ def decode_attention(
 
             initial = [[(outputs + column).load(lanes) * decay for column in columns]]
             microkernel.spill(
-                outputs + first, microkernel.multiply(k, F32, [weights], [Run(stop - start, 1)], values, initial)
+                outputs + first, microkernel.multiply(k, F32, [weights], [SumAxis(stop - start, 1)], values, initial)
             )
 
     with k.tiles(extent(q, groups[0]), q.shape[-2]) as (item, query):

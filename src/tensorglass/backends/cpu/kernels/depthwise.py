@@ -6,10 +6,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
 from tensorglass.backends.cpu.kernels import microkernel
-from tensorglass.backends.cpu.kernels.product import drain
+from tensorglass.backends.cpu.kernels.matmul import drain
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir import dims, ops
@@ -22,7 +22,7 @@ _MOST_UNROLLED_TAPS = 7
 
 
 def supports(weights: Shape, groups: int) -> bool:
-    """With more filters for each channel, the matrix product's tile is well enough filled."""
+    """Up to four filters for each channel. With more, the matmul's tile is well enough filled."""
     return weights[1] == 1 and groups > 1 and weights[0] in (groups, 2 * groups, 4 * groups)
 
 
@@ -32,7 +32,7 @@ def skips_padding(x: Shape, weights: Shape, window: ops.Window) -> bool:
     return dims.is_static(last) and max(dims.static((weights[-1], *last[1:]))) <= _MOST_UNROLLED_TAPS
 
 
-def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Kernel:
+def depthwise(target: CpuTarget, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Kernel:
     """A tile is a run of neighbouring outputs along the last axis, which share most of the inputs that they load."""
     k = Kernel("depthwise conv", target)
     out, rank, window = sink.tensor, x.rank, op.window
@@ -89,12 +89,12 @@ def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) ->
 
     with k.tiles(out.shape[0], *out.shape[2:-1]) as row:
 
-        def sweep_channels(first: Index, count: int) -> None:
+        def over_channels(first: Index, count: int) -> None:
             lanes = Lanes(rank - 1, width)
             k.vectors(0, channels, channels, lanes, functools.partial(compute, row, first, count))
 
         if not window.is_padded:
-            microkernel.row_tiles(k, 0, k.size(length), length, run, sweep_channels)
+            microkernel.row_tiles(k, 0, k.size(length), length, run, over_channels)
             return k
         # Runs that touch the padding are written out one by one, so that their taps are chosen now.
         inside, (total,) = dims.static(x.shape[-1:]), dims.static([length])
@@ -102,10 +102,10 @@ def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) ->
         inner = [at for at in range(0, total - run + 1, run) if 0 <= at * stride - before < inside[0] - reach]
         for first in range(0, total, run):
             if first not in inner:
-                sweep_channels(first, min(run, total - first))
+                over_channels(first, min(run, total - first))
             elif first == inner[0]:
                 with k.loop(first, inner[-1] + 1, run) as position:
-                    sweep_channels(position, run)
+                    over_channels(position, run)
     return k
 
 

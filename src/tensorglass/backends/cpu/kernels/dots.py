@@ -25,7 +25,7 @@ class Dot(NamedTuple):
     weights: DType
     multiply_add: Callable[[Val, Val, Val], Val]
     speed: float
-    """In multiply-adds, relative to float32."""
+    """Its rate of multiply-adds, relative to that of float32."""
     spare_registers: int = 0
     columns_together: int = 1
     """This many columns' first elements come before their second ones."""
@@ -49,14 +49,14 @@ def activation_type(isa: InstructionSet) -> DType:
 
 
 def pairs(isa: InstructionSet) -> Dot:
-    """Takes any weights of up to 16 bits."""
+    """The 16-bit multiply-add, which is exact for any weights of up to 16 bits."""
     if isa.integer_dot in ("pmadd", "vnni"):
         return Dot("int16", I16, I16, _x86_pairs, 1.7, spare_registers=2)
     return Dot("int16", I16, I16, _widening_pairs, 1, spare_registers=1, columns_together=isa.vector_bytes // 4)
 
 
 def choose(isa: InstructionSet, weights: Array) -> Dot:
-    """The fastest that is exact for these weights, which are [..., K, N] with K a multiple of 4."""
+    """The fastest multiply-add that is exact for these weights, which are [..., K, N] with K a multiple of 4."""
     if weights.dtype == np.int8:
         if isa.integer_dot == "vnni":
             return Dot("int8", DType.U8, DType.I8, _vnni, 4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorglass.backends.cpu import storage
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
 from tensorglass.backends.cpu.kernels.regions import BoundFormula
 from tensorglass.backends.cpu.llvm.values import Index
@@ -48,7 +48,7 @@ def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim
             k.vectors(start, stop, columns, lanes, lambda column, lanes: visit([*position, row, column], lanes))
 
 
-def pointwise(target: Target, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
+def pointwise(target: CpuTarget, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
     k = Kernel(name, target)
     groups = groups_for([out, *formula.operands])
     source, result = BoundFormula.of(k, formula, groups), Operand(k, out, groups)
@@ -59,7 +59,7 @@ def pointwise(target: Target, formula: Formula, out: Tensor, name: str = "pointw
     return k
 
 
-def copy(target: Target, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
+def copy(target: CpuTarget, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
     x, out = _as_raw(x, out)
     return pointwise(target, Formula.copying(x, out), out, name)
 
@@ -70,7 +70,7 @@ def _as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     return (x._replace(dtype=raw), out._replace(dtype=raw)) if x.dtype is out.dtype else (x, out)
 
 
-def iota(target: Target, out: Tensor) -> Kernel:
+def iota(target: CpuTarget, out: Tensor) -> Kernel:
     k = Kernel("iota", target)
     groups: list[Axes] = [[], [0]]
     result = Operand(k, out, groups)
@@ -82,7 +82,7 @@ def iota(target: Target, out: Tensor) -> Kernel:
     return k
 
 
-def sizes(target: Target, values: Sequence[Dim], out: Tensor) -> Kernel:
+def sizes(target: CpuTarget, values: Sequence[Dim], out: Tensor) -> Kernel:
     k = Kernel("sizes", target)
     result = Operand(k, out, [range(out.rank)])
     for position, dim in enumerate(values):
@@ -90,7 +90,7 @@ def sizes(target: Target, values: Sequence[Dim], out: Tensor) -> Kernel:
     return k
 
 
-def tick(target: Target, repeatable: bool, out: Tensor) -> Kernel:
+def tick(target: CpuTarget, repeatable: bool, out: Tensor) -> Kernel:
     k = Kernel("tick", target)
     counter = k.argument(Register.TICKS).as_pointer(DType.U64) + int(repeatable)
     k.pointer(out).store(counter.exchange("add", 1) + 1)
@@ -104,7 +104,9 @@ def _checked_index(k: Kernel, indices: Operand, at: Sequence[Index], size: Dim) 
     return k.select(index < 0, index + limit, index)
 
 
-def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor, packed: Tensor | None = None) -> Kernel:
+def gather(
+    target: CpuTarget, x: Tensor, indices: Tensor, axis: int, out: Tensor, packed: Tensor | None = None
+) -> Kernel:
     """`packed`, if given, holds the same elements as `x`, with the gathered axis split into several."""
     k = Kernel("gather", target)
     size = x.shape[axis]
@@ -126,7 +128,7 @@ def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor, p
     return k
 
 
-def resample(target: Target, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
+def resample(target: CpuTarget, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
     k = Kernel("resample", target)
     tables = (t.only_axes([0]).spread(axis, out.shape) for t in (indices, weights))
     tensors = [out, x.first_along(axis, out.shape), *tables]
@@ -153,7 +155,7 @@ def resample(target: Target, x: Tensor, indices: Tensor, weights: Tensor, axis: 
     return k
 
 
-def scatter(target: Target, indices: Tensor, updates: Tensor, combine: str | None, out: Tensor) -> Kernel:
+def scatter(target: CpuTarget, indices: Tensor, updates: Tensor, combine: str | None, out: Tensor) -> Kernel:
     """Into `out`, which holds the data already. One thread, since later updates must follow earlier ones."""
     k = Kernel("scatter", target)
     rows = out.first_along(0, updates.shape)

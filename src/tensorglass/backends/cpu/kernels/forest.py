@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
 from tensorglass.backends.cpu.llvm.function import Variable
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
@@ -58,7 +58,7 @@ def pack(roots: Array, features: Array, bounds: Array, children: Array, leaves: 
     return Packed(Tensor.constant(records), Tensor.constant(starts.astype(records.dtype)))
 
 
-def ordered_keys(target: Target, x: Tensor, keys: Tensor) -> Kernel:
+def ordered_keys(target: CpuTarget, x: Tensor, keys: Tensor) -> Kernel:
     """Both zeros get one key, and NaN gets one beyond an infinity's. Both tensors are row-major."""
     k = Kernel("ordered keys", target)
     source, result = Operand(k, x, [range(2)]), Operand(k, keys, [range(2)])
@@ -75,7 +75,7 @@ def ordered_keys(target: Target, x: Tensor, keys: Tensor) -> Kernel:
     return k
 
 
-def forest(target: Target, op: ops.Forest, keys: Tensor, packed: Packed, values: Tensor, out: Tensor) -> Kernel:
+def forest(target: CpuTarget, op: ops.Forest, keys: Tensor, packed: Packed, values: Tensor, out: Tensor) -> Kernel:
     """A few trees stay in the cache while a tile of rows passes through them. `keys` is row-major."""
     k = Kernel("forest", target)
     (rows, columns), (groups, trees), (width,) = (

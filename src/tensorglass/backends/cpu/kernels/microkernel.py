@@ -1,4 +1,4 @@
-"""The register tile that matrix products, convolutions and attention all reduce to."""
+"""The register tile that matmuls, convolutions and attention all reduce to."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tensorglass.backends.cpu import storage
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, SplatLane, Val
 from tensorglass.ir import dims
@@ -25,7 +25,7 @@ _CHAINS = 8
 MultiplyAdd = Callable[[Val, Val, Val], Val]
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
@@ -35,12 +35,12 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
-def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0) -> Tile:
-    """The tile that wastes the fewest cycles on a product of this shape."""
+def choose_tile(target: CpuTarget, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0) -> RegisterTile:
+    """The tile that wastes the fewest cycles on a matmul of this shape."""
     lanes = target.lanes(dtype)
     m, n = 96 if target.shares_weights else dims.estimate(rows, 96), dims.estimate(columns, 96)
 
-    def cycles(tile: Tile) -> float:
+    def cycles(tile: RegisterTile) -> float:
         def split(total: int, size: int) -> list[tuple[int, int]]:
             return [(total // size, size), (total % size > 0, total % size)]
 
@@ -48,18 +48,18 @@ def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, spare_reg
         # Multiply-adds and loads issue two to a cycle each, and a tile with few sums has no slack for its loop.
         return sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
 
-    return min((_fitted(target, Tile(r, v, lanes), spare_registers) for r, v in target.isa.tiles), key=cycles)
+    return min((_fitted(target, RegisterTile(r, v, lanes), spare_registers) for r, v in target.isa.tiles), key=cycles)
 
 
-def _fitted(target: Target, tile: Tile, spare_registers: int) -> Tile:
-    """Beside the sums, one operand holds a register for each of its parts, and the other passes through the rest."""
+def _fitted(target: CpuTarget, tile: RegisterTile, spare_registers: int) -> RegisterTile:
+    """The tile, less the rows that would not fit in registers beside the operands."""
     free = target.isa.registers - spare_registers
     most = (free - 2) // (tile.vectors + 1) if target.isa.multiplies_by_lane else (free - 1) // tile.vectors - 1
     return tile._replace(rows=min(tile.rows, most))
 
 
-def with_room_to_widen(target: Target, tile: Tile) -> Tile:
-    """A narrow right operand is widened where it is held, unless it only passes through."""
+def with_room_to_widen(target: CpuTarget, tile: RegisterTile) -> RegisterTile:
+    """Where a multiply-add takes a lane, widening 16-bit weights needs two more registers."""
     return _fitted(target, tile, spare_registers=2) if target.isa.multiplies_by_lane else tile
 
 
@@ -71,7 +71,7 @@ class Prefetch(NamedTuple):
     most_bytes_per_step: int
 
 
-class Run(NamedTuple):
+class SumAxis(NamedTuple):
     """An axis of the sum, and how far apart the left operand's elements lie along it."""
 
     length: Dim | Val
@@ -82,7 +82,7 @@ def multiply(
     k: Kernel,
     dtype: DType,
     rows: Sequence[Pointer],
-    runs: Sequence[Run],
+    sum_axes: Sequence[SumAxis],
     right: Callable[[Index, int], Sequence[Val]],
     initial: Sequence[Sequence[Val]],
     prefetch: Prefetch | None = None,
@@ -117,12 +117,12 @@ def multiply(
                 for vector, total in zip(vectors, row_sums, strict=True):
                     total.value = multiply_add(element, vector, total.value)
 
-    def nest(pointers: Sequence[Pointer], base: Index, inner: Sequence[Run]) -> None:
-        fixed = [run.length for run in inner if isinstance(run.length, int)]
+    def nest(pointers: Sequence[Pointer], base: Index, inner: Sequence[SumAxis]) -> None:
+        fixed = [axis.length for axis in inner if isinstance(axis.length, int)]
         if len(fixed) == len(inner) and math.prod(fixed) <= _MOST_UNROLLED:
             places = itertools.product(*map(range, fixed))
             steps(
-                pointers, base, [k.size(sum(i * run.stride for i, run in zip(p, inner, strict=True))) for p in places]
+                pointers, base, [k.size(sum(i * axis.stride for i, axis in zip(p, inner, strict=True))) for p in places]
             )
             return
         length, stride = k.size(inner[0].length), k.size(inner[0].stride)
@@ -133,10 +133,10 @@ def multiply(
                 steps([p + i * stride for p in pointers], base + i, [extra * stride for extra in range(_UNROLL)])
         if not (isinstance(whole, int) and whole == length):
             with k.loop(whole, length) as i:
-                step = math.prod((k.size(run.length) for run in inner[1:]), start=k.index(i))
+                step = math.prod((k.size(axis.length) for axis in inner[1:]), start=k.index(i))
                 nest([p + i * stride for p in pointers], base + step, inner[1:])
 
-    nest(rows, 0, runs)
+    nest(rows, 0, sum_axes)
     totals = [[[total.value for total in row] for row in way] for way in sums]
     return [[sum(parts[1:], parts[0]) for parts in zip(*row, strict=True)] for row in zip(*totals, strict=True)]
 
@@ -172,7 +172,7 @@ def _loads(offsets: Sequence[Index], lanes: int) -> Iterator[tuple[Index, int, r
         offsets = offsets[length:]
 
 
-def zeros(k: Kernel, dtype: DType, tile: Tile) -> list[list[Val]]:
+def zeros(k: Kernel, dtype: DType, tile: RegisterTile) -> list[list[Val]]:
     return [[k.constant(0, dtype.wide, tile.lanes)] * tile.vectors] * tile.rows
 
 
@@ -187,7 +187,9 @@ def is_interleaved(dtype: DType, width: int, lanes: int) -> bool:
     return dtype is DType.BF16 and width % (2 * lanes) == 0
 
 
-def panel_reader(k: Kernel, panel: Pointer, dtype: DType, width: int, tile: Tile) -> Callable[[Index, int], list[Val]]:
+def panel_reader(
+    k: Kernel, panel: Pointer, dtype: DType, width: int, tile: RegisterTile
+) -> Callable[[Index, int], list[Val]]:
     """Reads a packed panel, in which each step is `width` consecutive elements."""
 
     def read(base: Index, extra: int) -> list[Val]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
@@ -12,7 +12,7 @@ _STEPS = 20_000
 _STREAMS = 4
 
 
-def multiply_add(target: Target, out: Tensor) -> tuple[Kernel, int]:
+def multiply_add(target: CpuTarget, out: Tensor) -> tuple[Kernel, int]:
     """Independent multiply-adds in registers, and how many operations that is. Each tile stores one element."""
     k = Kernel("multiply-add probe", target)
     lanes, result = target.lanes(DType.F32), k.pointer(out)
@@ -28,7 +28,7 @@ def multiply_add(target: Target, out: Tensor) -> tuple[Kernel, int]:
     return k, 2 * lanes * k.work
 
 
-def stream(target: Target, x: Tensor, out: Tensor) -> Kernel:
+def stream(target: CpuTarget, x: Tensor, out: Tensor) -> Kernel:
     """Reads each row of `x` as a few streams at once, and stores its sum."""
     k = Kernel("memory probe", target)
     lanes, source, result = 2 * target.lanes(DType.F32), k.pointer(x), k.pointer(out)

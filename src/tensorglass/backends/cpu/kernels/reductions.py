@@ -1,4 +1,4 @@
-"""Kernels over whole axes: reductions, pooling, softmax, norms and running sums."""
+"""Kernels over whole axes: reductions, pooling, softmax, norms and cumulative sums."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from tensorglass.backends.cpu import vector_math
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import SCALAR, Kernel, Lanes, fitted_width
 from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
@@ -20,13 +20,13 @@ from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 
 _UNROLLED = 3
 _LONG_SUM = 4096
-"""Past this many terms in one lane, a float32 running sum would lose digits, so it is kept in float64."""
+"""Past this many terms in one lane, a float32 total would lose digits, so it is kept in float64."""
 
 
-class _Sweep:
-    """The loops over a tensor whose axes are either kept or swept.
+class _ReductionLoops:
+    """The loops over a tensor whose axes are either kept or reduced.
 
-    Vectors run along whichever is innermost in memory. If that is a swept axis, a fold ends by combining the lanes;
+    Vectors run along whichever is innermost in memory. If that is a reduced axis, a fold ends by combining the lanes;
     if it is kept, each lane is a fold of its own.
     """
 
@@ -35,21 +35,21 @@ class _Sweep:
         like = max(source.operands or tensors, key=lambda t: sum(stride != 0 for stride in t.strides))
         order = list(like.layout.order)
         kept = joint_runs([axis for axis in order if axis not in axes], tensors) or [[]]
-        swept = joint_runs([axis for axis in order if axis in axes], tensors) or [[]]
+        reduced = joint_runs([axis for axis in order if axis in axes], tensors) or [[]]
         self.k, self.dtype = k, source.region.dtype.wide
-        self.kept, self.swept = ([extent(like, run) for run in runs] for runs in (kept, swept))
-        self.count = dims.product(self.swept)
-        self.source, self.sink = BoundFormula.of(k, source, kept + swept), BoundSink.of(k, sink, kept + swept)
+        self.kept, self.reduced = ([extent(like, run) for run in runs] for runs in (kept, reduced))
+        self.count = dims.product(self.reduced)
+        self.source, self.sink = BoundFormula.of(k, source, kept + reduced), BoundSink.of(k, sink, kept + reduced)
 
         def speed(run: Axes) -> tuple[bool, int]:
             length = min(dims.estimate(extent(like, run)), k.target.lanes(self.dtype))
             return length > 2 and like.strides[run[-1]] == 1, length
 
-        self.across_lanes = not in_order and speed(swept[-1]) > speed(kept[-1])
-        run = swept[-1] if self.across_lanes else kept[-1]
+        self.across_lanes = not in_order and speed(reduced[-1]) > speed(kept[-1])
+        run = reduced[-1] if self.across_lanes else kept[-1]
         vectors = 4 if speed(run)[0] and source.region.cost < 20 else 1
         width = fitted_width(extent(like, run), vectors * k.target.lanes(self.dtype))
-        self.lanes = Lanes(len(kept) - 1 + len(swept) * self.across_lanes, width)
+        self.lanes = Lanes(len(kept) - 1 + len(reduced) * self.across_lanes, width)
         cost = passes * (2 + source.region.cost) + sink.epilogue.region.cost * (passes > 1)
         k.work = like.size * cost // min(width, 2 * k.target.lanes(self.dtype))
         self._position: list[Index] = []
@@ -69,16 +69,16 @@ class _Sweep:
                 k.vector_at(block * width, inner, self.lanes, visit)
 
     def each(self, body: Callable[[list[Index], Lanes], None], outer: Sequence[Index] = ()) -> None:
-        """Visit every position along the swept axes."""
+        """Visit every position along the reduced axes."""
         k, depth = self.k, len(outer)
-        if depth == len(self.swept):
+        if depth == len(self.reduced):
             body([*self._position, *outer], self.lanes)
-        elif self.across_lanes and depth == len(self.swept) - 1:
-            total = self.swept[-1]
+        elif self.across_lanes and depth == len(self.reduced) - 1:
+            total = self.reduced[-1]
             k.vectors(0, k.size(total), total, self.lanes, lambda i, lanes: body([*self._position, *outer, i], lanes))
         else:
-            unroll = _UNROLLED if depth >= len(self.swept) - 2 and self.source.region.cost < 4 else 1
-            k.repeat(k.size(self.swept[depth]), lambda index: self.each(body, [*outer, index]), unroll)
+            unroll = _UNROLLED if depth >= len(self.reduced) - 2 and self.source.region.cost < 4 else 1
+            k.repeat(k.size(self.reduced[depth]), lambda index: self.each(body, [*outer, index]), unroll)
 
     def fold(
         self,
@@ -123,73 +123,77 @@ class _Sweep:
         self.each(lambda at, lanes: self.sink.store(at, function(self.source.evaluate(at, lanes)), lanes))
 
     def store(self, value: Val) -> None:
-        self.sink.store([*self._position, *[0] * len(self.swept)], value, SCALAR if self.across_lanes else self.lanes)
+        self.sink.store([*self._position, *[0] * len(self.reduced)], value, SCALAR if self.across_lanes else self.lanes)
 
 
 def reduce(
-    target: Target, kind: ops.ReduceKind, axes: Axes, source: Formula, sink: Sink, is_pool: bool = False
+    target: CpuTarget, kind: ops.ReduceKind, axes: Axes, source: Formula, sink: Sink, is_pool: bool = False
 ) -> Kernel:
     """The sink's tensors are broadcast along the reduced axes."""
-    sweep = _Sweep(Kernel(f"{kind} pool" if is_pool else f"reduce {kind}", target), source, sink, axes, passes=1)
+    loops = _ReductionLoops(
+        Kernel(f"{kind} pool" if is_pool else f"reduce {kind}", target), source, sink, axes, passes=1
+    )
 
     def total() -> Val:
-        if kind == "mean" and sweep.dtype is DType.F32 and not is_pool:
-            return sweep.precise_mean().to(DType.F32)
+        if kind == "mean" and loops.dtype is DType.F32 and not is_pool:
+            return loops.precise_mean().to(DType.F32)
         if kind in ("sum", "mean"):
-            return sweep.sum() if kind == "sum" else sweep.mean()
-        identity = 1 if kind == "prod" else sweep.dtype.extremes[kind == "min"]
-        return sweep.fold(functools.partial(apply, "mul" if kind == "prod" else kind), identity)
+            return loops.sum() if kind == "sum" else loops.mean()
+        identity = 1 if kind == "prod" else loops.dtype.extremes[kind == "min"]
+        return loops.fold(functools.partial(apply, "mul" if kind == "prod" else kind), identity)
 
-    sweep.run(lambda: sweep.store(total()))
-    return sweep.k
+    loops.run(lambda: loops.store(total()))
+    return loops.k
 
 
-def softmax(target: Target, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:
+def softmax(target: CpuTarget, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:
     k = Kernel("softmax", target)
-    sweep = _Sweep(k, source, sink, [op.axis], passes=12)
-    exp = vector_math.exp_flushed if sweep.dtype is DType.F32 else functools.partial(apply, "exp")
+    loops = _ReductionLoops(k, source, sink, [op.axis], passes=12)
+    exp = vector_math.exp_flushed if loops.dtype is DType.F32 else functools.partial(apply, "exp")
 
     def body() -> None:
-        largest = sweep.fold(k.maximum, -math.inf)  # it skips a NaN, which reaches the sum anyway
-        total = sweep.sum(lambda x: exp(x - largest))
+        largest = loops.fold(k.maximum, -math.inf)  # it skips a NaN, which reaches the sum anyway
+        total = loops.sum(lambda x: exp(x - largest))
         if op.log:
             logarithm = apply("log", total)
-            sweep.map(lambda x: x - largest - logarithm)
+            loops.map(lambda x: x - largest - logarithm)
         else:
             inverse = 1.0 / total
-            sweep.map(lambda x: apply("exp", x - largest) * inverse)
+            loops.map(lambda x: apply("exp", x - largest) * inverse)
 
-    sweep.run(body)
+    loops.run(body)
     return k
 
 
-def norm(target: Target, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
-    sweep = _Sweep(Kernel("layer norm" if op.centered else "rms norm", target), source, sink, op.axes, passes=3)
+def norm(target: CpuTarget, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
+    loops = _ReductionLoops(
+        Kernel("layer norm" if op.centered else "rms norm", target), source, sink, op.axes, passes=3
+    )
 
     def body() -> None:
         # The mean comes in two parts, as a row's spread can be as small as the error of rounding its mean.
         parts = []
         if op.centered:
-            mean = sweep.precise_mean()
-            parts = [rounded := mean.to(sweep.dtype), (mean - rounded.to(DType.F64)).to(sweep.dtype)]
+            mean = loops.precise_mean()
+            parts = [rounded := mean.to(loops.dtype), (mean - rounded.to(DType.F64)).to(loops.dtype)]
 
         def centered(x: Val) -> Val:
             return functools.reduce(operator.sub, parts, x)
 
-        inverse = 1.0 / (sweep.mean(lambda x: centered(x) * centered(x)) + op.epsilon).intrinsic("sqrt")
-        sweep.map(lambda x: centered(x) * inverse)
+        inverse = 1.0 / (loops.mean(lambda x: centered(x) * centered(x)) + op.epsilon).intrinsic("sqrt")
+        loops.map(lambda x: centered(x) * inverse)
 
-    sweep.run(body)
-    return sweep.k
+    loops.run(body)
+    return loops.k
 
 
-def cumulative(target: Target, op: ops.Cumulative, x: Tensor, out: Tensor) -> Kernel:
-    k = Kernel("running sum" if op.function == "add" else "running product", target)
-    sweep = _Sweep(k, Formula.of(x), Sink.plain(out), [op.axis], passes=2, in_order=True)
+def cumulative(target: CpuTarget, op: ops.Cumulative, x: Tensor, out: Tensor) -> Kernel:
+    k = Kernel("cumulative sum" if op.function == "add" else "cumulative product", target)
+    loops = _ReductionLoops(k, Formula.of(x), Sink.plain(out), [op.axis], passes=2, in_order=True)
 
     def body() -> None:
-        total = k.variable(k.constant(-0.0 if op.function == "add" else 1, sweep.dtype, sweep.lanes.width))
-        sweep.map(lambda value: total.set(apply(op.function, total.value, value)))
+        total = k.variable(k.constant(-0.0 if op.function == "add" else 1, loops.dtype, loops.lanes.width))
+        loops.map(lambda value: total.set(apply(op.function, total.value, value)))
 
-    sweep.run(body)
+    loops.run(body)
     return k

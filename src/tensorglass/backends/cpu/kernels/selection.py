@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Operand
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir import ops
 from tensorglass.schedule.tensors import Tensor, extent
 
 
-def top_indices(target: Target, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
+def top_indices(target: CpuTarget, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
     """The result is a heap with its worst member on top while the axis is scanned, and is then sorted in place."""
     k = Kernel("top indices", target)
     groups = [[axis for axis in range(x.rank) if axis != op.axis], [op.axis]]

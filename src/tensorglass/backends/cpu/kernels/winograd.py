@@ -1,6 +1,6 @@
 """Convolution by Winograd's algorithm, on one axis or two.
 
-One kernel transforms the input's tiles. The other multiplies them by transformed weights, one matrix product for each
+One kernel transforms the input's tiles. The other multiplies them by transformed weights, one matmul for each
 point, and transforms a block of results back while it is still in the cache.
 
 The transforms mix a whole tile, so an output takes rounding error from inputs outside its window. The first kernel
@@ -20,11 +20,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import microkernel, product
+from tensorglass.backends.cpu.kernels import matmul, microkernel
 from tensorglass.backends.cpu.kernels.dots import Dot
-from tensorglass.backends.cpu.kernels.microkernel import CACHE_LINE, Prefetch, Run, Tile
+from tensorglass.backends.cpu.kernels.microkernel import CACHE_LINE, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.kernels.winograd_matrices import (
     Transform,
@@ -44,11 +44,11 @@ from tensorglass.schedule.tensors import Buffer, Tensor
 
 F32 = DType.F32
 _MOST_PRODUCTS = {1: 9, 2: 6}
-"""Along each axis, by the number of axes that are transformed. Rounding error grows quickly beyond these."""
+"""The limit along each axis, by the number of transformed axes. Rounding error grows quickly beyond it."""
 _ROWS_PER_WEIGHT = 20
 """A weight that is used for fewer rows arrives from memory more slowly than it is multiplied."""
 _TRANSFORM_COST = 22
-"""Of taking one element into or out of the transformed domain, in multiply-adds."""
+"""The cost of taking one element into or out of the transformed domain, in multiply-adds."""
 _TYPICAL_SIDE = 320
 _WIDEST_RANGE = 64
 """How many times larger a tile's largest input may be than that of one of its windows."""
@@ -109,14 +109,14 @@ def pack(plan: Plan, weights: Array, width: int) -> Array:
     """[filters, channels, *kernel] as [panels, points * channels, width]."""
     filters, channels = weights.shape[:2]
     both = np.kron(plan.down.weights, plan.across.weights)
-    taps = product.pack(weights.transpose(2, 3, 1, 0).reshape(-1, filters), width)
+    taps = matmul.pack(weights.transpose(2, 3, 1, 0).reshape(-1, filters), width)
     panels = np.empty((len(taps), plan.points * channels, width), np.int16 if plan.dot else np.float32)
     for panel, own in zip(panels, taps, strict=True):  # one at a time, so that the float64 stays in the cache
         panel.reshape(plan.points, -1)[:] = both.astype(np.float64) @ own.reshape(-1, channels * width)
     return plan.dot.words(panels) if plan.dot else panels
 
 
-def transform_input(target: Target, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor, Tensor | None]:
+def transform_input(target: CpuTarget, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor, Tensor | None]:
     """Gives [points, tiles, channels], and for floats each tile's blank windows.
 
     A tile that hangs over the edge repeats the last pixels.
@@ -217,7 +217,14 @@ def _clamped(k: Kernel, tile: Index, along: Transform, offset: int, size: Dim) -
 
 
 def multiply(
-    target: Target, plan: Plan, tiles: Tensor, blanks: Tensor | None, panels: Tensor, tile: Tile, sink: Sink, name: str
+    target: CpuTarget,
+    plan: Plan,
+    tiles: Tensor,
+    blanks: Tensor | None,
+    panels: Tensor,
+    tile: RegisterTile,
+    sink: Sink,
+    name: str,
 ) -> Kernel:
     k = Kernel(name, target)
     dtype = tiles.dtype
@@ -226,7 +233,7 @@ def multiply(
     source, weights = Operand(k, tiles, [[0], [1]]), Operand(k, panels, [[0], [1]])
     result = BoundSink.of(k, sink, [[0], [1], [2], [3]])
     most = max(target.l2_bytes // 2 // (plan.points * depth * dtype.itemsize), 4 * tile.rows)
-    block = product.even_block(count, min(most, 96), tile.rows)
+    block = matmul.even_block(count, min(most, 96), tile.rows)
     pitch = (min(most, 96) + tile.rows) * width
     products = k.scratch(dtype, plan.points * pitch)
     share = dims.ceildiv(width * dtype.itemsize, dims.maximum(dims.minimum(block, count) // tile.rows, 1))
@@ -245,7 +252,7 @@ def multiply(
                     k,
                     dtype,
                     [source.at([point, row + r]) for r in range(height)],
-                    [Run(depth, 1)],
+                    [SumAxis(depth, 1)],
                     microkernel.panel_reader(k, packed, dtype, width, shape),
                     microkernel.zeros(k, dtype, shape),
                     Prefetch(ahead, k.size(share), share if isinstance(share, int) else width * 2),

@@ -26,7 +26,7 @@ def attend(site: Site, op: ops.Attention) -> None:
     def launch_tiled() -> None:
         site.launch(attention.attention(site.target, q, keys, v, by_query, op.zero_nan_rows, sink))
 
-    # Only a cache gives few queries many keys.
+    # Without a cache there are as many keys as queries, so few queries mean little work.
     can_decode = q.strides[-1] == keys.strides[-2] == 1 and queries != keys.shape[-1]
     is_decode = dims.at_most(queries, decode_attention.MOST_QUERIES) if can_decode else 0
     if is_decode == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.backends.cpu.kernels import elementwise, reductions, selection
-from tensorglass.backends.cpu.kernels.product import windows
+from tensorglass.backends.cpu.kernels.matmul import windows
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorglass.backends.cpu.kernels import elementwise, microkernel, product
+from tensorglass.backends.cpu.kernels import elementwise, matmul, microkernel
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import dims, ops
 from tensorglass.ir.layout import gathered_order
@@ -15,12 +15,12 @@ from tensorglass.schedule.tensors import Tensor
 def gather(site: Site, op: ops.Gather) -> None:
     x, indices = site.tensors
     order = gathered_order(x.layout.order, op.axis, indices.rank)
-    out, rows = site.result(order), _rows_of_tied_product(site, x) if op.axis == 0 else None
+    out, rows = site.result(order), _rows_of_tied_matmul(site, x) if op.axis == 0 else None
     site.launch(elementwise.gather(site.target, x, indices, op.axis, out, rows))
 
 
-def _rows_of_tied_product(site: Site, table: Tensor) -> Tensor | None:
-    """An embedding whose transpose is also a product's weights, as [*row, column] inside those packed weights.
+def _rows_of_tied_matmul(site: Site, table: Tensor) -> Tensor | None:
+    """An embedding whose transpose is also a matmul's weights, as [*row, column] inside those packed weights.
 
     Equal constants are stored once, so packing it in the same way is all that it takes.
     """
@@ -30,7 +30,7 @@ def _rows_of_tied_product(site: Site, table: Tensor) -> Tensor | None:
         x, weights = node.inputs[:2]
         if weights.is_constant and weights.shape == table.shape[::-1] and np.array_equal(weights.data, data.T):
             tile = microkernel.choose_tile(site.target, x.dtype, dims.product(x.shape[:-1]), table.shape[0])
-            return product.constant_panels(weights.data, tile).transposed([0, 2, 3, 4, 1])
+            return matmul.constant_panels(weights.data, tile).transposed([0, 2, 3, 4, 1])
     return None
 
 

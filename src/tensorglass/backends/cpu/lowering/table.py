@@ -1,7 +1,7 @@
 """The CPU's table from op to lowering."""
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.schedule import sites
 
-Site = sites.Site[Target]
-lowers: sites.Lowerings[Target] = sites.Lowerings()
+Site = sites.Site[CpuTarget]
+lowers: sites.Lowerings[CpuTarget] = sites.Lowerings()

@@ -6,7 +6,7 @@ import math
 
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Kernel, Span, block_for
-from tensorglass.backends.gpu.target import Precision, Target
+from tensorglass.backends.gpu.target import GpuTarget, Precision
 from tensorglass.backends.gpu.tiles import LEAST_SIDE
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
@@ -17,7 +17,7 @@ F32 = DType.F32
 
 
 def attention(
-    target: Target,
+    target: GpuTarget,
     precision: Precision,
     q: Tensor,
     keys: Tensor,

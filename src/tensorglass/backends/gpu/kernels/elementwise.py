@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
-from tensorglass.backends.gpu.target import Target
+from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -40,14 +40,14 @@ def _block(size: Dim, most: int) -> int:
     return block_for(size, most) if isinstance(size, int) else most
 
 
-def pointwise(target: Target, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
+def pointwise(target: GpuTarget, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
     k = Kernel(name, target, tensors := [out, *formula.operands])
     at = walk(k, tensors)
     scalars.write(k, out, at, scalars.evaluate(k, formula, at))
     return k
 
 
-def copy(target: Target, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
+def copy(target: GpuTarget, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
     x, out = as_raw(x, out)
     return pointwise(target, Formula.copying(x, out), out, name)
 
@@ -58,14 +58,14 @@ def as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     return (x._replace(dtype=raw), out._replace(dtype=raw)) if x.dtype is out.dtype else (x, out)
 
 
-def iota(target: Target, out: Tensor) -> Kernel:
+def iota(target: GpuTarget, out: Tensor) -> Kernel:
     k = Kernel("iota", target, [out])
     (position,) = walk(k, [out])
     k.store(out, [position], scalars.convert(k, position.name, k.index_type, DType.I64))
     return k
 
 
-def sizes(target: Target, values: Sequence[Dim], out: Tensor) -> Kernel:
+def sizes(target: GpuTarget, values: Sequence[Dim], out: Tensor) -> Kernel:
     k = Kernel("sizes", target, [out])
     for position, dim in enumerate(values):
         value = scalars.constant(k, dim, DType.I64) if isinstance(dim, int) else k.argument(dim, DType.I64, "size")
@@ -73,7 +73,7 @@ def sizes(target: Target, values: Sequence[Dim], out: Tensor) -> Kernel:
     return k
 
 
-def tick(target: Target, repeatable: bool, out: Tensor) -> Kernel:
+def tick(target: GpuTarget, repeatable: bool, out: Tensor) -> Kernel:
     k = Kernel("tick", target, [out])
     counters = k.argument(Register.TICKS, DType.U64, "counters", is_pointer=True)
     k.store(out, [], f"tl.atomic_add({counters} + {int(repeatable)}, 1) + 1")
@@ -100,7 +100,7 @@ def _with_last_axis(tensor: Tensor, source: Tensor, axis: int) -> Tensor:
     return tensor.with_layout(Layout((*shape, source.shape[axis]), (*strides, source.strides[axis]), offset))
 
 
-def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor) -> Kernel:
+def gather(target: GpuTarget, x: Tensor, indices: Tensor, axis: int, out: Tensor) -> Kernel:
     k = Kernel("gather", target, [out, x, indices])
     k.bytes = 2 * out.distinct_bytes + indices.distinct_bytes
     x, out = as_raw(x, out)
@@ -111,7 +111,7 @@ def gather(target: Target, x: Tensor, indices: Tensor, axis: int, out: Tensor) -
     return k
 
 
-def resample(target: Target, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
+def resample(target: GpuTarget, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
     k = Kernel("resample", target, [out, x, indices, weights])
     first = x.first_along(axis, out.shape)
     positions, factors = (table.only_axes([0]).spread(axis, out.shape) for table in (indices, weights))

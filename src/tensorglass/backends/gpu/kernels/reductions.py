@@ -1,4 +1,4 @@
-"""Kernels in which each program sweeps some rows from end to end: reductions, softmax, norms and running sums."""
+"""Kernels in which each program reads some rows from end to end: reductions, softmax, norms and cumulative sums."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
-from tensorglass.backends.gpu.target import Target
+from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Formula, Sink
@@ -18,14 +18,14 @@ _COALESCED_ROWS = 32
 _COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
-class Sweep:
-    """A tile has some of the kept positions as its rows, and a block of the swept axes as its columns."""
+class ReductionLoops:
+    """A tile has some of the kept positions as its rows, and a block of the reduced axes as its columns."""
 
-    def __init__(self, name: str, target: Target, like: Tensor, axes: Axes, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, name: str, target: GpuTarget, like: Tensor, axes: Axes, tensors: Sequence[Tensor]) -> None:
         """`like` has the whole shape, and lies in memory as the operand does."""
         order = [axis for axis in like.layout.order if like.shape[axis] != 1]
-        kept, swept = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
-        length, count = extent(like, swept), extent(like, kept)
+        kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
+        length, count = extent(like, reduced), extent(like, kept)
         if order and order[-1] in kept:
             height = block_for(count, _COALESCED_ROWS)
             width = block_for(length, 2 * _TILE_ELEMENTS // height)
@@ -36,7 +36,7 @@ class Sweep:
             )
         self.k = Kernel(name, target, tensors, warps=block_for(height * width // 256, 8))
         (self.row,) = self.k.grid(Span("row", kept, count, height, 0))
-        self.columns = Span("column", swept, length, width, 1)
+        self.columns = Span("column", reduced, length, width, 1)
         self.shape = height, width
 
     def fold(self, function: str, dtype: DType, element: Callable[[list[Index]], str]) -> str:
@@ -63,25 +63,25 @@ class Sweep:
         return self.k
 
 
-def reduce(target: Target, op: ops.Reduce, source: Formula, sink: Sink) -> Kernel:
+def reduce(target: GpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Kernel:
     like = max(source.operands, key=lambda tensor: sum(stride != 0 for stride in tensor.strides))
-    sweep = Sweep(f"reduce {op.kind}", target, like, op.axes, [*source.operands, *sink.tensors])
-    k, given = sweep.k, source.region.dtype.wide
+    loops = ReductionLoops(f"reduce {op.kind}", target, like, op.axes, [*source.operands, *sink.tensors])
+    k, given = loops.k, source.region.dtype.wide
     dtype = DType.U8 if given is DType.BOOL else given
 
     def element(at: list[Index]) -> str:
         return scalars.convert(k, scalars.evaluate(k, source, at), given, dtype)
 
-    result = sweep.mean(dtype, element) if op.kind == "mean" else sweep.fold(_COMBINERS[op.kind], dtype, element)
-    scalars.finish(k, sink, [sweep.row], scalars.cast(k, result, dtype, given))
+    result = loops.mean(dtype, element) if op.kind == "mean" else loops.fold(_COMBINERS[op.kind], dtype, element)
+    scalars.finish(k, sink, [loops.row], scalars.cast(k, result, dtype, given))
     return k
 
 
-def softmax(target: Target, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:
+def softmax(target: GpuTarget, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:
     name = "log softmax" if op.log else "softmax"
-    sweep = Sweep(name, target, sink.tensor, [op.axis], [*source.operands, *sink.tensors])
-    k, dtype = sweep.k, source.region.dtype.wide
-    largest = sweep.fold("max", dtype, lambda at: scalars.evaluate(k, source, at))
+    loops = ReductionLoops(name, target, sink.tensor, [op.axis], [*source.operands, *sink.tensors])
+    k, dtype = loops.k, source.region.dtype.wide
+    largest = loops.fold("max", dtype, lambda at: scalars.evaluate(k, source, at))
 
     def shifted(at: list[Index]) -> str:
         return k.let(f"{scalars.evaluate(k, source, at)} - {largest}", "shifted")
@@ -89,40 +89,40 @@ def softmax(target: Target, op: ops.Softmax, source: Formula, sink: Sink) -> Ker
     def power(at: list[Index]) -> str:
         return scalars.apply(k, "exp", dtype, shifted(at))
 
-    total = sweep.fold("add", dtype, power)
+    total = loops.fold("add", dtype, power)
     if op.log:
-        return sweep.write_rows(sink, lambda at: k.let(f"{shifted(at)} - {scalars.apply(k, 'log', dtype, total)}"))
-    return sweep.write_rows(sink, lambda at: scalars.apply(k, "div", dtype, power(at), total))
+        return loops.write_rows(sink, lambda at: k.let(f"{shifted(at)} - {scalars.apply(k, 'log', dtype, total)}"))
+    return loops.write_rows(sink, lambda at: scalars.apply(k, "div", dtype, power(at), total))
 
 
-def norm(target: Target, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
+def norm(target: GpuTarget, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
     name = "layer norm" if op.centered else "rms norm"
-    sweep = Sweep(name, target, sink.tensor, op.axes, [*source.operands, *sink.tensors])
-    k, dtype = sweep.k, source.region.dtype.wide
+    loops = ReductionLoops(name, target, sink.tensor, op.axes, [*source.operands, *sink.tensors])
+    k, dtype = loops.k, source.region.dtype.wide
     origins: list[str] = []
 
     def centered(at: list[Index]) -> str:
         return k.let(" - ".join([scalars.evaluate(k, source, at), *origins]), "centered")
 
     if op.centered:  # measured from its first element, a row loses nothing to an offset that all of it shares
-        origins.append(centered([sweep.row]))
-        origins.append(sweep.mean(dtype, centered))
-    variance = sweep.mean(dtype, lambda at: k.let(f"{centered(at)} * {centered(at)}"))
+        origins.append(centered([loops.row]))
+        origins.append(loops.mean(dtype, centered))
+    variance = loops.mean(dtype, lambda at: k.let(f"{centered(at)} * {centered(at)}"))
     deviation = scalars.apply(k, "sqrt", dtype, k.let(f"{variance} + {scalars.constant(k, op.epsilon, dtype)}"))
     scale = scalars.apply(k, "div", dtype, scalars.constant(k, 1, dtype), deviation)
-    return sweep.write_rows(sink, lambda at: k.let(f"{centered(at)} * {scale}"))
+    return loops.write_rows(sink, lambda at: k.let(f"{centered(at)} * {scale}"))
 
 
-def cumulative(target: Target, op: ops.Cumulative, x: Tensor, out: Tensor) -> Kernel:
-    sweep = Sweep(f"cumulative {op.function}", target, out, [op.axis], [x, out])
-    k, dtype, (height, width) = sweep.k, x.dtype.wide, sweep.shape
+def cumulative(target: GpuTarget, op: ops.Cumulative, x: Tensor, out: Tensor) -> Kernel:
+    loops = ReductionLoops(f"cumulative {op.function}", target, out, [op.axis], [x, out])
+    k, dtype, (height, width) = loops.k, x.dtype.wide, loops.shape
     scan = {"add": "cumsum", "mul": "cumprod"}[op.function]
     carry = k.variable(scalars.filled((height, 1), op.function == "mul", dtype), "carry")
-    with k.loop(sweep.columns) as column:
-        block = scalars.read_operand(k, x, [sweep.row, column], dtype, "x")
+    with k.loop(loops.columns) as column:
+        block = scalars.read_operand(k, x, [loops.row, column], dtype, "x")
         scanned = k.let(f"tl.{scan}({block}, 1).to({scalars.type_name(dtype)})")
-        running = scalars.apply(k, op.function, dtype, carry, scanned)
-        scalars.write(k, out, [sweep.row, column], running)
-        last = f"tl.where({k.lanes(sweep.columns)} == {width - 1}, {running}, 0)"
+        totals = scalars.apply(k, op.function, dtype, carry, scanned)
+        scalars.write(k, out, [loops.row, column], totals)
+        last = f"tl.where({k.lanes(loops.columns)} == {width - 1}, {totals}, 0)"
         k.do(f"{carry} = tl.reduce({last}, 1, lib.add, keep_dims=True)")
     return k

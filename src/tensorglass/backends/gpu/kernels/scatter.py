@@ -5,14 +5,14 @@ from __future__ import annotations
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
 from tensorglass.backends.gpu.kernels.elementwise import TILE_ELEMENTS, checked_index
-from tensorglass.backends.gpu.target import Target
+from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.tensors import Tensor, extent
 
 ATOMIC_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64, DType.U32, DType.U64)
 
 
-def last_writers(target: Target, indices: Tensor, winners: Tensor) -> Kernel:
+def last_writers(target: GpuTarget, indices: Tensor, winners: Tensor) -> Kernel:
     """For each row, the position of the last update that names it. `winners` starts as zeros."""
     k = Kernel("scatter order", target, [indices, winners])
     (update,) = k.grid(Span.of("update", indices, [0], block_for(indices.size, TILE_ELEMENTS), 1))
@@ -21,7 +21,7 @@ def last_writers(target: Target, indices: Tensor, winners: Tensor) -> Kernel:
     return k
 
 
-def replace_rows(target: Target, indices: Tensor, updates: Tensor, winners: Tensor, out: Tensor) -> Kernel:
+def replace_rows(target: GpuTarget, indices: Tensor, updates: Tensor, winners: Tensor, out: Tensor) -> Kernel:
     k = Kernel("scatter", target, [out, indices, updates, winners])
     k.bytes = 2 * updates.distinct_bytes
     update, row, column = _walk(k, indices, updates, out)
@@ -31,8 +31,8 @@ def replace_rows(target: Target, indices: Tensor, updates: Tensor, winners: Tens
     return k
 
 
-def add_to_rows(target: Target, indices: Tensor, updates: Tensor, out: Tensor) -> Kernel:
-    """In no fixed order."""
+def add_to_rows(target: GpuTarget, indices: Tensor, updates: Tensor, out: Tensor) -> Kernel:
+    """The additions are atomic, and happen in no fixed order."""
     k = Kernel("scatter add", target, [out, indices, updates])
     k.bytes = 3 * updates.distinct_bytes
     update, row, column = _walk(k, indices, updates, out)
@@ -40,7 +40,7 @@ def add_to_rows(target: Target, indices: Tensor, updates: Tensor, out: Tensor) -
     return k
 
 
-def combine_in_order(target: Target, function: str, indices: Tensor, updates: Tensor, out: Tensor) -> Kernel:
+def combine_in_order(target: GpuTarget, function: str, indices: Tensor, updates: Tensor, out: Tensor) -> Kernel:
     """Each program takes some columns through all of the updates."""
     k = Kernel(f"scatter {function} in order", target, [out, indices, updates], warps=1)
     k.bytes = 3 * updates.distinct_bytes

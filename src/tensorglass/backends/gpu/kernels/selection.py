@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
-from tensorglass.backends.gpu.kernels.reductions import Sweep
-from tensorglass.backends.gpu.target import Target
+from tensorglass.backends.gpu.kernels.reductions import ReductionLoops
+from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.tensors import Tensor
@@ -14,7 +14,7 @@ _MOST_SELECTED = 64
 _RANKED_BLOCK = 64
 
 
-def top_indices(target: Target, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
+def top_indices(target: GpuTarget, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
     return (_select if dims.provably_at_most(op.count, _MOST_SELECTED) else _rank)(target, op, x, out)
 
 
@@ -22,35 +22,35 @@ def _key(k: Kernel, op: ops.TopIndices, x: Tensor, at: list[Index]) -> str:
     return k.let(f"lib.sort_key({scalars.read(k, x, at)}, {op.largest})", "key")
 
 
-def _select(target: Target, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
-    """Each place goes to the best of the elements that follow the one in the place before."""
-    sweep = Sweep("top indices", target, x, [op.axis], [x, out])
-    k, wide, column_shape = sweep.k, x.dtype.wide, (sweep.shape[0], 1)
+def _select(target: GpuTarget, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
+    """A selection sort: each pass over the axis finds the best element that ranks below the last one found."""
+    loops = ReductionLoops("top indices", target, x, [op.axis], [x, out])
+    k, wide, column_shape = loops.k, x.dtype.wide, (loops.shape[0], 1)
     key_type = DType.named(f"int{wide.bits}") if wide.is_float else wide
     worst, best = key_type.finite_range
     nowhere = k.index_type.finite_range[1]
     previous_key = k.variable(scalars.filled(column_shape, best, key_type), "previous_key")
     previous = k.variable(scalars.filled(column_shape, -1, k.index_type), "previous")
     with k.loop(Span("place", [op.axis], op.count)) as place:
-        keys = k.variable(scalars.filled(sweep.shape, worst, key_type), "keys")
-        positions = k.variable(scalars.filled(sweep.shape, nowhere, k.index_type), "positions")
-        with k.loop(sweep.columns) as column:
-            candidate = f"{_key(k, op, x, [sweep.row, column])}, {column.name}"
+        keys = k.variable(scalars.filled(loops.shape, worst, key_type), "keys")
+        positions = k.variable(scalars.filled(loops.shape, nowhere, k.index_type), "positions")
+        with k.loop(loops.columns) as column:
+            candidate = f"{_key(k, op, x, [loops.row, column])}, {column.name}"
             tests = (
                 f"lib.precedes({previous_key}, {previous}, {candidate})",
                 f"lib.precedes({candidate}, {keys}, {positions})",
             )
             is_better = k.let(" & ".join([*tests, *column.inside]), "is_better")
-            k.do(f"{keys} = tl.where({is_better}, {_key(k, op, x, [sweep.row, column])}, {keys})")
+            k.do(f"{keys} = tl.where({is_better}, {_key(k, op, x, [loops.row, column])}, {keys})")
             k.do(f"{positions} = tl.where({is_better}, {column.name}, {positions})")
         k.do(f"{previous_key} = tl.reduce({keys}, 1, lib.max, keep_dims=True)")
         tied = k.let(f"tl.where({keys} == {previous_key}, {positions}, {nowhere})", "tied")
         k.do(f"{previous} = tl.reduce({tied}, 1, lib.min, keep_dims=True)")
-        k.store(out, [sweep.row, place], scalars.convert(k, previous, k.index_type, DType.I64))
+        k.store(out, [loops.row, place], scalars.convert(k, previous, k.index_type, DType.I64))
     return k
 
 
-def _rank(target: Target, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
+def _rank(target: GpuTarget, op: ops.TopIndices, x: Tensor, out: Tensor) -> Kernel:
     """An element's place is the number of those that precede it. The work is quadratic, but all of it is parallel."""
     k = Kernel("top indices by rank", target, [x, out])
     block, others = block_for(x.shape[op.axis], _RANKED_BLOCK), [axis for axis in range(x.rank) if axis != op.axis]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
-from tensorglass.backends.gpu.target import Target
+from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
 from tensorglass.schedule.formulas import Formula, Sink
@@ -53,11 +53,11 @@ def _grid(k: Kernel, out: Tensor, channels: Axes) -> list[Index]:
 
 
 def _taps(kernel: Sequence[int]) -> tuple[Span, int]:
-    """And how far to unroll the loop over them."""
+    """The loop over a window's taps, and how far to unroll it."""
     return Span("tap", (), math.prod(kernel)), min(kernel[-1], _MOST_UNROLLED)
 
 
-def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Kernel:
+def depthwise(target: GpuTarget, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Kernel:
     """Each channel may have several filters."""
     filters, _, *kernel = dims.static(w.shape)
     k = Kernel(f"depthwise conv {'x'.join(map(str, kernel))}", target, [x, w, *sink.tensors])
@@ -75,7 +75,7 @@ def depthwise(target: Target, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) ->
     return k
 
 
-def pool(target: Target, op: ops.Pool, source: Formula, sink: Sink) -> Kernel:
+def pool(target: GpuTarget, op: ops.Pool, source: Formula, sink: Sink) -> Kernel:
     k = Kernel(f"{op.kind} pool", target, [*source.operands, *sink.tensors])
     dtype = source.region.dtype.wide
     row, channel = _grid(k, sink.tensor, [1])

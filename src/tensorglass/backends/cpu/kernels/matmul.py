@@ -1,4 +1,4 @@
-"""The matrix product on packed panels. A convolution is the same kernel on a view of its input's windows."""
+"""The matmul on packed panels. A convolution is the same kernel on a view of its input's windows."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
 from tensorglass.backends.cpu.kernels import microkernel
-from tensorglass.backends.cpu.kernels.microkernel import MultiplyAdd, Prefetch, Run, Tile
+from tensorglass.backends.cpu.kernels.microkernel import MultiplyAdd, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir import dims
@@ -23,13 +23,13 @@ from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent
 
 _WORTH_NARROWING = 4096
 _LEAST_BLOCK_ROWS = 64
-"""With fewer, weights would not arrive from memory as fast as they are used."""
+"""With fewer rows in a block, weights would not arrive from memory as fast as they are used."""
 _INLINED_EPILOGUE_COST = 8
 """A costlier epilogue is written once, as a loop over the tile's rows, and not once for each register."""
 
 
-class Product(NamedTuple):
-    """Which axes play which part. `left` has the result's axes, less its column axis, and then those of the sum."""
+class MatmulProblem(NamedTuple):
+    """A matmul over strided tensors. `left` has the result's axes, less its column axis, and then those of the sum."""
 
     left: Tensor
     sink: Sink
@@ -55,7 +55,7 @@ def pack(weights: Array, width: int) -> Array:
 
 
 def narrowed(weights: Array) -> Array:
-    """Float32 in 16 bits if that loses nothing, as when a model was trained in them."""
+    """Float32 weights as 16-bit floats if that loses nothing, as when the model was trained in 16 bits."""
     if weights.dtype == np.float32 and weights.size >= _WORTH_NARROWING:
         for dtype in (DType.BF16, DType.F16):
             with np.errstate(all="ignore"):
@@ -64,7 +64,7 @@ def narrowed(weights: Array) -> Array:
     return weights
 
 
-def constant_panels(weights: Array, tile: Tile) -> Tensor:
+def constant_panels(weights: Array, tile: RegisterTile) -> Tensor:
     """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed and narrowed panels.
 
     A matrix is not copied here, but for its last panel: it is rearranged on its way into the program's weights.
@@ -88,7 +88,7 @@ def constant_panels(weights: Array, tile: Tile) -> Tensor:
     return panels.transposed([*range(panels.rank - 2), panels.rank - 1, panels.rank - 2])
 
 
-def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int) -> tuple[Kernel, Tensor]:
+def pack_at_run_time(target: CpuTarget, right: Tensor, depth_axes: int, width: int) -> tuple[Kernel, Tensor]:
     """Like `pack`, for [..., *K, N] with `depth_axes` axes in K."""
     k = Kernel("pack", target)
     split = right.rank - 1 - depth_axes
@@ -108,7 +108,7 @@ def pack_at_run_time(target: Target, right: Tensor, depth_axes: int, width: int)
     return k, panels
 
 
-def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: str) -> Kernel:
+def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: RegisterTile, name: str) -> Kernel:
     """`panels` has an axis for each batch axis, one for the panel, one for the sum, and the rest for a step."""
     k = Kernel(name, target)
     left, sink, batch_axes, row_axes, column_axis, multiply_add = problem
@@ -116,7 +116,7 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
     rows, columns, width = extent(out, row_axes), out.shape[column_axis], tile.columns
     count, depth = panels.shape[len(batch_axes) :][:2]
     lengths, (strides,) = coalesce(left.shape[out.rank :], [left.strides[out.rank :]])
-    runs = list(map(Run, lengths, strides))
+    sum_axes = list(map(SumAxis, lengths, strides))
     source = Operand(k, left, [batch_axes, row_axes])
     weights = Operand(k, panels, [range(len(batch_axes)), [len(batch_axes)]])
     result = BoundSink.of(k, sink, [batch_axes, row_axes, [column_axis]])
@@ -137,7 +137,7 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
 
         def compute(row: Index, height: int, column: Index, lanes: Lanes) -> None:
             vectors = -(-lanes.present // tile.lanes) if isinstance(lanes.present, int) else tile.vectors
-            shape = Tile(height, vectors, tile.lanes)
+            shape = RegisterTile(height, vectors, tile.lanes)
             ahead = following + (row - start) // tile.rows * k.size(share * depth)
             most = share if isinstance(share, int) else step_bytes // (2 if height == tile.rows else 1)
             for r in range(height if is_large else 0):
@@ -146,7 +146,7 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
                 k,
                 left.dtype,
                 [source.at([item, row + r]) for r in range(height)],
-                runs,
+                sum_axes,
                 microkernel.panel_reader(k, packed, panels.dtype, tile.columns, shape),
                 microkernel.zeros(k, left.dtype, shape),
                 Prefetch(ahead, k.size(share), most) if streams else None,
@@ -154,13 +154,13 @@ def product(target: Target, problem: Product, panels: Tensor, tile: Tile, name: 
             )
             drain(k, result, sums, [item, row, column], lanes.present)
 
-        def sweep_rows(column: Index, lanes: Lanes) -> None:
+        def over_rows(column: Index, lanes: Lanes) -> None:
             stop = k.minimum(start + k.size(block), k.size(rows))
             microkernel.row_tiles(
                 k, start, stop, rows, tile.rows, functools.partial(compute, column=column, lanes=lanes)
             )
 
-        k.vector_at(panel * tile.columns, columns, Lanes(2, tile.columns), sweep_rows)
+        k.vector_at(panel * tile.columns, columns, Lanes(2, tile.columns), over_rows)
     return k
 
 
@@ -202,7 +202,7 @@ def drain(
             store(each, v, (spilled + (each * vectors + v) * lanes).load(lanes))
 
 
-def _rows_per_block(target: Target, problem: Product, tile: Tile, weight_bytes: Dim) -> Dim:
+def _rows_per_block(target: CpuTarget, problem: MatmulProblem, tile: RegisterTile, weight_bytes: Dim) -> Dim:
     """A block of rows meets every panel in turn, so either it or all the panels should stay in the cache."""
     left, rows = problem.left, extent(problem.sink.tensor, problem.rows)
     if dims.estimate(weight_bytes) <= target.l2_bytes // 2:

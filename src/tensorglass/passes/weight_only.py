@@ -1,4 +1,4 @@
-"""Finds products whose weights are quantized in blocks, or by column, while their activations are not."""
+"""Finds weight-only quantized matmuls, whose weights have a scale for each block or for each column."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class _Blocks(NamedTuple):
     zeros: Array
 
 
-def scaled_products(multiplies_bytes: bool) -> Rule:
+def weight_only_matmuls(multiplies_bytes: bool) -> Rule:
     """With `multiplies_bytes`, activations that the model rounds in the same blocks stay integers."""
 
     @rule(ops.MatMul)
@@ -48,17 +48,17 @@ def scaled_products(multiplies_bytes: bool) -> Rule:
         size, weights = len(blocks.codes) // len(blocks.scales), [tb.constant(array) for array in blocks]
         can_stay_integer = dtype.bits <= 4 and multiplies_bytes and (size == 16 or size % 32 == 0)
         if not (can_stay_integer and (quantized := _quantized_input(x, size))):
-            return tb.emit(ops.ScaledMatMul(x.dtype), x, *weights)
+            return tb.emit(ops.WeightOnlyMatMul(x.dtype), x, *weights)
         codes, scales = quantized
         sums = tb.reduce("sum", tb.cast(codes, DType.I32), [-1])
         per_block = [tb.reshape(value, (*x.shape[:-1], len(blocks.scales))) for value in (scales, sums)]
-        return tb.emit(ops.ScaledMatMul(x.dtype), tb.reshape(codes, x.shape), *weights, *per_block)
+        return tb.emit(ops.WeightOnlyMatMul(x.dtype), tb.reshape(codes, x.shape), *weights, *per_block)
 
     return keep_weights_quantized
 
 
 def _as_blocks(views: list[ops.Op], codes: Array, scales: Array, zeros: Array) -> _Blocks | None:
-    """Sends the number of each element's scale through the views, and sees what pattern comes out."""
+    """The viewed codes, scales and zeros, if each scale covers an equal block of the sum."""
     scales, zeros = np.broadcast_arrays(scales, zeros)
     numbers: Array = np.broadcast_to(np.arange(scales.size, dtype=np.int32).reshape(scales.shape), codes.shape)
     for view in views:

@@ -1,4 +1,4 @@
-"""The matrix product on 4- and 8-bit weights that have a scale for each block of the sum.
+"""The weight-only quantized matmul: 4- or 8-bit weights, with a scale for each block of the sum.
 
 A panel is two vectors wide. Of a 4-bit code's byte, the low half belongs to the first vector and the high half to the
 second, so one load and two masks unpack both.
@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.backends.cpu.isa import Target
+from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import dots, microkernel, product
-from tensorglass.backends.cpu.kernels.microkernel import CACHE_LINE, Run, Tile
+from tensorglass.backends.cpu.kernels import dots, matmul, microkernel
+from tensorglass.backends.cpu.kernels.microkernel import CACHE_LINE, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
 from tensorglass.ir import dims
@@ -34,7 +34,7 @@ _PREFETCH_BYTES = 2048
 Sums = list[list[Val]]
 
 
-class Weights(NamedTuple):
+class QuantizedPanels(NamedTuple):
     """Codes and zero points are unsigned here. Each tensor's first axis is the panel."""
 
     bits: int
@@ -44,32 +44,36 @@ class Weights(NamedTuple):
     zeros: Tensor | int
 
 
-def pack(target: Target, codes: Array, scales: Array, zeros: Array, on_integers: bool) -> Weights:
+def pack(target: CpuTarget, codes: Array, scales: Array, zeros: Array, on_integers: bool) -> QuantizedPanels:
     dtype, lanes = DType.of(codes.dtype), target.lanes(F32)
     bits, low = max(dtype.bits, 4), int(dtype.finite_range[0])
-    panels = product.pack((codes.astype(dtype.wide.numpy) - np.array(low, dtype.wide.numpy)).view(np.uint8), 2 * lanes)
+    panels = matmul.pack((codes.astype(dtype.wide.numpy) - np.array(low, dtype.wide.numpy)).view(np.uint8), 2 * lanes)
     if bits == 4:
         panels = panels[..., :lanes] | panels[..., lanes:] << 4
     if on_integers:
         panels = panels.reshape(len(panels), -1, _WORD, lanes).swapaxes(2, 3)
     unsigned = (zeros.astype(np.int32) - low).astype(np.uint8)
     is_uniform = (unsigned == unsigned.flat[0]).all()
-    return Weights(
+    return QuantizedPanels(
         bits,
         len(codes) // len(scales),
         Tensor.constant(panels.reshape(len(panels), -1)),
-        Tensor.constant(product.pack(product.narrowed(scales), 2 * lanes)),
-        int(unsigned.flat[0]) if is_uniform else Tensor.constant(product.pack(unsigned, 2 * lanes)),
+        Tensor.constant(matmul.pack(matmul.narrowed(scales), 2 * lanes)),
+        int(unsigned.flat[0]) if is_uniform else Tensor.constant(matmul.pack(unsigned, 2 * lanes)),
     )
 
 
-def scaled_product(target: Target, x: Tensor, quantized: Sequence[Tensor], weights: Weights, sink: Sink) -> Kernel:
+def weight_only_matmul(
+    target: CpuTarget, x: Tensor, quantized: Sequence[Tensor], weights: QuantizedPanels, sink: Sink
+) -> Kernel:
     """`x` is float, or else int8, with its blocks' scales and sums in `quantized`."""
-    return _ScaledProduct(target, x, quantized, weights, sink).k
+    return _WeightOnlyMatmul(target, x, quantized, weights, sink).k
 
 
-class _ScaledProduct:
-    def __init__(self, target: Target, x: Tensor, quantized: Sequence[Tensor], weights: Weights, sink: Sink) -> None:
+class _WeightOnlyMatmul:
+    def __init__(
+        self, target: CpuTarget, x: Tensor, quantized: Sequence[Tensor], weights: QuantizedPanels, sink: Sink
+    ) -> None:
         self.k = k = Kernel(f"{weights.bits}-bit {'integer ' * bool(quantized)}matmul", target)
         out, groups = sink.tensor, [range(x.rank - 1), [x.rank - 1]]
         self.weights, self.lanes = weights, target.lanes(F32)
@@ -80,32 +84,32 @@ class _ScaledProduct:
         panels, self.blocks, width = dims.static(weights.scales.shape)
         depth, rows, result = self.blocks * weights.block, extent(out, groups[0]), BoundSink.of(k, sink, groups)
         tall = next(height for height, vectors in target.isa.tiles if vectors == 2)
-        # A row has two integer sums and two float ones. Multiplying by lane, it holds its block of inputs as well.
+        # A row has two integer sums and two float ones. If the processor multiplies by lane, it holds inputs too.
         short = target.isa.registers // (8 if target.isa.multiplies_by_lane else 4)
-        block = product.even_block(rows, _BLOCK_ROWS, short if quantized else tall)
+        block = matmul.even_block(rows, _BLOCK_ROWS, short if quantized else tall)
         k.work = out.size * depth // self.lanes
 
         with k.tiles(dims.ceildiv(rows, block), panels) as (row_block, self.panel):
             start = row_block * k.size(block)
             stop = k.minimum(start + k.size(block), k.size(rows))
 
-            def sweep(height: int, compute: Callable[[Index, int], Sums]) -> None:
+            def over_rows(height: int, compute: Callable[[Index, int], Sums]) -> None:
                 def tile(row: Index, count: int) -> None:
                     sums = compute(row, count)
 
                     def store(column: Index, lanes: Lanes) -> None:
                         vectors = -(-lanes.present // self.lanes) if isinstance(lanes.present, int) else 2
-                        product.drain(k, result, [line[:vectors] for line in sums], [row, column], lanes.present)
+                        matmul.drain(k, result, [line[:vectors] for line in sums], [row, column], lanes.present)
 
                     k.vector_at(self.panel * width, out.shape[-1], Lanes(1, width), store)
 
                 microkernel.row_tiles(k, start, stop, rows, height, tile)
 
             if quantized:
-                sweep(short, functools.partial(self._over_blocks, self._integer_block))
+                over_rows(short, functools.partial(self._over_blocks, self._integer_block))
                 return
-            few_rows = functools.partial(sweep, 1, functools.partial(self._over_blocks, self._float_block))
-            k.branch(stop - start < _ROWS_WORTH_EXPANDING, few_rows, lambda: sweep(tall, self._expand(depth)))
+            few_rows = functools.partial(over_rows, 1, functools.partial(self._over_blocks, self._float_block))
+            k.branch(stop - start < _ROWS_WORTH_EXPANDING, few_rows, lambda: over_rows(tall, self._expand(depth)))
 
     def _pair(self, table: Operand, block: Index) -> list[Val]:
         return [table.load([self.panel, block, v * self.lanes], Lanes(2, self.lanes)) for v in range(2)]
@@ -144,18 +148,18 @@ class _ScaledProduct:
         self, row: Index, height: int, first: Index, count: int, right: Callable[[Index, int], list[Val]]
     ) -> Sums:
         rows = [self.x.at([row + r, first]) for r in range(height)]
-        zeros = microkernel.zeros(self.k, F32, Tile(height, 2, self.lanes))
-        return microkernel.multiply(self.k, self.x.dtype, rows, [Run(count, self.x.stride(1))], right, zeros)
+        zeros = microkernel.zeros(self.k, F32, RegisterTile(height, 2, self.lanes))
+        return microkernel.multiply(self.k, self.x.dtype, rows, [SumAxis(count, self.x.stride(1))], right, zeros)
 
     def _float_block(self, row: Index, height: int, block: Index) -> Sums:
-        """For a few rows, codes are widened in registers as they stream past."""
+        """With few rows each weight is used too seldom to store, so its code is widened in a register."""
         start, zeros, size = self._block_start(block), self._zero_points(block), self.weights.block
         return self._multiply(
             row, height, block * size, size, lambda i, j: self._centered(start + (i + j) * self.step_bytes, zeros)
         )
 
     def _expand(self, depth: int) -> Callable[[Index, int], Sums]:
-        """For many, the panel is dequantized once, and then multiplied like any other."""
+        """With many rows, the panel is dequantized once into scratch memory and then multiplied as floats."""
         k, size, width = self.k, self.weights.block, 2 * self.lanes
         expanded = k.scratch(F32, depth * width)
         with k.loop(0, self.blocks) as block:
@@ -163,7 +167,7 @@ class _ScaledProduct:
             with k.loop(0, size) as step:
                 centered = self._centered(start + step * self.step_bytes, zeros)
                 microkernel.spill(expanded + (block * size + step) * width, [list(map(Val.__mul__, centered, scales))])
-        reader = microkernel.panel_reader(k, expanded, F32, width, Tile(1, 2, self.lanes))
+        reader = microkernel.panel_reader(k, expanded, F32, width, RegisterTile(1, 2, self.lanes))
         return lambda row, height: self._multiply(row, height, 0, depth, reader)
 
     def _integer_block(self, row: Index, height: int, block: Index) -> Sums:
@@ -189,9 +193,9 @@ class _ScaledProduct:
             self.k,
             I32,
             [self.x.at([row + r, block * size]).cast(I32) for r in range(height)],
-            [Run(size // _WORD, 1)],
+            [SumAxis(size // _WORD, 1)],
             lambda base, extra: self._nibbles(start, (base + extra) * _WORD),
-            microkernel.zeros(self.k, I32, Tile(height, 2, self.lanes)),
+            microkernel.zeros(self.k, I32, RegisterTile(height, 2, self.lanes)),
             multiply_add=dots.sdot,
         )
 

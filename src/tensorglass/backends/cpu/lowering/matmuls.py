@@ -1,4 +1,4 @@
-"""Matrix products and convolutions: choosing a kernel, a layout and a packing."""
+"""Matmuls and convolutions: choosing a kernel, a layout and a packing."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from tensorglass.backends.cpu.kernels import depthwise, dots, microkernel, product, scaled, winograd
+from tensorglass.backends.cpu.kernels import depthwise, dots, matmul, microkernel, weight_only, winograd
 from tensorglass.backends.cpu.kernels.dots import Dot
-from tensorglass.backends.cpu.kernels.product import Product
+from tensorglass.backends.cpu.kernels.matmul import MatmulProblem
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import Array, DType
@@ -21,13 +21,13 @@ from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Tensor, extent
 
 _FEW_CHANNELS = 8
-"""With fewer, as in an image's first layer, a convolution reads planes as they are."""
+"""A convolution of fewer channels, such as a model's first, does not copy its input to channels-last."""
 _WORTH = 0.85
 """Winograd's algorithm rounds more and has larger weights, so it must clearly win."""
 
 
 @lowers(ops.MatMul)
-def matmul(site: Site, op: ops.MatMul) -> None:
+def plain_matmul(site: Site, op: ops.MatMul) -> None:
     a, b = site.tensors
     dot = dots.choose(site.target.isa, _constant(b)) if op.widens else None
     if dot:
@@ -38,16 +38,16 @@ def matmul(site: Site, op: ops.MatMul) -> None:
     batch = [axis for axis in range(last - 1) if b.strides[axis] != 0]
     rows = [axis for axis in range(last) if axis not in batch]
     left, right = a.split_axis(last, 1, a.shape[last]), b.only_axes([*batch, last - 1, last])
-    _multiply(site, Product(left, sink, batch, rows, last), right, dot, "matmul")
+    _multiply(site, MatmulProblem(left, sink, batch, rows, last), right, dot, "matmul")
 
 
-@lowers(ops.ScaledMatMul)
-def scaled_matmul(site: Site, op: ops.ScaledMatMul) -> None:
+@lowers(ops.WeightOnlyMatMul)
+def weight_only_quantized_matmul(site: Site, op: ops.WeightOnlyMatMul) -> None:
     x, codes, scales, zeros, *quantized = site.tensors
     if quantized and x.strides[-1] != 1:
         x = site.scheduler.in_order(x, range(x.rank))
-    weights = scaled.pack(site.target, _constant(codes), _constant(scales), _constant(zeros), bool(quantized))
-    site.launch(scaled.scaled_product(site.target, x, quantized, weights, site.sink()))
+    weights = weight_only.pack(site.target, _constant(codes), _constant(scales), _constant(zeros), bool(quantized))
+    site.launch(weight_only.weight_only_matmul(site.target, x, quantized, weights, site.sink()))
 
 
 @lowers(ops.Conv)
@@ -70,7 +70,7 @@ def conv(site: Site, op: ops.Conv) -> None:
         x = _as_words(site, x, dot, channels_last(rank))
 
     # [N, groups, 1, *positions] and then the axes of the sum, in the order in which they lie in memory.
-    viewed = product.windows(x, sink.tensor.shape[2:], kernel, op.window.strides, op.window.dilations)
+    viewed = matmul.windows(x, sink.tensor.shape[2:], kernel, op.window.strides, op.window.dilations)
     viewed = viewed.split_axis(1, op.groups, 1, x.shape[1] // op.groups)
     summed = [3, *range(rank + 2, viewed.rank)]
     by_stride = sorted(range(len(summed)), key=lambda i: -abs(dims.estimate(viewed.strides[summed[i]])))
@@ -78,7 +78,7 @@ def conv(site: Site, op: ops.Conv) -> None:
     left = viewed.transposed([0, 1, 2, *range(4, rank + 2), *(summed[i] for i in order)])
     right = w.split_axis(0, op.groups, filters // op.groups).transposed([0, *(2 + i for i in order), 1])
     grouped = sink.map(lambda tensor: tensor.split_axis(1, op.groups, filters // op.groups))
-    problem = Product(left, grouped, [1], [0, *range(3, rank + 1)], 2)
+    problem = MatmulProblem(left, grouped, [1], [0, *range(3, rank + 1)], 2)
     _multiply(site, problem, right, dot, f"conv {'x'.join(map(str, kernel))}")
 
 
@@ -127,21 +127,21 @@ def _must_be_direct(node: Node, weights: Array) -> bool:
     return any(exactness.are_coarse(taps) and taps.any() for taps in weights) or exactness.decides_something(node)
 
 
-def _multiply(site: Site, problem: Product, right: Tensor, dot: Dot | None, name: str) -> None:
+def _multiply(site: Site, problem: MatmulProblem, right: Tensor, dot: Dot | None, name: str) -> None:
     """`right` has the batch axes, the axes of the sum, and the columns."""
     rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
     spare = dot.spare_registers if dot else 0
     tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
     if (weights := _to_pack(right)) is not None:
         matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
-        panels = product.constant_panels(dot.words(matrix) if dot else matrix, tile)
+        panels = matmul.constant_panels(dot.words(matrix) if dot else matrix, tile)
     else:
-        k, panels = product.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
+        k, panels = matmul.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
         site.scheduler.launch(k, panels)
     if panels.dtype is not panels.dtype.wide:
         tile = microkernel.with_room_to_widen(site.target, tile)
     problem = problem._replace(multiply_add=dot.multiply_add) if dot else problem
-    site.launch(product.product(site.target, problem, panels, tile, _named(name, dot)))
+    site.launch(matmul.multiply(site.target, problem, panels, tile, _named(name, dot)))
 
 
 def _named(kernel: str, dot: Dot | None) -> str:

@@ -8,7 +8,7 @@ from onnx import helper
 from support.native import EMULATED, HOST, NATIVE, build, isas, load, schedule, target_for
 from support.onnx_models import assert_same, interpret, make_model, read
 
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, Target
+from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 
 
 def run_native(model, feeds, isa=HOST, threads=2):
@@ -149,6 +149,6 @@ def test_a_quantize_and_dequantize_pair_rounds_saturates_and_zeroes_nan(dtype):
 @pytest.mark.parametrize("isa", INSTRUCTION_SETS)
 def test_every_instruction_sets_dot_products_compile_and_link(isa):
     model, feeds = quantized_block()
-    target = Target(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
+    target = CpuTarget(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
     program = build(read(model, feeds), target).program
     assert not program.symbols["imports"]
