@@ -11,13 +11,9 @@ from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.patterns import call, constant, scalar, var
-from tensorglass.passes.rule import Outcome, rewrite, rule
+from tensorglass.passes.rule import Outcome, as_result, rewrite, rule
 
 x, y, c = var("x"), var("y"), constant("c")
-
-
-def _as_result(node: Node, value: Value) -> Value:
-    return tb.broadcast_to(value, node.output.shape)
 
 
 def _is_all(c: Value, number: float) -> bool:
@@ -28,13 +24,13 @@ def _is_all(c: Value, number: float) -> bool:
 
 @rewrite(call("mul", x, c) | call("mul", c, x) | call("div", x, c) | call("pow", x, c))
 def drop_unit(node: Node, x: Value, c: Value) -> Outcome:
-    return _as_result(node, x) if _is_all(c, 1) else None
+    return as_result(node, x) if _is_all(c, 1) else None
 
 
 @rewrite(x + c)
 def drop_zero(node: Node, x: Value, c: Value) -> Outcome:
     """Adding +0.0 is no identity: it turns -0.0 into +0.0."""
-    return _as_result(node, x) if _is_all(c, -0.0) else None
+    return as_result(node, x) if _is_all(c, -0.0) else None
 
 
 @rewrite(x - c)
@@ -53,11 +49,11 @@ def divide_by_multiplying(node: Node, x: Value, c: Value) -> Outcome:
 @rewrite(call("pow", x, scalar("c")))
 def expand_power(node: Node, x: Value, c: Value) -> Outcome:
     if c.scalar == -1 and x.dtype.is_float:
-        return _as_result(node, 1 / x)
+        return as_result(node, 1 / x)
     if c.scalar not in (2, 3, 4):
         return None
     square = x * x
-    return _as_result(node, square if c.scalar == 2 else square * (x if c.scalar == 3 else square))
+    return as_result(node, square if c.scalar == 2 else square * (x if c.scalar == 3 else square))
 
 
 @rewrite(call("neg", call("neg", x)) | call("not", call("not", x)))
@@ -67,7 +63,7 @@ def cancel_negations(node: Node, x: Value) -> Outcome:
 
 @rewrite(call("select", c, x, y))
 def decide_select(node: Node, c: Value, x: Value, y: Value) -> Outcome:
-    return _as_result(node, x if c.data.all() else y) if c.data.all() or not c.data.any() else None
+    return as_result(node, x if c.data.all() else y) if c.data.all() or not c.data.any() else None
 
 
 @rewrite(call("cast", call("cast", x).named("y")))
@@ -87,7 +83,7 @@ def _holds_all_of(outer: DType, inner: DType) -> bool:
 def broadcast_last(node: Node, op: ops.Pointwise, *inputs: Value) -> Outcome:
     """Compute on the small operands, and stretch the result, which costs nothing."""
     smaller = [unstretched(value) for value in inputs]
-    return None if smaller == list(inputs) else _as_result(node, tb.emit(op, *smaller))
+    return None if smaller == list(inputs) else as_result(node, tb.emit(op, *smaller))
 
 
 def unstretched(value: Value) -> Value:

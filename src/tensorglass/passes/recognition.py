@@ -10,7 +10,7 @@ from tensorglass.ir.graph import Node, Value
 from tensorglass.ir.scalar import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from tensorglass.passes import patterns
 from tensorglass.passes.patterns import Pattern, call, constant, scalar, var
-from tensorglass.passes.rule import Outcome, rewrite
+from tensorglass.passes.rule import Outcome, as_result, rewrite
 
 x, epsilon = var("x"), scalar("epsilon")
 
@@ -27,18 +27,13 @@ def _inverse_root(of: Pattern) -> Pattern:
     return 1 / _root(of) | call("pow", of, -0.5)
 
 
-def _keeping_shape(node: Node, value: Value) -> Outcome:
-    """A scalar constant of high rank in the pattern can have added axes."""
-    return tb.broadcast_to(value, node.output.shape)
-
-
 _erf = call("erf", x / math.sqrt(2))
 _erfc = call("sub", 1, call("erf", call("neg", x) / math.sqrt(2) | x / -math.sqrt(2)))
 
 
 @rewrite(0.5 * x * (1 + _erf | _erfc) | x * (0.5 + 0.5 * _erf))
 def gelu(node: Node, x: Value) -> Outcome:
-    return _keeping_shape(node, tb.apply("gelu", x))
+    return as_result(node, tb.apply("gelu", x))
 
 
 _cubic = (
@@ -50,7 +45,7 @@ _cubic = (
 
 @rewrite(0.5 * x * (1 + call("tanh", _cubic)))
 def gelu_tanh(node: Node, x: Value) -> Outcome:
-    return _keeping_shape(node, tb.apply("gelu_tanh", x))
+    return as_result(node, tb.apply("gelu_tanh", x))
 
 
 def _norm(x: Value, mean: ops.Reduce, epsilon: Value, centered: bool) -> Value | None:
@@ -68,7 +63,7 @@ _inverse_deviation = _inverse_root(_variance + epsilon)
 @rewrite(call("div", _deviation, _root(_variance + epsilon)) | _deviation * _inverse_deviation)
 def layer_norm(node: Node, x: Value, mean: ops.Reduce, epsilon: Value) -> Outcome:
     norm = _norm(x, mean, epsilon, centered=True)
-    return norm and _keeping_shape(node, norm)
+    return norm and as_result(node, norm)
 
 
 _gain = _inverse_deviation * constant("scale")
@@ -80,7 +75,7 @@ def scaled_layer_norm(
 ) -> Outcome:
     """TensorFlow and Flax multiply the scale into the inverse deviation."""
     norm = _norm(x, mean, epsilon, centered=True)
-    return norm and _keeping_shape(node, norm * scale + bias if bias else norm * scale)
+    return norm and as_result(node, norm * scale + bias if bias else norm * scale)
 
 
 _mean_square = _mean(x * x) + epsilon
@@ -89,13 +84,13 @@ _mean_square = _mean(x * x) + epsilon
 @rewrite(call("div", x, _root(_mean_square)) | x * _inverse_root(_mean_square))
 def rms_norm(node: Node, x: Value, mean: ops.Reduce, epsilon: Value) -> Outcome:
     norm = _norm(x, mean, epsilon, centered=False)
-    return norm and _keeping_shape(node, norm)
+    return norm and as_result(node, norm)
 
 
 @rewrite(x * _inverse_root(_mean_square) * constant("scale"))
 def scaled_rms_norm(node: Node, x: Value, mean: ops.Reduce, epsilon: Value, scale: Value) -> Outcome:
     norm = _norm(x, mean, epsilon, centered=False)
-    return norm and _keeping_shape(node, norm * scale)
+    return norm and as_result(node, norm * scale)
 
 
 _power = call("exp", x - patterns.node(ops.Reduce, x, op="largest", kind="max"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.patterns import Pattern, Root
@@ -54,6 +55,11 @@ def rewrite(pattern: Pattern) -> Callable[[Callable[..., Outcome]], Rule]:
         return Rule(function.__name__, pattern.roots, apply)
 
     return make
+
+
+def as_result(node: Node, value: Value) -> Value:
+    """`value` in the shape of the node's result, to which an operand that the rule drops may have broadcast it."""
+    return tb.broadcast_to(value, node.output.shape)
 
 
 def roots_of(op: ops.Op) -> tuple[Root, ...]:

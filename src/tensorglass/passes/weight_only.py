@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tensorglass.ir import build as tb
@@ -17,12 +15,6 @@ from tensorglass.passes.rule import Declined, Outcome, Rule, rule
 _MAX_DEPTH = 16_384 * 2
 """A dequantized panel must fit in a CPU thread's scratch memory."""
 _BLOCK_QUANTIZED = patterns.node(ops.Reshape, call("dequantize", var("codes"), var("scales"), scalar("zero")))
-
-
-class _Blocks(NamedTuple):
-    codes: Array
-    scales: Array
-    zeros: Array
 
 
 def weight_only_matmuls(multiplies_bytes: bool) -> Rule:
@@ -45,19 +37,20 @@ def weight_only_matmuls(multiplies_bytes: bool) -> Rule:
         blocks = _as_blocks(views, *(value.data for value in operands))
         if blocks is None:
             return Declined("the scales do not cover equal blocks of the sum")
-        size, weights = len(blocks.codes) // len(blocks.scales), [tb.constant(array) for array in blocks]
+        (depth, count, _), weights = map(len, blocks), [tb.constant(array) for array in blocks]
+        size = depth // count
         can_stay_integer = dtype.bits <= 4 and multiplies_bytes and (size == 16 or size % 32 == 0)
         if not (can_stay_integer and (quantized := _quantized_input(x, size))):
             return tb.emit(ops.WeightOnlyMatMul(x.dtype), x, *weights)
         codes, scales = quantized
         sums = tb.reduce("sum", tb.cast(codes, DType.I32), [-1])
-        per_block = [tb.reshape(value, (*x.shape[:-1], len(blocks.scales))) for value in (scales, sums)]
+        per_block = [tb.reshape(value, (*x.shape[:-1], count)) for value in (scales, sums)]
         return tb.emit(ops.WeightOnlyMatMul(x.dtype), tb.reshape(codes, x.shape), *weights, *per_block)
 
     return keep_weights_quantized
 
 
-def _as_blocks(views: list[ops.Op], codes: Array, scales: Array, zeros: Array) -> _Blocks | None:
+def _as_blocks(views: list[ops.Op], codes: Array, scales: Array, zeros: Array) -> tuple[Array, Array, Array] | None:
     """The viewed codes, scales and zeros, if each scale covers an equal block of the sum."""
     scales, zeros = np.broadcast_arrays(scales, zeros)
     numbers: Array = np.broadcast_to(np.arange(scales.size, dtype=np.int32).reshape(scales.shape), codes.shape)
@@ -66,7 +59,7 @@ def _as_blocks(views: list[ops.Op], codes: Array, scales: Array, zeros: Array) -
     size = int((numbers[:, 0] == numbers[0, 0]).sum())
     if len(codes) % size or not (numbers.reshape(-1, size, numbers.shape[1]) == numbers[::size, None]).all():
         return None
-    return _Blocks(codes, scales.ravel()[numbers[::size]].astype(np.float32), zeros.ravel()[numbers[::size]])
+    return codes, scales.ravel()[numbers[::size]].astype(np.float32), zeros.ravel()[numbers[::size]]
 
 
 def _quantized_input(x: Value, block: int) -> tuple[Value, Value] | None:

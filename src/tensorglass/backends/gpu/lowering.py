@@ -7,57 +7,30 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tensorglass.backends import lowering
 from tensorglass.backends.gpu.kernels import attention, elementwise, matmuls, reductions, scatter, selection, windows
 from tensorglass.backends.gpu.target import GpuTarget, Precision
 from tensorglass.backends.gpu.tiles import MatmulTile, choose_tile
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import channels_last, gathered_order
-from tensorglass.ir.types import common_shape
 from tensorglass.schedule import sites
 from tensorglass.schedule.formulas import Formula
 from tensorglass.schedule.tensors import Tensor
 
 Site: TypeAlias = sites.Site[GpuTarget]
 lowers: sites.Lowerings[GpuTarget] = sites.Lowerings()
-
-_FEW_CHANNELS = 8
-"""A convolution of fewer channels, such as a model's first, does not copy its input to channels-last."""
-
-
-@lowers(ops.Pointwise)
-def pointwise(site: Site, op: ops.Pointwise) -> None:
-    if not site.pass_on_widening():
-        out = site.result(site.order(site.node.output.shape))
-        formula = site.scheduler.formula(op.region, site.operands, out.shape, out.layout.order)
-        site.launch(elementwise.pointwise(site.target, formula, out))
-
-
-@lowers(ops.Reduce, ops.Softmax, ops.Norm, ops.Pool)
-def over_axes(site: Site, op: ops.Reduce | ops.Softmax | ops.Norm | ops.Pool) -> None:
-    shape = common_shape(*(value.shape for value in site.operands))
-    order = site.order(shape)
-    source, sink = site.source(shape, order), site.sink(order)
-    match op:
-        case ops.Reduce():
-            site.launch(reductions.reduce(site.target, op, source, sink))
-        case ops.Softmax():
-            site.launch(reductions.softmax(site.target, op, source, sink))
-        case ops.Norm():
-            site.launch(reductions.norm(site.target, op, source, sink))
-        case ops.Pool():
-            site.launch(windows.pool(site.target, op, source, sink))
-
-
-@lowers(ops.Cumulative)
-def cumulative(site: Site, op: ops.Cumulative) -> None:
-    (x,) = site.tensors
-    site.launch(reductions.cumulative(site.target, op, x, site.result(x.layout.order)))
-
-
-@lowers(ops.TopIndices)
-def top_indices(site: Site, op: ops.TopIndices) -> None:
-    site.launch(selection.top_indices(site.target, op, site.tensors[0], site.result()))
+lowers[ops.Pointwise] = lowering.pointwise(elementwise.pointwise)
+lowers[ops.Reduce] = lowering.reduction(reductions.reduce)
+lowers[ops.Softmax] = lowering.reduction(reductions.softmax)
+lowers[ops.Norm] = lowering.reduction(reductions.norm)
+lowers[ops.Pool] = lowering.reduction(windows.pool)
+lowers[ops.Cumulative] = lowering.direct(reductions.cumulative, keeps_order=True)
+lowers[ops.TopIndices] = lowering.direct(selection.top_indices)
+lowers[ops.Resample] = lowering.direct(elementwise.resample, keeps_order=True)
+lowers[ops.Iota] = lowering.direct(elementwise.iota)
+lowers[ops.Sizes] = lowering.direct(elementwise.sizes)
+lowers[ops.Tick] = lowering.direct(elementwise.tick)
 
 
 @lowers(ops.MatMul)
@@ -85,7 +58,7 @@ def conv(site: Site, op: ops.Conv) -> None:
         w = site.scheduler.in_order(w, (*range(1, w.rank), 0))
         site.launch(windows.depthwise(site.target, op, x, w, site.sink(x.layout.order)))
         return
-    if x.strides[1] not in (0, 1) and depth >= _FEW_CHANNELS:
+    if x.strides[1] not in (0, 1) and depth >= lowering.FEW_CHANNELS:
         x = site.scheduler.in_order(x, order)
     precision = site.target.precision(site.operands[0].dtype)
     _multiply(site, matmuls.convolution(precision, op, x, _as_weights(site, w, order, precision), site.sink(order)))
@@ -123,12 +96,6 @@ def gather(site: Site, op: ops.Gather) -> None:
     site.launch(elementwise.gather(site.target, x, indices, op.axis, out))
 
 
-@lowers(ops.Resample)
-def resample(site: Site, op: ops.Resample) -> None:
-    x, indices, weights = site.tensors
-    site.launch(elementwise.resample(site.target, x, indices, weights, op.axis, site.result(x.layout.order)))
-
-
 @lowers(ops.Scatter)
 def scatter_rows(site: Site, op: ops.Scatter) -> None:
     (x, indices, updates), out, target = site.tensors, site.result(), site.target
@@ -143,18 +110,3 @@ def scatter_rows(site: Site, op: ops.Scatter) -> None:
         site.scheduler.copy(Tensor.constant(np.zeros((), np.int64)), winners, "fill")
         site.scheduler.launch(scatter.last_writers(target, indices, winners), winners)
         site.launch(scatter.replace_rows(target, indices, updates, winners, out))
-
-
-@lowers(ops.Iota)
-def iota(site: Site, op: ops.Iota) -> None:
-    site.launch(elementwise.iota(site.target, site.result()))
-
-
-@lowers(ops.Sizes)
-def sizes(site: Site, op: ops.Sizes) -> None:
-    site.launch(elementwise.sizes(site.target, op.values, site.result()))
-
-
-@lowers(ops.Tick)
-def tick(site: Site, op: ops.Tick) -> None:
-    site.launch(elementwise.tick(site.target, op.repeatable, site.result()))

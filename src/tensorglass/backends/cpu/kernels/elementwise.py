@@ -10,7 +10,7 @@ from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
 from tensorglass.backends.cpu.kernels.regions import BoundFormula
 from tensorglass.backends.cpu.llvm.values import Index
 from tensorglass.backends.cpu.scalars import apply
-from tensorglass.ir import dims
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.abi import Fault, Register
@@ -70,7 +70,7 @@ def _as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     return (x._replace(dtype=raw), out._replace(dtype=raw)) if x.dtype is out.dtype else (x, out)
 
 
-def iota(target: CpuTarget, out: Tensor) -> Kernel:
+def iota(target: CpuTarget, op: ops.Iota, out: Tensor) -> Kernel:
     k = Kernel("iota", target)
     groups: list[Axes] = [[], [0]]
     result = Operand(k, out, groups)
@@ -82,17 +82,17 @@ def iota(target: CpuTarget, out: Tensor) -> Kernel:
     return k
 
 
-def sizes(target: CpuTarget, values: Sequence[Dim], out: Tensor) -> Kernel:
+def sizes(target: CpuTarget, op: ops.Sizes, out: Tensor) -> Kernel:
     k = Kernel("sizes", target)
     result = Operand(k, out, [range(out.rank)])
-    for position, dim in enumerate(values):
+    for position, dim in enumerate(op.values):
         result.store([position], k.argument(dim))
     return k
 
 
-def tick(target: CpuTarget, repeatable: bool, out: Tensor) -> Kernel:
+def tick(target: CpuTarget, op: ops.Tick, out: Tensor) -> Kernel:
     k = Kernel("tick", target)
-    counter = k.argument(Register.TICKS).as_pointer(DType.U64) + int(repeatable)
+    counter = k.argument(Register.TICKS).as_pointer(DType.U64) + int(op.repeatable)
     k.pointer(out).store(counter.exchange("add", 1) + 1)
     return k
 
@@ -128,7 +128,8 @@ def gather(
     return k
 
 
-def resample(target: CpuTarget, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
+def resample(target: CpuTarget, op: ops.Resample, x: Tensor, indices: Tensor, weights: Tensor, out: Tensor) -> Kernel:
+    axis = op.axis
     k = Kernel("resample", target)
     tables = (t.only_axes([0]).spread(axis, out.shape) for t in (indices, weights))
     tensors = [out, x.first_along(axis, out.shape), *tables]

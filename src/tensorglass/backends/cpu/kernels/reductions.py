@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from tensorglass.backends.cpu import vector_math
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import SCALAR, Kernel, Lanes, fitted_width
+from tensorglass.backends.cpu.kernels.matmul import windows
 from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.backends.cpu.scalars import apply
@@ -126,16 +127,26 @@ class _ReductionLoops:
         self.sink.store([*self._position, *[0] * len(self.reduced)], value, SCALAR if self.across_lanes else self.lanes)
 
 
-def reduce(
-    target: CpuTarget, kind: ops.ReduceKind, axes: Axes, source: Formula, sink: Sink, is_pool: bool = False
-) -> Kernel:
-    """The sink's tensors are broadcast along the reduced axes."""
-    loops = _ReductionLoops(
-        Kernel(f"{kind} pool" if is_pool else f"reduce {kind}", target), source, sink, axes, passes=1
-    )
+def reduce(target: CpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Kernel:
+    return _reduce(Kernel(f"reduce {op.kind}", target), op, op.axes, source, sink)
+
+
+def pool(target: CpuTarget, op: ops.Pool, source: Formula, sink: Sink) -> Kernel:
+    """A reduction over a view of the windows."""
+    assert not op.window.is_padded
+    rank, positions = sink.tensor.rank, sink.tensor.shape[2:]
+    viewed = tuple(windows(x, positions, op.kernel, op.window.strides, op.window.dilations) for x in source.operands)
+    axes = range(rank, rank + len(op.kernel))
+    return _reduce(Kernel(f"{op.kind} pool", target), op, axes, Formula(source.region, viewed), sink)
+
+
+def _reduce(k: Kernel, op: ops.Reduce | ops.Pool, axes: Axes, source: Formula, sink: Sink) -> Kernel:
+    kind, shape = op.kind, source.operands[0].shape
+    # The result stays in one place along the reduced axes, which it has with size 1 or lacks at the end.
+    loops = _ReductionLoops(k, source, sink.map(lambda tensor: tensor.spread(0, shape)), axes, passes=1)
 
     def total() -> Val:
-        if kind == "mean" and loops.dtype is DType.F32 and not is_pool:
+        if kind == "mean" and loops.dtype is DType.F32 and isinstance(op, ops.Reduce):
             return loops.precise_mean().to(DType.F32)
         if kind in ("sum", "mean"):
             return loops.sum() if kind == "sum" else loops.mean()
@@ -143,7 +154,7 @@ def reduce(
         return loops.fold(functools.partial(apply, "mul" if kind == "prod" else kind), identity)
 
     loops.run(lambda: loops.store(total()))
-    return loops.k
+    return k
 
 
 def softmax(target: CpuTarget, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:

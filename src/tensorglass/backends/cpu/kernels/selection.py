@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Operand
 from tensorglass.backends.cpu.llvm.values import Index, Val
@@ -27,38 +25,28 @@ def top_indices(target: CpuTarget, op: ops.TopIndices, x: Tensor, out: Tensor) -
                 better, tied = better | (a.is_nan() & ~b.is_nan()), tied | (a.is_nan() & b.is_nan())
             return better | (tied & (k.index(i) < j))
 
-        heap = _Heap(k, lambda place: result.load([row, place]), lambda place, i: result.store([row, place], i), beats)
+        def get(place: Index) -> Val:
+            return result.load([row, place])
+
+        def sift_down(start: Index, item: Val, size: Index) -> None:
+            """Put `item` at `start`, and move it below all that are worse."""
+            place = k.variable(start)
+            with k.forever() as leave_if:
+                left = place.value * 2 + 1
+                leave_if(left >= size)
+                right = k.minimum(left + 1, size - 1)
+                worse = k.select(beats(get(left), get(right)), right, left)
+                leave_if(beats(get(worse), item))
+                result.store([row, place.value], get(worse))
+                place.value = worse
+            result.store([row, place.value], item)
+
         with k.loop(0, count) as done:
-            heap.sink(count - 1 - done, k.index(done), count)
-        with k.loop(count, length) as candidate, k.when(beats(candidate, heap.get(0))):
-            heap.sink(0, k.index(candidate), count)
+            sift_down(count - 1 - done, k.index(done), count)
+        with k.loop(count, length) as candidate, k.when(beats(candidate, get(0))):
+            sift_down(0, k.index(candidate), count)
         with k.loop(1, count) as done:
-            last = heap.get(count - done)
-            heap.put(count - done, heap.get(0))
-            heap.sink(0, last, count - done)
+            last = get(count - done)
+            result.store([row, count - done], get(0))
+            sift_down(0, last, count - done)
     return k
-
-
-class _Heap:
-    def __init__(
-        self,
-        k: Kernel,
-        get: Callable[[Index], Val],
-        put: Callable[[Index, Val], None],
-        beats: Callable[[Val, Val], Val],
-    ) -> None:
-        self.k, self.get, self.put, self.beats = k, get, put, beats
-
-    def sink(self, start: Index, item: Val, size: Index) -> None:
-        """Put `item` at `start`, and let it sink below all that are worse."""
-        k = self.k
-        place = k.variable(start)
-        with k.forever() as leave_if:
-            left = place.value * 2 + 1
-            leave_if(left >= size)
-            right = k.minimum(left + 1, size - 1)
-            worse = k.select(self.beats(self.get(left), self.get(right)), right, left)
-            leave_if(self.beats(self.get(worse), item))
-            self.put(place.value, self.get(worse))
-            place.value = worse
-        self.put(place.value, item)

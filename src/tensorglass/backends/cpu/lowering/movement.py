@@ -1,4 +1,4 @@
-"""Lookups by index, and the ops that have no operand."""
+"""Lookups by index."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def resample(site: Site, op: ops.Resample) -> None:
     x, *tables = site.tensors
     is_innermost = abs(dims.estimate(x.strides[op.axis])) == 1
     indices, weights = (site.scheduler.in_order(table, (1, 0)) if is_innermost else table for table in tables)
-    site.launch(elementwise.resample(site.target, x, indices, weights, op.axis, site.result(x.layout.order)))
+    site.launch(elementwise.resample(site.target, op, x, indices, weights, site.result(x.layout.order)))
 
 
 @lowers(ops.Scatter)
@@ -48,18 +48,3 @@ def scatter(site: Site, op: ops.Scatter) -> None:
     out = site.result()
     site.scheduler.copy(x, out)
     site.launch(elementwise.scatter(site.target, indices, updates, op.combine, out))
-
-
-@lowers(ops.Iota)
-def iota(site: Site, op: ops.Iota) -> None:
-    site.launch(elementwise.iota(site.target, site.result()))
-
-
-@lowers(ops.Sizes)
-def sizes(site: Site, op: ops.Sizes) -> None:
-    site.launch(elementwise.sizes(site.target, op.values, site.result()))
-
-
-@lowers(ops.Tick)
-def tick(site: Site, op: ops.Tick) -> None:
-    site.launch(elementwise.tick(site.target, op.repeatable, site.result()))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
 from tensorglass.backends.gpu.target import GpuTarget
-from tensorglass.ir import dims
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import Layout
@@ -58,25 +58,25 @@ def as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
     return (x._replace(dtype=raw), out._replace(dtype=raw)) if x.dtype is out.dtype else (x, out)
 
 
-def iota(target: GpuTarget, out: Tensor) -> Kernel:
+def iota(target: GpuTarget, op: ops.Iota, out: Tensor) -> Kernel:
     k = Kernel("iota", target, [out])
     (position,) = walk(k, [out])
     k.store(out, [position], scalars.convert(k, position.name, k.index_type, DType.I64))
     return k
 
 
-def sizes(target: GpuTarget, values: Sequence[Dim], out: Tensor) -> Kernel:
+def sizes(target: GpuTarget, op: ops.Sizes, out: Tensor) -> Kernel:
     k = Kernel("sizes", target, [out])
-    for position, dim in enumerate(values):
+    for position, dim in enumerate(op.values):
         value = scalars.constant(k, dim, DType.I64) if isinstance(dim, int) else k.argument(dim, DType.I64, "size")
         k.store(out, [Index(str(position), range(out.rank))], value)
     return k
 
 
-def tick(target: GpuTarget, repeatable: bool, out: Tensor) -> Kernel:
+def tick(target: GpuTarget, op: ops.Tick, out: Tensor) -> Kernel:
     k = Kernel("tick", target, [out])
     counters = k.argument(Register.TICKS, DType.U64, "counters", is_pointer=True)
-    k.store(out, [], f"tl.atomic_add({counters} + {int(repeatable)}, 1) + 1")
+    k.store(out, [], f"tl.atomic_add({counters} + {int(op.repeatable)}, 1) + 1")
     return k
 
 
@@ -111,7 +111,8 @@ def gather(target: GpuTarget, x: Tensor, indices: Tensor, axis: int, out: Tensor
     return k
 
 
-def resample(target: GpuTarget, x: Tensor, indices: Tensor, weights: Tensor, axis: int, out: Tensor) -> Kernel:
+def resample(target: GpuTarget, op: ops.Resample, x: Tensor, indices: Tensor, weights: Tensor, out: Tensor) -> Kernel:
+    axis = op.axis
     k = Kernel("resample", target, [out, x, indices, weights])
     first = x.first_along(axis, out.shape)
     positions, factors = (table.only_axes([0]).spread(axis, out.shape) for table in (indices, weights))
