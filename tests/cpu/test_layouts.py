@@ -1,13 +1,12 @@
 """Which axis order results get, and that nothing is copied to get it."""
 
-from pathlib import Path
-
+import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from support import native
 from support.ir_graphs import tensor, trace
 from support.rewrites import weights
 
-import tensorglass as tg
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.runtime.cache import Cache
@@ -49,6 +48,7 @@ def assert_no_copy_between_convolutions(graph):
     names = [launch.name for launch in native.schedule(graph).launches()]
     first, *_, last = (position for position, name in enumerate(names) if "conv" in name)
     assert not {"layout copy", "pad copy", "copy"} & set(names[first:last]), names
+    return names
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 64, 64), ("batch", 3, "height", "width")])
@@ -56,10 +56,47 @@ def test_a_residual_network_needs_no_copy(shape):
     assert_no_copy_between_convolutions(trace(residual_network, tensor(*shape)))
 
 
-@pytest.mark.slow
+class ResNet50:
+    """As an exporter writes it in ONNX, with batch norms apart from their convolutions, at a quarter of the width."""
+
+    def __init__(self):
+        self.nodes, self.initializers = [], []
+        x = self.add("Relu", self.conv("image", 3, 16, 7, stride=2))
+        x, channels = self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 16
+        for width, blocks, stride in ((16, 3, 1), (32, 4, 2), (64, 6, 2), (128, 3, 2)):
+            for block in range(blocks):
+                x, channels = self.bottleneck(x, channels, width, 1 if block else stride), 4 * width
+        pooled = self.add("Flatten", self.add("GlobalAveragePool", x))
+        self.output = self.add("Gemm", pooled, self.weights(10, channels), self.weights(10), transB=1)
+
+    def add(self, op_type, *inputs, **attributes):
+        self.nodes.append(helper.make_node(op_type, inputs, [f"value{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def weights(self, *shape):
+        data = np.random.default_rng(len(self.initializers)).uniform(0.1, 1, shape).astype(np.float32)
+        self.initializers.append(numpy_helper.from_array(data, f"weights{len(self.initializers)}"))
+        return self.initializers[-1].name
+
+    def conv(self, x, channels, filters, size, stride=1):
+        y = self.add("Conv", x, self.weights(filters, channels, size, size), strides=[stride] * 2, pads=[size // 2] * 4)
+        return self.add("BatchNormalization", y, *(self.weights(filters) for _ in range(4)))
+
+    def bottleneck(self, x, channels, width, stride):
+        y = self.add("Relu", self.conv(x, channels, width, 1))
+        y = self.add("Relu", self.conv(y, width, width, 3, stride))
+        shortcut = x if channels == 4 * width else self.conv(x, channels, 4 * width, 1, stride)
+        return self.add("Relu", self.add("Add", self.conv(y, width, 4 * width, 1), shortcut))
+
+    def serialized(self):
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, [1, 3, 224, 224])
+        logits = helper.make_tensor_value_info(self.output, TensorProto.FLOAT, [1, 10])
+        graph = helper.make_graph(self.nodes, "resnet50", [image], [logits], self.initializers)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+
+
 def test_resnet50_needs_no_copy():
-    try:
-        source = ModelSource(Path.home() / ".cache/tensorglass-zoo/resnet50.onnx", Cache(False))
-    except tg.ModelError:
-        pytest.skip("the benchmark models have not been made")
-    assert_no_copy_between_convolutions(source.read(Variant(source.signature().inputs, {})))
+    source = ModelSource(ResNet50().serialized(), Cache(False))
+    names = assert_no_copy_between_convolutions(source.read(Variant(source.signature().inputs, {})))
+    assert sum("conv" in name for name in names) == 53
+    assert any("winograd" in name for name in names)
