@@ -1,5 +1,9 @@
 """Every op. Each is defined in one place, with its type rule, its NumPy meaning and its cost."""
 
+# Every name that is imported here is exported.
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from tensorglass.ir.ops.base import Op, Return
 from tensorglass.ir.ops.control import ControlFlow, If, Loop
 from tensorglass.ir.ops.forest import Forest
@@ -11,43 +15,3 @@ from tensorglass.ir.ops.reductions import Cumulative, Norm, Reduce, ReduceKind, 
 from tensorglass.ir.ops.sizes import Bind, Check, Iota, Sizes, Tick
 from tensorglass.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View
 from tensorglass.ir.ops.windows import Conv, ConvTranspose, Pool, Window
-
-__all__ = [
-    "Attention",
-    "Bind",
-    "Broadcast",
-    "Check",
-    "Concat",
-    "ControlFlow",
-    "Conv",
-    "ConvTranspose",
-    "Cumulative",
-    "Forest",
-    "Fused",
-    "Gather",
-    "Host",
-    "If",
-    "Iota",
-    "Loop",
-    "MatMul",
-    "Norm",
-    "Op",
-    "Pad",
-    "Pointwise",
-    "Pool",
-    "Reduce",
-    "ReduceKind",
-    "Resample",
-    "Reshape",
-    "Return",
-    "Scatter",
-    "Sizes",
-    "Slice",
-    "Softmax",
-    "Tick",
-    "TopIndices",
-    "Transpose",
-    "View",
-    "WeightOnlyMatMul",
-    "Window",
-]
