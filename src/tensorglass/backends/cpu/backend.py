@@ -1,11 +1,11 @@
-"""The CPU, behind the interface of a back end."""
+"""The CPU back end's front door: code outside this package imports only this module, and `aot` for object files."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
 
-from tensorglass.backends.cpu import machine, rules
+from tensorglass.backends.cpu import machine, roofline, rules
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.backends.cpu.kernels import elementwise
@@ -15,6 +15,8 @@ from tensorglass.backends.cpu.lowering import LOWERINGS
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.passes.rule import Pass
+from tensorglass.runtime.device import Limits
+from tensorglass.runtime.host import Cpu
 from tensorglass.schedule.backend import Linked, Toolchain
 from tensorglass.schedule.tensors import Tensor
 
@@ -25,6 +27,11 @@ _TEXT_PER_CHILD = 600_000
 class CpuBackend:
     def __init__(self, target: CpuTarget) -> None:
         self.target, self.lowerings = target, LOWERINGS
+
+    @staticmethod
+    def of(cpu: Cpu, threads: int, math: str, speculative: bool, shares_weights: bool) -> CpuBackend:
+        target = CpuTarget.of(cpu, threads, speculative)
+        return CpuBackend(target._replace(exact=math == "exact", shares_weights=shares_weights))
 
     def passes(self) -> Sequence[Pass]:
         return rules.passes(self.target)
@@ -46,3 +53,8 @@ class CpuBackend:
         entries = {source: image.add(code) for source, code in objects.items()}
         walker, worker = (entries[source] for source in machine.runtime_sources(self.target.isa))
         return Linked(bytes(image.code), {"machine": walker, "worker": worker, "imports": image.imports}, entries)
+
+
+@functools.cache
+def measure_limits(cpu: Cpu, threads: int) -> Limits:
+    return roofline.measure(CpuBackend(CpuTarget.of(cpu, threads)))

@@ -1,4 +1,4 @@
-"""The GPU, behind the interface of a back end."""
+"""The GPU back end's front door: code outside this package imports only this module."""
 
 from __future__ import annotations
 
