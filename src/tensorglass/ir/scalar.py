@@ -21,7 +21,7 @@ BITS = INTEGERS | {"bool"}
 ANY = NUMBERS | BITS
 
 
-class Function(NamedTuple):
+class ScalarFunction(NamedTuple):
     arity: int
     kinds: frozenset[str]
     numpy: Callable[..., Any]
@@ -74,9 +74,9 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
-def _precise(function: Callable[[Array], Any], cost: int = 20) -> Function:
+def _precise(function: Callable[[Array], Any], cost: int = 20) -> ScalarFunction:
     """Computed in float64, so that the reference is at least as good as any kernel."""
-    return Function(1, FLOATS, lambda x: function(x.astype(np.float64)), cost=cost)
+    return ScalarFunction(1, FLOATS, lambda x: function(x.astype(np.float64)), cost=cost)
 
 
 def _natural_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -89,24 +89,24 @@ def _on_conditions(function: Callable[..., Dim]) -> Callable[..., Dim | None]:
 
 GELU_TANH_SCALE, GELU_TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
-FUNCTIONS: dict[str, Function] = {
-    "add": Function(2, NUMBERS, np.add, lambda a, b: a + b),
-    "sub": Function(2, NUMBERS, np.subtract, lambda a, b: a - b),
-    "mul": Function(2, NUMBERS, np.multiply, lambda a, b: a * b),
+FUNCTIONS: dict[str, ScalarFunction] = {
+    "add": ScalarFunction(2, NUMBERS, np.add, lambda a, b: a + b),
+    "sub": ScalarFunction(2, NUMBERS, np.subtract, lambda a, b: a - b),
+    "mul": ScalarFunction(2, NUMBERS, np.multiply, lambda a, b: a * b),
     # Integer division truncates. A zero divisor gives 0, here and in both remainders.
-    "div": Function(2, NUMBERS, _divide, _natural_quotient, cost=5),
-    "mod": Function(2, NUMBERS, np.mod, lambda a, b: a % b if dims.bounds(b)[0] > 0 else None, cost=20),
-    "fmod": Function(2, NUMBERS, np.fmod, cost=20),
-    "pow": Function(2, NUMBERS, _power, cost=80),
-    "min": Function(2, ANY, np.minimum, dims.minimum),
-    "max": Function(2, ANY, np.maximum, dims.maximum),
-    "neg": Function(1, NUMBERS, np.negative, lambda a: -a),
-    "abs": Function(1, NUMBERS, np.abs, lambda a: dims.maximum(a, -a)),
-    "sign": Function(1, NUMBERS, np.sign),
-    "floor": Function(1, FLOATS, np.floor),
-    "ceil": Function(1, FLOATS, np.ceil),
-    "round": Function(1, FLOATS, np.rint),
-    "sqrt": Function(1, FLOATS, np.sqrt, cost=5),
+    "div": ScalarFunction(2, NUMBERS, _divide, _natural_quotient, cost=5),
+    "mod": ScalarFunction(2, NUMBERS, np.mod, lambda a, b: a % b if dims.bounds(b)[0] > 0 else None, cost=20),
+    "fmod": ScalarFunction(2, NUMBERS, np.fmod, cost=20),
+    "pow": ScalarFunction(2, NUMBERS, _power, cost=80),
+    "min": ScalarFunction(2, ANY, np.minimum, dims.minimum),
+    "max": ScalarFunction(2, ANY, np.maximum, dims.maximum),
+    "neg": ScalarFunction(1, NUMBERS, np.negative, lambda a: -a),
+    "abs": ScalarFunction(1, NUMBERS, np.abs, lambda a: dims.maximum(a, -a)),
+    "sign": ScalarFunction(1, NUMBERS, np.sign),
+    "floor": ScalarFunction(1, FLOATS, np.floor),
+    "ceil": ScalarFunction(1, FLOATS, np.ceil),
+    "round": ScalarFunction(1, FLOATS, np.rint),
+    "sqrt": ScalarFunction(1, FLOATS, np.sqrt, cost=5),
     "exp": _precise(np.exp, 12),
     "log": _precise(np.log),
     "tanh": _precise(np.tanh, 16),
@@ -117,23 +117,23 @@ FUNCTIONS: dict[str, Function] = {
     **{name: _precise(getattr(np, name), 80) for name in ("tan", "sinh", "cosh")},
     **{name: _precise(getattr(np, name), 30) for name in ("expm1", "log1p", "sin", "cos")},
     **{name: _precise(getattr(np, name), 80) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
-    "equal": Function(2, ANY, np.equal, dims.equal, "bool"),
-    "less": Function(2, NUMBERS, np.less, lambda a, b: dims.at_most(a + 1, b), "bool"),
-    "less_equal": Function(2, NUMBERS, np.less_equal, dims.at_most, "bool"),
-    "isnan": Function(1, FLOATS, np.isnan, result="bool"),
-    "not": Function(1, BITS, np.invert),
-    "and": Function(2, BITS, np.bitwise_and, _on_conditions(dims.both)),
-    "or": Function(2, BITS, np.bitwise_or, _on_conditions(dims.either)),
-    "xor": Function(2, BITS, np.bitwise_xor),
+    "equal": ScalarFunction(2, ANY, np.equal, dims.equal, "bool"),
+    "less": ScalarFunction(2, NUMBERS, np.less, lambda a, b: dims.at_most(a + 1, b), "bool"),
+    "less_equal": ScalarFunction(2, NUMBERS, np.less_equal, dims.at_most, "bool"),
+    "isnan": ScalarFunction(1, FLOATS, np.isnan, result="bool"),
+    "not": ScalarFunction(1, BITS, np.invert),
+    "and": ScalarFunction(2, BITS, np.bitwise_and, _on_conditions(dims.both)),
+    "or": ScalarFunction(2, BITS, np.bitwise_or, _on_conditions(dims.either)),
+    "xor": ScalarFunction(2, BITS, np.bitwise_xor),
     # A shift by a negative count, or by the width or more, shifts every bit out.
-    "shift_left": Function(2, INTEGERS, np.left_shift),
-    "shift_right": Function(2, INTEGERS, np.right_shift),
-    "select": Function(3, ANY, np.where, dims.select),
-    "cast": Function(1, ANY, lambda x, _, to: cast(x, to), result="converted"),
-    "bitcast": Function(1, ANY, _bitcast, result="converted"),
+    "shift_left": ScalarFunction(2, INTEGERS, np.left_shift),
+    "shift_right": ScalarFunction(2, INTEGERS, np.right_shift),
+    "select": ScalarFunction(3, ANY, np.where, dims.select),
+    "cast": ScalarFunction(1, ANY, lambda x, _, to: cast(x, to), result="converted"),
+    "bitcast": ScalarFunction(1, ANY, _bitcast, result="converted"),
     # Both take (x, scale, zero point). The shape of the scale says along which axis or blocks it varies.
-    "quantize": Function(3, FLOATS, _quantize, result="converted", cost=8),
-    "dequantize": Function(3, NUMBERS, _dequantize, result="converted", cost=3),
+    "quantize": ScalarFunction(3, FLOATS, _quantize, result="converted", cost=8),
+    "dequantize": ScalarFunction(3, NUMBERS, _dequantize, result="converted", cost=3),
 }
 
 
