@@ -6,8 +6,12 @@ from tensorglass.ir import build as tb
 from tensorglass.ir.graph import Operand, Value
 
 
-def leaky_relu(x: Value, slope: Operand) -> Value:
-    return tb.where(x < 0, x * slope, x)
+def relu(x: Value) -> Value:
+    return tb.maximum(x, 0)
+
+
+def leaky_relu(x: Value, alpha: Operand) -> Value:
+    return tb.where(x < 0, x * alpha, x)
 
 
 def elu(x: Value, alpha: float) -> Value:
@@ -18,8 +22,20 @@ def celu(x: Value, alpha: float) -> Value:
     return tb.maximum(x, 0) + tb.minimum(tb.apply("expm1", x / alpha) * alpha, 0)
 
 
-def hard_sigmoid(x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
-    return tb.clip(x * slope + offset, 0, 1)
+def hard_sigmoid(x: Value, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
+    return tb.clip(x * alpha + beta, 0, 1)
+
+
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x)
+
+
+def softsign(x: Value) -> Value:
+    return x / (tb.absolute(x) + 1)
+
+
+def scaled_tanh(x: Value, alpha: float, beta: float) -> Value:
+    return tb.tanh(x * beta) * alpha
 
 
 def swish(x: Value, alpha: float = 1) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from tensorglass.formats.composite.operands import flat
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
@@ -79,12 +80,20 @@ def scatter_nd(x: Value, indices: Value, updates: Value, combine: Combine = None
 
 def true_positions(mask: Value) -> Value:
     """The row-major offsets of the elements that are not zero."""
-    flat = tb.cast(tb.reshape(mask, (mask.size,)), DType.BOOL)
-    ones = tb.cast(flat, DType.I64)
+    truths = tb.cast(flat(mask), DType.BOOL)
+    ones = tb.cast(truths, DType.I64)
     (count,) = tb.dims_of(tb.reduce("sum", ones), 0, dims.MAX_SIZE)
     # The false ones all land in one spare slot at the end.
-    slots = tb.where(flat, tb.cumulative("add", ones, 0) - 1, count)
-    return tb.narrow(tb.scatter(tb.full((count + 1,), 0, DType.I64), slots, tb.iota(flat.size)), 0, 0, count)
+    slots = tb.where(truths, tb.cumulative("add", ones, 0) - 1, count)
+    return tb.narrow(tb.scatter(tb.full((count + 1,), 0, DType.I64), slots, tb.iota(truths.size)), 0, 0, count)
+
+
+def nonzero(x: Value, axis: int) -> Value:
+    """A matrix of the coordinates of the elements that are not zero. Those of one element lie along `axis`."""
+    positions = true_positions(x)
+    if x.rank == 0:
+        return tb.full((positions.size, 0) if axis else (0, positions.size), 0, DType.I64)
+    return tb.stack(coordinates_of(positions, x.shape), axis)
 
 
 def triangle(x: Value, diagonal: Operand, upper: bool) -> Value:

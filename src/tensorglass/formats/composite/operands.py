@@ -9,7 +9,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
-from tensorglass.ir.types import replace_at, with_rank
+from tensorglass.ir.types import expect, replace_at, with_rank
 
 
 def widen(x: Value) -> Value:
@@ -50,3 +50,13 @@ def merge_axes(x: Value, first: int, count: int = 2) -> Value:
     first = tb.axis_of(first, x.rank)
     merged = dims.product(x.shape[first : first + count])
     return tb.reshape(x, (*x.shape[:first], merged, *x.shape[first + count :]))
+
+
+def flat(x: Value) -> Value:
+    return tb.reshape(x, (x.size,))
+
+
+def as_matrix(x: Value, axis: int) -> Value:
+    """The axes before `axis` become the rows, and the others the columns."""
+    expect(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
+    return tb.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))

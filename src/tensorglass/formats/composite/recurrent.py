@@ -31,6 +31,12 @@ class Cell(NamedTuple):
     """From one step's projected input and the states, the next states. The first of them is the output."""
 
 
+def reorder_gates(parameter: Value, order: Sequence[int]) -> Value:
+    """`order` gives, for each gate of the cell here, its place along the first axis of `parameter`."""
+    gates = tb.split(parameter, 0, [parameter.shape[0] // len(order)] * len(order))
+    return tb.concat([gates[place] for place in order], 0)
+
+
 def plain_cell(weights: Weights, activation: Activation) -> Cell:
     recurrence = tb.swap_last_axes(weights.hidden)
 

@@ -89,12 +89,12 @@ def _join(parts: Sequence[Stacked]) -> Stacked:
     for part in parts[1:]:
         ragged |= {*part.sizes, *(axis for axis, size in enumerate(part.item_shape) if size != common[axis])}
         common = list(map(dims.maximum, common, part.item_shape))
-    padded = [_padded(part.data, (part.length, *common)) for part in parts]
+    padded = [pad_to_shape(part.data, (part.length, *common)) for part in parts]
     sizes = {axis: tb.concat([part.sizes_along(axis) for part in parts], 0) for axis in sorted(ragged)}
     return Stacked(tb.concat(padded, 0), sizes)
 
 
-def _padded(x: Value, shape: Shape) -> Value:
+def pad_to_shape(x: Value, shape: Shape) -> Value:
     room = [want - have for have, want in zip(x.shape, shape, strict=True)]
     return tb.assume_shape(tb.pad(x, [0] * x.rank, room), shape)
 

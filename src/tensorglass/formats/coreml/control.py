@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.composite.control import Datum, as_tensors, branch, condition_of, repeat
+from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.composite.sequences import Listed, Stacked
 from tensorglass.formats.coreml.registry import Call, State, operation
 from tensorglass.ir import build as tb
@@ -76,7 +77,7 @@ def while_loop(call: Call, loop_vars: list[Any]) -> list[Datum]:
     "classify", note="The label is a number: for labels that are text, an index. The probabilities are a vector."
 )
 def classify(probabilities: Value, classes: Any) -> tuple[Value, Value]:
-    scores = tb.reshape(probabilities, (probabilities.size,))
+    scores = flat(probabilities)
     tb.require(dims.equal(scores.size, len(classes)), f"it has {len(classes)} classes, but {{}} scores", scores.size)
     best = tb.top_indices(scores, 0, 1, largest=True)
     label = best if isinstance(classes[0], str) else tb.gather(tb.constant(classes), best, 0)

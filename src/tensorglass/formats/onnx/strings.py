@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import strings
+from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.composite.strings import Strings
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import Convert
@@ -75,5 +76,5 @@ def convert_any(convert: Convert, node: OnnxNode) -> Any:
 
 def _unique(convert: Convert, node: OnnxNode, x: Strings) -> list[Any]:
     _, firsts, *rest = convert(node)
-    codes = x.tensor if node.has("axis") else tb.reshape(x.tensor, (x.tensor.size,))
+    codes = x.tensor if node.has("axis") else flat(x.tensor)
     return [Strings(tb.gather(codes, firsts, node.integer("axis", 0)), x.words), firsts, *rest]

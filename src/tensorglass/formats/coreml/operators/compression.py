@@ -10,6 +10,7 @@ import numpy as np
 from tensorglass.errors import ModelError
 from tensorglass.formats.coreml.operators.quantization import constexpr_blockwise_shift_scale
 from tensorglass.formats.coreml.registry import operation
+from tensorglass.formats.stored import unpack
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
@@ -21,8 +22,7 @@ def _unpacked(packed: Array, bits: int, shape: Sequence[int]) -> Array:
     count = math.prod(shape)
     fits = packed.dtype == np.uint8 and min(shape, default=0) >= 0 and packed.size == -(-count * bits // 8)
     expect(fits, f"{packed.size} elements of {packed.dtype} are not {list(shape)} packed fields of {bits} bits")
-    fields = np.unpackbits(packed, count=count * bits, bitorder="little").reshape(count, bits)
-    return np.packbits(fields, 1, "little").reshape(shape)
+    return unpack(packed.ravel(), bits, count).reshape(shape)
 
 
 def _looked_up(indices: Array, tables: Array, vector_axis: int | None) -> Array:

@@ -11,7 +11,7 @@ from tensorglass.formats.composite import (
 )
 from tensorglass.formats.composite.operands import fitting_along, widen
 from tensorglass.formats.coreml.operators.arguments import alike, expect_rank, in_pairs
-from tensorglass.formats.coreml.registry import operation
+from tensorglass.formats.coreml.registry import Call, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim
@@ -92,8 +92,9 @@ def _overhanging(x: Value, kernel: Sequence[int], window: ops.Window, ceil_mode:
     return windows.with_overhang(window, x.shape[2:], kernel) if ceil_mode else window
 
 
-@operation("max_pool")
-def max_pool(
+@operation("max_pool", "l2_pool")
+def pool(
+    call: Call,
     x: Value,
     kernel_sizes: tuple[int, ...],
     pad_type: _PadType = "valid",
@@ -101,8 +102,11 @@ def max_pool(
     pad: tuple[int, ...] | None = None,
     ceil_mode: bool = False,
 ) -> Value:
-    window = _window(x, kernel_sizes, pad_type, pad, strides)
-    return tb.pool("max", x, kernel_sizes, _overhanging(x, kernel_sizes, window, ceil_mode))
+    window = _overhanging(x, kernel_sizes, _window(x, kernel_sizes, pad_type, pad, strides), ceil_mode)
+    if call.type == "max_pool":
+        return tb.pool("max", x, kernel_sizes, window)
+    wide = widen(x)
+    return tb.cast(tb.sqrt(tb.pool("mean", wide * wide, kernel_sizes, window) * math.prod(kernel_sizes)), x.dtype)
 
 
 @operation("avg_pool")
@@ -118,17 +122,3 @@ def avg_pool(
     window = _window(x, kernel_sizes, pad_type, pad, strides)
     counted = window.unpadded() if exclude_padding_from_average else window
     return windows.average_pool(x, kernel_sizes, _overhanging(x, kernel_sizes, window, ceil_mode), counted)
-
-
-@operation("l2_pool")
-def l2_pool(
-    x: Value,
-    kernel_sizes: tuple[int, ...],
-    pad_type: _PadType = "valid",
-    strides: tuple[int, ...] | None = None,
-    pad: tuple[int, ...] | None = None,
-    ceil_mode: bool = False,
-) -> Value:
-    window = _overhanging(x, kernel_sizes, _window(x, kernel_sizes, pad_type, pad, strides), ceil_mode)
-    wide = widen(x)
-    return tb.cast(tb.sqrt(tb.pool("mean", wide * wide, kernel_sizes, window) * math.prod(kernel_sizes)), x.dtype)

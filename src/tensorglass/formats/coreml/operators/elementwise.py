@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Literal
 
 from tensorglass.formats.composite import (
@@ -15,38 +17,35 @@ from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
-_UNARY = (
-    "abs",
-    "acos",
-    "asin",
-    "atan",
-    "atanh",
-    "cos",
-    "cosh",
-    "erf",
-    "exp",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-)
-_BINARY = {
-    **{name: name for name in ("add", "sub", "mul", "mod", "pow", "equal", "less", "less_equal")},
-    "real_div": "div",
-    "maximum": "max",
-    "minimum": "min",
-    "logical_and": "and",
-    "logical_or": "or",
-    "logical_xor": "xor",
+_SAME_NAME = "abs acos asin atan atanh cos cosh erf exp sigmoid sign sin sinh sqrt tan tanh"
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    **{name: functools.partial(tb.apply, name) for name in _SAME_NAME.split()},
+    "exp2": lambda x: tb.power(2, x),
+    "identity": lambda x: x,
+    "logical_not": lambda x: ~x,
+    "relu": activations.relu,
+    "relu6": lambda x: tb.clip(x, 0, 6),
+    "silu": activations.swish,
+    "softplus": activations.softplus,
+    "softsign": activations.softsign,
+    "square": lambda x: x * x,
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    **{name: functools.partial(tb.apply, name) for name in ("add", "sub", "mul", "mod", "pow", "less", "less_equal")},
+    **{f"logical_{name}": functools.partial(tb.apply, name) for name in ("and", "or", "xor")},
+    "equal": tb.equal,
+    "greater": lambda x, y: x > y,
+    "greater_equal": lambda x, y: x >= y,
+    "maximum": tb.maximum,
+    "minimum": tb.minimum,
+    "not_equal": lambda x, y: ~tb.equal(x, y),
+    "real_div": lambda x, y: x / y,
 }
 
 
 @operation(*_UNARY)
 def unary(call: Call, x: Value) -> Value:
-    return tb.apply(call.type, x)
+    return _UNARY[call.type](x)
 
 
 @operation("ceil", "floor", "round")
@@ -56,27 +55,7 @@ def rounding(call: Call, x: Value) -> Value:
 
 @operation(*_BINARY)
 def binary(call: Call, x: Value, y: Value) -> Value:
-    return tb.apply(_BINARY[call.type], x, y)
-
-
-@operation("greater")
-def greater(x: Value, y: Value) -> Value:
-    return x > y
-
-
-@operation("greater_equal")
-def greater_equal(x: Value, y: Value) -> Value:
-    return x >= y
-
-
-@operation("not_equal")
-def not_equal(x: Value, y: Value) -> Value:
-    return ~tb.equal(x, y)
-
-
-@operation("logical_not")
-def logical_not(x: Value) -> Value:
-    return ~x
+    return _BINARY[call.type](x, y)
 
 
 @operation("floor_div")
@@ -94,11 +73,6 @@ def select(cond: Value, a: Value, b: Value) -> Value:
     return tb.where(tb.cast(cond, DType.BOOL), a, b)
 
 
-@operation("identity")
-def identity(x: Value) -> Value:
-    return x
-
-
 @operation("cast")
 def cast(x: Value, dtype: DType) -> Value:
     return tb.cast(x, dtype)
@@ -112,16 +86,6 @@ def clip(x: Value, alpha: Value, beta: Value) -> Value:
 @operation("threshold")
 def threshold(x: Value, alpha: Value) -> Value:
     return tb.maximum(x, alike(alpha, x))
-
-
-@operation("square")
-def square(x: Value) -> Value:
-    return x * x
-
-
-@operation("exp2")
-def exp2(x: Value) -> Value:
-    return tb.power(2, x)
 
 
 def _nudged(x: Value, epsilon: float) -> Value:
@@ -142,16 +106,6 @@ def log(x: Value, epsilon: float = 1e-45) -> Value:
 @operation("rsqrt")
 def rsqrt(x: Value, epsilon: float = 1e-12) -> Value:
     return tb.cast(1 / tb.sqrt(_nudged(x, epsilon)), x.dtype)
-
-
-@operation("relu")
-def relu(x: Value) -> Value:
-    return tb.maximum(x, 0)
-
-
-@operation("relu6")
-def relu6(x: Value) -> Value:
-    return tb.clip(x, 0, 6)
 
 
 @operation("leaky_relu")
@@ -186,11 +140,6 @@ def gelu(x: Value, mode: Literal["EXACT", "TANH_APPROXIMATION", "SIGMOID_APPROXI
     return tb.apply("gelu" if mode == "EXACT" else "gelu_tanh", x)
 
 
-@operation("silu")
-def silu(x: Value) -> Value:
-    return activations.swish(x)
-
-
 @operation("linear_activation")
 def linear_activation(x: Value, alpha: float, beta: float = 0) -> Value:
     return x * alpha + beta
@@ -198,7 +147,7 @@ def linear_activation(x: Value, alpha: float, beta: float = 0) -> Value:
 
 @operation("scaled_tanh")
 def scaled_tanh(x: Value, alpha: float = 1, beta: float = 1) -> Value:
-    return tb.tanh(x * beta) * alpha
+    return activations.scaled_tanh(x, alpha, beta)
 
 
 @operation("sigmoid_hard")
@@ -206,20 +155,10 @@ def sigmoid_hard(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return activations.hard_sigmoid(x, alpha, beta)
 
 
-@operation("softplus")
-def softplus(x: Value) -> Value:
-    return activations.softplus(x)
-
-
 @operation("softplus_parametric")
 def softplus_parametric(x: Value, alpha: Value, beta: Value) -> Value:
     outer, inner = (fitting_along(alike(parameter, x), x, 1) for parameter in (alpha, beta))
     return activations.softplus(x * inner) * outer
-
-
-@operation("softsign")
-def softsign(x: Value) -> Value:
-    return x / (tb.absolute(x) + 1)
 
 
 @operation("softmax")

@@ -19,15 +19,6 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect, replace_at
 
 _Mode = Literal["update", "add", "sub", "mul", "div", "min", "max"]
-_SCATTER_MODES: dict[str, indexing.Combine] = {
-    "update": None,
-    "add": "add",
-    "sub": "add",
-    "mul": "mul",
-    "div": "mul",
-    "min": "min",
-    "max": "max",
-}
 
 
 class _Bounds(NamedTuple):
@@ -152,10 +143,11 @@ def gather_nd(x: Value, indices: Value, batch_dims: int = 0, validate_indices: b
 def _scattered(
     scatter: Callable[[Value, Value, indexing.Combine], Value], data: Value, updates: Value, mode: _Mode
 ) -> Value:
-    combine = _SCATTER_MODES[mode]
     if mode == "div":
-        return data / scatter(tb.full(data.shape, 1, data.dtype), updates, combine)
-    return scatter(data, -updates if mode == "sub" else updates, combine)
+        return data / scatter(tb.full(data.shape, 1, data.dtype), updates, "mul")
+    if mode == "sub":
+        return scatter(data, -updates, "add")
+    return scatter(data, updates, None if mode == "update" else mode)
 
 
 @operation("scatter")
@@ -189,7 +181,7 @@ def scatter_nd(
 @operation("non_zero")
 def non_zero(x: Value) -> Value:
     expect_rank(x, 1)
-    return tb.cast(tb.stack(indexing.coordinates_of(indexing.true_positions(x), x.shape), 1), DType.I32)
+    return tb.cast(indexing.nonzero(x, 1), DType.I32)
 
 
 @operation("one_hot")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite.sequences import Stacked
+from tensorglass.formats.composite.sequences import Stacked, pad_to_shape
 from tensorglass.formats.coreml.operators.arguments import alike
 from tensorglass.formats.coreml.registry import operation
 from tensorglass.ir import build as tb
@@ -62,6 +62,4 @@ def list_scatter(ls: Any, indices: Value, value: Value) -> Stacked:
     for have, want in zip(items.shape[1:], shape[1:], strict=True):
         fits = dims.either(dims.equal(have, 0), dims.equal(have, want))
         tb.require(fits, "a list of shape {} can't hold items of shape {}", items.shape, value.shape[1:])
-    room = [want - have for have, want in zip(items.shape, shape, strict=True)]
-    grown = tb.assume_shape(tb.pad(items, [0] * items.rank, room), shape)
-    return Stacked(tb.scatter(grown, tb.cast(indices, DType.I64), alike(value, items)))
+    return Stacked(tb.scatter(pad_to_shape(items, shape), tb.cast(indices, DType.I64), alike(value, items)))

@@ -1,10 +1,11 @@
-"""Normalisations. Each is a bare norm, then a multiply and an add that can fuse or fold."""
+"""Normalisations."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tensorglass.formats.composite import (
+    norms,
     windows,
 )
 from tensorglass.formats.composite.operands import widen
@@ -17,8 +18,7 @@ from tensorglass.ir.graph import Value
 def _scaled(y: Value, gamma: Value | None, beta: Value | None, axes: Sequence[int]) -> Value:
     """The parameters have the sizes of `axes`, which are in increasing order."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(y.shape)][min(axes, default=0) :]
-    y = y * tb.reshape(alike(gamma, y), shape) if gamma else y
-    return y + tb.reshape(alike(beta, y), shape) if beta else y
+    return norms.affine(y, *(p and tb.reshape(alike(p, y), shape) for p in (gamma, beta)))
 
 
 @operation("layer_norm")
@@ -36,7 +36,7 @@ def layer_norm(
 @operation("instance_norm")
 def instance_norm(x: Value, gamma: Value | None = None, beta: Value | None = None, epsilon: float = 1e-5) -> Value:
     expect_rank(x, 3)
-    return _scaled(tb.norm(x, range(2, x.rank), epsilon, centered=True), gamma, beta, [1])
+    return _scaled(norms.instance_norm(x, epsilon), gamma, beta, [1])
 
 
 @operation("batch_norm")
@@ -45,8 +45,8 @@ def batch_norm(
 ) -> Value:
     expect_rank(x, 2)
     wide = widen(x)
-    factor = (alike(gamma, wide) if gamma else 1) / tb.sqrt(alike(variance, wide) + epsilon)
-    shift = (alike(beta, wide) if beta else 0) - alike(mean, wide) * factor
+    scale, bias = alike(gamma, wide) if gamma else 1, alike(beta, wide) if beta else 0
+    factor, shift = norms.batch_norm_affine(scale, bias, alike(mean, wide), alike(variance, wide), epsilon)
     return tb.cast(_scaled(wide, factor, shift, [1]), x.dtype)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite.operands import fitting_along, split_axis, widen
+from tensorglass.formats.composite.operands import split_axis, widen
+from tensorglass.formats.composite.quantization import per_axis
 from tensorglass.formats.coreml.operators.arguments import alike
 from tensorglass.formats.coreml.registry import operation
 from tensorglass.ir import build as tb
@@ -15,11 +16,9 @@ from tensorglass.ir.types import expect
 
 
 def _per_axis(parameter: Value, x: Value, axis: int | None) -> Value:
-    if parameter.size == 1:
-        return tb.reshape(parameter, ())
-    if axis is None:
+    if axis is None and parameter.size != 1:
         raise ModelError("a vector of scales or zero points needs an axis")
-    return fitting_along(parameter, x, axis)
+    return per_axis(parameter, x, axis or 0)
 
 
 def _dequantized(codes: Value, scale: Value, zero: Value | None) -> Value:

@@ -7,11 +7,10 @@ from typing import Literal
 from tensorglass.formats.composite import (
     randomness,
 )
-from tensorglass.formats.composite.operands import widen
+from tensorglass.formats.composite.operands import as_matrix, widen
 from tensorglass.formats.coreml.operators.arguments import expect_rank
 from tensorglass.formats.coreml.registry import Call, operation
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
@@ -38,6 +37,6 @@ def random_bernoulli(call: Call, shape: Value, prob: float = 0.5, seed: int = -1
 @operation("random_categorical")
 def random_categorical(x: Value, mode: Literal["logits", "probs"] = "logits", size: int = 1, seed: int = -1) -> Value:
     expect_rank(x, 1)
-    rows = tb.reshape(widen(x), (dims.product(x.shape[:-1]), x.shape[-1]))
+    rows = as_matrix(widen(x), -1)
     drawn = randomness.categorical(rows if mode == "logits" else tb.log(rows), size, _seed(seed))
     return tb.cast(tb.reshape(drawn, (*x.shape[:-1], size)), x.dtype)

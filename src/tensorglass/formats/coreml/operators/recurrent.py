@@ -21,7 +21,7 @@ _Direction = Literal["forward", "reverse"]
 
 _ACTIVATIONS: dict[str, recurrent.Activation] = {
     "sigmoid": tb.sigmoid,
-    "relu": lambda x: tb.maximum(x, 0),
+    "relu": activations.relu,
     "linear": lambda x: x,
     **dict.fromkeys(("tanh", "scaled_tanh"), tb.tanh),
     **dict.fromkeys(("hard_sigmoid", "sigmoid_hard"), lambda x: activations.hard_sigmoid(x, 0.2)),
@@ -32,8 +32,7 @@ _LSTM_GATES, _GRU_GATES = (0, 2, 1, 3), (2, 0, 1)
 
 def _reordered(parameter: Value, order: Sequence[int]) -> Value:
     expect_rank(parameter, 1, 2)
-    gates = tb.split(widen(parameter), 0, [parameter.shape[0] // len(order)] * len(order))
-    return tb.concat([gates[place] for place in order], 0)
+    return recurrent.reorder_gates(widen(parameter), order)
 
 
 def _weights(order: Sequence[int], input: Value, hidden: Value, *biases: Value | None) -> recurrent.Weights:

@@ -2,45 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-
 from tensorglass.formats.composite import (
     indexing,
     reductions,
 )
-from tensorglass.formats.composite.operands import widen
 from tensorglass.formats.coreml.registry import Call, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
-_Reduction = Callable[[Value, Sequence[int]], Value]
 
-
-def _wide(x: Value) -> Value:
-    return tb.cast(x, x.dtype.wide)
-
-
-_REDUCTIONS: dict[str, _Reduction] = {
-    "reduce_sum": functools.partial(tb.reduce, "sum"),
-    "reduce_mean": functools.partial(tb.reduce, "mean"),
-    "reduce_prod": functools.partial(tb.reduce, "prod"),
-    "reduce_max": functools.partial(tb.reduce, "max"),
-    "reduce_min": functools.partial(tb.reduce, "min"),
-    "reduce_l1_norm": lambda x, axes: tb.reduce("sum", tb.absolute(x), axes),
-    "reduce_l2_norm": lambda x, axes: reductions.l2_norm(widen(x), axes),
-    "reduce_log_sum": lambda x, axes: tb.log(tb.reduce("sum", widen(x), axes)),
-    "reduce_log_sum_exp": lambda x, axes: reductions.log_sum_exp(widen(x), axes),
-    "reduce_sum_square": lambda x, axes: tb.reduce("sum", _wide(x) * _wide(x), axes),
-}
-
-
-@operation(*_REDUCTIONS)
+@operation(*(f"reduce_{kind}" for kind in reductions.REDUCTIONS))
 def reduce(call: Call, x: Value, axes: tuple[int, ...] | None = None, keep_dims: bool = False) -> Value:
     reduced = tb.axes_of(range(x.rank) if axes is None else axes, x.rank)
-    y = tb.cast(_REDUCTIONS[call.type](x, reduced), x.dtype)
+    operand = tb.cast(x, x.dtype.wide) if call.type == "reduce_sum_square" else x
+    y = tb.cast(reductions.REDUCTIONS[call.type.removeprefix("reduce_")](operand, reduced), x.dtype)
     return y if keep_dims else tb.squeeze(y, *reduced)
 
 
@@ -52,7 +29,7 @@ def search(call: Call, x: Value, axis: int = -1, keep_dims: bool = False, output
 
 @operation("cumsum")
 def cumsum(x: Value, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Value:
-    return reductions.running("add", x, axis, exclusive, reverse)
+    return reductions.cumulative("add", x, axis, exclusive, reverse)
 
 
 @operation("argsort")

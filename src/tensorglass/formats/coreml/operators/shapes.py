@@ -10,7 +10,7 @@ from tensorglass.formats.composite import (
     padding,
     ranges,
 )
-from tensorglass.formats.composite.operands import merge_axes, split_axis
+from tensorglass.formats.composite.operands import as_matrix, merge_axes, split_axis
 from tensorglass.formats.coreml.operators.arguments import alike, expect_rank, in_pairs
 from tensorglass.formats.coreml.registry import operation
 from tensorglass.ir import build as tb
@@ -83,8 +83,7 @@ def reshape_like(
 
 @operation("flatten2d")
 def flatten2d(x: Value, axis: int = 1) -> Value:
-    expect(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
-    return tb.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+    return as_matrix(x, axis)
 
 
 @operation("expand_dims")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorglass.errors import ModelError
 from tensorglass.formats.composite import activations
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
 from tensorglass.formats.onnx.node import OnnxNode
@@ -20,13 +19,13 @@ _FORMULAS: dict[str, Callable[[Value, OnnxNode], Value]] = {
     "Celu": lambda x, node: activations.celu(x, node.real("alpha", 1)),
     "Elu": lambda x, node: activations.elu(x, node.real("alpha", 1)),
     "HardSigmoid": lambda x, node: activations.hard_sigmoid(x, node.real("alpha", 0.2), node.real("beta", 0.5)),
-    "HardSwish": lambda x, _: x * activations.hard_sigmoid(x),
+    "HardSwish": lambda x, _: activations.hard_swish(x),
     "LeakyRelu": lambda x, node: activations.leaky_relu(x, node.real("alpha", 0.01)),
     "Mish": lambda x, _: activations.mish(x),
     "Selu": lambda x, node: activations.elu(x, node.real("alpha", _SELU_ALPHA)) * node.real("gamma", _SELU_GAMMA),
     "Shrink": lambda x, node: _shrink(x, node.real("lambd", 0.5), node.real("bias", 0)),
     "Softplus": lambda x, _: activations.softplus(x),
-    "Softsign": lambda x, _: x / (tb.absolute(x) + 1),
+    "Softsign": lambda x, _: activations.softsign(x),
     "Swish": lambda x, node: activations.swish(x, node.real("alpha", 1)),
     "ThresholdedRelu": lambda x, node: tb.where(x > node.real("alpha", 1), x, 0),
 }
@@ -79,6 +78,4 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 @operator("Identity")
 def identity(node: OnnxNode) -> tuple[Any]:
-    if not node.operands or node.operands[0] is None:
-        raise ModelError("input 0 is required")
-    return (node.operands[0],)
+    return (node.operand(0),)

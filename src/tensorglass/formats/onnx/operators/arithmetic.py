@@ -34,14 +34,9 @@ def scalar_function(node: OnnxNode) -> Value:
     return tb.apply(_SCALAR_FUNCTIONS[node.op_type], *node.inputs)
 
 
-@operator("Greater")
+@operator("Greater", "GreaterOrEqual")
 def greater(node: OnnxNode) -> Value:
-    return node[0] > node[1]
-
-
-@operator("GreaterOrEqual")
-def greater_or_equal(node: OnnxNode) -> Value:
-    return node[0] >= node[1]
+    return node[0] > node[1] if node.op_type == "Greater" else node[0] >= node[1]
 
 
 @operator(*_FOLDS)

@@ -18,9 +18,9 @@ from tensorglass.ir.types import expect
 _CONV_ACTIVATIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "Clip": (tb.clip, 2),
     "HardSigmoid": (activations.hard_sigmoid, 2),
-    "HardSwish": (lambda x: x * activations.hard_sigmoid(x), 0),
+    "HardSwish": (activations.hard_swish, 0),
     "LeakyRelu": (activations.leaky_relu, 1),
-    "Relu": (lambda x: tb.maximum(x, 0), 0),
+    "Relu": (activations.relu, 0),
     "Sigmoid": (tb.sigmoid, 0),
     "Tanh": (tb.tanh, 0),
 }

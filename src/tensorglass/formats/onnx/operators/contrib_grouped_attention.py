@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorglass.formats.composite.attention import attend, join_heads, rotate_leading, split_heads
 from tensorglass.formats.composite.indexing import gather_at
-from tensorglass.formats.composite.operands import fitting, fitting_along, widen
+from tensorglass.formats.composite.operands import fitting, fitting_along, flat, widen
 from tensorglass.formats.composite.reductions import log_sum_exp
 from tensorglass.formats.composite.sharing import once_per_graph
 from tensorglass.formats.onnx.node import OnnxNode
@@ -133,7 +133,7 @@ def _rotary_rows(table: Value, layout: _Layout, given: Value | None) -> Value:
     positions, length = layout.positions, layout.positions.shape[1]
     if given:
         # A first prompt counts on from the first position that it is given.
-        first = tb.narrow(tb.reshape(given, (given.size,)), 0, 0, 1)
+        first = tb.narrow(flat(given), 0, 0, 1)
         is_first_prompt = tb.equal(tb.scalar(layout.total, DType.I64), length)
         positions = tb.where(is_first_prompt, first + positions, fitting(given, (given.shape[0], length)))
     else:

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorglass.formats.composite.operands import fitting, fitting_along, split_axis, widen
-from tensorglass.formats.composite.reductions import moments
+from tensorglass.formats.composite import norms
+from tensorglass.formats.composite.operands import fitting, widen
 from tensorglass.formats.onnx.node import OnnxNode
-from tensorglass.formats.onnx.operators.norms import rms_normalization
-from tensorglass.formats.onnx.registry import contributed, operator
+from tensorglass.formats.onnx.registry import contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
 _EPSILON = 1e-12
-
-
-@operator("SimplifiedLayerNormalization", note="ONNX Runtime's name for RMSNormalization.")
-def simplified_layer_normalization(node: OnnxNode) -> list[Value]:
-    y = rms_normalization(node)
-    if not node.wants(1):
-        return [y]
-    axes = range(tb.axis_of(node.integer("axis", -1), y.rank), y.rank)
-    _, inverse_deviation = _statistics(node[0], axes, node.real("epsilon", 1e-5), centered=False)
-    return [y, tb.cast(inverse_deviation, node.dtype("stash_type", DType.F32))]
 
 
 @contributed("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
@@ -35,7 +24,7 @@ def skip_layer_normalization(node: OnnxNode) -> list[Value | None]:
     y = _plus(tb.norm(total, [-1], epsilon, centered) * fitting(node[2], total.shape), beta)
     if not (node.wants(1) or node.wants(2)):
         return [y, None, None, total]
-    return [y, *(tb.cast(s, DType.F32) for s in _statistics(total, range(-1, 0), epsilon, centered)), total]
+    return [y, *(tb.cast(s, DType.F32) for s in norms.statistics(total, range(-1, 0), epsilon, centered)), total]
 
 
 @contributed("EmbedLayerNormalization")
@@ -63,20 +52,10 @@ def group_norm(node: OnnxNode) -> Value:
     activation, channels = node.integer("activation"), -1 if node.flag("channels_last", True) else 1
     expect(activation in (0, 1), f"activation must be 0 or 1, not {activation}")
     x = tb.move_axis(widen(node[0]), channels, 1)
-    groups = split_axis(x, 1, node.integer("groups"))
-    y = tb.reshape(tb.norm(groups, range(2, groups.rank), node.real("epsilon", 1e-5), centered=True), x.shape)
-    scale, bias = (fitting_along(tb.cast(node[position], x.dtype), x, 1) for position in (1, 2))
-    y = y * scale + bias
+    y = norms.group_norm(x, node.integer("groups"), node.real("epsilon", 1e-5))
+    y = norms.affine_per_channel(y, *(tb.cast(node[position], x.dtype) for position in (1, 2)))
     return tb.cast(tb.move_axis(y * tb.sigmoid(y) if activation else y, 1, channels), node[0].dtype)
 
 
 def _plus(x: Value, term: Value | None) -> Value:
     return tb.assume_shape(x + fitting(term, x.shape), x.shape) if term else x
-
-
-def _statistics(x: Value, axes: range, epsilon: float, centered: bool) -> tuple[Value, Value]:
-    """What the norm subtracts, and what it then multiplies by."""
-    mean, variance = moments(widen(x), axes)
-    if not centered:
-        mean, variance = tb.full(mean.shape, 0, mean.dtype), variance + mean * mean
-    return mean, 1 / tb.sqrt(variance + epsilon)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorglass.errors import UnsupportedError
+from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators import constants, convolution, indexing, quantization, sampling, shapes
 from tensorglass.formats.onnx.registry import contributed
@@ -37,7 +38,7 @@ def conv_transpose_with_dynamic_pads(node: OnnxNode) -> Value:
 
 @contributed("Unique", numpy_step=True)
 def unique(node: OnnxNode) -> list[Value]:
-    values, _, inverse, counts = indexing.distinct(tb.reshape(node[0], (node[0].size,)), 0, ascending=False)
+    values, _, inverse, counts = indexing.distinct(flat(node[0]), 0, ascending=False)
     return [values, inverse, counts]
 
 

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite.control import Datum, as_tensors, branch, condition_of, of_any_rank, repeat, simplest
 from tensorglass.formats.composite.ranks import AnyRank
+from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
-
-if TYPE_CHECKING:
-    from tensorglass.formats.onnx.node import OnnxNode
 
 _Iteration = tuple[Value | None, Sequence[Datum], Sequence[Value]]
 _ENDLESS = dims.MAX_SIZE

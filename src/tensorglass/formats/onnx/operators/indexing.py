@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from tensorglass.formats.composite import indexing
+from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -11,14 +14,10 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType, expect, replace_at
 
-_REDUCTIONS: dict[str, indexing.Combine] = {
-    "none": None,
-    "add": "add",
-    "mul": "mul",
-    "min": "min",
-    "max": "max",
-    "mean": "mean",
-}
+
+def _reduction(node: OnnxNode) -> indexing.Combine:
+    name = node.choice("reduction", "none", "add", "mul", "min", "max", "mean")
+    return None if name == "none" else cast(indexing.Combine, name)
 
 
 @operator("Gather")
@@ -43,13 +42,12 @@ def gather_nd(node: OnnxNode) -> Value:
 
 @operator("Scatter", "ScatterElements")
 def scatter_elements(node: OnnxNode) -> Value:
-    combine = _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)]
-    return indexing.scatter_elements(node[0], node[1], node[2], node.integer("axis", 0), combine)
+    return indexing.scatter_elements(node[0], node[1], node[2], node.integer("axis", 0), _reduction(node))
 
 
 @operator("ScatterND")
 def scatter_nd(node: OnnxNode) -> Value:
-    return indexing.scatter_nd(node[0], node[1], node[2], _REDUCTIONS[node.choice("reduction", *_REDUCTIONS)])
+    return indexing.scatter_nd(node[0], node[1], node[2], _reduction(node))
 
 
 @operator("TensorScatter")
@@ -86,21 +84,18 @@ def trilu(node: OnnxNode) -> Value:
 
 @operator("NonZero")
 def non_zero(node: OnnxNode) -> Value:
-    x, positions = node[0], indexing.true_positions(node[0])
-    if x.rank == 0:
-        return tb.full((0, positions.size), 0, DType.I64)
-    return tb.stack(indexing.coordinates_of(positions, x.shape), 0)
+    return indexing.nonzero(node[0], 0)
 
 
 @operator("Compress")
 def compress(node: OnnxNode) -> Value:
-    x = node[0] if node.has("axis") else tb.reshape(node[0], (node[0].size,))
+    x = node[0] if node.has("axis") else flat(node[0])
     return tb.gather(x, indexing.true_positions(node[1]), node.integer("axis", 0))
 
 
 @operator("Unique", numpy_step=True)
 def unique(node: OnnxNode) -> list[Value]:
-    x = node[0] if node.has("axis") else tb.reshape(node[0], (node[0].size,))
+    x = node[0] if node.has("axis") else flat(node[0])
     return distinct(x, tb.axis_of(node.integer("axis", 0), x.rank), node.flag("sorted", True))
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite import lookups, strings
-from tensorglass.formats.composite.operands import fitting
-from tensorglass.formats.composite.reductions import l2_norm
+from tensorglass.formats.composite.operands import fitting, flat
+from tensorglass.formats.composite.reductions import REDUCTIONS
 from tensorglass.formats.composite.strings import Strings
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import classical
@@ -26,7 +26,7 @@ _STRINGS = "Strings are looked up in a NumPy step."
 @classical("ArrayFeatureExtractor")
 def array_feature_extractor(node: OnnxNode) -> Value:
     x, indices = node[0], node[1]
-    return tb.gather(tb.unsqueeze(x, 0) if x.rank == 1 else x, tb.reshape(indices, (indices.size,)), -1)
+    return tb.gather(tb.unsqueeze(x, 0) if x.rank == 1 else x, flat(indices), -1)
 
 
 @classical("Binarizer")
@@ -48,10 +48,7 @@ def scaler(node: OnnxNode) -> Value:
 @classical("Normalizer")
 def normalizer(node: OnnxNode) -> Value:
     x, kind = tb.cast(node[0], DType.F32), node.choice("norm", "MAX", "L1", "L2")
-    if kind == "L2":
-        norm = l2_norm(x, [-1])
-    else:
-        norm = tb.reduce("max", x, [-1]) if kind == "MAX" else tb.reduce("sum", tb.absolute(x), [-1])
+    norm = REDUCTIONS[{"MAX": "max", "L1": "l1_norm", "L2": "l2_norm"}[kind]](x, [-1])
     return tb.where(tb.equal(norm, 0.0), x, x / norm)
 
 

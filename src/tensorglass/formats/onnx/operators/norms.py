@@ -1,10 +1,11 @@
-"""Normalisations. Each is a bare norm, then a multiply and an add that can fuse or fold."""
+"""Normalisations."""
 
 from __future__ import annotations
 
 from tensorglass.errors import ModelError
+from tensorglass.formats.composite import norms
 from tensorglass.formats.composite.operands import fitting, fitting_along, split_axis, widen
-from tensorglass.formats.composite.reductions import l2_norm, moments
+from tensorglass.formats.composite.reductions import l1_norm, l2_norm, moments
 from tensorglass.formats.composite.windows import local_response_norm
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
@@ -27,10 +28,6 @@ def _with_channels(x: Value, least_rank: int) -> Value:
     return x
 
 
-def _scale_channels(y: Value, scale: Value, bias: Value) -> Value:
-    return y * fitting_along(scale, y, 1) + fitting_along(bias, y, 1)
-
-
 @operator("BatchNormalization")
 def batch_normalization(node: OnnxNode) -> list[Value]:
     x = widen(tb.unsqueeze(node[0], 1) if node[0].rank == 1 else _with_channels(node[0], 2))
@@ -45,8 +42,7 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
         running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), current, strict=True)]
         statistics = [*running, *current]
     else:
-        factor = scale / tb.sqrt(variance + _epsilon(node))
-        y = x * factor + (bias - mean * factor)
+        y = norms.affine(x, *norms.batch_norm_affine(scale, bias, mean, variance, _epsilon(node)))
     y = tb.squeeze(y, 1) if node[0].rank == 1 else y
     return [tb.cast(y, node[0].dtype), *(tb.cast(tb.reshape(s, node[3].shape), node[3].dtype) for s in statistics)]
 
@@ -54,38 +50,38 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
 @operator("LayerNormalization")
 def layer_normalization(node: OnnxNode) -> list[Value]:
     x, axes = node[0], _trailing_axes(node)
-    y = tb.norm(x, axes, _epsilon(node), centered=True) * fitting(node[1], x.shape)
-    if bias := node.optional(2):
-        y += fitting(bias, x.shape)
+    y = norms.affine(tb.norm(x, axes, _epsilon(node), centered=True), node[1], node.optional(2))
     if not (node.wants(1) or node.wants(2)):
         return [y]
-    mean, variance = moments(widen(x), axes)
-    stash = node.dtype("stash_type", DType.F32)
-    return [y, tb.cast(mean, stash), tb.cast(1 / tb.sqrt(variance + _epsilon(node)), stash)]
+    return [y, *(tb.cast(s, node.dtype("stash_type", DType.F32)) for s in norms.statistics(x, axes, _epsilon(node)))]
 
 
 @operator("RMSNormalization")
 def rms_normalization(node: OnnxNode) -> Value:
-    x, scale = node[0], node[1]
-    return tb.cast(tb.norm(x, _trailing_axes(node), _epsilon(node), centered=False), scale.dtype) * fitting(
-        scale, x.shape
-    )
+    y = tb.norm(node[0], _trailing_axes(node), _epsilon(node), centered=False)
+    return norms.affine(tb.cast(y, node[1].dtype), node[1], None)
+
+
+@operator("SimplifiedLayerNormalization", note="ONNX Runtime's name for RMSNormalization.")
+def simplified_layer_normalization(node: OnnxNode) -> list[Value]:
+    y = rms_normalization(node)
+    if not node.wants(1):
+        return [y]
+    _, inverse_deviation = norms.statistics(node[0], _trailing_axes(node), _epsilon(node), centered=False)
+    return [y, tb.cast(inverse_deviation, node.dtype("stash_type", DType.F32))]
 
 
 @operator("InstanceNormalization")
 def instance_normalization(node: OnnxNode) -> Value:
-    x = _with_channels(node[0], 3)
-    return _scale_channels(tb.norm(x, range(2, x.rank), _epsilon(node), centered=True), node[1], node[2])
+    return norms.affine_per_channel(norms.instance_norm(_with_channels(node[0], 3), _epsilon(node)), node[1], node[2])
 
 
 @operator("GroupNormalization")
 def group_normalization(node: OnnxNode) -> Value:
-    x = node[0]
-    groups = split_axis(x, 1, node.integer("num_groups"))
-    y = tb.norm(groups, range(2, groups.rank), _epsilon(node), centered=True)
+    x, groups = node[0], node.integer("num_groups")
     if node.opset < 21:  # scale and bias were per group, not per channel
-        return tb.reshape(_scale_channels(y, node[1], node[2]), x.shape)
-    return _scale_channels(tb.reshape(y, x.shape), node[1], node[2])
+        return tb.reshape(instance_normalization(node.with_inputs(split_axis(x, 1, groups), node[1], node[2])), x.shape)
+    return norms.affine_per_channel(norms.group_norm(x, groups, _epsilon(node)), node[1], node[2])
 
 
 @operator("MeanVarianceNormalization")
@@ -104,7 +100,7 @@ def lp_normalization(node: OnnxNode) -> Value:
     x, axes, order = widen(node[0]), [node.integer("axis", -1)], node.integer("p", 2)
     if order not in (1, 2):
         raise ModelError(f"p must be 1 or 2, not {order}")
-    length = l2_norm(x, axes) if order == 2 else tb.reduce("sum", tb.absolute(x), axes)
+    length = l2_norm(x, axes) if order == 2 else l1_norm(x, axes)
     return tb.cast(tb.where(tb.equal(length, 0), 0, x / length), node[0].dtype)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import gguf
 from tensorglass.formats.composite.operands import fitting, fitting_along, merge_axes
-from tensorglass.formats.composite.quantization import quantize_dynamically
+from tensorglass.formats.composite.quantization import per_axis, quantize_dynamically
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators.casts import SATURATING
 from tensorglass.formats.onnx.operators.convolution import conv_window
@@ -55,7 +55,7 @@ def _with_granularity(node: OnnxNode, function: Callable[..., Value], x: Value, 
     axis, block = node.integer("axis", 1), node.integer("block_size", 0)
     expect(block >= 0, f"block_size can't be {block}")
     if block == 0 or all(p.size == 1 for p in parameters):
-        return function(x, *(_per_axis(p, x, 0 if x.rank == 1 else axis) for p in parameters))
+        return function(x, *(per_axis(p, x, 0 if x.rank == 1 else axis) for p in parameters))
     axis = tb.axis_of(axis, x.rank)
     length = x.shape[axis]
     count, block_length = dims.ceildiv(length, block), dims.minimum(length, block)
@@ -64,10 +64,6 @@ def _with_granularity(node: OnnxNode, function: Callable[..., Value], x: Value, 
     shape = replace_at(x.shape, axis, count)
     spread = (p if p.rank == 0 else tb.unsqueeze(tb.assume_shape(p, shape), axis + 1) for p in parameters)
     return tb.narrow(merge_axes(function(blocks, *spread), axis), axis, 0, length)
-
-
-def _per_axis(parameter: Value, x: Value, axis: int) -> Value:
-    return tb.reshape(parameter, ()) if parameter.size == 1 else fitting_along(parameter, x, axis)
 
 
 @operator("DynamicQuantizeLinear")
@@ -105,14 +101,14 @@ def quantized_conv(node: OnnxNode) -> Value:
     total = _conv(node, node[0], node[2], node[3], node[5])
     if bias := node.optional(8):
         total += fitting_along(bias, total, 1)
-    return _requantize(node, total, tb.reshape(node[1], ()), _per_axis(node[4], total, 1))
+    return _requantize(node, total, tb.reshape(node[1], ()), per_axis(node[4], total, 1))
 
 
 def _per_line(parameter: Value, matrices: Value, axis: int) -> Value:
     """A parameter of each row or column: a vector, or already shaped to broadcast."""
     if parameter.rank > 1 and parameter.size != 1:
         return fitting(parameter, matrices.shape)
-    return _per_axis(parameter, matrices, axis)
+    return per_axis(parameter, matrices, axis)
 
 
 def _centered(x: Value, zero: Value | None, exact: DType) -> Value:
@@ -127,7 +123,7 @@ def _matmul(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> V
 
 def _conv(node: OnnxNode, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None) -> Value:
     image = _centered(x, x_zero and tb.reshape(x_zero, ()), DType.I32)
-    weights = _centered(w, w_zero and _per_axis(w_zero, w, 0), DType.I32)
+    weights = _centered(w, w_zero and per_axis(w_zero, w, 0), DType.I32)
     return tb.conv(image, weights, conv_window(node, x.shape[2:], w.shape[2:]), node.integer("group", 1))
 
 

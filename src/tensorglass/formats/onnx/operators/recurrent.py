@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.composite import recurrent
+from tensorglass.formats.composite import activations, recurrent
 from tensorglass.formats.composite.recurrent import Activation, Cell, Weights
+from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, partial
@@ -16,21 +16,18 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
-if TYPE_CHECKING:
-    from tensorglass.formats.onnx.node import OnnxNode
-
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
-    "relu": (lambda x: tb.maximum(x, 0), {}),
+    "relu": (activations.relu, {}),
     "tanh": (tb.tanh, {}),
     "sigmoid": (tb.sigmoid, {}),
     "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1, "beta": 0}),
-    "leakyrelu": (lambda x, alpha: tb.where(x < 0, alpha * x, x), {"alpha": 0.01}),
+    "leakyrelu": (activations.leaky_relu, {"alpha": 0.01}),
     "thresholdedrelu": (lambda x, alpha: tb.where(x >= alpha, x, 0), {"alpha": 1}),
-    "scaledtanh": (lambda x, alpha, beta: alpha * tb.tanh(beta * x), {"alpha": 1, "beta": 1}),
-    "hardsigmoid": (lambda x, alpha, beta: tb.clip(alpha * x + beta, 0, 1), {"alpha": 0.2, "beta": 0.5}),
-    "elu": (lambda x, alpha: tb.where(x < 0, alpha * tb.apply("expm1", x), x), {"alpha": 1}),
-    "softsign": (lambda x: x / (1 + tb.absolute(x)), {}),
-    "softplus": (lambda x: tb.maximum(x, 0) + tb.apply("log1p", tb.exp(-tb.absolute(x))), {}),
+    "scaledtanh": (activations.scaled_tanh, {"alpha": 1, "beta": 1}),
+    "hardsigmoid": (activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "elu": (activations.elu, {"alpha": 1}),
+    "softsign": (activations.softsign, {}),
+    "softplus": (activations.softplus, {}),
 }
 """Each function, and the defaults of its parameters."""
 
@@ -58,11 +55,11 @@ def gru(node: OnnxNode) -> list[Value]:
 @operator("LSTM", note="`clip` bounds the gates and not the cell state, as in ONNX Runtime.")
 def lstm(node: OnnxNode) -> list[Value]:
     layer = _Layer(node, gates=4)
-    activations = layer.activations("Sigmoid", "Tanh", "Tanh")
+    functions = layer.activations("Sigmoid", "Tanh", "Tanh")
     peepholes = layer.by_direction(node.optional(7), 3 * layer.hidden)
     cells = [
         recurrent.lstm_cell(weights, layer.clipped(f), layer.clipped(g), h, p, node.flag("input_forget"))
-        for weights, (f, g, h), p in zip(layer.weights(), activations, peepholes, strict=True)
+        for weights, (f, g, h), p in zip(layer.weights(), functions, peepholes, strict=True)
     ]
     return layer.run(cells, states=2)
 

@@ -32,7 +32,7 @@ def image_scaler(node: OnnxNode) -> Value:
 
 @operator("ScaledTanh")
 def scaled_tanh(node: OnnxNode) -> Value:
-    return tb.tanh(node[0] * node.real("beta")) * node.real("alpha")
+    return activations.scaled_tanh(node[0], beta=node.real("beta"), alpha=node.real("alpha"))
 
 
 @operator("ParametricSoftplus")

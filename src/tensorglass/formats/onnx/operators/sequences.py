@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import onnx
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite import sequences, strings
 from tensorglass.formats.composite.control import Datum, Maybe, as_tensors, repeat
 from tensorglass.formats.composite.sequences import Listed, Stacked, TensorSequence
+from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.formats.onnx.tensors import dtype_of
 from tensorglass.ir import build as tb
@@ -17,9 +16,6 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
-
-if TYPE_CHECKING:
-    from tensorglass.formats.onnx.node import OnnxNode
 
 _ONE_RANK = "Where lengths or positions are not known before the run, the tensors must have one rank."
 

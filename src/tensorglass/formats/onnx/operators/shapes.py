@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tensorglass.errors import ModelError
+from tensorglass.formats.composite.operands import as_matrix
 from tensorglass.formats.composite.padding import pad_from_self
 from tensorglass.formats.composite.ranks import RANK_GUESS
 from tensorglass.formats.onnx.node import OnnxNode
@@ -50,9 +51,7 @@ def reshape(node: OnnxNode) -> Value:
 
 @operator("Flatten")
 def flatten(node: OnnxNode) -> Value:
-    x, axis = node[0], node.integer("axis", 1)
-    expect(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
-    return tb.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+    return as_matrix(node[0], node.integer("axis", 1))
 
 
 @operator("Squeeze")

@@ -12,10 +12,10 @@ from tensorglass.ir.graph import Value
 
 _PLAIN: dict[str, Callable[[Value], Value]] = {
     "hardsigmoid": activations.hard_sigmoid,
-    "hardswish": lambda x: x * activations.hard_sigmoid(x),
+    "hardswish": activations.hard_swish,
     "log_sigmoid": lambda x: -activations.softplus(-x),
     "mish": activations.mish,
-    "relu": lambda x: tb.maximum(x, 0),
+    "relu": activations.relu,
     "relu6": lambda x: tb.clip(x, 0, 6),
     "sigmoid": tb.sigmoid,
     "silu": activations.swish,

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorglass.formats.composite import indexing
-from tensorglass.formats.composite.operands import widen
-from tensorglass.formats.torch.operators.scalars import as_tensor, flat, with_an_axis
+from tensorglass.formats.composite.operands import flat, widen
+from tensorglass.formats.torch.operators.scalars import as_tensor, with_an_axis
 from tensorglass.formats.torch.registry import Scalar, aten
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim, Shape
@@ -130,10 +130,7 @@ def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumula
 
 @aten("nonzero")
 def nonzero(x: Value) -> Value:
-    positions = indexing.true_positions(x)
-    if x.rank == 0:
-        return tb.full((positions.size, 0), 0, DType.I64)
-    return tb.stack(indexing.coordinates_of(positions, x.shape), 1)
+    return indexing.nonzero(x, 1)
 
 
 def _flat_together(x: Value, mask: Value) -> tuple[Value, Value, Shape]:

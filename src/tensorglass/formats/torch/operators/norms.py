@@ -1,16 +1,18 @@
-"""Normalisations and softmax. Each norm is a bare one, then a multiply and an add that can fuse or fold."""
+"""Normalisations and softmax."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.composite.operands import fitting, fitting_along, split_axis, widen
-from tensorglass.formats.composite.reductions import moments
+from tensorglass.formats.composite import norms
+from tensorglass.formats.composite.operands import fitting_along, split_axis, widen
 from tensorglass.formats.torch.operators.products import IN_TRAINING
+from tensorglass.formats.torch.operators.scalars import with_an_axis
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim
@@ -20,24 +22,17 @@ from tensorglass.ir.graph import Value
 Optional = Value | None
 
 
-def _affine(y: Value, weight: Optional, bias: Optional) -> Value:
-    y = y * fitting(tb.cast(weight, y.dtype), y.shape) if weight else y
-    return y + fitting(tb.cast(bias, y.dtype), y.shape) if bias else y
+def _affine(y: Value, *parameters: Optional) -> Value:
+    return norms.affine(y, *(p and tb.cast(p, y.dtype) for p in parameters))
 
 
 def _per_channel(y: Value, weight: Optional, bias: Optional) -> Value:
     return _affine(y, *(p and fitting_along(p, y, 1) for p in (weight, bias)))
 
 
-def _statistics(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
-    """The mean and the reciprocal of the deviation, which are dead code unless the program uses them."""
-    mean, variance = moments(widen(x), axes)
-    return [mean, 1 / tb.sqrt(variance + epsilon)]
-
-
 @aten("native_layer_norm")
 def native_layer_norm(x: Value, shape: Sequence[Dim], weight: Optional, bias: Optional, epsilon: float) -> list[Value]:
-    return [layer_norm(x, shape, weight, bias, epsilon), *_statistics(x, range(-len(shape), 0), epsilon)]
+    return [layer_norm(x, shape, weight, bias, epsilon), *norms.statistics(x, range(-len(shape), 0), epsilon)]
 
 
 @aten("layer_norm")
@@ -53,16 +48,14 @@ def rms_norm(x: Value, shape: Sequence[Dim], weight: Optional, epsilon: float | 
 
 @aten("group_norm")
 def group_norm(x: Value, count: int, weight: Optional, bias: Optional, epsilon: float, *_: bool) -> Value:
-    groups = split_axis(x, 1, count)
-    y = tb.norm(groups, range(2, groups.rank), epsilon, centered=True)
-    return _per_channel(tb.reshape(y, x.shape), weight, bias)
+    return _per_channel(norms.group_norm(x, count, epsilon), weight, bias)
 
 
 @aten("native_group_norm")
 def native_group_norm(
     x: Value, weight: Optional, bias: Optional, batch: Dim, _channels: Dim, _area: Dim, count: int, epsilon: float
 ) -> list[Value]:
-    statistics = _statistics(split_axis(x, 1, count), range(2, x.rank + 1), epsilon)
+    statistics = norms.statistics(split_axis(x, 1, count), range(2, x.rank + 1), epsilon)
     return [group_norm(x, count, weight, bias, epsilon), *(tb.reshape(s, (batch, count)) for s in statistics)]
 
 
@@ -73,16 +66,16 @@ def instance_norm(
     bias: Optional,
     mean: Optional,
     variance: Optional,
-    measures: bool,
+    uses_batch: bool,
     _momentum: float,
     epsilon: float,
     *_: bool,
 ) -> Value:
-    if not measures:
+    if not uses_batch:
         return batch_norm(x, weight, bias, mean, variance, False, 0, epsilon)
     if mean:
         raise UnsupportedError(IN_TRAINING)
-    return _per_channel(tb.norm(x, range(2, x.rank), epsilon, centered=True), weight, bias)
+    return _per_channel(norms.instance_norm(x, epsilon), weight, bias)
 
 
 @aten("batch_norm", note="Not while it updates running statistics.")
@@ -92,22 +85,21 @@ def batch_norm(
     bias: Optional,
     mean: Optional,
     variance: Optional,
-    measures: bool,
+    uses_batch: bool,
     _momentum: float,
     epsilon: float,
     *_: bool,
 ) -> Value:
     if mean is None or variance is None:
         return _per_channel(tb.norm(x, [0, *range(2, x.rank)], epsilon, centered=True), weight, bias)
-    if measures:
+    if uses_batch:
         raise UnsupportedError(IN_TRAINING)
     x = widen(x)
     scale, shift, mean, variance = (
         fitting_along(tb.cast(p, x.dtype), x, 1)
         for p in (weight or tb.scalar(1, x.dtype), bias or tb.scalar(0, x.dtype), mean, variance)
     )
-    factor = scale / tb.sqrt(variance + epsilon)
-    return x * factor + (shift - mean * factor)
+    return norms.affine(x, *norms.batch_norm_affine(scale, shift, mean, variance, epsilon))
 
 
 @aten("native_batch_norm", "_native_batch_norm_legit_functional", note="Not while it updates running statistics.")
@@ -117,14 +109,14 @@ def native_batch_norm(
     bias: Optional,
     mean: Optional,
     variance: Optional,
-    measures: bool,
+    uses_batch: bool,
     momentum: float,
     epsilon: float,
 ) -> list[Value]:
-    y = batch_norm(x, weight, bias, mean, variance, measures, momentum, epsilon)
-    if not measures:
+    y = batch_norm(x, weight, bias, mean, variance, uses_batch, momentum, epsilon)
+    if not uses_batch:
         return [y, *[tb.full((0,), 0, x.dtype)] * 2]
-    return [y, *(tb.reshape(s, x.shape[1:2]) for s in _statistics(x, [0, *range(2, x.rank)], epsilon))]
+    return [y, *(tb.reshape(s, x.shape[1:2]) for s in norms.statistics(x, [0, *range(2, x.rank)], epsilon))]
 
 
 @aten("_native_batch_norm_legit_no_training")
@@ -136,23 +128,17 @@ def batch_norm_in_inference(
 
 @aten("_native_batch_norm_legit.no_stats")
 def batch_norm_without_statistics(
-    x: Value, weight: Optional, bias: Optional, measures: bool, momentum: float, epsilon: float
+    x: Value, weight: Optional, bias: Optional, uses_batch: bool, momentum: float, epsilon: float
 ) -> list[Value]:
-    return native_batch_norm(x, weight, bias, None, None, measures, momentum, epsilon)
-
-
-def _softmax(x: Value, axis: int, log: bool) -> Value:
-    return tb.softmax(x, axis, log) if x.rank else tb.reshape(tb.softmax(tb.reshape(x, (1,)), 0, log), ())
+    return native_batch_norm(x, weight, bias, None, None, uses_batch, momentum, epsilon)
 
 
 @aten("softmax.int", "_softmax")
-def softmax(x: Value, axis: int, _type: object, *, result: DType) -> Value:
-    return _softmax(tb.cast(x, result), axis, log=False)
+def softmax(x: Value, axis: int, _type: object, *, result: DType, log: bool = False) -> Value:
+    return tb.reshape(tb.softmax(with_an_axis(tb.cast(x, result)), axis, log), x.shape)
 
 
-@aten("log_softmax.int", "_log_softmax")
-def log_softmax(x: Value, axis: int, _type: object, *, result: DType) -> Value:
-    return _softmax(tb.cast(x, result), axis, log=True)
+aten("log_softmax.int", "_log_softmax")(functools.partial(softmax, log=True))
 
 
 @aten("_safe_softmax")

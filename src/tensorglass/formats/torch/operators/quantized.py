@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from tensorglass.formats.composite.operands import fitting_along, split_axis
+from tensorglass.formats.composite.quantization import range_with_zero
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -61,22 +62,16 @@ def dequantize_groups(
     return tb.reshape(dequantize(groups, tb.reshape(scale, shape), zero and tb.reshape(zero, shape)), codes.shape)
 
 
-def _range(x: Value, axes: list[int] | None = None) -> tuple[Value, Value]:
-    """Stretched to hold zero."""
-    x, keep = tb.cast(x, DType.F32), axes is not None
-    return tb.minimum(tb.reduce("min", x, axes, keep), 0), tb.maximum(tb.reduce("max", x, axes, keep), 0)
-
-
 @quantized("choose_qparams.tensor")
 def choose_parameters(x: Value, low: int, high: int, epsilon: float, _dtype: DType) -> list[Value]:
-    least, most = _range(x)
+    least, most = range_with_zero(tb.cast(x, DType.F32))
     scale = tb.maximum((most - least) / (high - low), epsilon)
     return [tb.reshape(y, (1,)) for y in (scale, tb.clip(low - tb.rint(least / scale), low, high))]
 
 
 @quantized("choose_qparams_symmetric.tensor")
 def choose_symmetric_parameters(x: Value, low: int, high: int, epsilon: float, dtype: DType) -> list[Value]:
-    least, most = _range(x)
+    least, most = range_with_zero(tb.cast(x, DType.F32))
     scale = tb.maximum(tb.maximum(-least, most) / ((high - low) / 2), epsilon)
     return [tb.reshape(scale, (1,)), tb.constant([128 if dtype is DType.U8 else 0])]
 
@@ -84,7 +79,7 @@ def choose_symmetric_parameters(x: Value, low: int, high: int, epsilon: float, d
 @quantized("choose_qparams_per_token_asymmetric")
 def choose_parameters_of_rows(x: Value, _dtype: DType) -> list[Value]:
     low, high = DType.I8.finite_range
-    least, most = _range(x, [-1])
+    least, most = range_with_zero(tb.cast(x, DType.F32), [-1])
     scale = tb.maximum((most - least) / (high - low), _FLOAT_EPSILON)
     least, most = least / scale, most / scale
     zero = tb.where((low + least) + (high + most) > 0, low - least, high - most)

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 
 from tensorglass.formats.composite import indexing
-from tensorglass.formats.composite.operands import merge_axes
+from tensorglass.formats.composite.operands import flat, merge_axes
 from tensorglass.formats.composite.padding import pad_from_self
 from tensorglass.formats.composite.windows import fold_columns
-from tensorglass.formats.torch.operators.scalars import as_tensor, flat
+from tensorglass.formats.torch.operators.scalars import as_tensor
 from tensorglass.formats.torch.registry import Scalar, aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops

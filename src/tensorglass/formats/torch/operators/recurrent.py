@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.composite import recurrent
+from tensorglass.formats.composite import activations, recurrent
 from tensorglass.formats.composite.recurrent import Cell, Weights
 from tensorglass.formats.torch.operators.products import IN_TRAINING
 from tensorglass.formats.torch.registry import aten
@@ -15,9 +15,7 @@ from tensorglass.ir.graph import Value
 
 
 def _reordered(weights: Sequence[Value], order: Sequence[int]) -> Weights:
-    """With the gates in the order that the shared cells have."""
-    gates = (tb.split(x, 0, [x.shape[0] // len(order)] * len(order)) for x in weights)
-    return Weights(*(tb.concat([parts[gate] for gate in order], 0) for parts in gates))
+    return Weights(*(recurrent.reorder_gates(x, order) for x in weights))
 
 
 def _lstm(weights: Sequence[Value]) -> Cell:
@@ -68,7 +66,7 @@ _CELLS: dict[str, Callable[[Sequence[Value]], Cell]] = {
     "lstm": _lstm,
     "gru": lambda weights: recurrent.gru_cell(_reordered(weights, (1, 0, 2)), tb.sigmoid, tb.tanh, reset_after=True),
     "rnn_tanh": lambda weights: recurrent.plain_cell(Weights(*weights), tb.tanh),
-    "rnn_relu": lambda weights: recurrent.plain_cell(Weights(*weights), lambda x: tb.maximum(x, 0)),
+    "rnn_relu": lambda weights: recurrent.plain_cell(Weights(*weights), activations.relu),
 }
 for _name, _make_cell in _CELLS.items():
     aten(f"{_name}.input", note="Not packed sequences.")(functools.partial(_layers, _make_cell))

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tensorglass.formats.composite.indexing import gather_elements, true_positions
-from tensorglass.formats.composite.operands import widen
+from tensorglass.formats.composite.operands import flat, widen
 from tensorglass.formats.composite.reductions import l2_norm, log_sum_exp
-from tensorglass.formats.torch.operators.scalars import as_tensor, flat, with_an_axis
+from tensorglass.formats.torch.operators.scalars import as_tensor, with_an_axis
 from tensorglass.formats.torch.registry import Scalar, aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops

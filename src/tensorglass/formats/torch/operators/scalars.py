@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.torch.registry import Scalar
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -14,10 +15,6 @@ def as_tensor(x: Scalar, dtype: DType) -> Value:
 
 def is_number(x: Scalar, number: float) -> bool:
     return not isinstance(x, Value) and x == number
-
-
-def flat(x: Value) -> Value:
-    return tb.reshape(x, (x.size,))
 
 
 def with_an_axis(x: Value) -> Value:

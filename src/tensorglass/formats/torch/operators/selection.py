@@ -8,8 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorglass.formats.composite.indexing import gather_elements
+from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.torch.operators.reductions import top_k
-from tensorglass.formats.torch.operators.scalars import as_tensor, flat, with_an_axis
+from tensorglass.formats.torch.operators.scalars import as_tensor, with_an_axis
 from tensorglass.formats.torch.registry import Scalar, aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
