@@ -22,6 +22,18 @@ def describe(layer: Layer) -> str:
     return f"{quote(layer.op_type)} node {layer.name!r}" + (f" ({layer.source!r})" if layer.source else "")
 
 
+def list_names(noun: str, names: Sequence[str], shown: int = 3) -> str:
+    """As in "nodes 'a', 'b', 'c' and 2 more"."""
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return f"{noun}{'s' * (len(names) > 1)} {', '.join(map(repr, names[:shown]))}{more}"
+
+
+def describe_unknown(users: Mapping[str, str]) -> str:
+    """`users` has, for each operator that is not known, a phrase for the layers that use it."""
+    listed = "; ".join(f"{name} ({layers})" for name, layers in users.items())
+    return f"unknown operator{'s' * (len(users) > 1)}: {listed}"
+
+
 class LayerContext:
     def __init__(self) -> None:
         self._explained: Error | None = None
@@ -53,6 +65,4 @@ def _describe_operands(operands: Mapping[str, Any]) -> str:
 
 
 def _describe_source(inputs: Sequence[str]) -> str:
-    more = f" and {len(inputs) - _SHOWN_INPUTS} more" if len(inputs) > _SHOWN_INPUTS else ""
-    listed = ", ".join(map(repr, inputs[:_SHOWN_INPUTS])) + more
-    return f"from the input{'s' * (len(inputs) > 1)} {listed}" if inputs else "from no input's contents"
+    return f"from the {list_names('input', inputs, _SHOWN_INPUTS)}" if inputs else "from no input's contents"

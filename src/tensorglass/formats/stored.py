@@ -56,6 +56,19 @@ def failed_download(content: Array) -> str | None:
     return None
 
 
+def map_model(source: Path | bytes, remedy: str = "download or export it again") -> Array:
+    """The bytes of a model's main file. Raises ModelError if it is unreadable, empty, or a failed download."""
+    try:
+        content = map_file(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)
+    except OSError as error:
+        raise ModelError(f"it can't be read: {error.strerror}") from None
+    if not content.size:
+        raise ModelError(f"it is empty; {remedy}")
+    if impostor := failed_download(content):
+        raise ModelError(f"it is {impostor}")
+    return content
+
+
 class MissingWeightsError(ModelError):
     """A weights file is absent, or a failed download stands in its place."""
 

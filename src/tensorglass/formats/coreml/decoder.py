@@ -14,6 +14,7 @@ from tensorglass.formats.coreml.features import Feature, varying_axes
 from tensorglass.formats.coreml.package import CONVERT_AGAIN
 from tensorglass.formats.coreml.program import (
     ELEMENTS,
+    STRING_PROTO_CODE,
     Argument,
     Blob,
     Block,
@@ -32,7 +33,7 @@ from tensorglass.ir.dtypes import Array
 
 _ML_PROGRAM = 502
 _NEURAL_NETWORKS, _PIPELINES, _OTHER_KINDS = (303, 403, 500), (200, 201, 202), range(300, 3001)
-_ELEMENT_NAMES = {element.proto_code: name for name, element in ELEMENTS.items()} | {2: "string"}
+_ELEMENT_NAMES = {element.proto_code: name for name, element in ELEMENTS.items()} | {STRING_PROTO_CODE: "string"}
 _IOS_OF_CORE_ML = 10
 """CoreML5 came with iOS 15."""
 

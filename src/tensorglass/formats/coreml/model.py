@@ -18,7 +18,7 @@ from tensorglass.formats.coreml.program import ELEMENTS, Blob, Container, Progra
 from tensorglass.formats.coreml.reader import Reader, require_known_operators
 from tensorglass.formats.coreml.tensors import BlobReader, fixed_shape
 from tensorglass.formats.parsed import IncompleteModelError
-from tensorglass.formats.stored import checked_shape, failed_download, map_file
+from tensorglass.formats.stored import checked_shape, map_model
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Buffer, Signature, TensorSpec
@@ -125,14 +125,7 @@ class CoreMlModel:
 
 
 def _open(path: Path) -> tuple[Program, Description]:
-    try:
-        content = map_file(path)
-    except OSError as error:
-        raise ModelError(f"it can't be read: {error.strerror}") from None
-    if not content.size:
-        raise ModelError("it is empty; download or export it again")
-    if impostor := failed_download(content):
-        raise ModelError(f"it is {impostor}")
+    content = map_model(path)
     if path.suffix.lower() == ".mil":
         return parse(content.tobytes()), Description({}, "", {})
     return decode(content.data)

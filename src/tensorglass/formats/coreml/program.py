@@ -45,6 +45,7 @@ ELEMENTS = {
     "uint64": Element(DType.U64, 64, 34),
 }
 """By their names in MIL text. The one other element is "string"."""
+STRING_PROTO_CODE = 2
 
 
 class Tensor(NamedTuple):

@@ -12,7 +12,7 @@ from tensorglass.formats.coreml import control, operators  # noqa: F401 (they fi
 from tensorglass.formats.coreml.program import ELEMENTS, Argument, Blob, Block, Function, Operation, Tensor, Type, plain
 from tensorglass.formats.coreml.registry import OPERATORS, Call, State
 from tensorglass.formats.coreml.tensors import BlobReader
-from tensorglass.formats.layers import LayerContext
+from tensorglass.formats.layers import LayerContext, describe_unknown
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Value
@@ -33,11 +33,11 @@ def require_known_operators(function: Function) -> None:
         if operation.type not in OPERATORS:
             unknown.setdefault(operation.type, []).append(operation.name)
     if unknown:
-        listed = "; ".join(
-            f"{quote(type)} (node {first!r}{f' and {len(others)} more' if others else ''})"
+        users = {
+            quote(type): f"node {first!r}" + (f" and {len(others)} more" if others else "")
             for type, (first, *others) in sorted(unknown.items())
-        )
-        raise UnsupportedError(f"unknown operator{'s' * (len(unknown) > 1)}: {listed}")
+        }
+        raise UnsupportedError(describe_unknown(users))
 
 
 class Reader:

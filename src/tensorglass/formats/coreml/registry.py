@@ -71,15 +71,12 @@ class Call(NamedTuple):
     def type(self) -> str:
         return self.operation.type
 
-    def declared(self, position: int = 0) -> Tensor:
-        """The type of a result. Its shape is a hint."""
+    def dtype(self) -> DType:
+        """The declared element type of the first result."""
         outputs = self.operation.outputs
-        if position >= len(outputs) or not isinstance(type := outputs[position].type, Tensor):
-            raise ModelError(f"its output {position} must be a tensor")
-        return type
-
-    def dtype(self, position: int = 0) -> DType:
-        return dtype_named(self.declared(position).element)
+        if not outputs or not isinstance(type := outputs[0].type, Tensor):
+            raise ModelError("its output 0 must be a tensor")
+        return dtype_named(type.element)
 
 
 @dataclass

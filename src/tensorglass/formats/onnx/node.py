@@ -51,6 +51,11 @@ class OnnxNode:
             raise ModelError(f"input {position} must be a tensor of numbers")
         return value
 
+    def nonempty(self, position: int) -> Value | None:
+        """As `optional`, for an input that may also be left out by making it empty."""
+        value = self.optional(position)
+        return None if value is None or value.size == 0 else value
+
     def elements(self, position: int) -> Value | Strings:
         """A required tensor of numbers or of strings."""
         return self.strings(position) if isinstance(self.operand(position), Strings) else self[position]
@@ -71,10 +76,10 @@ class OnnxNode:
     def inputs(self) -> list[Value]:
         return [self[position] for position in range(max(1, len(self.operands)))]
 
-    def with_inputs(self, *inputs: Value | None) -> OnnxNode:
-        """For handing on to another operator's function."""
+    def with_inputs(self, *inputs: Value | None, op_type: str | None = None) -> OnnxNode:
+        """A copy with the same attributes, for handing on to another operator's function."""
         other = copy.copy(self)
-        other.operands = list(inputs)
+        other.operands, other.op_type = list(inputs), op_type or self.op_type
         return other
 
     def wants(self, position: int) -> bool:
@@ -152,11 +157,8 @@ class OnnxNode:
     def dtype(self, name: str, default: DType | None = None) -> DType:
         return default if default and not self.has(name) else dtype_of(self.integer(name))
 
-    def tensor(self, name: str) -> Array:
-        return self.reader.tensors.load(self._attribute(name, _Kind.TENSOR, None))
-
-    def sparse_tensor(self, name: str) -> Array:
-        return self.reader.tensors.load(self._attribute(name, _Kind.SPARSE_TENSOR, None))
+    def tensor(self, name: str, sparse: bool = False) -> Array:
+        return self.reader.tensors.load(self._attribute(name, _Kind.SPARSE_TENSOR if sparse else _Kind.TENSOR, None))
 
     def graph(self, name: str) -> onnx.GraphProto:
         graph: onnx.GraphProto = self._attribute(name, _Kind.GRAPH, None)

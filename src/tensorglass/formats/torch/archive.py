@@ -9,6 +9,7 @@ import math
 import struct
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,8 @@ from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 
 from tensorglass.errors import Error, ModelError, UnsupportedError
-from tensorglass.formats.stored import failed_download, map_file
+from tensorglass.formats.layers import describe_unknown
+from tensorglass.formats.stored import map_model
 from tensorglass.ir.dtypes import Array
 
 _DAMAGED = "download it again, or save it again with torch.export.save"
@@ -32,14 +34,7 @@ _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, a
 
 
 def load(path: Path) -> ExportedProgram:
-    try:
-        content = map_file(path)
-    except OSError as error:
-        raise ModelError(f"it can't be read: {error.strerror}") from None
-    if not content.size:
-        raise ModelError(f"it is empty; {_DAMAGED}")
-    if impostor := failed_download(content):
-        raise ModelError(f"it is {impostor}")
+    content = map_model(path, _DAMAGED)
     try:
         with zipfile.ZipFile(path) as file, _quietly():
             return _Archive(file, content).program()
@@ -117,16 +112,16 @@ def _strided(name: str, data: Array, meta: dict[str, Any]) -> torch.Tensor:
 
 def _require_registered(graph: dict[str, Any]) -> None:
     """PyTorch's deserializer stops at the first operator that it lacks, and does not say so plainly."""
-    users: dict[str, int] = {}
+    users = Counter[str]()
     for node in graph["nodes"]:
         target = node["target"]
         if target.startswith("torch.ops."):
             namespace, name, *_ = target.removeprefix("torch.ops.").split(".")
             if not hasattr(getattr(torch.ops, namespace), name):
-                users[f"{namespace}::{name}"] = users.get(f"{namespace}::{name}", 0) + 1
+                users[f"{namespace}::{name}"] += 1
     if users:
-        listed = "; ".join(f"{name!r} ({count} layer{'s' * (count > 1)})" for name, count in sorted(users.items()))
-        raise UnsupportedError(f"unknown operator{'s' * (len(users) > 1)}: {listed}")
+        counts = {repr(name): f"{count} layer{'s' * (count > 1)}" for name, count in sorted(users.items())}
+        raise UnsupportedError(describe_unknown(counts))
 
 
 def _vetted(entry: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import torch
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.torch.complex_values import Complex
+from tensorglass.formats.torch.operators.scalars import as_tensor
 from tensorglass.formats.torch.registry import STORAGE_ARGUMENTS, Promotion
 from tensorglass.formats.torch.tensors import dtype_of, torch_dtype
 from tensorglass.ir import build as tb
@@ -42,10 +43,6 @@ def bind(
         numbers = [name for name in tensors if not isinstance(bound[name], Value | Complex | complex)]
         bound |= {name: as_tensor(bound[name], _natural_dtype(bound[name])) for name in numbers}
     return list(bound.values())
-
-
-def as_tensor(operand: Any, dtype: DType) -> Value:
-    return tb.cast(operand, dtype) if isinstance(operand, Value) else tb.scalar(operand, dtype)
 
 
 def _argument(parameter: Any, given: Mapping[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from tensorglass.formats.torch import operators  # noqa: F401
 from tensorglass.formats.torch.registry import Operator, find
+from tensorglass.formats.writing import Names
 from tensorglass.ir.graph import Layer
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)[^\n]*(?:\n(?!\s*File ")[ \t]+([^\n]*))?')
@@ -77,21 +78,11 @@ def layers_of(module: GraphModule) -> dict[Node, Layer]:
     for node, path in paths.items():
         if name_of(node.target) != "python::getitem":
             members.setdefault(path, []).append(node)
-    layers, taken = {}, set[str]()
+    layers, names = {}, Names()
     for node, path in paths.items():
         name = path if path and members.get(path) == [node] else f"{path}/{node.name}".removeprefix("/")
-        layers[node] = Layer(unique(name, taken), op_type(node), _source_line(node))
+        layers[node] = Layer(names.claim(name), op_type(node), _source_line(node))
     return layers
-
-
-def unique(name: str, taken: set[str]) -> str:
-    """Adds the result to `taken`."""
-    found, count = name, 0
-    while found in taken:
-        count += 1
-        found = f"{name}_{count}"
-    taken.add(found)
-    return found
 
 
 def _module_path(node: Node) -> str:

@@ -12,11 +12,11 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.torch.arguments import as_tensor
 from tensorglass.formats.torch.complex_values import Complex
-from tensorglass.formats.torch.nodes import unique
+from tensorglass.formats.torch.operators.scalars import as_tensor
 from tensorglass.formats.torch.symbols import expression_of
 from tensorglass.formats.torch.tensors import dtype_of
+from tensorglass.formats.writing import Names
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.signature import TensorSpec
@@ -32,11 +32,11 @@ class Port(NamedTuple):
 
 class Ports:
     def __init__(self, program: ExportedProgram) -> None:
-        signature, taken = program.graph_signature, set[str]()
+        signature, names = program.graph_signature, Names()
         placeholders = program.graph.find_nodes(op="placeholder")
         user = [(at, spec.arg) for at, spec in enumerate(signature.input_specs) if spec.kind is InputKind.USER_INPUT]
         self.inputs = [
-            Port(unique(argument.name, taken), position, placeholders[position].meta["val"])
+            Port(names.claim(argument.name), position, placeholders[position].meta["val"])
             for position, argument in user
             if not isinstance(argument, ConstantArgument)
         ]
@@ -52,7 +52,7 @@ class Ports:
         paths = _leaf_paths(program.call_spec.out_spec, len(own))
         kept = [(at, path) for at, path in zip(own, paths, strict=True) if not isinstance(results[at], str | None)]
         self.outputs = [
-            Port(unique(_output_name(path, count), taken), position, results[position])
+            Port(names.claim(_output_name(path, count)), position, results[position])
             for count, (position, path) in enumerate(kept)
         ]
         """The program's own, and then the new contents of each input that it writes to."""
@@ -60,7 +60,7 @@ class Ports:
         """The output that holds the next value of each."""
         for position, spec in enumerate(signature.output_specs):
             if spec.kind is not OutputKind.USER_OUTPUT and spec.target:
-                port = Port(unique(f"{spec.target}.updated", taken), position, results[position])
+                port = Port(names.claim(f"{spec.target}.updated"), position, results[position])
                 if spec.kind is OutputKind.USER_INPUT_MUTATION:
                     self.outputs.append(port)
                 else:

@@ -15,12 +15,12 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from tensorglass.errors import UnsupportedError
+from tensorglass.formats.layers import describe_unknown, list_names
 from tensorglass.formats.torch.nodes import calls, layers_of, name_of, op_type, operator_for, schema_of
 from tensorglass.ir.printer import quote
 
 Decompositions = dict[Any, Callable[..., Any]]
 
-_SHOWN_LAYERS = 3
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _ALLOCATING = frozenset(
     {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "linear", "matmul"}
@@ -98,13 +98,7 @@ def require_known(module: GraphModule) -> None:
     layers, users = layers_of(module), dict[str, list[str]]()
     for node in nodes:
         users.setdefault(name_of(node.target).removesuffix(".default"), []).append(layers[node].name)
-    listed = "; ".join(f"{quote(name)} ({_list_layers(names)})" for name, names in sorted(users.items()))
-    raise UnsupportedError(f"unknown operator{'s' * (len(users) > 1)}: {listed}")
-
-
-def _list_layers(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN_LAYERS} more" if len(names) > _SHOWN_LAYERS else ""
-    return f"layer{'s' * (len(names) > 1)} {', '.join(map(repr, names[:_SHOWN_LAYERS]))}{more}"
+    raise UnsupportedError(describe_unknown({quote(name): list_names("layer", users[name]) for name in sorted(users)}))
 
 
 def _needs_tracing(module: GraphModule) -> bool:

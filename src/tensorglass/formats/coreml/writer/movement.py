@@ -14,7 +14,6 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import replace_at, with_rank
 
 _SAMPLING_MODES = {"half_pixel": "UNALIGN_CORNERS", "align_corners": "STRICT_ALIGN_CORNERS", "asymmetric": "DEFAULT"}
-_SCATTER_MODES = {None: "update", "add": "add", "mul": "mul", "min": "min", "max": "max"}
 
 
 @spelling(ops.Reshape)
@@ -167,7 +166,7 @@ def _gathered(scope: Scope, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 @spelling(ops.Scatter)
 def scatter(scope: Scope, op: ops.Scatter, x: Value, indices: Value, updates: Value) -> Tensor:
     places = _from_start(scope, scope[indices], x.shape[0])
-    return scattered(scope, scope[x], places, scope[updates], _SCATTER_MODES[op.combine])
+    return scattered(scope, scope[x], places, scope[updates], op.combine or "update")
 
 
 def scattered(scope: Scope, x: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Tensor:

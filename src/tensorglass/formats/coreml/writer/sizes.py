@@ -22,10 +22,8 @@ class Sizes(WrittenSizes[Tensor]):
         draft, rank = self._draft, len(x.shape)
         new = {n: axis for axis, n in enumerate(x.shape) if dims.as_symbol(n) and (n,) not in self._known}
         if new and rank <= MAX_RANK:
-            provenance, draft.provenance = (
-                draft.provenance,
-                Provenance(),
-            )  # they are shared, so they belong to no one layer
+            # Sizes are shared, so they belong to no one layer.
+            provenance, draft.provenance = draft.provenance, Provenance()
             shape = draft.call("shape", (rank,), DType.I32, x=x if x.dtype.is_float else draft.cast(x, held(x.dtype)))
             for size, axis in new.items():
                 self.define(size, draft.call("slice_by_size", (1,), x=shape, begin=[axis], size=[1]))

@@ -9,7 +9,6 @@ from tensorglass.formats.coreml.writer.model import Range, Written
 from tensorglass.formats.coreml.writer.weights import WeightFile, packed
 from tensorglass.version import __version__
 
-_STRING_CODE = 2
 _ARRAY_TYPES = {"fp16": "FLOAT16", "fp32": "FLOAT32", "int32": "INT32"}
 _FIELDS = {"string": "strings", "bool": "bools", "fp32": "floats", "int32": "ints", "int16": "ints", "uint16": "ints"}
 """Elements of any other type are held as bytes."""
@@ -87,7 +86,7 @@ def _fill_type(message: Any, type: mil.Type) -> None:
         return
     assert type is not None and type.shape is not None
     tensor = message.tensorType
-    tensor.dataType = _STRING_CODE if type.element == "string" else mil.ELEMENTS[type.element].proto_code
+    tensor.dataType = mil.STRING_PROTO_CODE if type.element == "string" else mil.ELEMENTS[type.element].proto_code
     tensor.rank = len(type.shape)
     for size in type.shape:
         if size is None:

@@ -8,11 +8,10 @@ from typing import BinaryIO
 import numpy as np
 
 from tensorglass.formats.coreml import program as mil
+from tensorglass.formats.coreml.tensors import MODEL_FOLDER, RECORD_BYTES, SENTINEL
 from tensorglass.ir.dtypes import Array
 
-_ALIGNMENT = 64
 _VERSION = 2
-_SENTINEL = 0xDEADBEEF
 _STORED_APART = ("fp16", "fp32", "int8", "uint8", "int4", "uint4")
 _LEAST_ELEMENTS = 10
 
@@ -29,7 +28,7 @@ def packed(data: Array, element: str) -> Array:
 
 class WeightFile:
     def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, self._path, self._count = file, f"@model_path/weights/{name}", 0
+        self._file, self._path, self._count = file, f"{MODEL_FOLDER}weights/{name}", 0
         self._write_header()
 
     def store(self, constant: mil.Constant) -> mil.Blob | None:
@@ -39,10 +38,10 @@ class WeightFile:
         if name not in _STORED_APART or constant.content.size < _LEAST_ELEMENTS:
             return None
         element, data = mil.ELEMENTS[name], packed(constant.content, name)
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+        self._file.write(bytes(-self._file.tell() % RECORD_BYTES))
         offset, spare_bits = self._file.tell(), 8 * data.size - element.bits * constant.content.size
-        record = struct.pack("<IIQQQ", _SENTINEL, element.blob_code, data.size, offset + _ALIGNMENT, spare_bits)
-        self._file.write(record.ljust(_ALIGNMENT, b"\0"))
+        record = struct.pack("<IIQQQ", SENTINEL, element.blob_code, data.size, offset + RECORD_BYTES, spare_bits)
+        self._file.write(record.ljust(RECORD_BYTES, b"\0"))
         self._file.write(data.data)
         self._count += 1
         return mil.Blob(self._path, offset)
@@ -53,4 +52,4 @@ class WeightFile:
         self._file.flush()
 
     def _write_header(self) -> None:
-        self._file.write(struct.pack("<II", self._count, _VERSION).ljust(_ALIGNMENT, b"\0"))
+        self._file.write(struct.pack("<II", self._count, _VERSION).ljust(RECORD_BYTES, b"\0"))

@@ -49,7 +49,8 @@ def attention(node: OnnxNode) -> tuple[Value, ...]:
         zero_masked_rows=bool(mask or lengths) or node.integer("left_window_size", -1) >= 0,
     )
     stage = (result.scores, result.capped, result.masked, result.weights)[mode]
-    return _join_heads(tb.cast(result.output, q.dtype), node[0].rank), k, v, tb.cast(stage, q.dtype)
+    y = tb.cast(result.output, q.dtype)
+    return y if node[0].rank == 4 else join_heads(y), k, v, tb.cast(stage, q.dtype)
 
 
 def _position_conditions(node: OnnxNode, q: Value, k: Value, past: Dim) -> list[Value]:
@@ -93,15 +94,16 @@ def rotary_embedding(node: OnnxNode) -> Value:
     width = node.integer("rotary_embedding_dim", 0) or x.shape[3]
     tb.require(dims.equal(width % 2, 0), "can't rotate {} elements in pairs", width)
     cos, sin = (tb.unsqueeze(tb.assume_shape(table, (*table.shape[:2], width // 2)), 1) for table in tables)
-    y = rotate_leading(x, cos, sin, node.flag("interleaved"))
-    return tb.assume_shape(_join_heads(y, node[0].rank), node[0].shape)
+    return rotated(node, x, cos, sin)
+
+
+def rotated(node: OnnxNode, heads: Value, cos: Value, sin: Value) -> Value:
+    """The result has the shape of the node's first input, which may not have been split into heads."""
+    y = rotate_leading(heads, cos, sin, node.flag("interleaved"))
+    return tb.assume_shape(y if node[0].rank == 4 else join_heads(y), node[0].shape)
 
 
 def _split_heads(node: OnnxNode, x: Value, attribute: str) -> Value:
     """As [batch, heads, length, size]."""
     expect(x.rank in (3, 4), f"expected 3 or 4 axes, but got {x.type}")
     return x if x.rank == 4 else split_heads(x, node.integer(attribute))
-
-
-def _join_heads(x: Value, rank: int) -> Value:
-    return x if rank == 4 else join_heads(x)

@@ -22,7 +22,7 @@ def constant(node: OnnxNode) -> Value | strings.Strings:
     if node.has("value"):
         return strings.constant(node.tensor("value"))
     if node.has("sparse_value"):
-        return tb.constant(node.sparse_tensor("sparse_value"))
+        return tb.constant(node.tensor("sparse_value", sparse=True))
     for name, read, dtype in (
         ("value_int", node.integer, DType.I64),
         ("value_ints", node.integers, DType.I64),

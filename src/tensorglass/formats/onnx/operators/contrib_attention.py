@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.composite.attention import Attended, attend, join_heads, rotate_leading, split_heads
+from tensorglass.formats.composite.attention import Attended, attend, join_heads, split_heads
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
 from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.operators.attention import rotated
 from tensorglass.formats.onnx.registry import contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -128,7 +129,7 @@ def rotary_embedding(node: OnnxNode) -> Value:
             table = tb.reshape(tb.narrow(merge_axes(table, 0), 0, 0, count * pairs), (count, pairs))
         return tb.gather(tb.assume_shape(table, (count, pairs)), positions, 0)
 
-    return _rotated(node, x, rows(node[2]), rows(node[3]))
+    return rotated(node, x, rows(node[2]), rows(node[3]))
 
 
 @contributed("MRotaryEmbedding", note="`is_packed_batching` is refused.")
@@ -150,7 +151,7 @@ def multimodal_rotary_embedding(node: OnnxNode) -> Value:
         t, h, w = (tb.index_axis(found, 0, stream) for stream in range(3))
         return tb.where(by_width, w, tb.where(by_height, h, t)) * node.real("scale", 1)
 
-    return _rotated(node, x, rows(node[2]), rows(node[3]))
+    return rotated(node, x, rows(node[2]), rows(node[3]))
 
 
 def _rotary_heads(node: OnnxNode) -> tuple[Value, Dim]:
@@ -160,8 +161,3 @@ def _rotary_heads(node: OnnxNode) -> tuple[Value, Dim]:
     if x.rank != 4:
         x = split_heads(x, node.integer("num_heads") if width else dims.floordiv(x.shape[-1], 2 * node[2].shape[-1]))
     return x, (width or x.shape[3]) // 2
-
-
-def _rotated(node: OnnxNode, x: Value, cos: Value, sin: Value) -> Value:
-    y = rotate_leading(x, cos, sin, node.flag("interleaved"))
-    return y if node[0].rank == 4 else tb.assume_shape(join_heads(y), node[0].shape)

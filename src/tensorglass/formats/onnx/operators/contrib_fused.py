@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 
 from tensorglass.errors import UnsupportedError
@@ -54,8 +53,7 @@ def fused_gemm(node: OnnxNode) -> Value:
     y, name, prefix = products.gemm(node), node.choice("activation", "", *_GEMM_ACTIVATIONS.split()), "activation_"
     if not name:
         return y
-    activation = copy.copy(node)
-    activation.op_type, activation.operands = name, [y]
+    activation = node.with_inputs(y, op_type=name)
     activation.attributes = {
         key.removeprefix(prefix): a for key, a in node.attributes.items() if key.startswith(prefix)
     }

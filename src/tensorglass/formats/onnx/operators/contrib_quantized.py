@@ -22,8 +22,7 @@ contributed("DequantizeLinear")(quantization.dequantize_linear)
 
 def _in_float(node: OnnxNode, *inputs: Value) -> Value:
     """The operator that this is the QLinear form of, with the same attributes."""
-    plain = node.with_inputs(*inputs)
-    plain.op_type = node.op_type.removeprefix("QLinear")
+    plain = node.with_inputs(*inputs, op_type=node.op_type.removeprefix("QLinear"))
     result: Value = OPERATORS["", plain.op_type].convert(plain)
     return result
 

@@ -16,7 +16,7 @@ def non_max_suppression(node: OnnxNode) -> list[Value]:
     boxes, scores = node[0], node[1]
     expect(scores.rank == 3, f"the scores must have three axes, but they are {scores.type}")
     boxes = tb.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))
-    limit, overlap, least_score = (_optional_scalar(node, position) for position in (2, 3, 4))
+    limit, overlap, least_score = (x and tb.reshape(x, ()) for x in map(node.nonempty, (2, 3, 4)))
     limit, overlap = limit or tb.scalar(0, DType.I64), overlap or tb.scalar(0, DType.F32)
     expect(boxes.dtype.is_float and scores.dtype.is_float, "the boxes and the scores must be floats")
     expect(limit.dtype.is_integer, f"the most boxes for a class must be an integer, not {limit.dtype}")
@@ -29,8 +29,3 @@ def non_max_suppression(node: OnnxNode) -> list[Value]:
         [count],
         centred=node.flag("center_point_box"),
     )
-
-
-def _optional_scalar(node: OnnxNode, position: int) -> Value | None:
-    value = node.optional(position)
-    return None if value is None or value.size == 0 else tb.reshape(value, ())

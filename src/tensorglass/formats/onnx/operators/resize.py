@@ -34,25 +34,17 @@ def resize_(node: OnnxNode) -> Value:
         node.real("extrapolation_value", 0),
     )
     axes = listed_axes(node.integers("axes", ()) or None, x.rank)
-    if _is_given(node, 3):
+    if sizes := node.nonempty(3):
         policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-        targets = _by_sizes(x, axes, node[3], policy)
-    elif _is_given(node, 2):
-        targets = _by_scales(x, axes, node[2])
+        targets = _by_sizes(x, axes, sizes, policy)
+    elif factors := node.nonempty(2):
+        targets = _by_scales(x, axes, factors)
     else:
         raise ModelError("either scales or sizes is required")
     if method.mapping == "tf_crop_and_resize":
-        ends = _elements(
-            node[1] if _is_given(node, 1) else tb.constant(np.repeat([0.0, 1.0], len(axes))), 2 * len(axes)
-        )
+        ends = _elements(node.nonempty(1) or tb.constant(np.repeat([0.0, 1.0], len(axes))), 2 * len(axes))
         targets = [target._replace(region=(ends[i], ends[len(axes) + i])) for i, target in enumerate(targets)]
     return resize(x, targets, method)
-
-
-def _is_given(node: OnnxNode, position: int) -> bool:
-    """Opset 11 leaves an input out by making it empty."""
-    value = node.optional(position)
-    return value is not None and value.size != 0
 
 
 def _by_scales(x: Value, axes: Sequence[int], scales: Value) -> list[Target]:

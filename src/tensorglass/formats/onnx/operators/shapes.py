@@ -188,8 +188,7 @@ def pad(node: OnnxNode) -> Value:
     )
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode == "constant":
-        fill = node.optional(2)
-        padded = tb.pad(x, before, after, node.real("value", 0) if fill is None or fill.size == 0 else fill)
+        padded = tb.pad(x, before, after, node.nonempty(2) or node.real("value", 0))
     else:
         padded = pad_from_self(x, before, after, mode)
     return tb.assume_shape(padded, [tb.as_size(size) for size in padded.shape])

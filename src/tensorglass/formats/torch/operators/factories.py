@@ -18,18 +18,14 @@ _RANDOM = "The distribution is PyTorch's, but not the numbers: `torch.manual_see
 _EMPTY = "Filled with zeros."
 
 
-def _filled(shape: Sequence[Dim], value: Scalar, dtype: DType) -> Value:
-    return tb.broadcast_to(as_tensor(value, dtype), tb.require_sizes(shape))
-
-
 @aten("full")
 def full(shape: Sequence[Dim], value: Scalar, *_: object, result: DType) -> Value:
-    return _filled(shape, value, result)
+    return tb.broadcast_to(as_tensor(value, result), tb.require_sizes(shape))
 
 
 @aten("full_like", "fill")
 def full_like(x: Value, value: Scalar, *_: object, result: DType) -> Value:
-    return _filled(x.shape, value, result)
+    return full(x.shape, value, result=result)
 
 
 @aten("scalar_tensor")
@@ -37,10 +33,10 @@ def scalar_tensor(value: Scalar, *_: object, result: DType) -> Value:
     return as_tensor(value, result)
 
 
-def _register(name: str, make: Callable[[Shape, DType], Value], note: str = "") -> None:
+def _register(name: str, make: Callable[[Shape, DType], Value], note: str = "", aliases: Sequence[str] = ()) -> None:
     """Both the operator that takes a shape, and the one that takes a tensor of that shape."""
 
-    @aten(name, note=note)
+    @aten(name, *aliases, note=note)
     def of_shape(shape: Sequence[Dim], *_: object, result: DType) -> Value:
         return make(tuple(shape), result)
 
@@ -56,16 +52,11 @@ def _uniform(shape: Shape, dtype: DType) -> Value:
     return draws if steps is None else tb.floor(draws * steps) / steps
 
 
-_register("zeros", lambda shape, dtype: _filled(shape, 0, dtype))
-_register("ones", lambda shape, dtype: _filled(shape, 1, dtype))
-_register("empty", lambda shape, dtype: _filled(shape, 0, dtype), _EMPTY)
+_register("zeros", lambda shape, dtype: full(shape, 0, result=dtype))
+_register("ones", lambda shape, dtype: full(shape, 1, result=dtype))
+_register("empty", lambda shape, dtype: full(shape, 0, result=dtype), _EMPTY, ["empty_strided", "empty_permuted"])
 _register("rand", _uniform, _RANDOM)
 _register("randn", lambda shape, dtype: normal(shape, dtype, None), _RANDOM)
-
-
-@aten("empty_strided", "empty_permuted", note=_EMPTY)
-def empty_strided(shape: Sequence[Dim], *_: object, result: DType) -> Value:
-    return _filled(shape, 0, result)
 
 
 @aten("randperm", note=_RANDOM)

@@ -20,9 +20,7 @@ from tensorglass.ir.types import with_rank
 IN_TRAINING = "it was exported in training mode; call eval() on the module first"
 
 
-@aten("mm.default", "bmm.default", "matmul", "mv", "dot")
-def matmul(a: Value, b: Value) -> Value:
-    return tb.matmul(a, b)
+aten("mm.default", "bmm.default", "matmul", "mv", "dot")(tb.matmul)
 
 
 @aten("linear")

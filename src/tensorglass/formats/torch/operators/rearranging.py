@@ -38,14 +38,8 @@ def roll(x: Value, shifts: Sequence[Dim], axes: Sequence[int]) -> Value:
     return x
 
 
-@aten("tril")
-def lower_triangle(x: Value, diagonal: Dim) -> Value:
-    return indexing.triangle(x, diagonal, upper=False)
-
-
-@aten("triu")
-def upper_triangle(x: Value, diagonal: Dim) -> Value:
-    return indexing.triangle(x, diagonal, upper=True)
+aten("tril")(functools.partial(indexing.triangle, upper=False))
+aten("triu")(functools.partial(indexing.triangle, upper=True))
 
 
 @aten("diagonal", "diagonal_copy")

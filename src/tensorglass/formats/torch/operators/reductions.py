@@ -50,21 +50,15 @@ aten("mean")(_total("mean"))
 aten("prod")(_total("prod"))
 
 
-@aten("amax", "max.default")
-def greatest(x: Value, axes: Axes = None, keep: bool = False) -> Value:
-    return tb.reduce("max", x, _listed(x, axes), keep)
-
-
-@aten("amin", "min.default")
-def least(x: Value, axes: Axes = None, keep: bool = False) -> Value:
-    return tb.reduce("min", x, _listed(x, axes), keep)
+def _extreme(kind: Literal["max", "min"], x: Value, axes: Axes = None, keep: bool = False) -> Value:
+    return tb.reduce(kind, x, _listed(x, axes), keep)
 
 
 @aten("any")
 def any_(x: Value, axes: Axes = None, keep: bool = False) -> Value:
     """Here an empty list means no axes."""
     truths = tb.cast(x, DType.BOOL)
-    return greatest(truths, axes, keep) if axes is None or isinstance(axes, int) or axes else truths
+    return _extreme("max", truths, axes, keep) if axes is None or isinstance(axes, int) or axes else truths
 
 
 @aten("all")
@@ -128,39 +122,35 @@ def pairwise_distances(x: Value, order: float) -> Value:
     return vector_norm(tb.gather(x, pairs / count, 0) - tb.gather(x, pairs % count, 0), order, 1, keep=False)
 
 
-def _running(function: Literal["add", "mul"]) -> Callable[..., Value]:
+def _cumulative(function: Literal["add", "mul"]) -> Callable[..., Value]:
     def convert(x: Value, axis: int, _dtype: DType | None, *, result: DType) -> Value:
         return tb.reshape(tb.cumulative(function, with_an_axis(_accumulable(x, result)), axis), x.shape)
 
     return convert
 
 
-aten("cumsum")(_running("add"))
-aten("cumprod")(_running("mul"))
+aten("cumsum")(_cumulative("add"))
+aten("cumprod")(_cumulative("mul"))
 
 
 def _orderable(x: Value) -> Value:
     return with_an_axis(tb.cast(x, DType.U8) if x.dtype is DType.BOOL else x)
 
 
-def _best_index(x: Value, axis: int | None, keep: bool, *, largest: bool) -> Value:
+def _best_index(kind: Literal["max", "min"], x: Value, axis: int | None, keep: bool) -> Value:
     if axis is None or x.rank == 0:
-        return tb.reshape(tb.top_indices(_orderable(flat(x)), 0, 1, largest), (1,) * x.rank if keep else ())
-    return _kept(tb.top_indices(_orderable(x), axis, 1, largest), [axis], keep)
+        return tb.reshape(tb.top_indices(_orderable(flat(x)), 0, 1, kind == "max"), (1,) * x.rank if keep else ())
+    return _kept(tb.top_indices(_orderable(x), axis, 1, kind == "max"), [axis], keep)
 
 
-aten("argmax")(functools.partial(_best_index, largest=True))
-aten("argmin")(functools.partial(_best_index, largest=False))
+def _extreme_with_index(kind: Literal["max", "min"], x: Value, axis: int, keep: bool) -> tuple[Value, Value]:
+    return _extreme(kind, x, axis, keep), _best_index(kind, x, axis, keep)
 
 
-@aten("max.dim")
-def greatest_with_index(x: Value, axis: int, keep: bool) -> tuple[Value, Value]:
-    return greatest(x, axis, keep), _best_index(x, axis, keep, largest=True)
-
-
-@aten("min.dim")
-def least_with_index(x: Value, axis: int, keep: bool) -> tuple[Value, Value]:
-    return least(x, axis, keep), _best_index(x, axis, keep, largest=False)
+for _kind in ("max", "min"):
+    aten(f"a{_kind}", f"{_kind}.default")(functools.partial(_extreme, _kind))
+    aten(f"arg{_kind}")(functools.partial(_best_index, _kind))
+    aten(f"{_kind}.dim")(functools.partial(_extreme_with_index, _kind))
 
 
 def _with_nan_last(x: Value) -> Value:

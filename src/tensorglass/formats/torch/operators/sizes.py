@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorglass.formats.torch.operators.scalars import as_tensor
 from tensorglass.formats.torch.registry import Scalar, aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -21,7 +22,7 @@ python = functools.partial(aten, namespace="python")
 
 
 def _real(number: Scalar) -> Value:
-    return tb.cast(number, DType.F64) if isinstance(number, Value) else tb.scalar(number, DType.F64)
+    return as_tensor(number, DType.F64)
 
 
 def _settled(value: Value) -> Scalar:
@@ -131,9 +132,7 @@ def item(x: Value) -> Scalar:
     return _settled(_real(x) if x.dtype.is_float else x)
 
 
-@aten("is_nonzero")
-def is_nonzero(x: Value) -> Dim:
-    return tb.condition_of(x)
+aten("is_nonzero")(tb.condition_of)
 
 
 @aten("_assert_scalar")

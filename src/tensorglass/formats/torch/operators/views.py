@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite.operands import merge_axes
+from tensorglass.formats.torch.operators.scalars import fixed
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
-from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -19,6 +19,12 @@ from tensorglass.ir.types import replace_at, with_rank
 def _and_copies(*names: str) -> list[str]:
     """A view and its copy are the same here."""
     return [*names, *(f"{name}_copy{dot}{overload}" for name, dot, overload in (n.partition(".") for n in names))]
+
+
+aten(*_and_copies("unsqueeze"))(tb.unsqueeze)
+aten(*_and_copies("permute"))(tb.transpose)
+aten("mT")(tb.swap_last_axes)
+aten(*_and_copies("select.int"))(tb.index_axis)
 
 
 @aten(*_and_copies("alias", "detach", "lift_fresh"), "clone", "contiguous", "resolve_conj", "resolve_neg", "positive")
@@ -74,11 +80,6 @@ def unflatten(x: Value, axis: int, sizes: Sequence[Dim]) -> Value:
     return tb.reshape(x, replace_at(x.shape, axis, *(x.shape[axis] // rest if size == -1 else size for size in sizes)))
 
 
-@aten(*_and_copies("unsqueeze"))
-def unsqueeze(x: Value, axis: int) -> Value:
-    return tb.unsqueeze(x, axis)
-
-
 @aten(*_and_copies("squeeze"), note="A dynamic size that is to be squeezed must not be 1.")
 def squeeze(x: Value, axes: int | Sequence[int] | None = None) -> Value:
     if x.rank == 0:
@@ -88,11 +89,6 @@ def squeeze(x: Value, axes: int | Sequence[int] | None = None) -> Value:
         if x.shape[axis] != 1:
             tb.require(1 - dims.equal(x.shape[axis], 1), "it was exported to keep axis {} of {}", axis, x.shape)
     return tb.squeeze(x, *(axis for axis in chosen if x.shape[axis] == 1))
-
-
-@aten(*_and_copies("permute"))
-def permute(x: Value, order: Sequence[int]) -> Value:
-    return tb.transpose(x, order)
 
 
 @aten(*_and_copies("transpose.int"), "swapaxes", "swapdims")
@@ -106,11 +102,6 @@ def transpose(x: Value, first: int, second: int) -> Value:
 @aten(*_and_copies("t"), "numpy_T")
 def reverse_axes(x: Value) -> Value:
     return tb.transpose(x, range(x.rank)[::-1])
-
-
-@aten("mT")
-def transpose_matrices(x: Value) -> Value:
-    return tb.swap_last_axes(x)
 
 
 @aten("movedim.int", "moveaxis.int")
@@ -137,12 +128,7 @@ def repeat(x: Value, counts: Sequence[Dim]) -> Value:
 @aten(*_and_copies("slice.Tensor"))
 def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: Dim) -> Value:
     start, stop = 0 if start is None else start, dims.INT64_MAX if stop is None else stop
-    return tb.slice_axis(x, axis, start, stop, _fixed(step, "the step"))
-
-
-@aten(*_and_copies("select.int"))
-def select(x: Value, axis: int, index: Dim) -> Value:
-    return tb.index_axis(x, axis, index)
+    return tb.slice_axis(x, axis, start, stop, fixed(step, "the step"))
 
 
 @aten(*_and_copies("narrow.default"))
@@ -185,9 +171,3 @@ def chunk(x: Value, chunks: int, axis: int, *, count: int) -> list[Value]:
 @aten(*_and_copies("unbind.int"))
 def unbind(x: Value, axis: int, *, count: int) -> list[Value]:
     return [tb.squeeze(part, axis) for part in tb.split(x, axis, [1] * count)]
-
-
-def _fixed(size: Dim, what: str) -> int:
-    if not isinstance(size, int):
-        raise demand(size, what)
-    return size

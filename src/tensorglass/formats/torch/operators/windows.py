@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from tensorglass.formats.composite import windows
 from tensorglass.formats.composite.operands import merge_axes, widen
 from tensorglass.formats.composite.reductions import best_index
+from tensorglass.formats.torch.operators.scalars import fixed
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
-from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -23,10 +23,7 @@ Sizes = Sequence[Dim]
 
 def _per_axis(values: Sizes, rank: int) -> tuple[int, ...]:
     """One number stands for all."""
-    for value in values:
-        if not isinstance(value, int):
-            raise demand(value, "the window")
-    return dims.static(values) * (rank if len(values) == 1 else 1)
+    return tuple(fixed(value, "the window") for value in values) * (rank if len(values) == 1 else 1)
 
 
 def _window(rank: int, strides: Sizes, padding: Sizes, dilations: Sizes) -> ops.Window:
@@ -175,11 +172,7 @@ def adaptive_max_pool(x: Value, counts: Sizes) -> list[Value]:
     return [largest, tb.reduce("sum", tb.where(is_best, offsets, 0), [-1], keep=False)]
 
 
-def _register(name: str, function: Callable[..., Any], *leading: object) -> None:
-    aten(name)(functools.partial(function, *leading))
-
-
 for _rank in (1, 2, 3):
-    _register(f"max_pool{_rank}d", max_pool, _rank, False)
-    _register(f"max_pool{_rank}d_with_indices", max_pool, _rank, True)
-    _register(f"avg_pool{_rank}d", average_pool, _rank)
+    aten(f"max_pool{_rank}d")(functools.partial(max_pool, _rank, False))
+    aten(f"max_pool{_rank}d_with_indices")(functools.partial(max_pool, _rank, True))
+    aten(f"avg_pool{_rank}d")(functools.partial(average_pool, _rank))
