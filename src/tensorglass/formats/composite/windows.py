@@ -1,4 +1,4 @@
-"""What is built on sliding windows: the ways to pad them, pooling, and folding columns into an image."""
+"""Operations on windows of an image: padding them, pooling, and moving them into channels and back."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 
 from tensorglass.formats.composite.indexing import flat_positions, scatter_at
-from tensorglass.formats.composite.operands import merge_axes, widen
+from tensorglass.formats.composite.operands import merge_axes, split_axis, widen
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Value
+from tensorglass.ir.types import expect, replace_at
 
 
 def same_padding(window: ops.Window, spatial: Sequence[Dim], kernel: Sequence[Dim], extra_first: bool) -> ops.Window:
@@ -111,3 +112,30 @@ def fold_columns(columns: Value, image: Sequence[Dim], kernel: Sequence[Dim], wi
     for axis, size in enumerate(image):
         result = tb.narrow(result, axis + 2, window.before[axis], size)
     return result
+
+
+def depth_to_space(x: Value, height: int, width: int, axis: int, blocks_first: bool) -> Value:
+    """Each pixel becomes a block, whose elements come from the outer or the inner part of `axis`, which is 0 or 1."""
+    _expect_blocks(x, height, width)
+    area, place = height * width, axis if blocks_first else axis + 1
+    x = (
+        split_axis(x, axis, area)
+        if blocks_first
+        else tb.reshape(x, replace_at(x.shape, axis, x.shape[axis] // area, area))
+    )
+    outer = [other for other in range(4) if other not in (place, place + 1)]
+    woven = tb.transpose(split_axis(x, place, height), (*outer, 4, place, 5, place + 1))
+    return merge_axes(merge_axes(woven, 4), 2)
+
+
+def space_to_depth(x: Value, height: int, width: int, axis: int, blocks_first: bool) -> Value:
+    """The inverse of `depth_to_space`."""
+    _expect_blocks(x, height, width)
+    woven = tb.reshape(x, (*x.shape[:2], x.shape[2] // height, height, x.shape[3] // width, width))
+    others, place = (0, 1, 2, 4), axis if blocks_first else axis + 1
+    return merge_axes(tb.transpose(woven, (*others[:place], 3, 5, *others[place:])), axis, 3)
+
+
+def _expect_blocks(x: Value, height: int, width: int) -> None:
+    expect(x.rank == 4, f"expected 4 axes, but got {x.type}")
+    expect(min(height, width) > 0, "a block's size must be positive")

@@ -9,8 +9,9 @@ from tensorglass.errors import ModelError
 from tensorglass.formats.composite import (
     padding,
     ranges,
+    windows,
 )
-from tensorglass.formats.composite.operands import as_matrix, merge_axes, split_axis
+from tensorglass.formats.composite.operands import as_matrix, merge_axes
 from tensorglass.formats.coreml.operators.arguments import alike, expect_rank, in_pairs
 from tensorglass.formats.coreml.registry import operation
 from tensorglass.ir import build as tb
@@ -18,7 +19,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
-from tensorglass.ir.types import expect, replace_at
+from tensorglass.ir.types import expect
 
 _MAX_PARTS = 2**16
 
@@ -164,56 +165,34 @@ def _cropped(x: Value, amounts: Sequence[int]) -> Value:
     return x
 
 
-def _into_space(x: Value, height: int, width: int, axis: int, blocks_first: bool) -> Value:
-    """Each pixel becomes a block, whose elements come from the outer or the inner part of `axis`."""
-    expect_rank(x, 4, 4)
-    expect(min(height, width) > 0, "a block's size must be positive")
-    if blocks_first:
-        blocks = tb.move_axis(split_axis(x, axis, height * width), axis, 2)
-    else:
-        rest = x.shape[axis] // (height * width)
-        blocks = tb.move_axis(tb.reshape(x, replace_at(x.shape, axis, rest, height * width)), axis + 1, 2)
-    woven = tb.transpose(split_axis(blocks, 2, height), (0, 1, 4, 2, 5, 3))
-    return merge_axes(merge_axes(woven, 4), 2)
-
-
-def _out_of_space(x: Value, height: int, width: int, axis: int, blocks_first: bool) -> Value:
-    """The inverse of `_into_space`."""
-    expect_rank(x, 4, 4)
-    expect(min(height, width) > 0, "a block's size must be positive")
-    woven = tb.reshape(x, (*x.shape[:2], x.shape[2] // height, height, x.shape[3] // width, width))
-    blocks = merge_axes(tb.transpose(woven, (0, 1, 3, 5, 2, 4)), 2)
-    return merge_axes(tb.move_axis(blocks, 2, axis if blocks_first else axis + 1), axis)
-
-
 @operation("depth_to_space")
 def depth_to_space(x: Value, block_size: int) -> Value:
-    return _into_space(x, block_size, block_size, 1, blocks_first=True)
+    return windows.depth_to_space(x, block_size, block_size, 1, blocks_first=True)
 
 
 @operation("space_to_depth")
 def space_to_depth(x: Value, block_size: int) -> Value:
-    return _out_of_space(x, block_size, block_size, 1, blocks_first=True)
+    return windows.space_to_depth(x, block_size, block_size, 1, blocks_first=True)
 
 
 @operation("pixel_shuffle")
 def pixel_shuffle(x: Value, upscale_factor: int) -> Value:
-    return _into_space(x, upscale_factor, upscale_factor, 1, blocks_first=False)
+    return windows.depth_to_space(x, upscale_factor, upscale_factor, 1, blocks_first=False)
 
 
 @operation("pixel_unshuffle")
 def pixel_unshuffle(x: Value, downscale_factor: int) -> Value:
-    return _out_of_space(x, downscale_factor, downscale_factor, 1, blocks_first=False)
+    return windows.space_to_depth(x, downscale_factor, downscale_factor, 1, blocks_first=False)
 
 
 @operation("batch_to_space")
 def batch_to_space(x: Value, block_shape: tuple[int, ...], crops: tuple[int, ...]) -> Value:
     (height,), (width,) = in_pairs("block_shape", block_shape, 1)
-    return _cropped(_into_space(x, height, width, 0, blocks_first=True), crops)
+    return _cropped(windows.depth_to_space(x, height, width, 0, blocks_first=True), crops)
 
 
 @operation("space_to_batch")
 def space_to_batch(x: Value, block_shape: tuple[int, ...], paddings: tuple[int, ...]) -> Value:
     (height,), (width,) = in_pairs("block_shape", block_shape, 1)
     before, after = in_pairs("paddings", paddings, 2)
-    return _out_of_space(tb.pad(x, (0, 0, *before), (0, 0, *after)), height, width, 0, blocks_first=True)
+    return windows.space_to_depth(tb.pad(x, (0, 0, *before), (0, 0, *after)), height, width, 0, blocks_first=True)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tensorglass.errors import ModelError
+from tensorglass.formats.composite import windows
 from tensorglass.formats.composite.operands import as_matrix
 from tensorglass.formats.composite.padding import pad_from_self
 from tensorglass.formats.composite.ranks import RANK_GUESS
@@ -205,26 +206,16 @@ def center_crop_pad(node: OnnxNode) -> Value:
     return x
 
 
-@operator("DepthToSpace")
-def depth_to_space(node: OnnxNode) -> Value:
-    (batch, channels, height, width), block = _image_and_block(node)
-    depth = channels // (block * block)
-    x = tb.assume_shape(node[0], (batch, depth * block * block, height, width))
-    if node.choice("mode", "DCR", "CRD") == "DCR":
-        blocks = tb.transpose(tb.reshape(x, (batch, block, block, depth, height, width)), (0, 3, 4, 1, 5, 2))
+@operator("DepthToSpace", "SpaceToDepth")
+def move_blocks(node: OnnxNode) -> Value:
+    x, block = node[0], node.integer("blocksize")
+    expect(x.rank == 4 and block > 0, f"can't move blocks of size {block} in {x.type}")
+    if node.op_type == "DepthToSpace":
+        move, units = windows.depth_to_space, (1, block * block, 1, 1)
     else:
-        blocks = tb.transpose(tb.reshape(x, (batch, depth, block, block, height, width)), (0, 1, 4, 2, 5, 3))
-    return tb.reshape(blocks, (batch, depth, height * block, width * block))
-
-
-@operator("SpaceToDepth")
-def space_to_depth(node: OnnxNode) -> Value:
-    (batch, channels, height, width), block = _image_and_block(node)
-    rows, columns = height // block, width // block
-    x = tb.assume_shape(node[0], (batch, channels, rows * block, columns * block))
-    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    blocks = tb.transpose(tb.reshape(x, (batch, channels, rows, block, columns, block)), order)
-    return tb.reshape(blocks, (batch, channels * block * block, rows, columns))
+        move, units = windows.space_to_depth, (1, 1, block, block)
+    x = tb.assume_shape(x, [size // unit * unit for size, unit in zip(x.shape, units, strict=True)])
+    return move(x, block, block, 1, blocks_first=node.choice("mode", "DCR", "CRD") == "DCR")
 
 
 def listed_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
@@ -232,12 +223,6 @@ def listed_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
     result = [tb.axis_of(axis, rank) for axis in (range(rank) if axes is None else axes)]
     expect(len(set(result)) == len(result), f"the axes {result} repeat")
     return result
-
-
-def _image_and_block(node: OnnxNode) -> tuple[Shape, int]:
-    block = node.integer("blocksize")
-    expect(node[0].rank == 4 and block > 0, f"can't move blocks of size {block} in {node[0].type}")
-    return node[0].shape, block
 
 
 def _dims_or_attribute(node: OnnxNode, position: int, name: str) -> Shape:
