@@ -87,8 +87,8 @@ def code(names):
     return [f"`{name}`" for name in names]
 
 
-def share(running, listed):
-    return f"{len(running)} of the {len(listed)} ({len(running) / len(listed):.1%})"
+def share(supported, listed):
+    return f"{len(supported)} of the {len(listed)} ({len(supported) / len(listed):.1%})"
 
 
 def core_aten():
@@ -114,20 +114,20 @@ def render_torch():
         return code(name.removeprefix("aten::").removesuffix(".default") for name in names)
 
     core = core_aten()
-    running = {name for name in core if find(name)}
+    supported = {name for name in core if find(name)}
     others = OPERATORS.keys() - core - {name.partition(".")[0] for name in core}
     of_complex = {name for name in others if name.startswith("complex::")}
     parts = [
         "# PyTorch operators",
         GENERATED,
         paragraph(
-            f"tensorglass runs {share(running, core)} operators that PyTorch {torch.__version__.split('+')[0]} tags "
+            f"tensorglass runs {share(supported, core)} operators that PyTorch {torch.__version__.split('+')[0]} tags "
             "as Core ATen, counting each overload and the backward operators. An operator that is not on this page "
             "runs if PyTorch can decompose it into those that are. Sparse tensors are refused. A complex tensor "
             "can't be an exported program's input or output, and only the operators under Complex take one. Under "
             "`torch.compile`, whatever would be refused runs in PyTorch."
         ),
-        section("Core ATen", "Each has a function of its own in the reader.", short(running)),
+        section("Core ATen", "Each has a function of its own in the reader.", short(supported)),
         section(
             "Kept whole",
             "These are outside Core ATen, and are read without being decomposed.",
@@ -138,7 +138,7 @@ def render_torch():
             "These take or give a complex tensor.",
             short(name.removeprefix("complex::") for name in of_complex),
         ),
-        section("Refused", "A program that has one of these is refused with its name.", short(core - running)),
+        section("Refused", "A program that has one of these is refused with its name.", short(core - supported)),
         notes(dict(zip(short(OPERATORS), OPERATORS.values(), strict=True))),
     ]
     return "\n\n".join(parts) + "\n"

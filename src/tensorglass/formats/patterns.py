@@ -1,4 +1,4 @@
-"""What several nodes of the IR amount to, for the writers of formats that have one operator for it."""
+"""Matches groups of IR nodes that a written format has a single operator for."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from tensorglass.formats.composite.resize import Method, Target, resize
+from tensorglass.formats.composite.resize import Method, ResizedAxis, resize
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim, Shape
@@ -79,7 +79,7 @@ def _methods(value: Value) -> list[Method]:
 def _has_tables(method: Method, length: Dim, indices: Value, weights: Value) -> bool:
     with tb.Builder(Graph()) as builder:
         line = builder.graph.add_input(TensorType(DType.F32, (length,)))
-        made = resize(line, [Target(0, indices.shape[0])], method).made_by(ops.Resample)
+        made = resize(line, [ResizedAxis(0, indices.shape[0])], method).made_by(ops.Resample)
         places, shares = map(tb.try_evaluate, made[1][1:]) if made else (None, None)
     if places is None or shares is None:
         return False

@@ -44,7 +44,7 @@ class Maybe:
 
 
 def as_tensors(data: Sequence[Datum]) -> list[Value]:
-    """Of several ranks, the highest is the usual one: the others come of sizes that happen to be 0 or 1."""
+    """A tensor of varying rank must have its highest: lower ones come from sizes that happen to be 0 or 1."""
     if any(isinstance(datum, Strings) for datum in data):
         raise UnsupportedError("its body gives strings where only numbers are supported")
     message = "its body gives a value of another rank than usual, where that can't vary"
@@ -207,7 +207,7 @@ def _item_shapes(sequence: Listed | Stacked) -> list[Shape]:
 
 
 def _filler(like: Datum) -> Datum:
-    """Stands in an optional that is empty."""
+    """A placeholder for the contents of an empty optional."""
     if isinstance(like, Strings):
         return Strings(_filler(like.codes), strings.of("").words)
     if isinstance(like, Listed | Stacked):

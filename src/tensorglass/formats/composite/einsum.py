@@ -1,4 +1,4 @@
-"""Einstein summation as transposes, reshapes and matrix products."""
+"""Einstein summation as transposes, reshapes and matmuls."""
 
 from __future__ import annotations
 

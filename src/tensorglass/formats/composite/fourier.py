@@ -1,4 +1,4 @@
-"""Fourier transforms, each as one matrix product. A last axis of size 1 or 2 holds a real or a complex number."""
+"""Fourier transforms, each as one matmul. A last axis of size 1 or 2 holds a real or a complex number."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _FLOAT4_LEVELS = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 """Twice the values of float4e2m1. The scales that go with them are halved."""
 
 
-class _Blocks:
+class _BlockFields:
     """The fields of every block at once. Each method gives a matrix with a row for each block."""
 
     def __init__(self, data: Value) -> None:
@@ -59,7 +59,7 @@ def _scaled(scales: Value, codes: Value, offsets: Value | None = None) -> Value:
     return merge_axes(y + tb.unsqueeze(offsets, 2) if offsets else y, 1)
 
 
-def _five_bits(b: _Blocks, start: int) -> Value:
+def _five_bits(b: _BlockFields, start: int) -> Value:
     return b.codes(start + 4, 16, 4, 16) | b.codes(start, 4, 1, 1) << 4
 
 
@@ -67,17 +67,17 @@ def _look_up(levels: Sequence[int], codes: Value) -> Value:
     return tb.gather(tb.constant(levels, DType.F32), codes, 0)
 
 
-def _q2_k(b: _Blocks) -> Value:
+def _q2_k(b: _BlockFields) -> Value:
     scales, minima = _scaled(b.real(80), b.unsigned(0, 16) & 15), _scaled(b.real(82), b.unsigned(0, 16) >> 4)
     return _scaled(scales, b.codes(16, 64, 2, 32), -minima)
 
 
-def _q3_k(b: _Blocks) -> Value:
+def _q3_k(b: _BlockFields) -> Value:
     scales = _scaled(b.real(108), (b.codes(96, 8, 4, 8) | b.codes(104, 4, 2, 4) << 4) - 32)
     return _scaled(scales, (b.codes(32, 64, 2, 32) | b.codes(0, 32, 1, 32) << 2) - 4)
 
 
-def _q4_k_or_q5_k(b: _Blocks, codes: Value) -> Value:
+def _q4_k_or_q5_k(b: _BlockFields, codes: Value) -> Value:
     def six_bits(start: int, shift: int) -> Value:
         """Four fill the low bits of four bytes. Four more have the top bits of those, above a nibble from elsewhere."""
         whole, nibbles = b.unsigned(start, 4), (b.unsigned(12, 4) >> shift) & 15
@@ -86,27 +86,27 @@ def _q4_k_or_q5_k(b: _Blocks, codes: Value) -> Value:
     return _scaled(_scaled(b.real(0), six_bits(4, 0)), codes, -_scaled(b.real(2), six_bits(8, 4)))
 
 
-def _q6_k(b: _Blocks) -> Value:
+def _q6_k(b: _BlockFields) -> Value:
     codes = b.codes(0, 128, 4, 64) | b.codes(128, 64, 2, 32) << 4
     return _scaled(_scaled(b.real(208), b.signed(192, 16)), codes - 32)
 
 
-def _iq4_xs(b: _Blocks) -> Value:
+def _iq4_xs(b: _BlockFields) -> Value:
     scales = _scaled(b.real(0), (b.codes(4, 4, 4, 1) | b.codes(2, 2, 2, 1) << 4) - 32)
     return _scaled(scales, _look_up(_NONLINEAR_LEVELS, b.codes(8, 128, 4, 16)))
 
 
-def _tq1_0(b: _Blocks) -> Value:
+def _tq1_0(b: _BlockFields) -> Value:
     return _scaled(b.real(52), tb.concat([b.trits(0, 32, 5), b.trits(32, 16, 5), b.trits(48, 4, 4)], 1) - 1)
 
 
-def _mxfp4(b: _Blocks) -> Value:
+def _mxfp4(b: _BlockFields) -> Value:
     exponent = b.unsigned(0, 1)
     bits = tb.where(exponent < 2, tb.scalar(1 << 21, DType.I32) << exponent, (exponent - 1) << 23)
     return _scaled(_reinterpret(bits, DType.F32), _look_up(_FLOAT4_LEVELS, b.codes(1, 16, 4, 16)))
 
 
-def _nvfp4(b: _Blocks) -> Value:
+def _nvfp4(b: _BlockFields) -> Value:
     stored = b.raw(0, 4)
     magnitude = stored & 127
     # The pattern that float8 keeps for NaN means 0 here, or with its unused top bit set, the next number up.
@@ -118,7 +118,7 @@ def _nvfp4(b: _Blocks) -> Value:
 class Format(NamedTuple):
     elements: int
     nbytes: int
-    decode: Callable[[_Blocks], Value]
+    decode: Callable[[_BlockFields], Value]
 
 
 FORMATS = {
@@ -153,4 +153,4 @@ def decode(data: Value, format: Format, shape: Sequence[int]) -> Value:
     expect(whole, f"the rows of {list(shape)} are not whole blocks of {format.elements}")
     count = math.prod(shape) // format.elements
     blocks = tb.reshape(tb.assume_shape(data, (count * format.nbytes,)), (count, format.nbytes))
-    return tb.reshape(format.decode(_Blocks(blocks)), shape)
+    return tb.reshape(format.decode(_BlockFields(blocks)), shape)

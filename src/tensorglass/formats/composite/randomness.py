@@ -34,7 +34,7 @@ def uniform(shape: Shape, dtype: DType, seed: float | None) -> Value:
 
 
 def normal(shape: Shape, dtype: DType, seed: float | None) -> Value:
-    """Of mean 0 and variance 1, by the Box-Muller transform."""
+    """Normal numbers of mean 0 and variance 1, by the Box-Muller transform."""
     radius = tb.sqrt(tb.log(1 - uniform(shape, dtype, seed)) * -2)
     return radius * tb.cos(uniform(shape, dtype, seed) * math.tau)
 

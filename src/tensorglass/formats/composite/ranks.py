@@ -1,4 +1,4 @@
-"""A tensor whose rank only running can tell."""
+"""A tensor whose rank is known only at run time."""
 
 from __future__ import annotations
 

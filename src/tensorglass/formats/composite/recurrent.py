@@ -14,7 +14,7 @@ from tensorglass.ir.graph import Value
 Activation = Callable[[Value], Value]
 
 
-class Weights(NamedTuple):
+class CellWeights(NamedTuple):
     """The gates lie one after another along the first axis of each."""
 
     input: Value
@@ -26,7 +26,7 @@ class Weights(NamedTuple):
 class Cell(NamedTuple):
     projection: Value
     bias: Value | None
-    """With `projection`, all that does not depend on the state, and so is done for every step at once."""
+    """`projection` and `bias` do not depend on the state, so they are applied to all steps at once."""
     step: Callable[[Value, Sequence[Value]], list[Value]]
     """From one step's projected input and the states, the next states. The first of them is the output."""
 
@@ -37,7 +37,7 @@ def reorder_gates(parameter: Value, order: Sequence[int]) -> Value:
     return tb.concat([gates[place] for place in order], 0)
 
 
-def plain_cell(weights: Weights, activation: Activation) -> Cell:
+def plain_cell(weights: CellWeights, activation: Activation) -> Cell:
     recurrence = tb.swap_last_axes(weights.hidden)
 
     def step(projected: Value, states: Sequence[Value]) -> list[Value]:
@@ -47,7 +47,7 @@ def plain_cell(weights: Weights, activation: Activation) -> Cell:
 
 
 def lstm_cell(
-    weights: Weights,
+    weights: CellWeights,
     gate: Activation,
     candidate: Activation,
     output: Activation,
@@ -75,8 +75,8 @@ def _peep(x: Value, peephole: Value | None, cell: Value) -> Value:
     return x if peephole is None else x + peephole * cell
 
 
-def gru_cell(weights: Weights, gate: Activation, candidate: Activation, reset_after: bool) -> Cell:
-    """The gates are update, reset and candidate. `reset_after` applies the reset to the product, not to the state."""
+def gru_cell(weights: CellWeights, gate: Activation, candidate: Activation, reset_after: bool) -> Cell:
+    """The gates are update, reset and candidate. `reset_after` applies the reset after the matmul, not to the state."""
     recurrence = tb.swap_last_axes(weights.hidden)
     size = recurrence.shape[0]
     for_gates, for_candidate = tb.split(recurrence, 1, [2 * size, size])

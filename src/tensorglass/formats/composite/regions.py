@@ -85,7 +85,7 @@ def _for_each_box(
 
 
 def _cropped_to(image: Value, columns: Value) -> tuple[Value, Value]:
-    """Only the columns that are read, so that the work follows the box's width and not the image's."""
+    """Crops the image to the columns that are read, so that the work follows the box's width and not the image's."""
     first = tb.reduce("min", columns, keep=False)
     start, width = tb.dims_of(tb.stack([first, tb.reduce("max", columns, keep=False) - first + 1], 0), 0, dims.MAX_SIZE)
     return tb.narrow(image, 2, start, width), columns - first

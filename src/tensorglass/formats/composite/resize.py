@@ -44,7 +44,7 @@ class Method:
     outside_value: float = 0
 
 
-class Target(NamedTuple):
+class ResizedAxis(NamedTuple):
     axis: int
     size: Dim
     scale: Value | None = None
@@ -67,7 +67,7 @@ def scaled_size(size: Dim, scale: Value) -> Dim:
     return tb.sizes_of(tb.cast(tb.cast(scale, DType.F32) * size, DType.I64))[0]
 
 
-def resize(x: Value, targets: Sequence[Target], method: Method) -> Value:
+def resize(x: Value, targets: Sequence[ResizedAxis], method: Method) -> Value:
     factors = {target.axis: _whole_factor(x.shape[target.axis], target) for target in targets}
     can_repeat = method.mode == "nearest" and (method.mapping, method.rounding) in _REPEATING
     can_keep = method.mapping != "offset_corners"
@@ -114,7 +114,7 @@ def _number(value: Value) -> float | None:
     return None if data is None else float(data)
 
 
-def _whole_factor(length: Dim, target: Target) -> int | None:
+def _whole_factor(length: Dim, target: ResizedAxis) -> int | None:
     factor = 1 if target.size == length else dims.exact_quotient(target.size, length)
     if not isinstance(factor, int) or (target.scale is not None and _number(target.scale) != factor):
         return None
@@ -128,11 +128,11 @@ def _repeat(x: Value, factors: dict[int, int]) -> Value:
     return tb.reshape(repeated, [dims.product(group) for group in groups])
 
 
-def _scale(length: Dim, target: Target) -> Value:
+def _scale(length: Dim, target: ResizedAxis) -> Value:
     return tb.scalar(target.size, DType.F64) / length if target.scale is None else tb.cast(target.scale, DType.F64)
 
 
-def _source_positions(length: Dim, target: Target, method: Method) -> Value:
+def _source_positions(length: Dim, target: ResizedAxis, method: Method) -> Value:
     """Where in the input each element of the result lies."""
     size, scale = target.size, target.scale
     # Which element is nearest can turn on rounding: a float32 0.6 divides 3 into 5 only in float32.
@@ -162,7 +162,7 @@ def _source_positions(length: Dim, target: Target, method: Method) -> Value:
     return tb.where(tb.equal(size, 1), 0, centred) if method.mapping == "pytorch_half_pixel" else centred
 
 
-def _nearest(sources: Value, length: Dim, target: Target, method: Method) -> Value:
+def _nearest(sources: Value, length: Dim, target: ResizedAxis, method: Method) -> Value:
     match method.rounding:
         case "floor":
             rounded = tb.floor(sources)
@@ -177,7 +177,7 @@ def _nearest(sources: Value, length: Dim, target: Target, method: Method) -> Val
     return tb.clip(tb.cast(rounded, DType.I64), 0, length - 1)
 
 
-def _taps(sources: Value, length: Dim, target: Target, method: Method) -> tuple[Value, Value]:
+def _taps(sources: Value, length: Dim, target: ResizedAxis, method: Method) -> tuple[Value, Value]:
     """The positions that each element of the result reads, and their weights."""
     radius, centres = filter_radius(method.mode), tb.unsqueeze(sources, 1)
     reach: Dim = radius

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def once_per_graph(function: Callable[P, T]) -> Callable[P, T]:
-    """For what merging equal nodes later can't share: fresh symbols, and large new constants."""
+    """Caches results for each graph. Merging equal nodes later can't share fresh symbols or large new constants."""
     results: WeakKeyDictionary[tb.Builder, dict[object, T]] = WeakKeyDictionary()
 
     @functools.wraps(function)

@@ -33,7 +33,7 @@ class Strings:
 
 
 def constant(data: Array) -> Value | Strings:
-    """Of numbers, or of `str`."""
+    """A constant from an array of numbers or of `str`."""
     return of(data) if data.dtype.kind == "O" else tb.constant(data)
 
 
@@ -51,7 +51,7 @@ def take(table: Array, positions: Value) -> Value | Strings:
 
 
 def with_shared_words(parts: Sequence[Strings]) -> tuple[list[Any], Value]:
-    """Each one's codes into a single list of words, and that list."""
+    """Joins the parts' lists of words. Returns each part's codes into the joined list, and that list."""
     lists = list(dict.fromkeys(part.words for part in parts))
     starts: dict[Value, Value] = {}
     for earlier, later in itertools.pairwise(lists):
@@ -89,7 +89,7 @@ def ranks(x: Strings) -> Value:
 
 
 def one_word_each(function: str, operands: Sequence[Value], shape: Shape, **attributes: str) -> Strings:
-    """From a NumPy step that gives a word for each element."""
+    """Runs a NumPy step that gives one word for each element."""
     size = tb.fresh_symbol()
     (packed,) = tb.host(function, operands, [TensorType(DType.U8, (size,))], [size], **attributes)
     return Strings(tb.reshape(tb.iota(TensorType(DType.I64, shape).size), shape), packed)

@@ -17,7 +17,7 @@ from tensorglass.ir.graph import Value
 Combine = Literal["sum", "min", "max"]
 
 MAX_TABLE = 2**30
-"""For the leaves' values and the roots. Both are dense, so a small file could ask for any size."""
+"""The most elements in the table of leaf values or of roots. Both are dense, so a small file could ask for any size."""
 _FEW_COLUMNS = 256
 
 
@@ -100,7 +100,7 @@ def _table(shape: tuple[int, int], fill: float, dtype: np.dtype[np.generic]) -> 
 
 
 def _columns(x: Value, features: Array) -> tuple[Value, Array]:
-    """Only those that are tested, if they are few among many, and each feature's place among them."""
+    """Drops the columns that no tree tests, if those are most of them, and renumbers the features to match."""
     needed = int(features.max(initial=0)) + 1
     tb.require(dims.at_most(needed, x.shape[1]), "the trees read {} features, but the input is {}", needed, x.shape)
     used = np.unique(features)
@@ -127,7 +127,7 @@ def _chains_as_sets(branches: Branches, roots: Array) -> Branches:
 
 
 def _intervals(branches: Branches, dtype: np.dtype[np.generic]) -> _Intervals:
-    """NaN is inside no interval. So a test that is true of it is stated by the numbers of which it is false."""
+    """Turns each test into an interval. NaN is in none, so a test that NaN passes is negated and its children swap."""
     tests, thresholds = branches.tests, branches.thresholds
     is_turned = branches.missing_is_true.astype(bool) | (tests == Test.NEQ)
     is_lower = np.isin(tests, (Test.LEQ, Test.LT)) != is_turned

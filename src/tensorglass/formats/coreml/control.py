@@ -9,7 +9,7 @@ from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.composite.control import Datum, as_tensors, branch, condition_of, repeat
 from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.composite.sequences import Listed, Stacked
-from tensorglass.formats.coreml.registry import Call, State, operation
+from tensorglass.formats.coreml.registry import MilCall, MilState, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
@@ -44,7 +44,7 @@ def update_state(state: Any, value: Value) -> Value:
 
 
 @operation("cond", note="Both branches give results of the same ranks.")
-def cond(call: Call, pred: Value) -> list[Datum]:
+def cond(call: MilCall, pred: Value) -> list[Datum]:
     if_true, if_false = _two_blocks(call)
     before = _contents(call)
 
@@ -56,7 +56,7 @@ def cond(call: Call, pred: Value) -> list[Datum]:
 
 
 @operation("while_loop", note="A carried tensor keeps its rank.")
-def while_loop(call: Call, loop_vars: list[Any]) -> list[Datum]:
+def while_loop(call: MilCall, loop_vars: list[Any]) -> list[Datum]:
     test, body = _two_blocks(call)
 
     def holds(variables: Sequence[Datum]) -> Value:
@@ -84,13 +84,13 @@ def classify(probabilities: Value, classes: Any) -> tuple[Value, Value]:
     return tb.reshape(label, ()), scores
 
 
-def _state(argument: Any) -> State:
-    if not isinstance(argument, State):
+def _state(argument: Any) -> MilState:
+    if not isinstance(argument, MilState):
         raise ModelError("its input must be a state")
     return argument
 
 
-def _two_blocks(call: Call) -> Sequence[_ReadBlock]:
+def _two_blocks(call: MilCall) -> Sequence[_ReadBlock]:
     if len(call.blocks) != 2:
         raise ModelError(f"it must have 2 blocks, but has {len(call.blocks)}")
     return call.blocks
@@ -102,11 +102,11 @@ def _data(values: Sequence[Any]) -> list[Datum]:
     return list(values)
 
 
-def _contents(call: Call) -> list[Datum]:
+def _contents(call: MilCall) -> list[Datum]:
     return [state.value for state in call.states]
 
 
-def _restore(call: Call, data: Sequence[Datum]) -> list[Datum]:
+def _restore(call: MilCall, data: Sequence[Datum]) -> list[Datum]:
     """Puts the last of `data` into the states, and gives the rest."""
     own = len(data) - len(call.states)
     for state, value in zip(call.states, as_tensors(data[own:]), strict=True):

@@ -17,15 +17,15 @@ from tensorglass.formats.coreml.program import (
     STRING_PROTO_CODE,
     Argument,
     Blob,
-    Block,
     Constant,
-    Container,
-    Function,
+    MilBlock,
+    MilContainerType,
+    MilFunction,
+    MilProgram,
+    MilTensorType,
+    MilVariable,
     Operation,
-    Program,
-    Tensor,
     Type,
-    Variable,
     deeper,
 )
 from tensorglass.formats.protobuf import Message, WireFormatError
@@ -45,14 +45,14 @@ class Description(NamedTuple):
     metadata: dict[str, Any]
 
 
-def decode(content: memoryview) -> tuple[Program, Description]:
+def decode(content: memoryview) -> tuple[MilProgram, Description]:
     try:
         model = Message(content)
         if _ML_PROGRAM not in model:
             raise _refusal(model)
         program = model.message(_ML_PROGRAM)
         functions = {name: _function(function) for name, function in sorted(program.entries(2).items())}
-        return Program(functions, _attributes(program, 4)), _description(model.message(2))
+        return MilProgram(functions, _attributes(program, 4)), _description(model.message(2))
     except WireFormatError:
         raise ModelError("it is truncated, or is not a Core ML model; download or export it again") from None
 
@@ -98,19 +98,19 @@ def _feature(type: Message) -> Feature:
     return Feature(tuple(array.integers(1)), varying_axes(listed) | varying_axes(ends), default)
 
 
-def _function(function: Message) -> Function:
+def _function(function: Message) -> MilFunction:
     opset = function.text(2)
     version, blocks = re.fullmatch(r"CoreML([0-9]{1,2})", opset), function.entries(3)
     if not version or opset not in blocks:
         raise ModelError(f"a function has no body for a known operator set, but names {opset!r}")
     body = _block(blocks[opset], 0)
     body.inputs = list(map(_variable, function.messages(1)))
-    return Function(int(version[1]) + _IOS_OF_CORE_ML, body, _attributes(function, 4))
+    return MilFunction(int(version[1]) + _IOS_OF_CORE_ML, body, _attributes(function, 4))
 
 
-def _block(block: Message, depth: int) -> Block:
+def _block(block: Message, depth: int) -> MilBlock:
     operations = [_operation(operation, deeper(depth)) for operation in block.messages(3)]
-    return Block(list(map(_variable, block.messages(1))), operations, block.texts(2))
+    return MilBlock(list(map(_variable, block.messages(1))), operations, block.texts(2))
 
 
 def _operation(operation: Message, depth: int) -> Operation:
@@ -131,8 +131,8 @@ def _attributes(owner: Message, number: int) -> dict[str, Constant]:
     return {name: _constant(value, 0) for name, value in owner.entries(number).items()}
 
 
-def _variable(variable: Message) -> Variable:
-    return Variable(variable.text(1), _type(variable.message(2), 0))
+def _variable(variable: Message) -> MilVariable:
+    return MilVariable(variable.text(1), _type(variable.message(2), 0))
 
 
 def _type(type: Message, depth: int) -> Type:
@@ -141,13 +141,13 @@ def _type(type: Message, depth: int) -> Type:
         if tensor.integer(1) not in _ELEMENT_NAMES:
             raise UnsupportedError(f"it has the unknown element type {tensor.integer(1)}")
         shape = None if tensor.integer(2) < 0 else tuple(map(_size, tensor.messages(3)))
-        return Tensor(_ELEMENT_NAMES[tensor.integer(1)], shape)
+        return MilTensorType(_ELEMENT_NAMES[tensor.integer(1)], shape)
     for number, kind in enumerate(("list", "tuple", "dict", "state"), start=2):
         if number in type:
             container = type.message(number)
             parts = container.messages(1) + (container.messages(2) if kind == "dict" else [])
             length = _size(container.message(2)) if kind == "list" else None
-            return Container(kind, tuple(_type(part, deeper(depth)) for part in parts), length)
+            return MilContainerType(kind, tuple(_type(part, deeper(depth)) for part in parts), length)
     return None
 
 
@@ -160,7 +160,7 @@ def _size(dimension: Message) -> int | None:
 
 def _constant(value: Message, depth: int) -> Constant:
     type, immediate = _type(value.message(2), 0), value.message(3)
-    if isinstance(type, Tensor):
+    if isinstance(type, MilTensorType):
         blob = value.message(5)
         return Constant(type, Blob(blob.text(1), blob.integer(2)) if 5 in value else _array(type, immediate.message(1)))
     if type and type.kind == "dict":
@@ -170,7 +170,7 @@ def _constant(value: Message, depth: int) -> Constant:
     return Constant(type, [_constant(item, deeper(depth)) for item in items])
 
 
-def _array(type: Tensor, stored: Message) -> Array:
+def _array(type: MilTensorType, stored: Message) -> Array:
     if type.element == "string":
         return tensors.from_items(type, stored.message(4).texts(1))
     if 7 in stored:

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.coreml.program import Function, plain
+from tensorglass.formats.coreml.program import MilFunction, plain
 
 
 class Feature(NamedTuple):
     shape: tuple[int, ...] = ()
-    """The usual one."""
+    """The default shape."""
     flexible_axes: frozenset[int] = frozenset()
     default: float | None = None
-    """Fills the usual shape where the input is left out."""
+    """Fills the default shape where the input is left out."""
 
 
 def varying_axes(shapes: Iterable[Sequence[int]]) -> frozenset[int]:
     return frozenset(axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1)
 
 
-def from_attributes(function: Function) -> Mapping[str, Feature]:
+def from_attributes(function: MilFunction) -> Mapping[str, Feature]:
     """Apple's compiler moves these facts from the model's description into the text."""
     try:
         flexible = dict(plain(function.attributes.get("FlexibleShapeInformation")) or ())

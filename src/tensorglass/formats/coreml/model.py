@@ -14,7 +14,15 @@ from tensorglass.formats.coreml import features
 from tensorglass.formats.coreml.decoder import Description, decode
 from tensorglass.formats.coreml.features import Feature
 from tensorglass.formats.coreml.parser import parse
-from tensorglass.formats.coreml.program import ELEMENTS, Blob, Container, Program, Tensor, Variable, plain
+from tensorglass.formats.coreml.program import (
+    ELEMENTS,
+    Blob,
+    MilContainerType,
+    MilProgram,
+    MilTensorType,
+    MilVariable,
+    plain,
+)
 from tensorglass.formats.coreml.reader import Reader, require_known_operators
 from tensorglass.formats.coreml.tensors import BlobReader, fixed_shape
 from tensorglass.formats.parsed import IncompleteModelError
@@ -106,12 +114,12 @@ class CoreMlModel:
             raise ModelError(f"the input {spec.name!r} has a default value, but no default shape")
         return _filled(checked_shape(sizes, spec.element), feature.default or 0, spec.element)
 
-    def _results(self) -> dict[str, Variable]:
-        results: dict[str, Variable] = {}
+    def _results(self) -> dict[str, MilVariable]:
+        results: dict[str, MilVariable] = {}
         for operation in self._function.body.operations:
             outputs = operation.outputs
             if operation.type == "classify":
-                types = (Tensor("int64"), Tensor("fp32", (None,)))
+                types = (MilTensorType("int64"), MilTensorType("fp32", (None,)))
                 outputs = [x._replace(type=type) for x, type in zip(outputs, types, strict=False)]
             results |= {x.name: x for x in outputs}
         return results
@@ -124,14 +132,14 @@ class CoreMlModel:
         return metadata
 
 
-def _open(path: Path) -> tuple[Program, Description]:
+def _open(path: Path) -> tuple[MilProgram, Description]:
     content = map_model(path)
     if path.suffix.lower() == ".mil":
         return parse(content.tobytes()), Description({}, "", {})
     return decode(content.data)
 
 
-def _choose(program: Program, wanted: str) -> str:
+def _choose(program: MilProgram, wanted: str) -> str:
     names = list(program.functions)
     if not names:
         raise ModelError("it holds no function")
@@ -147,20 +155,20 @@ def _filled(shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return np.broadcast_to(np.asarray(value).astype(dtype.numpy), shape)
 
 
-def _is_state(variable: Variable) -> bool:
-    return isinstance(variable.type, Container) and variable.type.kind == "state"
+def _is_state(variable: MilVariable) -> bool:
+    return isinstance(variable.type, MilContainerType) and variable.type.kind == "state"
 
 
-def _tensor(variable: Variable) -> Tensor:
+def _tensor(variable: MilVariable) -> MilTensorType:
     name, type = variable
-    if isinstance(type, Container) and type.kind == "state" and type.parts:
+    if isinstance(type, MilContainerType) and type.kind == "state" and type.parts:
         type = type.parts[0]
-    if not isinstance(type, Tensor) or type.element not in ELEMENTS:
+    if not isinstance(type, MilTensorType) or type.element not in ELEMENTS:
         raise UnsupportedError(f"{name!r} is not a tensor of numbers, as a model's inputs and outputs must be")
     return type
 
 
-def _spec(variable: Variable, feature: Feature) -> TensorSpec:
+def _spec(variable: MilVariable, feature: Feature) -> TensorSpec:
     element, declared = _tensor(variable)
     dtype = ELEMENTS[element].dtype
     if declared is None:

@@ -22,15 +22,15 @@ from tensorglass.formats.coreml.program import (
     ELEMENTS,
     Argument,
     Blob,
-    Block,
     Constant,
-    Container,
-    Function,
+    MilBlock,
+    MilContainerType,
+    MilFunction,
+    MilProgram,
+    MilTensorType,
+    MilVariable,
     Operation,
-    Program,
-    Tensor,
     Type,
-    Variable,
     deeper,
     plain,
 )
@@ -43,17 +43,17 @@ _SCALARS = {name: name for name in (*ELEMENTS, "string")}
 _FUNCTION_WITHOUT_OPSET = re.compile(r"\bfunc\s++\w++\s*+\(")
 
 
-def parse(content: bytes) -> Program:
+def parse(content: bytes) -> MilProgram:
     text = decode_text(content)
     tokens = Tokens(text)
     if "<" not in text and _FUNCTION_WITHOUT_OPSET.search(text):
-        return _outline(tokens.all)
+        return _without_types(tokens.all)
     return _Parser(tokens).program()
 
 
-def _outline(tokens: list[str]) -> Program:
-    """The kinds of operations in text whose types a web page took for tags, and dropped."""
-    functions: dict[str, Function] = {}
+def _without_types(tokens: list[str]) -> MilProgram:
+    """Finds only the kinds of operations, in text whose types were stripped as HTML tags by a web page."""
+    functions: dict[str, MilFunction] = {}
     operations: list[Operation] = []
     depth = 0
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
@@ -61,17 +61,17 @@ def _outline(tokens: list[str]) -> Program:
         if depth == 0 and after == "(" and is_name(token):
             if before == "func":
                 operations = []
-                functions[token] = Function(0, Block([], operations, []))
+                functions[token] = MilFunction(0, MilBlock([], operations, []))
             elif before in ("=", ";", "{"):
                 operations.append(Operation(token, {}, []))
-    return Program(functions, has_types=False)
+    return MilProgram(functions, has_types=False)
 
 
 class _Parser:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
 
-    def program(self) -> Program:
+    def program(self) -> MilProgram:
         tokens = self._tokens
         tokens.expect("program")
         tokens.listed("(", lambda: tokens.take("a version", float), ")")
@@ -86,9 +86,9 @@ class _Parser:
             functions[name] = self._function()
         if tokens.next != END:
             raise tokens.unexpected("the end of the file")
-        return Program(functions, attributes)
+        return MilProgram(functions, attributes)
 
-    def _function(self) -> Function:
+    def _function(self) -> MilFunction:
         tokens = self._tokens
         tokens.expect("<")
         opset = tokens.take("an operator set such as ios18", lambda token: int(token.lower().removeprefix("ios")))
@@ -96,15 +96,15 @@ class _Parser:
         inputs, attributes = tokens.listed("(", self._variable, ")"), self._attributes()
         body = self._body(inputs, 0)
         tokens.accept(";")
-        return Function(opset, body, attributes)
+        return MilFunction(opset, body, attributes)
 
-    def _body(self, inputs: list[Variable], depth: int) -> Block:
+    def _body(self, inputs: list[MilVariable], depth: int) -> MilBlock:
         tokens, operations = self._tokens, []
         tokens.expect("{")
         while not tokens.accept("}"):
             operations.append(self._operation(depth))
         tokens.expect("->")
-        return Block(inputs, operations, tokens.listed("(", tokens.name, ")"))
+        return MilBlock(inputs, operations, tokens.listed("(", tokens.name, ")"))
 
     def _operation(self, depth: int) -> Operation:
         tokens, outputs, blocks = self._tokens, [], []
@@ -144,23 +144,23 @@ class _Parser:
         tokens = self._tokens
         return self._constant() if tokens.next != END and tokens.after_next in ("<", "(") else tokens.name()
 
-    def _variable(self) -> Variable:
+    def _variable(self) -> MilVariable:
         type = self._type(0)
-        return Variable(self._tokens.name(), type)
+        return MilVariable(self._tokens.name(), type)
 
     def _type(self, depth: int) -> Type:
         tokens = self._tokens
         if tokens.next not in ("tensor", "list", "state", "dict", "tuple"):
-            return Tensor(tokens.take("a type", _SCALARS.__getitem__))
+            return MilTensorType(tokens.take("a type", _SCALARS.__getitem__))
         kind = tokens.name()
         if kind == "tuple":
-            return Container(kind, tuple(tokens.listed("<", lambda: self._type(deeper(depth)), ">")))
+            return MilContainerType(kind, tuple(tokens.listed("<", lambda: self._type(deeper(depth)), ">")))
         tokens.expect("<")
         type: Type
         if kind == "tensor":
             element = tokens.take("an element type", _SCALARS.__getitem__)
             tokens.expect(",")
-            type = Tensor(element, tuple(tokens.listed("[", self._size, "]")))
+            type = MilTensorType(element, tuple(tokens.listed("[", self._size, "]")))
         else:
             parts, length = [self._type(deeper(depth))], None
             if kind == "dict":
@@ -168,7 +168,7 @@ class _Parser:
                 parts.append(self._type(deeper(depth)))
             elif kind == "list" and tokens.accept(","):
                 length = self._size()
-            type = Container(kind, tuple(parts), length)
+            type = MilContainerType(kind, tuple(parts), length)
         tokens.expect(">")
         return type
 
@@ -184,7 +184,7 @@ class _Parser:
 
     def _content(self, type: Type, depth: int) -> Constant:
         tokens, inner = self._tokens, deeper(depth)
-        if isinstance(type, Tensor):
+        if isinstance(type, MilTensorType):
             return Constant(type, self._blob(inner) if tokens.next == "BLOBFILE" else self._array(type))
         if type is None or type.kind == "state":
             raise tokens.error("a state can't be a constant", tokens.position)
@@ -194,7 +194,7 @@ class _Parser:
             return Constant(type, tokens.listed("{", lambda: self._parts("{", type, "}", inner), "}"))
         return Constant(type, self._parts("(", type, ")", inner))
 
-    def _parts(self, opening: str, type: Container, closing: str, depth: int) -> list[Constant]:
+    def _parts(self, opening: str, type: MilContainerType, closing: str, depth: int) -> list[Constant]:
         parts: list[Constant] = []
         self._tokens.expect(opening)
         for part in type.parts:
@@ -213,7 +213,7 @@ class _Parser:
             raise self._tokens.error("a BLOBFILE needs a path, which is a string, and an integer offset", start)
         return Blob(path, offset)
 
-    def _array(self, type: Tensor) -> Any:
+    def _array(self, type: MilTensorType) -> Any:
         tokens, items = self._tokens, list[Any]()
         start, element = tokens.position, self._element_reader(type.element)
 

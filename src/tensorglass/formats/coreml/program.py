@@ -10,7 +10,7 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.ir.dtypes import DType
 
 MAX_NESTING = 32
-"""Of blocks, of types and of values."""
+"""The deepest that blocks, types and values may nest."""
 
 
 class Element(NamedTuple):
@@ -48,7 +48,7 @@ ELEMENTS = {
 STRING_PROTO_CODE = 2
 
 
-class Tensor(NamedTuple):
+class MilTensorType(NamedTuple):
     """The type of a tensor, or of a scalar."""
 
     element: str
@@ -56,16 +56,16 @@ class Tensor(NamedTuple):
     """None for a size, or a rank, that is not fixed."""
 
 
-class Container(NamedTuple):
+class MilContainerType(NamedTuple):
     """The type of a "state", a "list", a "dict" or a "tuple"."""
 
     kind: str
     parts: tuple[Type, ...]
     length: int | None = None
-    """Of a list."""
+    """The length of a list, if it is stated."""
 
 
-Type: TypeAlias = "Tensor | Container | None"
+Type: TypeAlias = "MilTensorType | MilContainerType | None"
 """None where the file gives none."""
 
 
@@ -73,7 +73,7 @@ class Blob(NamedTuple):
     path: str
     """As written: "@model_path/weights/weight.bin"."""
     offset: int
-    """Of its record, which comes before its data."""
+    """The position of the blob's record, which comes before its data."""
 
 
 class Constant(NamedTuple):
@@ -87,7 +87,7 @@ Argument: TypeAlias = "str | Constant"
 """A variable's name, or a constant in place."""
 
 
-class Variable(NamedTuple):
+class MilVariable(NamedTuple):
     name: str
     type: Type
 
@@ -97,10 +97,10 @@ class Operation:
     type: str
     inputs: Mapping[str, Sequence[Argument]]
     """Most parameters have one argument. A few, such as the values of a concat, have several."""
-    outputs: Sequence[Variable]
+    outputs: Sequence[MilVariable]
     attributes: Mapping[str, Constant] = field(default_factory=dict)
     """Its "name", the "val" of a const, and before iOS 18 the operands of a constexpr operation."""
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[MilBlock] = ()
 
     @property
     def name(self) -> str:
@@ -115,8 +115,8 @@ class Operation:
 
 
 @dataclass
-class Block:
-    inputs: Sequence[Variable]
+class MilBlock:
+    inputs: Sequence[MilVariable]
     operations: Sequence[Operation]
     outputs: Sequence[str]
 
@@ -128,17 +128,17 @@ class Block:
 
 
 @dataclass
-class Function:
+class MilFunction:
     opset: int
     """The version of iOS, from 15."""
-    body: Block
+    body: MilBlock
     """Its inputs are the function's."""
     attributes: Mapping[str, Constant] = field(default_factory=dict)
 
 
 @dataclass
-class Program:
-    functions: Mapping[str, Function]
+class MilProgram:
+    functions: Mapping[str, MilFunction]
     attributes: Mapping[str, Constant] = field(default_factory=dict)
     has_types: bool = True
     """False for text that has lost them, of which only the kinds of the operations are kept."""
@@ -156,7 +156,7 @@ def plain(constant: Constant | None) -> Any:
         return None
     if not isinstance(constant.content, list):
         return constant.content.tolist()
-    if isinstance(constant.type, Container) and constant.type.kind == "dict":
+    if isinstance(constant.type, MilContainerType) and constant.type.kind == "dict":
         return {str(plain(key)): plain(value) for key, value in constant.content}
     return list(map(plain, constant.content))
 

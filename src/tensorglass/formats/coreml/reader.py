@@ -9,8 +9,18 @@ from typing import Any, TypeAlias
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.coreml import control, operators  # noqa: F401 (they fill the table)
-from tensorglass.formats.coreml.program import ELEMENTS, Argument, Blob, Block, Function, Operation, Tensor, Type, plain
-from tensorglass.formats.coreml.registry import OPERATORS, Call, State
+from tensorglass.formats.coreml.program import (
+    ELEMENTS,
+    Argument,
+    Blob,
+    MilBlock,
+    MilFunction,
+    MilTensorType,
+    Operation,
+    Type,
+    plain,
+)
+from tensorglass.formats.coreml.registry import OPERATORS, MilCall, MilState
 from tensorglass.formats.coreml.tensors import BlobReader
 from tensorglass.formats.layers import LayerContext, describe_unknown
 from tensorglass.ir import build as tb
@@ -21,13 +31,13 @@ from tensorglass.ir.signature import Buffer
 from tensorglass.ir.types import TensorType
 
 READS_PER_OPERATION, SPARE_READS = 16, 20_000
-"""A loop's blocks are read more than once, and nesting multiplies that, so the total is held to these."""
+"""A loop's blocks are read more than once, and nesting multiplies that, so these limit the total."""
 
 _STATE_WRITERS = ("write_state", "coreml_update_state")
 _Scope: TypeAlias = "ChainMap[str, Any]"
 
 
-def require_known_operators(function: Function) -> None:
+def require_known_operators(function: MilFunction) -> None:
     unknown: dict[str, list[str]] = {}
     for operation in function.body.walk():
         if operation.type not in OPERATORS:
@@ -41,11 +51,11 @@ def require_known_operators(function: Function) -> None:
 
 
 class Reader:
-    def __init__(self, function: Function, blobs: BlobReader) -> None:
+    def __init__(self, function: MilFunction, blobs: BlobReader) -> None:
         self._function, self._blobs = function, blobs
         self._reads_left = READS_PER_OPERATION * sum(1 for _ in function.body.walk()) + SPARE_READS
-        self._states: dict[str, State] = {}
-        self._weights: dict[tuple[Tensor, Blob], Value] = {}
+        self._states: dict[str, MilState] = {}
+        self._weights: dict[tuple[MilTensorType, Blob], Value] = {}
         self._named: set[tuple[Value, str]] = set()
         self._layers = LayerContext()
 
@@ -63,7 +73,7 @@ class Reader:
             given: dict[str, Any] = {name: graph.add_input(type) for name, type in inputs.items()}
             given |= {name: tb.constant(data) for name, data in values.items() if name not in inputs}
             for name in (buffer.spec.name for buffer in buffers):
-                given[name] = self._states[name] = State(self._name(given[name], name))
+                given[name] = self._states[name] = MilState(self._name(given[name], name))
             outputs = self._read_block(body, ChainMap(), *(given[name] for name, _ in body.inputs))
         for name, output in zip(body.outputs, outputs, strict=True):
             if not isinstance(output, Value):
@@ -71,7 +81,7 @@ class Reader:
         graph.exit.set_inputs([*outputs, *(self._states[buffer.spec.name].value for buffer in carried)])
         return graph
 
-    def _read_block(self, block: Block, outer: _Scope, *arguments: Any) -> list[Any]:
+    def _read_block(self, block: MilBlock, outer: _Scope, *arguments: Any) -> list[Any]:
         if len(arguments) != len(block.inputs):
             raise ModelError(f"a block takes {len(block.inputs)} inputs, but is given {len(arguments)}")
         scope, builder = outer.new_child(), tb.current()
@@ -93,7 +103,7 @@ class Reader:
         }
         blocks = [functools.partial(self._read_block, block, scope) for block in operation.blocks]
         writes = any(inner.type in _STATE_WRITERS for block in operation.blocks for inner in block.walk())
-        call = Call(operation, self._function.opset, blocks, list(self._states.values()) if writes else [])
+        call = MilCall(operation, self._function.opset, blocks, list(self._states.values()) if writes else [])
         results = OPERATORS[operation.type](call, inputs)
         results = results if isinstance(results, list | tuple) else [results]
         if len(results) < len(operation.outputs):
@@ -113,7 +123,7 @@ class Reader:
                 raise ModelError(f"{argument!r} is used, but nothing before that defines it")
             return scope[argument]
         type, content = argument
-        if not isinstance(type, Tensor) or type.element == "string":
+        if not isinstance(type, MilTensorType) or type.element == "string":
             return plain(argument)
         if not isinstance(content, Blob):
             return tb.constant(content)
@@ -133,7 +143,7 @@ def _operands(operation: Operation, scope: _Scope) -> dict[str, Any]:
 
 
 def _as_declared(result: Any, type: Type) -> Any:
-    if not isinstance(result, Value) or not isinstance(type, Tensor) or type.element not in ELEMENTS:
+    if not isinstance(result, Value) or not isinstance(type, MilTensorType) or type.element not in ELEMENTS:
         return result
     dtype = ELEMENTS[type.element].dtype
     if (dtype.is_float, dtype.is_integer) != (result.dtype.is_float, result.dtype.is_integer):

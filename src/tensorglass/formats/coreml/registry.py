@@ -17,7 +17,7 @@ not name is refused. Each argument is converted as its annotation says, which ma
 | `str`, `Literal["a", "b"]`  | a string; for a `Literal`, the one that it matches in any case                 |
 | `DType`                     | the type that a string such as "fp16" names                                    |
 | `Any`, `list[Any]`          | whatever an earlier function returned, such as a `Listed` or a `Stacked`       |
-| `Call`                      | no input, but the opset, the declared result types and the nested blocks       |
+| `MilCall`                   | no input, but the opset, the declared result types and the nested blocks       |
 
 The annotations' names must be imported at run time. It returns one result, or a tuple or list of them. A float or
 integer result is then cast to its declared element type, if that is another of the same kind.
@@ -36,7 +36,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.coreml.program import ELEMENTS, Operation, Tensor
+from tensorglass.formats.coreml.program import ELEMENTS, MilTensorType, Operation
 from tensorglass.ir import build as tb
 from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dims import Expr
@@ -45,27 +45,27 @@ from tensorglass.ir.graph import Value
 
 ConvertT = TypeVar("ConvertT", bound=Callable[..., Any])
 _Conversion = Callable[[Sequence[Any], str], Any]
-"""From a parameter's arguments and its name."""
+"""Takes a parameter's arguments and its name, and gives what the operator's function gets."""
 _ALIASES = {"Array": np.ndarray, "Dim": Expr}
 """Classes that stand for the aliases which are only strings at run time."""
 
 
 @dataclass(eq=False)
-class State:
+class MilState:
     """A function's input that outlives the call."""
 
     value: Value
     """What it holds at the point that reading has reached."""
 
 
-class Call(NamedTuple):
+class MilCall(NamedTuple):
     operation: Operation
     opset: int
     """The version of iOS, from 15."""
     blocks: Sequence[Callable[..., list[Any]]]
     """Each reads a nested block with these arguments, and gives its results."""
-    states: Sequence[State] = ()
-    """Those that the nested blocks may write."""
+    states: Sequence[MilState] = ()
+    """The states that the nested blocks may write."""
 
     @property
     def type(self) -> str:
@@ -74,7 +74,7 @@ class Call(NamedTuple):
     def dtype(self) -> DType:
         """The declared element type of the first result."""
         outputs = self.operation.outputs
-        if not outputs or not isinstance(type := outputs[0].type, Tensor):
+        if not outputs or not isinstance(type := outputs[0].type, MilTensorType):
             raise ModelError("its output 0 must be a tensor")
         return dtype_named(type.element)
 
@@ -85,7 +85,7 @@ class Operator:
     numpy_step: bool
     note: str
 
-    def __call__(self, call: Call, inputs: Mapping[str, Sequence[Any]]) -> Any:
+    def __call__(self, call: MilCall, inputs: Mapping[str, Sequence[Any]]) -> Any:
         for name in sorted(inputs.keys() - self._parameters.keys()):
             raise UnsupportedError(f"the input {name!r} is not supported")
         arguments = {}
@@ -101,7 +101,7 @@ class Operator:
     @functools.cached_property
     def _parameters(self) -> dict[str, tuple[_Conversion | None, bool]]:
         return {
-            name: (None if p.annotation is Call else _conversion(p.annotation), p.default is p.empty)
+            name: (None if p.annotation is MilCall else _conversion(p.annotation), p.default is p.empty)
             for name, p in inspect.signature(self.convert, eval_str=True, locals=_ALIASES).parameters.items()
         }
 

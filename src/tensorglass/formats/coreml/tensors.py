@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.coreml.program import ELEMENTS, Blob, Tensor
+from tensorglass.formats.coreml.program import ELEMENTS, Blob, MilTensorType
 from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.formats.stored import MissingWeightsError, WeightFolder, checked_shape, unpack
 from tensorglass.ir.dtypes import Array, DType
 
 SENTINEL = 0xDEADBEEF
 RECORD_BYTES = 64
-"""The file's header is as long."""
+"""The size of a record, and also of the file's header."""
 RECORD = struct.Struct("<IIQQ")
 """The sentinel, the element type, and the size and the offset of the data."""
 MODEL_FOLDER = "@model_path/"
@@ -26,7 +26,7 @@ MODEL_FOLDER = "@model_path/"
 _MISMATCH = "the weights file is damaged, or belongs to another model"
 
 
-def from_items(type: Tensor, items: Sequence[Any]) -> Array:
+def from_items(type: MilTensorType, items: Sequence[Any]) -> Array:
     """One size may be left open, as it is in the attributes that list shapes."""
     if type.shape is not None and type.shape.count(None) == 1 and 0 not in type.shape:
         rest = math.prod(size for size in type.shape if size)
@@ -45,7 +45,7 @@ def from_items(type: Tensor, items: Sequence[Any]) -> Array:
         return np.array(items, np.float64 if dtype.is_float else dtype.wide.numpy).astype(dtype.numpy).reshape(shape)
 
 
-def from_bytes(type: Tensor, data: Array) -> Array:
+def from_bytes(type: MilTensorType, data: Array) -> Array:
     """A view of `data`, unless the elements are narrower than a byte."""
     if type.element == "string":
         raise ModelError("strings can't be stored as bytes")
@@ -60,7 +60,7 @@ def from_bytes(type: Tensor, data: Array) -> Array:
     return np.require(data.view(dtype.numpy).reshape(shape), requirements="A")
 
 
-def fixed_shape(type: Tensor) -> tuple[int, ...]:
+def fixed_shape(type: MilTensorType) -> tuple[int, ...]:
     sizes = [size for size in type.shape or () if size is not None]
     if type.shape is None or len(sizes) != len(type.shape):
         raise ModelError("a constant or a state must have a fixed shape")
@@ -77,7 +77,7 @@ class BlobReader:
         except MissingWeightsError as error:
             raise IncompleteModelError(str(error)) from None
 
-    def load(self, type: Tensor, blob: Blob) -> Array:
+    def load(self, type: MilTensorType, blob: Blob) -> Array:
         content = self.open(blob.path)
         try:
             return from_record(type, content, blob.offset)
@@ -85,7 +85,7 @@ class BlobReader:
             raise ModelError(f"the blob at offset {blob.offset} of {blob.path!r}: {error}; {_MISMATCH}") from None
 
 
-def from_record(type: Tensor, content: Array, offset: int) -> Array:
+def from_record(type: MilTensorType, content: Array, offset: int) -> Array:
     if not 0 <= offset <= content.size - RECORD_BYTES:
         raise ModelError(f"that offset is outside the file, which has {content.size} bytes")
     sentinel, code, size, start = RECORD.unpack_from(content.data, offset)

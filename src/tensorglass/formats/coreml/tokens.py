@@ -1,4 +1,4 @@
-"""MIL text as a stream of tokens, which knows where each one stands only when an error asks."""
+"""MIL text as a stream of tokens. Lines and columns are computed only for an error."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def declared(value: onnx.ValueInfoProto) -> tuple[TensorSpec, Structure]:
     shape = sizes if tensor.HasField("shape") else None
     if keys:
         shape = (f"{name}.0",)
-    elif is_sequence:  # no runtime holds items to their declared sizes, and exporters write [] for any shape
+    elif is_sequence:  # no runtime checks the declared sizes of items, and exporters write [] for any shape
         shape = tuple(f"{name}.{axis}" for axis in range(1 + len(sizes))) if sizes else None
     return TensorSpec(name, dtype, shape), Structure(is_optional, is_sequence, keys, has_strings)
 
@@ -70,7 +70,7 @@ def _size(dim: onnx.TensorShapeProto.Dimension, anonymous: str) -> int | str:
 
 
 def input_specs(first: TensorSpec, structure: Structure) -> list[TensorSpec]:
-    """One for each part."""
+    """A spec for each tensor in which the input is passed."""
     name = first.name
     if structure.is_sequence and structure.keys:
         raise UnsupportedError(f"the input {name!r} is a sequence of maps, which no operator takes")

@@ -27,7 +27,7 @@ from tensorglass.ir.dtypes import Array
 
 _DAMAGED = "download it again, or save it again with torch.export.save"
 _LOCAL_HEADER = struct.Struct("<26xHH")
-"""Of a member of a zip file, up to the lengths of its name and its extra field."""
+"""The header of a member of a zip file, up to the lengths of its name and its extra field."""
 _PLAIN_CONTAINERS = (None, "builtins.tuple", "builtins.list")
 _ARITHMETIC = (ast.Expression, ast.Call, ast.Name, ast.Constant, ast.keyword, ast.Load, ast.Tuple)
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop)

@@ -16,7 +16,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.torch import archive
 from tensorglass.formats.torch.nodes import calls, op_type
-from tensorglass.formats.torch.ports import Ports, as_output, spec_of
+from tensorglass.formats.torch.ports import TracedPorts, as_output, spec_of
 from tensorglass.formats.torch.preparation import prepared
 from tensorglass.formats.torch.reader import Reader
 from tensorglass.formats.torch.symbols import Symbols, require_guard
@@ -78,10 +78,10 @@ class TorchModel:
         return prepared(self.program)
 
     @functools.cached_property
-    def _ports(self) -> Ports:
+    def _ports(self) -> TracedPorts:
         if any(spec.kind is OutputKind.LOSS_OUTPUT for spec in self.program.graph_signature.output_specs):
             raise UnsupportedError("it is a training program; export the module for inference")
-        return Ports(self._prepared)
+        return TracedPorts(self._prepared)
 
     def _stored(self, name: str) -> Any:
         program = self._prepared

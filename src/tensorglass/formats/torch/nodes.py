@@ -22,7 +22,7 @@ _SUBSCRIPT = re.compile(r"\.?\['?([^]']*)'?\]")
 
 
 def calls(module: GraphModule) -> Iterator[Node]:
-    """Those of branches and loops too."""
+    """Every call, including those inside branches and loops."""
     for part in module.modules():
         if isinstance(part, GraphModule):
             yield from (node for node in part.graph.nodes if node.op == "call_function")

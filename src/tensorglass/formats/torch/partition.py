@@ -1,4 +1,4 @@
-"""Cuts a graph without mutation into pieces that the reader can read, and the calls between them that it can't."""
+"""Cuts a graph without mutation into subgraphs that the reader can read, and the calls between them that it can't."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def split(
 ) -> GraphModule:
     """A module that makes the refused calls itself. For each run of others it calls what `compile` returns.
 
-    `compile` gets the piece, and the nodes of `module` that are its inputs.
+    `compile` gets the subgraph, and the nodes of `module` that are its inputs.
 
     A view belongs to no run, but is taken again wherever it is used. So a transposed weight is still a weight, and the
     caller and PyTorch's operators see the strides and the shared memory that they would in eager mode.
@@ -101,7 +101,7 @@ def split(
             continue
         inputs = list(dict.fromkeys(x for node in run for x in _sources(node, floating) if x not in run))
         outputs = [node for node in run if any(user not in run for user in _consumers(node, floating))]
-        inner, name = _Copy(), f"piece_{len(parts)}"
+        inner, name = _Copy(), f"subgraph_{len(parts)}"
         for node in inputs:
             inner.copies[node] = inner.graph.placeholder(node.name)
             inner.copies[node].meta["val"] = node.meta.get("val")

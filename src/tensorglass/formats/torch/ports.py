@@ -22,7 +22,7 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.signature import TensorSpec
 
 
-class Port(NamedTuple):
+class TracedPort(NamedTuple):
     name: str
     position: int
     """Among the graph's placeholders, or among its results."""
@@ -30,13 +30,13 @@ class Port(NamedTuple):
     """The tensor without contents, or the number, that tracing had there."""
 
 
-class Ports:
+class TracedPorts:
     def __init__(self, program: ExportedProgram) -> None:
         signature, names = program.graph_signature, Names()
         placeholders = program.graph.find_nodes(op="placeholder")
         user = [(at, spec.arg) for at, spec in enumerate(signature.input_specs) if spec.kind is InputKind.USER_INPUT]
         self.inputs = [
-            Port(names.claim(argument.name), position, placeholders[position].meta["val"])
+            TracedPort(names.claim(argument.name), position, placeholders[position].meta["val"])
             for position, argument in user
             if not isinstance(argument, ConstantArgument)
         ]
@@ -52,15 +52,15 @@ class Ports:
         paths = _leaf_paths(program.call_spec.out_spec, len(own))
         kept = [(at, path) for at, path in zip(own, paths, strict=True) if not isinstance(results[at], str | None)]
         self.outputs = [
-            Port(names.claim(_output_name(path, count)), position, results[position])
+            TracedPort(names.claim(_output_name(path, count)), position, results[position])
             for count, (position, path) in enumerate(kept)
         ]
         """The program's own, and then the new contents of each input that it writes to."""
-        self.buffers: dict[str, Port] = {}
+        self.buffers: dict[str, TracedPort] = {}
         """The output that holds the next value of each."""
         for position, spec in enumerate(signature.output_specs):
             if spec.kind is not OutputKind.USER_OUTPUT and spec.target:
-                port = Port(names.claim(f"{spec.target}.updated"), position, results[position])
+                port = TracedPort(names.claim(f"{spec.target}.updated"), position, results[position])
                 if spec.kind is OutputKind.USER_INPUT_MUTATION:
                     self.outputs.append(port)
                 else:

@@ -12,8 +12,8 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.types import TensorType
 
 _NOT_PLAIN = "a tensor of the kind {} is not supported; make it a plain dense one"
-_CARRIERS = {1: DType.U8, 2: DType.I16}
-"""By size in bytes: the types as which the floats that NumPy lacks cross over."""
+_STAND_INS = {1: DType.U8, 2: DType.I16}
+"""Floats that NumPy lacks pass between it and PyTorch as these integers, by their size in bytes."""
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -29,7 +29,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 
 
 def type_of(tensor: torch.Tensor) -> TensorType:
-    """That of its array. A traced size becomes a symbol that is named by its expression."""
+    """The type of `array_of(tensor)`. A traced size becomes a symbol that is named by its expression."""
     _require_dense(tensor)
     sizes = [*map(expression_of, tensor.shape), *[2] * tensor.is_complex()]
     shape = tuple(size if isinstance(size, int) else dims.symbol(str(size)) for size in sizes)
@@ -53,13 +53,13 @@ def array_of(tensor: torch.Tensor) -> Array:
     if type(tensor.detach()) is not torch.Tensor:
         raise UnsupportedError(_NOT_PLAIN.format(type(tensor).__name__))
     dtype = dtype_of(tensor.dtype.to_real())
-    carried: Array = as_real(tensor.detach()).cpu().resolve_neg().view(torch_dtype(_carrier(dtype))).numpy()
+    carried: Array = as_real(tensor.detach()).cpu().resolve_neg().view(torch_dtype(_stand_in(dtype))).numpy()
     return carried.view(dtype.numpy)
 
 
 def tensor_of(array: Array) -> torch.Tensor:
     dtype = DType.of(array.dtype)
-    return torch.from_numpy(array.view(_carrier(dtype).numpy)).view(torch_dtype(dtype))
+    return torch.from_numpy(array.view(_stand_in(dtype).numpy)).view(torch_dtype(dtype))
 
 
 def _require_dense(tensor: torch.Tensor) -> None:
@@ -67,5 +67,5 @@ def _require_dense(tensor: torch.Tensor) -> None:
         raise UnsupportedError(_NOT_PLAIN.format(tensor.layout))
 
 
-def _carrier(dtype: DType) -> DType:
-    return _CARRIERS[dtype.itemsize] if dtype.is_float and dtype.bits < 32 else dtype
+def _stand_in(dtype: DType) -> DType:
+    return _STAND_INS[dtype.itemsize] if dtype.is_float and dtype.bits < 32 else dtype

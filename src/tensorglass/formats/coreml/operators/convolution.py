@@ -11,7 +11,7 @@ from tensorglass.formats.composite import (
 )
 from tensorglass.formats.composite.operands import fitting_along, widen
 from tensorglass.formats.coreml.operators.arguments import alike, expect_rank, in_pairs
-from tensorglass.formats.coreml.registry import Call, operation
+from tensorglass.formats.coreml.registry import MilCall, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim
@@ -94,7 +94,7 @@ def _overhanging(x: Value, kernel: Sequence[int], window: ops.Window, ceil_mode:
 
 @operation("max_pool", "l2_pool")
 def pool(
-    call: Call,
+    call: MilCall,
     x: Value,
     kernel_sizes: tuple[int, ...],
     pad_type: _PadType = "valid",

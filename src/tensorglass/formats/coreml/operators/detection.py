@@ -10,7 +10,7 @@ from tensorglass.formats.composite import (
 )
 from tensorglass.formats.composite.operands import widen
 from tensorglass.formats.coreml.operators.arguments import expect_rank
-from tensorglass.formats.coreml.registry import Call, operation
+from tensorglass.formats.coreml.registry import MilCall, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
@@ -20,7 +20,7 @@ from tensorglass.ir.types import TensorType, expect
 
 @operation("non_maximum_suppression", numpy_step=True)
 def non_maximum_suppression(
-    call: Call,
+    call: MilCall,
     boxes: Value,
     scores: Value,
     iou_threshold: float,

@@ -11,7 +11,7 @@ from tensorglass.formats.composite import (
 )
 from tensorglass.formats.composite.operands import fitting_along, widen
 from tensorglass.formats.coreml.operators.arguments import alike
-from tensorglass.formats.coreml.registry import Call, operation
+from tensorglass.formats.coreml.registry import MilCall, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
@@ -44,17 +44,17 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
 
 
 @operation(*_UNARY)
-def unary(call: Call, x: Value) -> Value:
+def unary(call: MilCall, x: Value) -> Value:
     return _UNARY[call.type](x)
 
 
 @operation("ceil", "floor", "round")
-def rounding(call: Call, x: Value) -> Value:
+def rounding(call: MilCall, x: Value) -> Value:
     return tb.apply(call.type, x) if x.dtype.is_float else x
 
 
 @operation(*_BINARY)
-def binary(call: Call, x: Value, y: Value) -> Value:
+def binary(call: MilCall, x: Value, y: Value) -> Value:
     return _BINARY[call.type](x, y)
 
 

@@ -9,7 +9,7 @@ from tensorglass.formats.composite import (
 )
 from tensorglass.formats.composite.operands import as_matrix, widen
 from tensorglass.formats.coreml.operators.arguments import expect_rank
-from tensorglass.formats.coreml.registry import Call, operation
+from tensorglass.formats.coreml.registry import MilCall, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -20,17 +20,17 @@ def _seed(seed: int) -> int | None:
 
 
 @operation("random_uniform")
-def random_uniform(call: Call, shape: Value, low: float = 0, high: float = 1, seed: int = -1) -> Value:
+def random_uniform(call: MilCall, shape: Value, low: float = 0, high: float = 1, seed: int = -1) -> Value:
     return tb.cast(randomness.uniform(tb.sizes_of(shape), DType.F32, _seed(seed)) * (high - low) + low, call.dtype())
 
 
 @operation("random_normal")
-def random_normal(call: Call, shape: Value, mean: float = 0, stddev: float = 1, seed: int = -1) -> Value:
+def random_normal(call: MilCall, shape: Value, mean: float = 0, stddev: float = 1, seed: int = -1) -> Value:
     return tb.cast(randomness.normal(tb.sizes_of(shape), DType.F32, _seed(seed)) * stddev + mean, call.dtype())
 
 
 @operation("random_bernoulli")
-def random_bernoulli(call: Call, shape: Value, prob: float = 0.5, seed: int = -1) -> Value:
+def random_bernoulli(call: MilCall, shape: Value, prob: float = 0.5, seed: int = -1) -> Value:
     return tb.cast(randomness.uniform(tb.sizes_of(shape), DType.F32, _seed(seed)) < prob, call.dtype())
 
 

@@ -35,8 +35,8 @@ def _reordered(parameter: Value, order: Sequence[int]) -> Value:
     return recurrent.reorder_gates(widen(parameter), order)
 
 
-def _weights(order: Sequence[int], input: Value, hidden: Value, *biases: Value | None) -> recurrent.Weights:
-    return recurrent.Weights(
+def _weights(order: Sequence[int], input: Value, hidden: Value, *biases: Value | None) -> recurrent.CellWeights:
+    return recurrent.CellWeights(
         _reordered(input, order), _reordered(hidden, order), *(bias and _reordered(bias, order) for bias in biases)
     )
 

@@ -1,4 +1,4 @@
-"""Reductions, running sums and sorting."""
+"""Reductions, cumulative sums and sorting."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from tensorglass.formats.composite import (
     indexing,
     reductions,
 )
-from tensorglass.formats.coreml.registry import Call, operation
+from tensorglass.formats.coreml.registry import MilCall, operation
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -14,7 +14,7 @@ from tensorglass.ir.graph import Value
 
 
 @operation(*(f"reduce_{kind}" for kind in reductions.REDUCTIONS))
-def reduce(call: Call, x: Value, axes: tuple[int, ...] | None = None, keep_dims: bool = False) -> Value:
+def reduce(call: MilCall, x: Value, axes: tuple[int, ...] | None = None, keep_dims: bool = False) -> Value:
     reduced = tb.axes_of(range(x.rank) if axes is None else axes, x.rank)
     operand = tb.cast(x, x.dtype.wide) if call.type == "reduce_sum_square" else x
     y = tb.cast(reductions.REDUCTIONS[call.type.removeprefix("reduce_")](operand, reduced), x.dtype)
@@ -22,7 +22,7 @@ def reduce(call: Call, x: Value, axes: tuple[int, ...] | None = None, keep_dims:
 
 
 @operation("reduce_argmax", "reduce_argmin")
-def search(call: Call, x: Value, axis: int = -1, keep_dims: bool = False, output_dtype: DType = DType.I32) -> Value:
+def search(call: MilCall, x: Value, axis: int = -1, keep_dims: bool = False, output_dtype: DType = DType.I32) -> Value:
     index = tb.cast(reductions.best_index(x, axis, largest=call.type == "reduce_argmax"), output_dtype)
     return index if keep_dims else tb.squeeze(index, axis)
 

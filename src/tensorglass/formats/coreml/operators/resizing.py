@@ -43,7 +43,7 @@ _RESIZE_NEAREST = resize.Method("nearest", "tf_half_pixel_for_nn", "floor")
 def _resized(x: Value, sizes: Sequence[Dim], method: resize.Method) -> Value:
     """`sizes` are those of the last axes."""
     expect_rank(x, len(sizes))
-    targets = [resize.Target(axis, size) for axis, size in enumerate(tb.require_sizes(sizes), x.rank - len(sizes))]
+    targets = [resize.ResizedAxis(axis, size) for axis, size in enumerate(tb.require_sizes(sizes), x.rank - len(sizes))]
     return resize.resize(x, targets, method)
 
 
@@ -52,7 +52,7 @@ def _interpolated(x: Value, sizes: Sequence[Dim], mode: _Sampling) -> Value:
         # A lone sample is taken from the middle, as in a crop of the whole axis.
         whole = (tb.scalar(0, DType.F32), tb.scalar(1, DType.F32))
         expect_rank(x, len(sizes))
-        targets = [resize.Target(axis, size, region=whole) for axis, size in enumerate(sizes, x.rank - len(sizes))]
+        targets = [resize.ResizedAxis(axis, size, region=whole) for axis, size in enumerate(sizes, x.rank - len(sizes))]
         return resize.resize(x, targets, resize.Method("linear", "tf_crop_and_resize"))
     return _resized(x, sizes, resize.Method("linear", _MAPPINGS[mode]))
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tensorglass.formats.coreml.writer.draft import InexpressibleError, Tensor, held
+from tensorglass.formats.coreml.writer.builder import InexpressibleError, MilValue, compute_type
 from tensorglass.formats.coreml.writer.movement import joined, scattered, sliced, stretched
-from tensorglass.formats.coreml.writer.scope import Scope, spelling
+from tensorglass.formats.coreml.writer.scope import MilScope, spelling
 from tensorglass.formats.coreml.writer.sizes import saturated
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim, Shape
@@ -12,28 +12,28 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
 
-def _passed(scope: Scope, tensors: list[Tensor]) -> list[Tensor]:
-    """Both sides of a block's border must agree on types, whatever was computed in float16."""
-    return [scope.cast(x, held(x.dtype)) for x in tensors]
+def _passed(scope: MilScope, tensors: list[MilValue]) -> list[MilValue]:
+    """Casts values that enter or leave a block to full precision, as the types on both sides must agree."""
+    return [scope.cast(x, compute_type(x.dtype)) for x in tensors]
 
 
 @spelling(ops.If)
-def if_(scope: Scope, op: ops.If, *captured: Value) -> list[Tensor]:
+def if_(scope: MilScope, op: ops.If, *captured: Value) -> list[MilValue]:
     condition = scope.apply("not_equal", scope.sizes.scalar(op.condition), 0)
     operands = [scope[value] for value in captured]
     branches = [scope.nested(), scope.nested()]
     for branch, body, taken in zip(branches, op.bodies, (1, 0), strict=True):
         zero = branch.apply("sub", branch.cast(condition, DType.I32), taken)
-        pairs = zip(_passed(branch, branch.raise_graph(body, operands)), op.results, strict=True)
+        pairs = zip(_passed(branch, branch.write_graph(body, operands)), op.results, strict=True)
         branch.finish([_loosened(branch, y, result.shape, zero) for y, result in pairs])
     results = [
-        Tensor(a.dtype, result.shape, exceeds_half=a.exceeds_half or b.exceeds_half)
+        MilValue(a.dtype, result.shape, exceeds_half=a.exceeds_half or b.exceeds_half)
         for result, a, b in zip(op.results, *(branch.outputs for branch in branches), strict=True)
     ]
     return scope.call_many("cond", results, branches, pred=condition)
 
 
-def _loosened(branch: Scope, y: Tensor, shape: Shape, zero: Tensor) -> Tensor:
+def _loosened(branch: MilScope, y: MilValue, shape: Shape, zero: MilValue) -> MilValue:
     """Both branches must give one type. So a size that only this one fixes is hidden behind a computed zero."""
     if all(own == size or not isinstance(own, int) for own, size in zip(y.shape, shape, strict=True)):
         return y
@@ -41,15 +41,17 @@ def _loosened(branch: Scope, y: Tensor, shape: Shape, zero: Tensor) -> Tensor:
 
 
 @spelling(ops.Loop)
-def loop(scope: Scope, op: ops.Loop, *inputs: Value) -> list[Tensor]:
+def loop(scope: MilScope, op: ops.Loop, *inputs: Value) -> list[MilValue]:
     """The loop's variables are its index, whether to go on, the carried values, and the stacks.
 
-    A stack starts with a spare row, as no tensor may be empty. If the count of turns is known, it has all its rows.
+    A stack starts with a spare row, as no tensor may be empty. With a known trip count, it has all its rows.
     """
     operands, stacks = [scope[value] for value in inputs], op.results[op.carried :]
     is_counted = op.body.outputs[0].scalar == 1 and isinstance(op.limit, int) and op.limit > 0
     rows: Dim = op.limit if is_counted else 1
-    blanks = [stretched(scope, scope.constant(0, held(stack.dtype)), (rows, *stack.shape[1:])) for stack in stacks]
+    blanks = [
+        stretched(scope, scope.constant(0, compute_type(stack.dtype)), (rows, *stack.shape[1:])) for stack in stacks
+    ]
     initial = _passed(scope, [scope.constant(0, DType.I32), scope.constant(True), *operands[: op.carried], *blanks])
     stack_shapes = [(rows if is_counted else op.body.fresh_symbol(), *stack.shape[1:]) for stack in stacks]
     shapes = [(), (), *(value.shape for value in op.body.inputs[: op.carried]), *stack_shapes]
@@ -58,7 +60,7 @@ def loop(scope: Scope, op: ops.Loop, *inputs: Value) -> list[Tensor]:
     exceeding = [x.exceeds_half for x in initial]
     while True:
         body = _block(scope, initial, shapes, exceeding)
-        _turn(body, op, operands[op.carried :], is_counted)
+        _iteration(body, op, operands[op.carried :], is_counted)
         previous, exceeding = exceeding, [a or y.exceeds_half for a, y in zip(exceeding, body.outputs, strict=True)]
         if previous == exceeding:
             break
@@ -69,30 +71,30 @@ def loop(scope: Scope, op: ops.Loop, *inputs: Value) -> list[Tensor]:
     ends = [(), (), *(result.shape for result in op.results[: op.carried])]
     ends += [(count, *stack.shape[1:]) for count, stack in zip(counts, stacks, strict=True)]
     results = _block(scope, initial, ends, exceeding).inputs
-    turns, _, *results = scope.call_many("while_loop", results, [test, body], loop_vars=initial)
+    iterations, _, *results = scope.call_many("while_loop", results, [test, body], loop_vars=initial)
     if is_counted:
         return results
     for position, stack in enumerate(stacks, op.carried):
         if stack.shape[0] in op.fresh:
-            scope.sizes.define(stack.shape[0], scope.reshape(turns, (1,)))
+            scope.sizes.define(stack.shape[0], scope.reshape(iterations, (1,)))
         rest = ops.Slice((1, *(0,) * (stack.rank - 1)), stack.shape, (1,) * stack.rank)
         results[position] = sliced(scope, results[position], rest)
     return results
 
 
-def _block(scope: Scope, initial: list[Tensor], shapes: list[Shape], exceeding: list[bool]) -> Scope:
+def _block(scope: MilScope, initial: list[MilValue], shapes: list[Shape], exceeding: list[bool]) -> MilScope:
     block = scope.nested()
     block.inputs = [
-        Tensor(x.dtype, shape, exceeds_half=flag) for x, shape, flag in zip(initial, shapes, exceeding, strict=True)
+        MilValue(x.dtype, shape, exceeds_half=flag) for x, shape, flag in zip(initial, shapes, exceeding, strict=True)
     ]
     return block
 
 
-def _turn(body: Scope, op: ops.Loop, captured: list[Tensor], is_counted: bool) -> None:
+def _iteration(body: MilScope, op: ops.Loop, captured: list[MilValue], is_counted: bool) -> None:
     index, _, *variables = body.inputs
     place = body.reshape(index, (1,))
     body.sizes.define(op.index, place)
-    go_on, *results = body.raise_graph(op.body, variables[: op.carried] + captured)
+    go_on, *results = body.write_graph(op.body, variables[: op.carried] + captured)
     for position in range(op.carried, len(results)):
         stack = variables[position]
         row = body.reshape(results[position], (1, *stack.shape[1:]))
@@ -101,33 +103,33 @@ def _turn(body: Scope, op: ops.Loop, captured: list[Tensor], is_counted: bool) -
 
 
 @spelling(ops.Host)
-def host(scope: Scope, op: ops.Host, *inputs: Value) -> Tensor:
+def host(scope: MilScope, op: ops.Host, *inputs: Value) -> MilValue:
     raise InexpressibleError(f"Core ML has no {op.function.replace('_', ' ')} that means the same")
 
 
 @spelling(ops.Tick)
-def tick(scope: Scope, op: ops.Tick) -> Tensor:
+def tick(scope: MilScope, op: ops.Tick) -> MilValue:
     raise InexpressibleError("it draws random numbers")
 
 
 @spelling(ops.Sizes)
-def sizes(scope: Scope, op: ops.Sizes) -> Tensor:
+def sizes(scope: MilScope, op: ops.Sizes) -> MilValue:
     return scope.reshape(scope.sizes.vector(op.values), op.shape)
 
 
 @spelling(ops.Bind)
-def bind(scope: Scope, op: ops.Bind, x: Value) -> list[Tensor]:
+def bind(scope: MilScope, op: ops.Bind, x: Value) -> list[MilValue]:
     for position, symbol in enumerate(op.targets):
         scope.sizes.define(symbol, sliced(scope, scope.unify(scope[x])[0], ops.Slice((position,), (1,), (1,))))
     return []
 
 
 @spelling(ops.Check)
-def check(scope: Scope, op: ops.Check) -> list[Tensor]:
+def check(scope: MilScope, op: ops.Check) -> list[MilValue]:
     """MIL has no assertion, and Core ML checks its own operands."""
     return []
 
 
 @spelling(ops.Iota)
-def iota(scope: Scope, op: ops.Iota) -> Tensor:
+def iota(scope: MilScope, op: ops.Iota) -> MilValue:
     return scope.call("range_1d", (op.size,), start=0, end=scope.sizes.scalar(op.size), step=1)

@@ -7,20 +7,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorglass.formats.coreml import program as mil
+from tensorglass.formats.coreml.program import MilFunction
 
 # Importing these registers their spellings and idioms.
-from tensorglass.formats.coreml.writer import control, movement, products, reductions, scalars  # noqa: F401
-from tensorglass.formats.coreml.writer.draft import (
+from tensorglass.formats.coreml.writer import control, matmul, movement, reductions, scalars  # noqa: F401
+from tensorglass.formats.coreml.writer.builder import (
     COMPRESSED_WEIGHT,
     MAX_RANK,
     InexpressibleError,
-    Tensor,
-    held,
+    MilValue,
+    compute_type,
     refusal,
 )
-from tensorglass.formats.coreml.writer.encoding import Encoder, name_ends
-from tensorglass.formats.coreml.writer.scope import Scope
+from tensorglass.formats.coreml.writer.encoding import Encoder, name_inputs_and_outputs
+from tensorglass.formats.coreml.writer.scope import MilScope
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Provenance, Value
@@ -46,7 +46,7 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Written:
-    function: mil.Function
+    function: MilFunction
     ranges: dict[str, list[Range]]
     """For each axis of each input that has a symbolic size."""
     states: list[str]
@@ -60,14 +60,14 @@ class Written:
 
 
 def write_program(graph: Graph, options: Options, buffers: Mapping[str, str] | None = None) -> Written:
-    """A graph that is not yet fused. `buffers` pairs inputs that start as zeros with the outputs that update them."""
+    """`graph` is not yet fused. `buffers` pairs inputs that start as zeros with the outputs that update them."""
     expand_forests(graph)
-    scope, notes = Scope(options.precision), list[str]()
+    scope, notes = MilScope(options.precision), list[str]()
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     states = {name: end for name, end in (buffers or {}).items() if _can_be_state(inputs[name], options)}
     try:
         operands = [_input(scope, name, value, name in states, notes) for name, value in inputs.items()]
-        results = dict(zip(graph.output_names, scope.raise_graph(graph, operands), strict=True))
+        results = dict(zip(graph.output_names, scope.write_graph(graph, operands), strict=True))
         for name, state in zip(inputs, scope.inputs, strict=True):
             if state.is_state:
                 scope.call_many("write_state", [], input=state, data=scope.cast(results.pop(states[name]), DType.F16))
@@ -79,7 +79,7 @@ def write_program(graph: Graph, options: Options, buffers: Mapping[str, str] | N
     scope.check_limits()
 
     ends = [*zip(scope.inputs, inputs, strict=True), *zip(scope.outputs, results, strict=True)]
-    names = name_ends(ends)
+    names = name_inputs_and_outputs(ends)
     body = Encoder(scope, names).block(scope)
     opset = 18 if any(call.op_type in _FROM_IOS_18 for call in scope.walk()) else _BASE_OPSET
     usual = _least_valid_size(graph, options.max_size)
@@ -93,7 +93,7 @@ def write_program(graph: Graph, options: Options, buffers: Mapping[str, str] | N
         f"output {name!r} is {names[x]!r}, as an input has its name" for x, name in ends if names[x] != first[name]
     ]
     renamed = {name: first[name] for _, name in ends if first[name] != name}
-    return Written(mil.Function(opset, body), ranges, list(states), renamed, notes + _narrowings(graph, scope))
+    return Written(MilFunction(opset, body), ranges, list(states), renamed, notes + _narrowings(graph, scope))
 
 
 def _can_be_state(buffer: Value, options: Options) -> bool:
@@ -102,18 +102,18 @@ def _can_be_state(buffer: Value, options: Options) -> bool:
 
 
 def _outer_type(role: str, name: str, dtype: DType, notes: list[str]) -> DType:
-    outer = dtype if dtype is DType.F16 else DType.I32 if dtype is DType.BOOL else held(dtype)
+    outer = dtype if dtype is DType.F16 else DType.I32 if dtype is DType.BOOL else compute_type(dtype)
     if outer is not dtype:
         notes.append(f"{role} {name!r} is {outer}, not {dtype}")
     return outer
 
 
-def _input(scope: Scope, name: str, value: Value, is_state: bool, notes: list[str]) -> Tensor:
+def _input(scope: MilScope, name: str, value: Value, is_state: bool, notes: list[str]) -> MilValue:
     if value.rank > MAX_RANK or 0 in value.shape:
         shape = dims.format_shape(value.shape)
         raise InexpressibleError(f"input {name!r} has the shape {shape}, and Core ML takes 1 to 5 axes, none empty")
     dtype = DType.F16 if is_state else _outer_type("input", name, value.dtype, notes)
-    x = Tensor(dtype, value.shape or (1,), is_state=is_state)
+    x = MilValue(dtype, value.shape or (1,), is_state=is_state)
     scope.inputs.append(x)
     if is_state:
         return scope.call("read_state", x.shape, input=x)
@@ -133,9 +133,9 @@ def _least_valid_size(graph: Graph, most: int) -> int:
     return 1
 
 
-def _narrowings(graph: Graph, scope: Scope) -> list[str]:
+def _narrowings(graph: Graph, scope: MilScope) -> list[str]:
     types = {value.dtype for node in graph.walk() for value in (*node.inputs, *node.outputs)}
-    notes = [f"{wide} is computed as {held(wide)}" for wide in (DType.I64, DType.F64) if wide in types]
+    notes = [f"{wide} is computed as {compute_type(wide)}" for wide in (DType.I64, DType.F64) if wide in types]
     kept = [call for call in scope.walk() if call.op_type != "cast" and any(y.exceeds_half for y in call.outputs)]
     if kept and scope.precision is DType.F16:
         notes.append(f"{len(kept)} of the operations stay in float32, as their numbers may not fit float16")

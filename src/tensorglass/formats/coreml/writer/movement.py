@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from tensorglass.formats.coreml.writer.draft import MAX_RANK, Tensor
-from tensorglass.formats.coreml.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.coreml.writer.builder import MAX_RANK, MilValue
+from tensorglass.formats.coreml.writer.scope import MilScope, idiom, spelling
 from tensorglass.formats.patterns import as_repetition, as_resize
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim, Shape
@@ -17,16 +17,16 @@ _SAMPLING_MODES = {"half_pixel": "UNALIGN_CORNERS", "align_corners": "STRICT_ALI
 
 
 @spelling(ops.Reshape)
-def reshape(scope: Scope, op: ops.Reshape, x: Value) -> Tensor:
+def reshape(scope: MilScope, op: ops.Reshape, x: Value) -> MilValue:
     return scope.reshape(scope[x], op.shape)
 
 
 @spelling(ops.Transpose)
-def transpose(scope: Scope, op: ops.Transpose, x: Value) -> Tensor:
+def transpose(scope: MilScope, op: ops.Transpose, x: Value) -> MilValue:
     return transposed(scope, scope[x], op.permutation)
 
 
-def transposed(scope: Scope, x: Tensor, permutation: tuple[int, ...]) -> Tensor:
+def transposed(scope: MilScope, x: MilValue, permutation: tuple[int, ...]) -> MilValue:
     shape = tuple(x.shape[axis] for axis in permutation)
     if list(permutation) == sorted(permutation):
         return x
@@ -46,11 +46,11 @@ def transposed(scope: Scope, x: Tensor, permutation: tuple[int, ...]) -> Tensor:
 
 
 @spelling(ops.Broadcast)
-def broadcast(scope: Scope, op: ops.Broadcast, x: Value) -> Tensor:
+def broadcast(scope: MilScope, op: ops.Broadcast, x: Value) -> MilValue:
     return stretched(scope, scope[x], op.shape)
 
 
-def stretched(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
+def stretched(scope: MilScope, x: MilValue, shape: Shape) -> MilValue:
     old = with_rank(x.shape, len(shape))
     if old == shape:
         return scope.reshape(x, shape)
@@ -69,11 +69,11 @@ def stretched(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
 
 
 @spelling(ops.Slice)
-def slice_(scope: Scope, op: ops.Slice, x: Value) -> Tensor:
+def slice_(scope: MilScope, op: ops.Slice, x: Value) -> MilValue:
     return sliced(scope, scope[x], op)
 
 
-def sliced(scope: Scope, x: Tensor, op: ops.Slice) -> Tensor:
+def sliced(scope: MilScope, x: MilValue, op: ops.Slice) -> MilValue:
     spans = list(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
     if all((start, size, step) == (0, n, 1) for n, start, size, step in spans):
         return x
@@ -108,11 +108,11 @@ def sliced(scope: Scope, x: Tensor, op: ops.Slice) -> Tensor:
 
 
 @spelling(ops.Concat)
-def concat(scope: Scope, op: ops.Concat, *parts: Value) -> Tensor:
+def concat(scope: MilScope, op: ops.Concat, *parts: Value) -> MilValue:
     return joined(scope, [scope[part] for part in parts], op.axis)
 
 
-def joined(scope: Scope, parts: list[Tensor], axis: int) -> Tensor:
+def joined(scope: MilScope, parts: list[MilValue], axis: int) -> MilValue:
     if len(parts[0].shape) <= MAX_RANK:
         return scope.concat(parts, axis)
     whole = scope.concat([scope.around(part, axis) for part in parts], 1)
@@ -120,11 +120,11 @@ def joined(scope: Scope, parts: list[Tensor], axis: int) -> Tensor:
 
 
 @spelling(ops.Pad)
-def pad(scope: Scope, op: ops.Pad, x: Value, fill: Value) -> Tensor:
+def pad(scope: MilScope, op: ops.Pad, x: Value, fill: Value) -> MilValue:
     return padded(scope, scope[x], op, scope[fill])
 
 
-def padded(scope: Scope, x: Tensor, op: ops.Pad, fill: Tensor | float) -> Tensor:
+def padded(scope: MilScope, x: MilValue, op: ops.Pad, fill: MilValue | float) -> MilValue:
     x, fill = scope.unify(x, fill)
     amounts = list(zip(op.before, op.after, strict=True))
     if not any(n != 0 for n in op.before + op.after):
@@ -138,7 +138,7 @@ def padded(scope: Scope, x: Tensor, op: ops.Pad, fill: Tensor | float) -> Tensor
     return x
 
 
-def _from_start(scope: Scope, indices: Tensor, length: Dim) -> Tensor:
+def _from_start(scope: MilScope, indices: MilValue, length: Dim) -> MilValue:
     """From iOS 17, an index can't count from the end."""
     if indices.data is not None and (isinstance(length, int) or (indices.data >= 0).all()):
         return scope.constant(indices.data + (indices.data < 0) * length if isinstance(length, int) else indices.data)
@@ -147,11 +147,11 @@ def _from_start(scope: Scope, indices: Tensor, length: Dim) -> Tensor:
 
 
 @spelling(ops.Gather)
-def gather(scope: Scope, op: ops.Gather, x: Value, indices: Value) -> Tensor:
+def gather(scope: MilScope, op: ops.Gather, x: Value, indices: Value) -> MilValue:
     return _gathered(scope, scope[x], _from_start(scope, scope[indices], x.shape[op.axis]), op.axis)
 
 
-def _gathered(scope: Scope, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _gathered(scope: MilScope, x: MilValue, indices: MilValue, axis: int) -> MilValue:
     shape = replace_at(x.shape, axis, *indices.shape)
     if x.dtype is DType.BOOL:
         return scope.cast(_gathered(scope, scope.cast(x, DType.I32), indices, axis), DType.BOOL)
@@ -164,12 +164,12 @@ def _gathered(scope: Scope, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 @spelling(ops.Scatter)
-def scatter(scope: Scope, op: ops.Scatter, x: Value, indices: Value, updates: Value) -> Tensor:
+def scatter(scope: MilScope, op: ops.Scatter, x: Value, indices: Value, updates: Value) -> MilValue:
     places = _from_start(scope, scope[indices], x.shape[0])
     return scattered(scope, scope[x], places, scope[updates], op.combine or "update")
 
 
-def scattered(scope: Scope, x: Tensor, indices: Tensor, updates: Tensor, mode: str = "update") -> Tensor:
+def scattered(scope: MilScope, x: MilValue, indices: MilValue, updates: MilValue, mode: str = "update") -> MilValue:
     if x.dtype is DType.BOOL:
         numbers = scattered(scope, scope.cast(x, DType.I32), indices, scope.cast(updates, DType.I32), mode)
         return scope.cast(numbers, DType.BOOL)
@@ -179,7 +179,7 @@ def scattered(scope: Scope, x: Tensor, indices: Tensor, updates: Tensor, mode: s
 
 
 @spelling(ops.Resample)
-def resample(scope: Scope, op: ops.Resample, x: Value, indices: Value, weights: Value) -> Tensor:
+def resample(scope: MilScope, op: ops.Resample, x: Value, indices: Value, weights: Value) -> MilValue:
     last = scope.sizes.scalar(x.shape[op.axis] - 1)
     inside = scope.apply("minimum", scope.apply("maximum", scope[indices], 0), last)
     taps = _gathered(scope, scope.around(scope[x], op.axis), inside, 1)
@@ -189,7 +189,7 @@ def resample(scope: Scope, op: ops.Resample, x: Value, indices: Value, weights: 
 
 
 @idiom("resample")
-def interpolation(scope: Scope, result: Value, *_: Value) -> Tensor | None:
+def interpolation(scope: MilScope, result: Value, *_: Value) -> MilValue | None:
     if not (resized := as_resize(result)) or resized[1].mode != "linear" or 1 in result.shape[2:]:
         return None
     (x,), mode = scope.unify(scope[resized[0]]), _SAMPLING_MODES[resized[1].mapping]
@@ -198,7 +198,7 @@ def interpolation(scope: Scope, result: Value, *_: Value) -> Tensor | None:
 
 
 @idiom("reshape")
-def repetition(scope: Scope, result: Value, repeated: Value) -> Tensor | None:
+def repetition(scope: MilScope, result: Value, repeated: Value) -> MilValue | None:
     if not result.dtype.is_float or not (found := as_repetition(result)):
         return None
     pixels, shape, (_, _, rows, columns) = found

@@ -1,4 +1,4 @@
-"""Quantized weights stay compressed. Activations use Core ML's own operations where those can say the same."""
+"""Quantized weights stay compressed. Activations use Core ML's own operations where those are equivalent."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.formats.coreml.writer.draft import COMPRESSED_WEIGHT, InexpressibleError, Tensor, held
-from tensorglass.formats.coreml.writer.scope import Scope
+from tensorglass.formats.coreml.writer.builder import COMPRESSED_WEIGHT, InexpressibleError, MilValue, compute_type
+from tensorglass.formats.coreml.writer.scope import MilScope
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.types import common_shape, with_rank
 
 _BYTES = (DType.I8, DType.U8)
 
 
-def quantize(scope: Scope, x: Tensor, scale: Tensor, zero: Tensor, stored: DType) -> Tensor:
+def quantize(scope: MilScope, x: MilValue, scale: MilValue, zero: MilValue, stored: DType) -> MilValue:
     if stored.is_float or stored.bits > 16:
         raise InexpressibleError(f"it quantizes to {stored}, which Core ML can't")
     scope.in_half &= stored.bits <= 8
@@ -26,21 +26,21 @@ def quantize(scope: Scope, x: Tensor, scale: Tensor, zero: Tensor, stored: DType
     return scope.cast(scope.apply("clip", shifted, alpha=low, beta=high), DType.I32)
 
 
-def dequantize(scope: Scope, q: Tensor, scale: Tensor, zero: Tensor, stored: DType) -> Tensor:
+def dequantize(scope: MilScope, q: MilValue, scale: MilValue, zero: MilValue, stored: DType) -> MilValue:
     (scale,) = scope.unify(scale)
     result = _compressed(scope, q, scale, zero) if stored in (*_BYTES, DType.I4, DType.U4) else None
     if not result and stored in _BYTES and (parameters := _parameters(scope, q, scale, zero, stored)):
         result = scope.call("dequantize", q.shape, scale.dtype, input=scope.cast(q, stored), **parameters)
     if not result:
         scope.in_half &= stored.bits <= 8
-        centred = scope.apply("sub", scope.cast(q, held(stored)), zero)
+        centred = scope.apply("sub", scope.cast(q, compute_type(stored)), zero)
         result = scope.apply("mul", scope.cast(centred, DType.F32), scale)
     # A scale that is too small for float16 is made up for by the integers.
     result.exceeds_half = result.exceeds_half and scale.data is not None and bool((abs(scale.data) > 1).any())
     return result
 
 
-def _compressed(scope: Scope, q: Tensor, scale: Tensor, zero: Tensor) -> Tensor | None:
+def _compressed(scope: MilScope, q: MilValue, scale: MilValue, zero: MilValue) -> MilValue | None:
     if q.data is None or scale.data is None or zero.data is None:
         return None
     if not q.shape or common_shape(q.shape, scale.shape, zero.shape) != q.shape:
@@ -51,8 +51,8 @@ def _compressed(scope: Scope, q: Tensor, scale: Tensor, zero: Tensor) -> Tensor 
     return scope.call(COMPRESSED_WEIGHT, q.shape, scale.dtype, data=q, scale=scales, offset=offset)
 
 
-def _parameters(scope: Scope, x: Tensor, scale: Tensor, zero: Tensor, stored: DType) -> dict[str, Any] | None:
-    """If they are constants that vary along one axis at most."""
+def _parameters(scope: MilScope, x: MilValue, scale: MilValue, zero: MilValue, stored: DType) -> dict[str, Any] | None:
+    """The arguments of MIL's own operation, or None unless they are constants that vary along one axis at most."""
     if scale.data is None or zero.data is None or common_shape(x.shape, scale.shape, zero.shape) != x.shape:
         return None
     scales, zeros = np.broadcast_arrays(scale.data, zero.data)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorglass.formats.coreml.writer.draft import MAX_RANK, InexpressibleError, Tensor
+from tensorglass.formats.coreml.writer.builder import MAX_RANK, InexpressibleError, MilValue
 from tensorglass.formats.coreml.writer.movement import sliced
 from tensorglass.formats.coreml.writer.scalars import divided, wrapped
-from tensorglass.formats.coreml.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.coreml.writer.scope import MilScope, idiom, spelling
 from tensorglass.formats.patterns import operands_of
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
@@ -16,7 +16,7 @@ _LEAST_HALF = 2.0**-24
 
 
 @spelling(ops.Reduce)
-def reduce(scope: Scope, op: ops.Reduce, x: Value) -> Tensor:
+def reduce(scope: MilScope, op: ops.Reduce, x: Value) -> MilValue:
     if x.dtype is DType.BOOL:
         return scope.apply("less", 0, _reduced(scope, op.kind, scope.cast(scope[x], DType.I32), op.axes))
     if x.dtype.is_integer and op.kind == "mean":
@@ -26,7 +26,7 @@ def reduce(scope: Scope, op: ops.Reduce, x: Value) -> Tensor:
     return wrapped(scope, result, x.dtype) if op.kind in ("sum", "prod") else result
 
 
-def _reduced(scope: Scope, kind: str, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def _reduced(scope: MilScope, kind: str, x: MilValue, axes: tuple[int, ...]) -> MilValue:
     if len(x.shape) > MAX_RANK:
         for axis in axes:
             x = scope.reshape(_reduced(scope, kind, scope.around(x, axis), (1,)), replace_at(x.shape, axis, 1))
@@ -35,14 +35,14 @@ def _reduced(scope: Scope, kind: str, x: Tensor, axes: tuple[int, ...]) -> Tenso
     return scope.call(f"reduce_{kind}", shape, x=scope.unify(x)[0], axes=axes, keep_dims=True) if axes else x
 
 
-def _along(scope: Scope, x: Value, axis: int) -> tuple[Tensor, int]:
+def _along(scope: MilScope, x: Value, axis: int) -> tuple[MilValue, int]:
     """The operand of an operation along one axis, in a rank that Core ML takes, and where that axis is then."""
     tensor, axis = (scope.around(scope[x], axis), 1) if x.rank > MAX_RANK else (scope[x], axis)
     return scope.unify(tensor)[0], axis
 
 
 @spelling(ops.Softmax)
-def softmax(scope: Scope, op: ops.Softmax, x: Value) -> Tensor:
+def softmax(scope: MilScope, op: ops.Softmax, x: Value) -> MilValue:
     y, axis = _along(scope, x, op.axis)
     if not op.log:
         shares = scope.call("softmax", y.shape, x=y, axis=axis)
@@ -54,7 +54,7 @@ def softmax(scope: Scope, op: ops.Softmax, x: Value) -> Tensor:
 
 
 @spelling(ops.Cumulative)
-def cumulative(scope: Scope, op: ops.Cumulative, x: Value) -> Tensor:
+def cumulative(scope: MilScope, op: ops.Cumulative, x: Value) -> MilValue:
     if op.function != "add":
         raise InexpressibleError("Core ML has no running product")
     y, axis = _along(scope, x, op.axis)
@@ -63,7 +63,7 @@ def cumulative(scope: Scope, op: ops.Cumulative, x: Value) -> Tensor:
 
 
 @spelling(ops.TopIndices)
-def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
+def top_indices(scope: MilScope, op: ops.TopIndices, x: Value) -> MilValue:
     scope.in_half &= scope[x].dtype is DType.F16  # rounding would make ties
     y, axis = _along(scope, x, op.axis)
     shape, order = replace_at(y.shape, axis, op.count), {"axis": axis, "ascending": not op.largest}
@@ -71,7 +71,7 @@ def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
         op_type = "reduce_argmax" if op.largest else "reduce_argmin"
         places = scope.call(op_type, shape, DType.I32, x=y, axis=axis, keep_dims=True, output_dtype="int32")
     elif isinstance(op.count, int):
-        results = [Tensor(y.dtype, shape), Tensor(DType.I32, shape)]
+        results = [MilValue(y.dtype, shape), MilValue(DType.I32, shape)]
         fixed = {"sort": True, "return_indices": True, "output_indices_dtype": "int32"}
         places = scope.call_many("topk", results, (), x=y, k=op.count, **order, **fixed)[1]
     else:
@@ -81,7 +81,7 @@ def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
 
 
 @spelling(ops.Norm)
-def norm(scope: Scope, op: ops.Norm, x: Value) -> Tensor:
+def norm(scope: MilScope, op: ops.Norm, x: Value) -> MilValue:
     if op.centered and op.axes and x.rank <= MAX_RANK:
         return _layer_norm(scope, op, x)
     scope.in_half = False  # the squares would overflow
@@ -90,7 +90,7 @@ def norm(scope: Scope, op: ops.Norm, x: Value) -> Tensor:
     return scope.apply("real_div", y, scope.apply("sqrt", scope.apply("add", energy, op.epsilon)))
 
 
-def _layer_norm(scope: Scope, op: ops.Norm, x: Value, *affine: Tensor) -> Tensor:
+def _layer_norm(scope: MilScope, op: ops.Norm, x: Value, *affine: MilValue) -> MilValue:
     y, *parameters = scope.unify(scope[x], *affine)
     epsilon = max(op.epsilon, _LEAST_HALF) if y.dtype is DType.F16 and op.epsilon else op.epsilon
     named = dict(zip(("gamma", "beta"), parameters, strict=False))
@@ -100,7 +100,7 @@ def _layer_norm(scope: Scope, op: ops.Norm, x: Value, *affine: Tensor) -> Tensor
 
 
 @idiom("mul", "add")
-def affine_norm(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
+def affine_norm(scope: MilScope, result: Value, first: Value, second: Value) -> MilValue | None:
     """A norm with its scale, and its bias if it has one."""
     if operands_of(result, "mul"):
         return _scaled_norm(scope, result)
@@ -108,7 +108,7 @@ def affine_norm(scope: Scope, result: Value, first: Value, second: Value) -> Ten
     return next(filter(None, attempts), None)
 
 
-def _scaled_norm(scope: Scope, scaled: Value, *bias: Value) -> Tensor | None:
+def _scaled_norm(scope: MilScope, scaled: Value, *bias: Value) -> MilValue | None:
     factors = operands_of(scaled, "mul") or []
     for normal, scale in zip(factors, factors[::-1], strict=True):
         if not (made := normal.made_by(ops.Norm)) or not normal.sole_use or normal.rank > MAX_RANK:

@@ -1,4 +1,4 @@
-"""Saves a program whole or not at all."""
+"""Saves a program atomically."""
 
 from __future__ import annotations
 

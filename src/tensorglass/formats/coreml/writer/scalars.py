@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorglass.formats.coreml.writer import quantization
-from tensorglass.formats.coreml.writer.draft import MAX_RANK, InexpressibleError, Tensor, held
+from tensorglass.formats.coreml.writer.builder import MAX_RANK, InexpressibleError, MilValue, compute_type
 from tensorglass.formats.coreml.writer.movement import stretched
-from tensorglass.formats.coreml.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.coreml.writer.scope import MilScope, idiom, spelling
 from tensorglass.formats.patterns import as_clip, as_hard_sigmoid, operands_of, with_number
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
@@ -22,10 +22,10 @@ _COMPARING = ("min", "max", "equal", "less", "less_equal")
 
 
 @spelling(ops.Pointwise)
-def pointwise(scope: Scope, op: ops.Pointwise, *inputs: Value) -> Tensor:
+def pointwise(scope: MilScope, op: ops.Pointwise, *inputs: Value) -> MilValue:
     shape = common_shape(*(value.shape for value in inputs))
     operands = [scope[value] for value in inputs]
-    results: list[Tensor] = []
+    results: list[MilValue] = []
     if len(shape) > MAX_RANK:
         operands = _with_merged_axes(scope, operands)
     for step in op.region.steps:
@@ -39,7 +39,7 @@ def pointwise(scope: Scope, op: ops.Pointwise, *inputs: Value) -> Tensor:
     return scope.reshape(stretched(scope, results[-1], common_shape(*(x.shape for x in operands))), shape)
 
 
-def _with_merged_axes(scope: Scope, operands: list[Tensor]) -> list[Tensor]:
+def _with_merged_axes(scope: MilScope, operands: list[MilValue]) -> list[MilValue]:
     """Neighbouring axes merge where the same operands are stretched along both."""
     shape = common_shape(*(x.shape for x in operands))
     shapes = [with_rank(x.shape, len(shape)) for x in operands]
@@ -54,7 +54,7 @@ def _with_merged_axes(scope: Scope, operands: list[Tensor]) -> list[Tensor]:
     return list(map(scope.reshape, operands, merged))
 
 
-def _function(scope: Scope, name: str, source: DType, to: DType, x: Tensor, *rest: Tensor) -> Tensor:
+def _function(scope: MilScope, name: str, source: DType, to: DType, x: MilValue, *rest: MilValue) -> MilValue:
     if name == "cast":
         return cast(scope, x, source, to)
     if name == "select":
@@ -77,7 +77,7 @@ def _function(scope: Scope, name: str, source: DType, to: DType, x: Tensor, *res
     return wrapped(scope, result, to) if name in _MAY_OVERFLOW else result
 
 
-def _on_floats(scope: Scope, name: str, x: Tensor, *rest: Tensor) -> Tensor:
+def _on_floats(scope: MilScope, name: str, x: MilValue, *rest: MilValue) -> MilValue:
     do = scope.apply
     match name:
         case "neg":
@@ -90,7 +90,7 @@ def _on_floats(scope: Scope, name: str, x: Tensor, *rest: Tensor) -> Tensor:
             return do("gelu", x, mode="EXACT" if name == "gelu" else "TANH_APPROXIMATION")
         case "div":
             quotient = do("real_div", x, *rest)
-            quotient.exceeds_half &= x.exceeds_half  # else a guard against dividing by zero has done its work
+            quotient.exceeds_half &= x.exceeds_half  # a tiny epsilon in the divisor does not reach the quotient
             return quotient
         case "fmod":
             return do("mul", do("sign", x), do("mod", do("abs", x), do("abs", *rest)))
@@ -116,7 +116,7 @@ def _on_floats(scope: Scope, name: str, x: Tensor, *rest: Tensor) -> Tensor:
     return do(_RENAMED.get(name, name), x, *rest)
 
 
-def _on_integers(scope: Scope, name: str, x: Tensor, *rest: Tensor) -> Tensor:
+def _on_integers(scope: MilScope, name: str, x: MilValue, *rest: MilValue) -> MilValue:
     if name == "neg":
         return scope.apply("sub", 0, x)
     if name in ("div", "mod", "fmod"):
@@ -129,13 +129,13 @@ def _on_integers(scope: Scope, name: str, x: Tensor, *rest: Tensor) -> Tensor:
     return scope.apply(name, x, *rest)
 
 
-def _saturated(scope: Scope, x: Tensor) -> Tensor:
+def _saturated(scope: MilScope, x: MilValue) -> MilValue:
     if x.data is None or x.dtype is not DType.I64:
         return x
     return scope.constant(np.clip(x.data, *DType.I32.finite_range))
 
 
-def divided(scope: Scope, name: str, a: Tensor, b: Tensor) -> Tensor:
+def divided(scope: MilScope, name: str, a: MilValue, b: MilValue) -> MilValue:
     """The quotient or a remainder of integers, through `floor_div` alone. A divisor of zero gives zero."""
     do = scope.apply
     if b.data is None or not b.data.all():
@@ -148,16 +148,16 @@ def divided(scope: Scope, name: str, a: Tensor, b: Tensor) -> Tensor:
     return quotient if name == "div" else do("sub", a, do("mul", quotient, b))
 
 
-def wrapped(scope: Scope, x: Tensor, dtype: DType) -> Tensor:
-    """`x` as arithmetic in `dtype` would have left it."""
+def wrapped(scope: MilScope, x: MilValue, dtype: DType) -> MilValue:
+    """Wraps `x` around, as overflow in the narrow integer type `dtype` would have."""
     if not dtype.is_integer or dtype.bits >= 32:
         return x
     turns = scope.apply("floor_div", scope.apply("sub", x, dtype.finite_range[0]), 2**dtype.bits)
     return scope.apply("sub", x, scope.apply("mul", turns, 2**dtype.bits))
 
 
-def cast(scope: Scope, x: Tensor, source: DType, to: DType) -> Tensor:
-    scope.in_half &= to.is_float  # rounding first could change an integer or a truth
+def cast(scope: MilScope, x: MilValue, source: DType, to: DType) -> MilValue:
+    scope.in_half &= to.is_float  # rounding first could change an integer or a bool
     if to is DType.BOOL:
         return x if source is to else scope.apply("not_equal", x, 0)
     if to.is_float:
@@ -173,17 +173,17 @@ def cast(scope: Scope, x: Tensor, source: DType, to: DType) -> Tensor:
         low, high = to.wide.finite_range
         x = scope.apply("clip", x, alpha=low, beta=high)
     low, high = to.wide.finite_range if source.is_float else source.finite_range
-    whole = scope.cast(x, held(to))
+    whole = scope.cast(x, compute_type(to))
     return whole if to.finite_range[0] <= low and high <= to.finite_range[1] else wrapped(scope, whole, to)
 
 
 @idiom("max")
-def relu(scope: Scope, result: Value, x: Value, _: Value) -> Tensor | None:
+def relu(scope: MilScope, result: Value, x: Value, _: Value) -> MilValue | None:
     return scope.apply("relu", scope[x]) if with_number(result, "max") == (x, 0) and x.rank <= MAX_RANK else None
 
 
 @idiom("min")
-def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
+def clip(scope: MilScope, result: Value, *_: Value) -> MilValue | None:
     ramp = as_hard_sigmoid(result)
     if not (found := ramp or as_clip(result)) or result.rank > MAX_RANK or found[1] == found[2]:
         return None
@@ -194,13 +194,13 @@ def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
 
 
 @idiom("mul")
-def silu(scope: Scope, result: Value, a: Value, b: Value) -> Tensor | None:
+def silu(scope: MilScope, result: Value, a: Value, b: Value) -> MilValue | None:
     x = next((x for x, gate in ((a, b), (b, a)) if operands_of(gate, "sigmoid") == [x]), None)
     return scope.apply("silu", scope[x]) if x and x.rank <= MAX_RANK else None
 
 
 @idiom("select")
-def leaky_relu(scope: Scope, result: Value, condition: Value, negative: Value, x: Value) -> Tensor | None:
+def leaky_relu(scope: MilScope, result: Value, condition: Value, negative: Value, x: Value) -> MilValue | None:
     scaled = with_number(negative, "mul")
     if not scaled or scaled[0] is not x or with_number(condition, "less") != (x, 0) or x.rank > MAX_RANK:
         return None

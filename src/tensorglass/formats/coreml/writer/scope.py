@@ -1,68 +1,68 @@
-"""Raises the nodes of a graph in order, each by the first idiom that fits it, or else by its op's plain spelling."""
+"""Writes the nodes of a graph in order, each by the first idiom that fits it, or else by its op's plain spelling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorglass.formats.coreml.writer.draft import Draft, InexpressibleError, Tensor, refusal
-from tensorglass.formats.coreml.writer.sizes import Sizes
+from tensorglass.formats.coreml.writer.builder import BlockBuilder, InexpressibleError, MilValue, refusal
+from tensorglass.formats.coreml.writer.sizes import MilSizes
 from tensorglass.formats.writing import Phrasebook
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Node, Provenance, Value
 
-_PHRASES = Phrasebook[Tensor]()
+_PHRASES = Phrasebook[MilValue]()
 spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
 
-_TAMING = frozenset(("norm", "sigmoid", "tanh", "erf", "log", "sin", "cos", "sign"))
-"""Their results fit float16, whatever their operands are."""
+_BOUNDED = frozenset(("norm", "sigmoid", "tanh", "erf", "log", "sin", "cos", "sign"))
+"""The results of these ops fit float16, whatever their operands are."""
 
 
-class Scope(Draft):
-    """A draft that knows which tensor holds each value of the IR. A tensor's type may differ from its value's."""
+class MilScope(BlockBuilder):
+    """A builder that maps each value of the IR to a MIL value, whose element type may differ."""
 
-    def __init__(self, precision: DType | None, outer: Scope | None = None) -> None:
+    def __init__(self, precision: DType | None, outer: MilScope | None = None) -> None:
         super().__init__(in_half=outer.in_half if outer else False, shared=dict(outer.shared) if outer else {})
         self.precision = precision
-        """None to keep that of each value."""
-        self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
-        self._tensors: dict[Value, Tensor] = outer._tensors if outer else {}
+        """None to keep the precision that each value has."""
+        self.sizes: MilSizes = MilSizes(self, outer.sizes if outer else None)
+        self._tensors: dict[Value, MilValue] = outer._tensors if outer else {}
 
-    def nested(self) -> Scope:
-        scope = Scope(self.precision, self)
+    def nested(self) -> MilScope:
+        scope = MilScope(self.precision, self)
         scope.provenance = self.provenance
         return scope
 
-    def __getitem__(self, value: Value) -> Tensor:
+    def __getitem__(self, value: Value) -> MilValue:
         if value not in self._tensors:
             self._name(value, self.constant(value.data))
         return self._tensors[value]
 
-    def _name(self, value: Value, tensor: Tensor) -> None:
+    def _name(self, value: Value, tensor: MilValue) -> None:
         assert tensor.shape == value.shape, f"{value.producer} gave the shape {tensor.shape} for {value}"
         self._tensors[value] = tensor
         tensor.name = tensor.name or next(iter(value.names), None)
 
-    def raise_graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def write_graph(self, graph: Graph, inputs: Sequence[MilValue]) -> list[MilValue]:
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self._name(value, tensor)
             self.sizes.learn_from(tensor)
         provenance = self.provenance
         for node in graph.nodes:
             try:
-                self._raise_node(node)
+                self._write_node(node)
             except InexpressibleError as reason:
                 raise refusal(node.provenance, reason) from None
         self.provenance = provenance
         return [self[value] for value in graph.outputs]
 
-    def _raise_node(self, node: Node) -> None:
+    def _write_node(self, node: Node) -> None:
         types = {value.dtype for value in (*node.inputs, *node.outputs) if value.dtype.is_float}
         self.in_half = self.precision is DType.F16 if self.precision else types == {DType.F16}
         self.provenance = node.provenance
         for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
-            tensor.exceeds_half &= node.op.name not in _TAMING
+            tensor.exceeds_half &= node.op.name not in _BOUNDED
             self._name(value, tensor)
             self.sizes.learn_from(tensor)
 
@@ -71,7 +71,7 @@ class Scope(Draft):
         assert value.producer
         self.provenance = Provenance(value.producer.provenance, self.provenance)
 
-    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+    def reshape(self, x: MilValue, shape: Shape) -> MilValue:
         """Chains of reshapes fold. So a tensor of too high a rank vanishes if its readers ask for a lower one."""
         source = x.reshaped_from or x
         if shape in (x.shape, source.shape):
@@ -84,7 +84,7 @@ class Scope(Draft):
         result.reshaped_from = source
         return result
 
-    def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
+    def _reshape(self, x: MilValue, shape: Shape) -> MilValue:
         if not shape:
             return self.call("squeeze", shape, x=x, axes=list(range(len(x.shape))))
         if not x.shape:
@@ -93,6 +93,6 @@ class Scope(Draft):
             return self.call("reshape", shape, x=x, shape=[size if isinstance(size, int) else -1 for size in shape])
         return self.call("reshape", shape, x=x, shape=self.sizes.vector(shape))
 
-    def around(self, x: Tensor, axis: int) -> Tensor:
+    def around(self, x: MilValue, axis: int) -> MilValue:
         """`x` with three axes: all before `axis`, that one, and all after it."""
         return self.reshape(x, (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])))

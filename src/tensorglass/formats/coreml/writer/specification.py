@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorglass.formats.coreml import program as mil
+from tensorglass.formats.coreml.program import (
+    ELEMENTS,
+    STRING_PROTO_CODE,
+    Constant,
+    MilBlock,
+    MilContainerType,
+    MilTensorType,
+    MilVariable,
+    Type,
+)
 from tensorglass.formats.coreml.writer.model import Range, Written
 from tensorglass.formats.coreml.writer.weights import WeightFile, packed
 from tensorglass.version import __version__
@@ -26,7 +35,7 @@ def fill_model(model: Any, written: Written, weights: WeightFile, metadata: dict
 
     description = model.description
     for name, type in body.inputs:
-        if isinstance(type, mil.Container):
+        if isinstance(type, MilContainerType):
             _fill_array(description.state.add(name=name).type.stateType.arrayType, type.parts[0])
         else:
             _fill_array(description.input.add(name=name).type.multiArrayType, type, written.ranges.get(name))
@@ -43,8 +52,8 @@ def _text(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _fill_array(array: Any, type: mil.Type, ranges: list[Range] | None = None) -> None:
-    assert isinstance(type, mil.Tensor) and type.shape is not None
+def _fill_array(array: Any, type: Type, ranges: list[Range] | None = None) -> None:
+    assert isinstance(type, MilTensorType) and type.shape is not None
     array.dataType = getattr(array, _ARRAY_TYPES[type.element])
     if None not in type.shape:
         array.shape.extend(type.shape)
@@ -53,7 +62,7 @@ def _fill_array(array: Any, type: mil.Type, ranges: list[Range] | None = None) -
         array.shapeRange.sizeRanges.add(lowerBound=axis.least, upperBound=axis.most)
 
 
-def _fill_block(message: Any, block: mil.Block, weights: WeightFile) -> None:
+def _fill_block(message: Any, block: MilBlock, weights: WeightFile) -> None:
     message.outputs.extend(block.outputs)
     for operation in block.operations:
         call = message.operations.add(type=operation.type)
@@ -75,18 +84,18 @@ def _fill_block(message: Any, block: mil.Block, weights: WeightFile) -> None:
             _fill_block(nested, inner, weights)
 
 
-def _fill_variable(message: Any, variable: mil.Variable) -> None:
+def _fill_variable(message: Any, variable: MilVariable) -> None:
     message.name = variable.name
     _fill_type(message.type, variable.type)
 
 
-def _fill_type(message: Any, type: mil.Type) -> None:
-    if isinstance(type, mil.Container):
+def _fill_type(message: Any, type: Type) -> None:
+    if isinstance(type, MilContainerType):
         _fill_type(message.stateType.wrappedType, type.parts[0])
         return
     assert type is not None and type.shape is not None
     tensor = message.tensorType
-    tensor.dataType = mil.STRING_PROTO_CODE if type.element == "string" else mil.ELEMENTS[type.element].proto_code
+    tensor.dataType = STRING_PROTO_CODE if type.element == "string" else ELEMENTS[type.element].proto_code
     tensor.rank = len(type.shape)
     for size in type.shape:
         if size is None:
@@ -95,8 +104,8 @@ def _fill_type(message: Any, type: mil.Type) -> None:
             tensor.dimensions.add().constant.size = size
 
 
-def _fill_value(message: Any, constant: mil.Constant, weights: WeightFile) -> None:
-    assert isinstance(constant.type, mil.Tensor)
+def _fill_value(message: Any, constant: Constant, weights: WeightFile) -> None:
+    assert isinstance(constant.type, MilTensorType)
     _fill_type(message.type, constant.type)
     if blob := weights.store(constant):
         message.blobFileValue.fileName, message.blobFileValue.offset = blob

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tensorglass.formats.coreml import program as mil
+from tensorglass.formats.coreml.program import Argument, Constant, MilBlock, MilContainerType, MilVariable, Type
 from tensorglass.formats.coreml.writer.model import Range, Written
 from tensorglass.formats.coreml.writer.weights import WeightFile
 from tensorglass.version import __version__
@@ -36,7 +36,7 @@ def _ranges(ranges: Mapping[str, list[Range]]) -> str:
     return f" [FlexibleShapeInformation = {_FLEXIBLE_SHAPES}({value})]" if ranges else ""
 
 
-def _operations(block: mil.Block, weights: WeightFile, indent: str) -> Iterator[str]:
+def _operations(block: MilBlock, weights: WeightFile, indent: str) -> Iterator[str]:
     for op in block.operations:
         inputs = ", ".join(f"{name} = {_arguments(op.inputs[name], weights)}" for name in sorted(op.inputs))
         attributes = ", ".join(f"{name} = {_constant(value, weights)}" for name, value in op.attributes.items())
@@ -48,24 +48,24 @@ def _operations(block: mil.Block, weights: WeightFile, indent: str) -> Iterator[
             yield f"{indent}{_INDENT}}} -> ({', '.join(inner.outputs)}){';' if inner is op.blocks[-1] else ''}"
 
 
-def _arguments(arguments: Sequence[mil.Argument], weights: WeightFile) -> str:
+def _arguments(arguments: Sequence[Argument], weights: WeightFile) -> str:
     listed = ", ".join(x if isinstance(x, str) else _constant(x, weights) for x in arguments)
     return f"({listed})" if len(arguments) > 1 else listed
 
 
-def _variables(variables: Sequence[mil.Variable]) -> str:
+def _variables(variables: Sequence[MilVariable]) -> str:
     return ", ".join(f"{_type(variable.type)} {variable.name}" for variable in variables)
 
 
-def _type(type: mil.Type) -> str:
-    if isinstance(type, mil.Container):
+def _type(type: Type) -> str:
+    if isinstance(type, MilContainerType):
         return f"{type.kind}<{', '.join(map(_type, type.parts))}>"
     assert type is not None
     sizes = ", ".join("?" if size is None else str(size) for size in type.shape or ())
     return f"tensor<{type.element}, [{sizes}]>" if sizes else type.element
 
 
-def _constant(constant: mil.Constant, weights: WeightFile) -> str:
+def _constant(constant: Constant, weights: WeightFile) -> str:
     if blob := weights.store(constant):
         return f"{_type(constant.type)}(BLOBFILE(path = string({_literal(blob.path)}), offset = uint64({blob.offset})))"
     return f"{_type(constant.type)}({_literal(constant.content.tolist())})"

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensorglass.formats.coreml import program as mil
+from tensorglass.formats.coreml.program import ELEMENTS, Blob, Constant, MilTensorType
 from tensorglass.formats.coreml.tensors import MODEL_FOLDER, RECORD_BYTES, SENTINEL
 from tensorglass.ir.dtypes import Array
 
@@ -19,7 +19,7 @@ _LEAST_ELEMENTS = 10
 def packed(data: Array, element: str) -> Array:
     """The elements as bytes. Of two in one byte, the first is the lower."""
     flat = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-    if mil.ELEMENTS[element].bits >= 8:
+    if ELEMENTS[element].bits >= 8:
         return flat
     nibbles = np.pad(flat & 15, (0, flat.size % 2))
     pairs: Array = nibbles[::2] | nibbles[1::2] << 4
@@ -31,20 +31,20 @@ class WeightFile:
         self._file, self._path, self._count = file, f"{MODEL_FOLDER}weights/{name}", 0
         self._write_header()
 
-    def store(self, constant: mil.Constant) -> mil.Blob | None:
+    def store(self, constant: Constant) -> Blob | None:
         """None for a constant that belongs in the program itself."""
-        assert isinstance(constant.type, mil.Tensor)
+        assert isinstance(constant.type, MilTensorType)
         name = constant.type.element
         if name not in _STORED_APART or constant.content.size < _LEAST_ELEMENTS:
             return None
-        element, data = mil.ELEMENTS[name], packed(constant.content, name)
+        element, data = ELEMENTS[name], packed(constant.content, name)
         self._file.write(bytes(-self._file.tell() % RECORD_BYTES))
         offset, spare_bits = self._file.tell(), 8 * data.size - element.bits * constant.content.size
         record = struct.pack("<IIQQQ", SENTINEL, element.blob_code, data.size, offset + RECORD_BYTES, spare_bits)
         self._file.write(record.ljust(RECORD_BYTES, b"\0"))
         self._file.write(data.data)
         self._count += 1
-        return mil.Blob(self._path, offset)
+        return Blob(self._path, offset)
 
     def finish(self) -> None:
         self._file.seek(0)

@@ -131,7 +131,7 @@ def middle_code(stored: DType) -> Value:
 
 
 def _reshaped(x: Value, shape: Shape) -> Value:
-    """From before any other reshape, so that a tied embedding and its product read one constant."""
+    """Reshapes the source of any earlier reshapes, so that a tied embedding and its matmul read one constant."""
     while made := x.made_by(ops.Reshape):
         (x,) = made[1]
     return tb.reshape(x, shape)

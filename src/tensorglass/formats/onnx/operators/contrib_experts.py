@@ -98,8 +98,8 @@ def _dispatch(x: Value, chosen: Value, experts: int, compute: _Layer) -> Value:
     """[tokens, k, size]: each chosen expert's result. A counting sort puts the rows of one expert together."""
     token = tb.iota(x.shape[0], 0, 2)
     is_sent = tb.reduce("sum", tb.cast(tb.equal(chosen, tb.iota(experts, 0, 3)), DType.I64), [2], keep=False)
-    running = tb.reshape(tb.cumulative("add", merge_axes(is_sent, 0), 0), is_sent.shape)
-    slots = gather_at(running, [chosen, token]) - 1
+    counts = tb.reshape(tb.cumulative("add", merge_axes(is_sent, 0), 0), is_sent.shape)
+    slots = gather_at(counts, [chosen, token]) - 1
     sources = tb.scatter(tb.full((chosen.size,), 0, DType.I64), slots, tb.broadcast_to(token, chosen.shape))
     rows = tb.gather(x, sources, 0)
     ends = tb.dims_of(tb.cumulative("add", tb.reduce("sum", is_sent, [1]), 0), 0, dims.MAX_SIZE)

@@ -1,4 +1,4 @@
-"""Activations and products that ONNX Runtime's optimiser fuses, taken apart again."""
+"""Activations and matmuls that ONNX Runtime's optimiser fuses, taken apart again."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import activations
 from tensorglass.formats.composite.operands import fitting, widen
 from tensorglass.formats.onnx.node import OnnxNode
-from tensorglass.formats.onnx.operators import convolution, products
+from tensorglass.formats.onnx.operators import convolution, matmul
 from tensorglass.formats.onnx.registry import OPERATORS, contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir.graph import Value
@@ -50,7 +50,7 @@ def fused_matmul(node: OnnxNode) -> Value:
 
 @contributed("FusedGemm")
 def fused_gemm(node: OnnxNode) -> Value:
-    y, name, prefix = products.gemm(node), node.choice("activation", "", *_GEMM_ACTIVATIONS.split()), "activation_"
+    y, name, prefix = matmul.gemm(node), node.choice("activation", "", *_GEMM_ACTIVATIONS.split()), "activation_"
     if not name:
         return y
     activation = node.with_inputs(y, op_type=name)

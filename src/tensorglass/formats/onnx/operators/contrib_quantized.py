@@ -140,8 +140,8 @@ def embed_layer_normalization(node: OnnxNode) -> list[Value]:
     return contrib_norms.embed_and_normalize(node, None, real)
 
 
-def _per_column(parameter: Value, product: Value) -> Value:
-    return tb.reshape(parameter, ()) if parameter.size == 1 else fitting(parameter, product.shape)
+def _per_column(parameter: Value, result: Value) -> Value:
+    return tb.reshape(parameter, ()) if parameter.size == 1 else fitting(parameter, result.shape)
 
 
 @contributed(

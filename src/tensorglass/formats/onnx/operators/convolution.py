@@ -28,7 +28,7 @@ def conv_window(node: OnnxNode, spatial_shape: Sequence[Dim], kernel: Sequence[D
 
 
 def stated_window(node: OnnxNode, kernel: Sequence[Dim]) -> ops.Window:
-    """The same, with no padding where it is automatic."""
+    """As `conv_window`, but automatic padding is left at zero."""
     rank = len(kernel)
     for stated, size in zip(_per_axis(node, "kernel_shape", rank, 1), kernel, strict=True):
         if node.integers("kernel_shape", ()):

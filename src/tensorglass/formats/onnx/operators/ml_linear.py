@@ -55,11 +55,11 @@ def linear_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
 
 
 def _kernel(node: OnnxNode, x: Value, count: int) -> Value:
-    """Of each row with each support vector."""
+    """The kernel function of each row with each support vector."""
     vectors, (gamma, offset, degree) = _matrix(node, "support_vectors", count), node.reals("kernel_params", [0.0] * 3)
     kind = node.choice("kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID")
     if kind == "RBF":
-        # Expanding the square into a product would cancel away the distance between close points far from the origin.
+        # Expanding the square into a matmul would cancel away the distance between close points far from the origin.
         gaps = tb.unsqueeze(tb.assume_shape(x, (x.shape[0], vectors.shape[1])), 2) - tb.constant(vectors.T)
         return tb.exp(tb.reduce("sum", gaps * gaps, [1], keep=False) * -gamma)
     products = _affine(x, vectors, ())
@@ -133,11 +133,11 @@ def _coupled(chances: Value, classes: int) -> Value:
         step = -tb.narrow(gradient(p), 1, index, 1) / tb.index_axis(diagonal, 1, index)
         return None, [tb.where(tb.equal(tb.iota(classes), index), p + step, p) / (step + 1.0)], []
 
-    def sweep(_: Dim, carried: list[Value]) -> tuple[Value, list[Value], list[Value]]:
+    def improve_all(_: Dim, carried: list[Value]) -> tuple[Value, list[Value], list[Value]]:
         (p,) = carried
         is_unsettled = tb.reduce("max", tb.absolute(gradient(p)), [1]) >= _COUPLING_TOLERANCE / classes
         (improved,), _stacks = tb.loop(classes, [p], improve)
         go_on = tb.reduce("sum", tb.cast(is_unsettled, DType.F32)) > 0.0
         return go_on, [tb.where(is_unsettled, improved, p)], []
 
-    return tb.loop(_COUPLING_ROUNDS, [tb.full(chances.shape[:2], 1 / classes, DType.F32)], sweep)[0][0]
+    return tb.loop(_COUPLING_ROUNDS, [tb.full(chances.shape[:2], 1 / classes, DType.F32)], improve_all)[0][0]

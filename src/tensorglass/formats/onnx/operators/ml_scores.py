@@ -54,7 +54,7 @@ def _probit(p: Value) -> Value:
 
 
 def both_classes(score: Value, is_probability: bool, transform: str) -> Value:
-    """From the column of the second. They take no softmax."""
+    """The scores of two classes, from the score of the second. A softmax transform is not applied to them."""
     first = 1.0 - score if is_probability and transform != "LOGISTIC" else -score
     both = tb.where(tb.constant([True, False]), first, score)
     return both if transform.startswith("SOFTMAX") else transformed(both, transform)

@@ -1,4 +1,4 @@
-"""Quantized tensors, and the products of them."""
+"""Quantized tensors, and their matmuls and convolutions."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.composite import activations, recurrent
-from tensorglass.formats.composite.recurrent import Activation, Cell, Weights
+from tensorglass.formats.composite.recurrent import Activation, Cell, CellWeights
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -77,7 +77,7 @@ class _Layer:
         self._rows = gates * self.hidden
 
     def _time_first(self, x: Value) -> Value:
-        """Also its own inverse, and what puts a state's directions first."""
+        """Swaps the first two axes if the layout is batch first. For a state, that puts the directions first."""
         return tb.move_axis(x, 1, 0) if self._batch_first else x
 
     def by_direction(self, x: Value | None, *shape: Dim) -> Sequence[Value | None]:
@@ -87,11 +87,11 @@ class _Layer:
         x = tb.assume_shape(x, (len(self._reversed), *shape))
         return [tb.index_axis(x, 0, direction) for direction in range(len(self._reversed))]
 
-    def weights(self) -> list[Weights]:
+    def weights(self) -> list[CellWeights]:
         node, rows = self._node, self._rows
         inputs, hiddens = self._split(node[1], rows, node[1].shape[2]), self._split(node[2], rows, self.hidden)
         biases = [tb.split(b, 0, [rows, rows]) if b else [] for b in self.by_direction(node.optional(3), 2 * rows)]
-        return [Weights(w, r, *b) for w, r, b in zip(inputs, hiddens, biases, strict=True)]
+        return [CellWeights(w, r, *b) for w, r, b in zip(inputs, hiddens, biases, strict=True)]
 
     def activations(self, *defaults: str) -> list[list[Activation]]:
         """For each direction. A function takes the next alpha or beta only if it has that parameter."""

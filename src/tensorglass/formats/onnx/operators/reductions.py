@@ -1,4 +1,4 @@
-"""Reductions, running totals, and the search for the best elements."""
+"""Reductions, cumulative sums, and the search for the best elements."""
 
 from __future__ import annotations
 

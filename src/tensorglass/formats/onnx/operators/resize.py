@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.composite.resize import MAPPINGS, Method, Target, resize, scaled_size
+from tensorglass.formats.composite.resize import MAPPINGS, Method, ResizedAxis, resize, scaled_size
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators.shapes import listed_axes
 from tensorglass.formats.onnx.registry import operator
@@ -47,18 +47,18 @@ def resize_(node: OnnxNode) -> Value:
     return resize(x, targets, method)
 
 
-def _by_scales(x: Value, axes: Sequence[int], scales: Value) -> list[Target]:
+def _by_scales(x: Value, axes: Sequence[int], scales: Value) -> list[ResizedAxis]:
     pairs = zip(axes, _elements(scales, len(axes)), strict=True)
-    return [Target(axis, scaled_size(x.shape[axis], scale), scale) for axis, scale in pairs]
+    return [ResizedAxis(axis, scaled_size(x.shape[axis], scale), scale) for axis, scale in pairs]
 
 
-def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> list[Target]:
-    targets = list(map(Target, axes, tb.sizes_of(tb.assume_shape(sizes, (len(axes),)))))
+def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> list[ResizedAxis]:
+    targets = list(map(ResizedAxis, axes, tb.sizes_of(tb.assume_shape(sizes, (len(axes),)))))
     if policy == "stretch":
         return targets
     ratios = [tb.scalar(target.size, DType.F64) / x.shape[target.axis] for target in targets]
     scale = functools.reduce(tb.minimum if policy == "not_larger" else tb.maximum, ratios)
-    return [Target(axis, tb.sizes_of(tb.cast(scale * x.shape[axis] + 0.5, DType.I64))[0], scale) for axis in axes]
+    return [ResizedAxis(axis, tb.sizes_of(tb.cast(scale * x.shape[axis] + 0.5, DType.I64))[0], scale) for axis in axes]
 
 
 def _elements(vector: Value, count: int) -> list[Value]:

@@ -108,13 +108,13 @@ def concat(node: OnnxNode) -> Value:
         axis = tb.axis_of(axis, parts[0].rank)
         if len({replace_at(x.shape, axis, 0) for x in parts}) == 1:
             return tb.concat(parts, axis)
-    # The part that is the least likely to be such a one.
-    model = min(parts, key=lambda x: (x.size == 0, dims.bounds(x.size)[0] == 0, -x.rank, len(_found_by_running(x))))
+    # The other sizes come from the part that is the least likely to be empty.
+    model = min(parts, key=lambda x: (x.size == 0, dims.bounds(x.size)[0] == 0, -x.rank, len(_data_dependent_axes(x))))
     axis = tb.axis_of(axis, model.rank)
     return tb.concat([_joinable(part, model, axis) for part in parts], axis)
 
 
-def _found_by_running(x: Value) -> list[int]:
+def _data_dependent_axes(x: Value) -> list[int]:
     return [axis for axis, size in enumerate(x.shape) if not tb.follows_from_shapes(size)]
 
 
@@ -135,7 +135,7 @@ def _joinable(part: Value, model: Value, axis: int) -> Value:
         for have, want in zip(part.shape, shape, strict=True):
             tb.require_unless_pinned(dims.equal(have, want), *details)
         return part
-    elif is_empty == 0 or set(_found_by_running(model)) - {axis}:
+    elif is_empty == 0 or set(_data_dependent_axes(model)) - {axis}:
         return part
     else:
         tb.require(dims.either(fits, is_empty), *details)

@@ -133,7 +133,7 @@ def tf_idf_vectorizer(node: OnnxNode) -> Value:
 
 
 def _grams(pool: Array, starts: tuple[int, ...], columns: Array, longest: int) -> Array:
-    """As `words.find_ngrams` takes them."""
+    """The n-grams as the table that `words.find_ngrams` takes."""
     groups = [group.reshape(-1, length) for length, group in enumerate(np.split(pool, starts)[1:], 1)][:longest]
     expect(sum(map(len, groups)) <= len(columns), "it has more n-grams than ngram_indexes")
     padded = [np.pad(group, ((0, 0), (0, len(groups) - group.shape[1])), constant_values=-1) for group in groups]

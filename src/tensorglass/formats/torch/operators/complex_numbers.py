@@ -16,8 +16,8 @@ from tensorglass.formats.torch.complex_values import Complex
 from tensorglass.formats.torch.operators import (  # noqa: F401  (their entries are lifted below)
     factories,
     indexing,
+    matmul,
     pointwise,
-    products,
     rearranging,
     reductions,
     sizes,
@@ -90,7 +90,7 @@ for _positions, _names in _PART_BY_PART.items():
         of_complex(_name)(_on_each_part(_real, _positions))
 
 
-def _product(multiply: Callable[..., Value], factors: Sequence[Number], dtype: DType) -> Complex:
+def _multilinear(multiply: Callable[..., Value], factors: Sequence[Number], dtype: DType) -> Complex:
     """For a function that is linear in each factor. A term with n imaginary parts is multiplied by i**n."""
     parts = [(z.real, z.imag) for z in (_as_complex(factor, dtype) for factor in factors)]
     totals: dict[int, Value] = {}
@@ -102,19 +102,19 @@ def _product(multiply: Callable[..., Value], factors: Sequence[Number], dtype: D
 
 
 @of_complex("mm.default", "bmm.default", "matmul", "mv", "dot")
-def matmul(a: Number, b: Number, *, result: DType) -> Complex:
-    return _product(tb.matmul, [a, b], result)
+def multiply_matrices(a: Number, b: Number, *, result: DType) -> Complex:
+    return _multilinear(tb.matmul, [a, b], result)
 
 
 @of_complex("addmm.default", "baddbmm.default", "addmv")
-def add_product(x: Number, a: Number, b: Number, beta: Number, alpha: Number, *, result: DType) -> Complex:
-    y = _scaled(matmul(a, b, result=result), alpha, result)
+def add_matmul(x: Number, a: Number, b: Number, beta: Number, alpha: Number, *, result: DType) -> Complex:
+    y = _scaled(multiply_matrices(a, b, result=result), alpha, result)
     return y if beta == 0 else y + _scaled(x, beta, result).map(lambda part: fitting(part, y.real.shape))
 
 
 def _convolution(real: Callable[..., Value]) -> Callable[..., Complex]:
     def convert(x: Complex, w: Complex, bias: Complex | None, *settings: Any, result: DType) -> Complex:
-        y = _product(lambda x, w: real(x, w, None, *settings), [x, w], result)
+        y = _multilinear(lambda x, w: real(x, w, None, *settings), [x, w], result)
         return y + bias.map(lambda part: tb.along(part, y.real.rank - w.real.rank + 1, y.real.rank)) if bias else y
 
     return convert
@@ -126,13 +126,13 @@ of_complex("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")(_convolut
 
 @of_complex("linear")
 def linear(x: Number, weight: Number, bias: Number | None, *, result: DType) -> Complex:
-    y = _product(functools.partial(products.linear, bias=None), [x, weight], result)
+    y = _multilinear(functools.partial(matmul.linear, bias=None), [x, weight], result)
     return y if bias is None else y + _as_complex(bias, result)
 
 
 @of_complex("einsum")
 def einstein_sum(equation: str, operands: Sequence[Number], path: object, *, result: DType) -> Complex:
-    return _product(lambda *parts: products.einstein_sum(equation, parts, path, result=result), operands, result)
+    return _multilinear(lambda *parts: matmul.einstein_sum(equation, parts, path, result=result), operands, result)
 
 
 @of_complex("sym_size", "size")

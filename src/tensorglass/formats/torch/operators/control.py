@@ -17,7 +17,7 @@ Subgraph = Callable[..., list[Any]]
 higher_order = functools.partial(aten, namespace="higher_order")
 
 
-class _Carrier:
+class _SizePacker:
     """Control flow carries tensors alone, so a size crosses it as one and is then a dimension again."""
 
     def __init__(self) -> None:
@@ -37,26 +37,24 @@ def _condition(predicate: Value | Dim) -> Dim:
 
 @higher_order("cond")
 def cond(predicate: Value | Dim, if_true: Subgraph, if_false: Subgraph, operands: Sequence[Any]) -> list[Any]:
-    carrier = _Carrier()
-    return carrier.unpack(
-        tb.if_(
-            _condition(predicate), lambda: carrier.pack(if_true(*operands)), lambda: carrier.pack(if_false(*operands))
-        )
+    packer = _SizePacker()
+    return packer.unpack(
+        tb.if_(_condition(predicate), lambda: packer.pack(if_true(*operands)), lambda: packer.pack(if_false(*operands)))
     )
 
 
 @higher_order("while_loop")
 def while_loop(test: Subgraph, body: Subgraph, initial: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
-    carrier = _Carrier()
+    packer = _SizePacker()
 
     def step(_: Dim, carried: list[Value]) -> tuple[Value, list[Value], list[Value]]:
-        following = body(*carrier.unpack(carried), *operands)
+        following = body(*packer.unpack(carried), *operands)
         (go_on,) = test(*following, *operands)
         go_on = tb.cast(go_on, DType.BOOL) if isinstance(go_on, Value) else tb.scalar(go_on, DType.BOOL)
-        return go_on, carrier.pack(following), []
+        return go_on, packer.pack(following), []
 
     limit = _condition(test(*initial, *operands)[0]) * dims.INT64_MAX
-    return carrier.unpack(tb.loop(limit, carrier.pack(initial), step)[0])
+    return packer.unpack(tb.loop(limit, packer.pack(initial), step)[0])
 
 
 @higher_order("scan")

@@ -34,7 +34,7 @@ def scalar_tensor(value: Scalar, *_: object, result: DType) -> Value:
 
 
 def _register(name: str, make: Callable[[Shape, DType], Value], note: str = "", aliases: Sequence[str] = ()) -> None:
-    """Both the operator that takes a shape, and the one that takes a tensor of that shape."""
+    """Registers the operator that takes a shape, and its `_like` form, which takes a tensor."""
 
     @aten(name, *aliases, note=note)
     def of_shape(shape: Sequence[Dim], *_: object, result: DType) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import norms
 from tensorglass.formats.composite.operands import fitting_along, split_axis, widen
-from tensorglass.formats.torch.operators.products import IN_TRAINING
+from tensorglass.formats.torch.operators.matmul import IN_TRAINING
 from tensorglass.formats.torch.operators.scalars import with_an_axis
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb

@@ -1,4 +1,4 @@
-"""The quantize and dequantize operators of PT2E. Passes turn the products between them into integer ones."""
+"""The quantize and dequantize operators of PT2E. Passes turn the matmuls between them into integer ones."""
 
 from __future__ import annotations
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import activations, recurrent
-from tensorglass.formats.composite.recurrent import Cell, Weights
-from tensorglass.formats.torch.operators.products import IN_TRAINING
+from tensorglass.formats.composite.recurrent import Cell, CellWeights
+from tensorglass.formats.torch.operators.matmul import IN_TRAINING
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
 from tensorglass.ir.graph import Value
 
 
-def _reordered(weights: Sequence[Value], order: Sequence[int]) -> Weights:
-    return Weights(*(recurrent.reorder_gates(x, order) for x in weights))
+def _reordered(weights: Sequence[Value], order: Sequence[int]) -> CellWeights:
+    return CellWeights(*(recurrent.reorder_gates(x, order) for x in weights))
 
 
 def _lstm(weights: Sequence[Value]) -> Cell:
@@ -65,8 +65,8 @@ def _layers(
 _CELLS: dict[str, Callable[[Sequence[Value]], Cell]] = {
     "lstm": _lstm,
     "gru": lambda weights: recurrent.gru_cell(_reordered(weights, (1, 0, 2)), tb.sigmoid, tb.tanh, reset_after=True),
-    "rnn_tanh": lambda weights: recurrent.plain_cell(Weights(*weights), tb.tanh),
-    "rnn_relu": lambda weights: recurrent.plain_cell(Weights(*weights), activations.relu),
+    "rnn_tanh": lambda weights: recurrent.plain_cell(CellWeights(*weights), tb.tanh),
+    "rnn_relu": lambda weights: recurrent.plain_cell(CellWeights(*weights), activations.relu),
 }
 for _name, _make_cell in _CELLS.items():
     aten(f"{_name}.input", note="Not packed sequences.")(functools.partial(_layers, _make_cell))

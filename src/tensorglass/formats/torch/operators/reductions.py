@@ -1,4 +1,4 @@
-"""Reductions, running totals, sorting and distances."""
+"""Reductions, cumulative sums, sorting and distances."""
 
 from __future__ import annotations
 

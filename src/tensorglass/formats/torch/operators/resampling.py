@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.composite.resize import Method, Target, resize
+from tensorglass.formats.composite.resize import Method, ResizedAxis, resize
 from tensorglass.formats.composite.sampling import grid_sample
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
@@ -53,7 +53,7 @@ def _nearest(x: Value, sizes: Sequence[Dim], scales: Scales, exact: bool) -> Val
     for axis, (length, size, scale) in enumerate(zip(x.shape[2:], sizes, scales, strict=True), 2):
         factor = dims.exact_quotient(size, length)
         if factor in (1, 2, 4, 8) and scale in (None, factor):
-            repeated.append(Target(axis, size))
+            repeated.append(ResizedAxis(axis, size))
             continue
         # Which element is nearest turns on rounding, so this is PyTorch's arithmetic, in its float32.
         step = tb.scalar(1 / scale, DType.F32) if scale else tb.scalar(length, DType.F32) / size
@@ -85,7 +85,7 @@ def _register_filter(name: str, method: Method) -> None:
         if align_corners and method.antialias:
             raise UnsupportedError("antialias is not supported together with align_corners")
         targets = [
-            Target(
+            ResizedAxis(
                 axis, size, _filter_scale(x.shape[axis], size, scale, method) if scale and not align_corners else None
             )
             for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2)

@@ -1,4 +1,4 @@
-"""Order statistics, running extremes, searches and histograms."""
+"""Order statistics, cumulative extremes, searches and histograms."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def median_of_numbers(x: Value, axis: int, keep: bool) -> tuple[Value, Value]:
 
 
 def _median_of_all(x: Value, *, along: Callable[[Value, int, bool], tuple[Value, Value]]) -> Value:
-    """That of no elements is NaN."""
+    """The median of no elements is NaN."""
     (result,) = tb.if_(
         dims.equal(x.size, 0),
         lambda: [tb.scalar(np.nan if x.dtype.is_float else x.dtype.extremes[0], x.dtype)],
@@ -79,7 +79,7 @@ def _bit_length(size: Dim) -> Dim:
     return tb.dims_of(tb.reduce("sum", tb.cast(tb.constant(powers, DType.I64) <= size, DType.I64)), 0, len(powers))[0]
 
 
-def _running_extreme(x: Value, axis: int, *, beats: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
+def _cumulative_extreme(x: Value, axis: int, *, beats: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
     """Each step doubles the span that an element covers. A NaN wins, and a tie goes to the later element."""
     rows = with_an_axis(tb.cast(x, DType.U8) if x.dtype is DType.BOOL else x)
     axis = tb.axis_of(axis, rows.rank)
@@ -97,8 +97,8 @@ def _running_extreme(x: Value, axis: int, *, beats: Callable[[Value, Value], Val
     return tb.reshape(values, x.shape), tb.reshape(indices, x.shape)
 
 
-aten("cummax.default")(functools.partial(_running_extreme, beats=lambda a, b: a > b))
-aten("cummin.default")(functools.partial(_running_extreme, beats=lambda a, b: a < b))
+aten("cummax.default")(functools.partial(_cumulative_extreme, beats=lambda a, b: a > b))
+aten("cummin.default")(functools.partial(_cumulative_extreme, beats=lambda a, b: a < b))
 
 
 @aten("searchsorted.Tensor", "searchsorted.Scalar", promote="common")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorglass.formats.composite.attention import attend, join_heads, split_heads
+from tensorglass.formats.torch.operators.matmul import linear
 from tensorglass.formats.torch.operators.norms import layer_norm
-from tensorglass.formats.torch.operators.products import linear
 from tensorglass.formats.torch.registry import aten
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType

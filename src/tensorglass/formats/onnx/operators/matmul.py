@@ -1,4 +1,4 @@
-"""Matrix products, determinants and inverses."""
+"""Matmuls, determinants and inverses."""
 
 from __future__ import annotations
 

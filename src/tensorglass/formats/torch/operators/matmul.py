@@ -1,4 +1,4 @@
-"""Matrix products, attention and embeddings."""
+"""Matmuls, attention and embeddings."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def linear(x: Value, weight: Value, bias: Value | None) -> Value:
 
 
 @aten("addmm.default", "baddbmm.default", "addmv")
-def add_product(x: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
+def add_matmul(x: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
     """With a `beta` of 0, a NaN in `x` does not show."""
     y = tb.matmul(a, b)
     y = y if alpha == 1 else tb.cast(y, y.dtype.wide) * alpha
@@ -44,7 +44,7 @@ def add_product(x: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Va
 @aten("_grouped_mm", note="Only a matrix whose rows are in groups, by one matrix for each group.")
 @aten("grouped_mm_fallback", namespace="transformers")
 def grouped_matmul(x: Value, weights: Value, ends: Value | None, bias: Value | None = None, *_: object) -> Value:
-    """A mixture of experts. Each has a product of its own, so its weights are packed ahead and read only if chosen."""
+    """A mixture of experts. Each has a matmul of its own, so its weights are packed ahead and read only if chosen."""
     if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
         raise UnsupportedError("only the rows of a matrix can be in groups, and there can be no bias")
     bounds = [0, *tb.sizes_of(ends)]

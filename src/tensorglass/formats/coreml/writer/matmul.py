@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and pooling."""
+"""Matmuls, convolutions and pooling."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensorglass.formats.composite.windows import same_padding
-from tensorglass.formats.coreml.writer.draft import MAX_RANK, InexpressibleError, Tensor
+from tensorglass.formats.coreml.writer.builder import MAX_RANK, InexpressibleError, MilValue
 from tensorglass.formats.coreml.writer.movement import padded, sliced, stretched
 from tensorglass.formats.coreml.writer.scalars import wrapped
-from tensorglass.formats.coreml.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.coreml.writer.scope import MilScope, idiom, spelling
 from tensorglass.formats.patterns import is_per_channel, operands_of, uncropped
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
@@ -25,7 +25,7 @@ _MAX_LINEAR_RANK = 3
 
 
 @spelling(ops.MatMul)
-def matmul(scope: Scope, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+def matmul(scope: MilScope, op: ops.MatMul, a: Value, b: Value) -> MilValue:
     if _is_linear(a, b):
         return _linear(scope, a, b)
     batch = common_shape(a.shape[:-2], b.shape[:-2])
@@ -42,7 +42,7 @@ def _is_linear(a: Value, b: Value) -> bool:
     return b.is_constant and b.rank == 2 and a.dtype.is_float
 
 
-def _linear(scope: Scope, a: Value, b: Value, bias: Value | None = None) -> Tensor:
+def _linear(scope: MilScope, a: Value, b: Value, bias: Value | None = None) -> MilValue:
     rows = a.shape[:-1] if a.rank <= _MAX_LINEAR_RANK else (dims.product(a.shape[:-1]),)
     weight = scope.shared.setdefault((b, "transposed"), scope.constant(b.data.T))
     weight.name = next(iter(b.names), None)
@@ -52,7 +52,7 @@ def _linear(scope: Scope, a: Value, b: Value, bias: Value | None = None) -> Tens
     return scope.reshape(product, (*a.shape[:-1], b.shape[1]))
 
 
-def _operands(scope: Scope, x: Value, w: Value, bias: Value | None) -> dict[str, Tensor]:
+def _operands(scope: MilScope, x: Value, w: Value, bias: Value | None) -> dict[str, MilValue]:
     if not x.dtype.is_float:
         raise InexpressibleError("Core ML convolves only floats; convert the model before it is quantized")
     if x.rank > MAX_RANK:
@@ -66,7 +66,7 @@ def _is_weight(w: Value) -> bool:
 
 
 @spelling(ops.Conv)
-def conv(scope: Scope, op: ops.Conv, x: Value, w: Value, bias: Value | None = None) -> Tensor:
+def conv(scope: MilScope, op: ops.Conv, x: Value, w: Value, bias: Value | None = None) -> MilValue:
     if not _is_weight(w) and set(op.window.dilations) != {1}:
         raise InexpressibleError("Core ML's dilated convolution needs constant weights")
     operands = _operands(scope, x, w, bias)
@@ -77,8 +77,8 @@ def conv(scope: Scope, op: ops.Conv, x: Value, w: Value, bias: Value | None = No
 
 @spelling(ops.ConvTranspose)
 def conv_transpose(
-    scope: Scope, op: ops.ConvTranspose, x: Value, w: Value, bias: Value | None = None, crop: tuple[int, ...] = ()
-) -> Tensor:
+    scope: MilScope, op: ops.ConvTranspose, x: Value, w: Value, bias: Value | None = None, crop: tuple[int, ...] = ()
+) -> MilValue:
     if not _is_weight(w):
         raise InexpressibleError("Core ML's transposed convolution needs constant weights")
     full, rank = op.infer(x.type, w.type).shape, x.rank - 2
@@ -91,7 +91,7 @@ def conv_transpose(
 
 
 @idiom("add")
-def biased_product(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
+def with_bias(scope: MilScope, result: Value, first: Value, second: Value) -> MilValue | None:
     for term, bias in ((first, second), (second, first)):
         product, crop = uncropped(term)
         if not (product.producer and term.sole_use and bias.is_constant and term.shape == result.shape):
@@ -110,7 +110,7 @@ def biased_product(scope: Scope, result: Value, first: Value, second: Value) -> 
 
 
 @spelling(ops.Pool)
-def pool(scope: Scope, op: ops.Pool, x: Value) -> Tensor:
+def pool(scope: MilScope, op: ops.Pool, x: Value) -> MilValue:
     shape, window = op.infer(x.type).shape, op.window
     if not x.dtype.is_float or x.rank > MAX_RANK or set(window.dilations) != {1}:
         return _pool_by_taps(scope, op, x, shape)
@@ -123,7 +123,7 @@ def pool(scope: Scope, op: ops.Pool, x: Value) -> Tensor:
     return scope.call("avg_pool", shape, x=image, **arguments, exclude_padding_from_average=False)
 
 
-def _pool_by_taps(scope: Scope, op: ops.Pool, x: Value, shape: Shape) -> Tensor:
+def _pool_by_taps(scope: MilScope, op: ops.Pool, x: Value, shape: Shape) -> MilValue:
     fill = op.fill(DType.I32 if x.dtype is DType.I64 else x.dtype)
     image = padded(scope, scope[x], _padding(op.window), fill)
     starts = (tuple(t * d for t, d in zip(tap, op.window.dilations, strict=True)) for tap in np.ndindex(*op.kernel))
@@ -137,9 +137,9 @@ def _padding(window: ops.Window) -> ops.Pad:
 
 
 def _window(
-    scope: Scope, window: ops.Window, x: Tensor, kernel: Shape, fill: float, pad_apart: bool = False
-) -> tuple[Tensor, dict[str, Any]]:
-    """The input, padded already if parameters can't say how, and the parameters."""
+    scope: MilScope, window: ops.Window, x: MilValue, kernel: Shape, fill: float, pad_apart: bool = False
+) -> tuple[MilValue, dict[str, Any]]:
+    """Returns the input and the window's arguments. If those can't express the padding, the input is padded first."""
     pads = list(itertools.chain(*zip(window.before, window.after, strict=True)))
     arguments = {"strides": window.strides, "pad_type": "valid", "pad": [0] * len(pads)}
     if window.is_padded and not pad_apart:

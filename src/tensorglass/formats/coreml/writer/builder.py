@@ -1,4 +1,4 @@
-"""MIL operations before they have names. What no output needs is left out before Core ML's limits are applied."""
+"""Builds a block of unnamed MIL operations. Dead ones are dropped before Core ML's limits are checked."""
 
 from __future__ import annotations
 
@@ -22,35 +22,35 @@ ELEMENT_NAMES = {DType.F16: "fp16", DType.F32: "fp32"} | {
 }
 """The types that a variable may have."""
 COMPRESSED_WEIGHT = "constexpr_blockwise_shift_scale"
-"""It alone takes 4-bit constants."""
+"""The only operation that takes 4-bit constants."""
 _PREDICATES = ("equal", "not_equal", "less", "less_equal")
 _FOLDED_ELEMENTS = 1024
 
 
 @dataclass(eq=False)
-class Tensor:
+class MilValue:
     dtype: DType
     shape: Shape
     data: Array | None = None
     """The contents of a constant."""
     name: str | None = None
-    """The user's, if there is one."""
+    """The name that it has in the user's model, if any."""
     exceeds_half: bool = False
     """It may hold numbers that float16 can't, so what reads it works in float32."""
-    reshaped_from: Tensor | None = None
+    reshaped_from: MilValue | None = None
     is_state: bool = False
 
 
 @dataclass(eq=False)
-class Call:
+class PendingOperation:
     op_type: str
-    arguments: dict[str, Tensor | list[Tensor] | str]
-    outputs: Sequence[Tensor]
+    arguments: dict[str, MilValue | list[MilValue] | str]
+    outputs: Sequence[MilValue]
     provenance: Provenance
-    blocks: Sequence[Draft] = ()
+    blocks: Sequence[BlockBuilder] = ()
 
     @property
-    def inputs(self) -> list[Tensor]:
+    def inputs(self) -> list[MilValue]:
         groups = (x if isinstance(x, list) else [x] for x in self.arguments.values() if not isinstance(x, str))
         return list(itertools.chain(*groups))
 
@@ -65,7 +65,7 @@ class InexpressibleError(Exception):
     """Why the node at hand can't be written. The scope adds which node that is."""
 
 
-def held(dtype: DType) -> DType:
+def compute_type(dtype: DType) -> DType:
     """The type in which Core ML computes what the IR computes in `dtype`, at full precision."""
     if dtype in (DType.U32, DType.U64):
         raise InexpressibleError(f"it works on {dtype}, and Core ML's widest integer is int32")
@@ -81,53 +81,53 @@ def fits_half(data: Array) -> bool:
 
 
 @dataclass(eq=False)
-class Draft:
-    inputs: list[Tensor] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)
+class BlockBuilder:
+    inputs: list[MilValue] = field(default_factory=list)
+    calls: list[PendingOperation] = field(default_factory=list)
+    outputs: list[MilValue] = field(default_factory=list)
     provenance: Provenance = field(default_factory=Provenance)
     """Given to each new call."""
     in_half: bool = False
     """Whether the node at hand is to be computed in float16."""
-    shared: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+    shared: dict[tuple[object, ...], MilValue] = field(default_factory=dict)
     """Small constants, and the results of casts."""
 
     def call_many(
-        self, op_type: str, outputs: Sequence[Tensor], blocks: Sequence[Draft] = (), **arguments: Any
-    ) -> list[Tensor]:
+        self, op_type: str, outputs: Sequence[MilValue], blocks: Sequence[BlockBuilder] = (), **arguments: Any
+    ) -> list[MilValue]:
         """Python's integers, bools and sequences of them become constants. An argument that is None is left out."""
         stated = {name: self._argument(op_type, value) for name, value in arguments.items() if value is not None}
-        self.calls.append(Call(op_type, stated, outputs, self.provenance, blocks))
+        self.calls.append(PendingOperation(op_type, stated, outputs, self.provenance, blocks))
         return list(outputs)
 
-    def call(self, op_type: str, result: Shape, gives: DType | None = None, /, **arguments: Any) -> Tensor:
+    def call(self, op_type: str, result: Shape, gives: DType | None = None, /, **arguments: Any) -> MilValue:
         """The result has the first argument's type, unless `gives` says otherwise."""
-        (y,) = self.call_many(op_type, [Tensor(DType.BOOL, tuple(result))], **arguments)
+        (y,) = self.call_many(op_type, [MilValue(DType.BOOL, tuple(result))], **arguments)
         inputs = self.calls[-1].inputs
         y.dtype = gives or inputs[0].dtype
         y.exceeds_half = y.dtype is DType.F32 and any(x.exceeds_half for x in inputs)
         return y
 
-    def _argument(self, op_type: str, value: Any) -> Tensor | list[Tensor] | str:
-        if isinstance(value, Tensor):
+    def _argument(self, op_type: str, value: Any) -> MilValue | list[MilValue] | str:
+        if isinstance(value, MilValue):
             return (
                 value
                 if value.dtype in ELEMENT_NAMES or op_type == COMPRESSED_WEIGHT
-                else self.cast(value, held(value.dtype))
+                else self.cast(value, compute_type(value.dtype))
             )
-        if isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], Tensor)):
+        if isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], MilValue)):
             return value
         return self.constant(value, DType.BOOL if np.asarray(value).dtype == bool else DType.I32)
 
-    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+    def constant(self, data: Any, dtype: DType | None = None) -> MilValue:
         array = np.asarray(data) if dtype is None else _converted(np.asarray(data), dtype)
-        tensor = Tensor(DType.of(array.dtype), array.shape, array)
+        tensor = MilValue(DType.of(array.dtype), array.shape, array)
         tensor.exceeds_half = tensor.dtype.is_float and not fits_half(array)
         if array.size > _FOLDED_ELEMENTS:
             return tensor
         return self.shared.setdefault((array.dtype, array.shape, array.tobytes()), tensor)
 
-    def cast(self, x: Tensor, to: DType) -> Tensor:
+    def cast(self, x: MilValue, to: DType) -> MilValue:
         if x.dtype is to:
             return x
         if (x, to) not in self.shared:
@@ -140,15 +140,15 @@ class Draft:
             self.shared[x, to] = result
         return self.shared[x, to]
 
-    def unify(self, *operands: Tensor | float) -> list[Tensor]:
+    def unify(self, *operands: MilValue | float) -> list[MilValue]:
         """The operands in the one type that an operation on them is to work in."""
-        dtype = held(next(x.dtype for x in operands if isinstance(x, Tensor)))
-        tensors = [x if isinstance(x, Tensor) else self.constant(x, dtype) for x in operands]
+        dtype = compute_type(next(x.dtype for x in operands if isinstance(x, MilValue)))
+        tensors = [x if isinstance(x, MilValue) else self.constant(x, dtype) for x in operands]
         if dtype.is_float and self.in_half and not any(x.exceeds_half for x in tensors):
             dtype = DType.F16
         return [self.cast(x, dtype) for x in tensors]
 
-    def apply(self, op_type: str, *operands: Tensor | float, **parameters: float | str) -> Tensor:
+    def apply(self, op_type: str, *operands: MilValue | float, **parameters: float | str) -> MilValue:
         """An elementwise operation. Numbers take the type of the tensors."""
         tensors = self.unify(*operands)
         dtype, shape = tensors[0].dtype, common_shape(*(x.shape for x in tensors))
@@ -156,24 +156,24 @@ class Draft:
         named = dict(zip("xy", tensors, strict=False))
         return self.call(op_type, shape, DType.BOOL if op_type in _PREDICATES else dtype, **named, **typed)
 
-    def select(self, condition: Tensor, if_true: Tensor | float, if_false: Tensor | float) -> Tensor:
+    def select(self, condition: MilValue, if_true: MilValue | float, if_false: MilValue | float) -> MilValue:
         a, b = self.unify(if_true, if_false)
         return self.call("select", common_shape(condition.shape, a.shape, b.shape), a=a, b=b, cond=condition)
 
-    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def concat(self, parts: Sequence[MilValue], axis: int) -> MilValue:
         first, *rest = self.unify(*([part for part in parts if part.shape[axis] != 0] or parts[:1]))
         shape = (*first.shape[:axis], sum(x.shape[axis] for x in (first, *rest)), *first.shape[axis + 1 :])
         return self.call("concat", shape, values=[first, *rest], axis=axis, interleave=False) if rest else first
 
-    def finish(self, outputs: Sequence[Tensor]) -> None:
-        """Each output of a block must be a result of its own."""
+    def finish(self, outputs: Sequence[MilValue]) -> None:
+        """Sets the outputs. MIL needs each to be a distinct result of this block, so others are copied."""
         own = {tensor for call in self.calls for tensor in call.outputs}
         self.provenance = Provenance()
         for tensor in outputs:
             self.outputs.append(tensor if tensor in own else self.call("identity", tensor.shape, x=tensor))
             own.discard(tensor)
 
-    def prune(self) -> set[Tensor]:
+    def prune(self) -> set[MilValue]:
         """Drops the calls that no output or state needs, and returns the tensors that are read."""
         needed, kept = set(self.outputs), []
         for call in reversed(self.calls):
@@ -183,7 +183,7 @@ class Draft:
         self.calls = kept[::-1]
         return needed
 
-    def walk(self) -> Iterator[Call]:
+    def walk(self) -> Iterator[PendingOperation]:
         for call in self.calls:
             yield call
             for block in call.blocks:
