@@ -17,7 +17,7 @@ import numpy as np
 
 from tensorglass.runtime import memory
 from tensorglass.runtime.gpu import cuda
-from tensorglass.runtime.gpu.driver import Launch, Rows
+from tensorglass.runtime.gpu.driver import KernelLaunch, Rows
 from tensorglass.runtime.gpu.emulated import EmulatedDriver
 
 OUT_OF_MEMORY, INVALID_CONTEXT, UNKNOWN = 2, 201, 999
@@ -101,7 +101,7 @@ class FakeCuda:
         assert shared <= kernel["most shared"]
         values = [ctypes.c_int64.from_address(parameters[i]).value for i in range(code.parameters)]
         assert not any(values[code.arguments :])
-        return Launch(self.driver.load(code), programs, tuple(values[: code.arguments]), 0)
+        return KernelLaunch(self.driver.load(code), programs, tuple(values[: code.arguments]), 0)
 
     def _add_node(self, out, graph, before, count, node):
         nodes = self.live[graph]
@@ -203,7 +203,7 @@ class FakeCuda:
     def cuGraphLaunch(self, graph: Word, stream: Word):
         """Each node takes a millisecond."""
         for milliseconds, node in enumerate(self.live[graph]):
-            if isinstance(node, Launch):
+            if isinstance(node, KernelLaunch):
                 self.live[stream].launch([node])
             else:
                 self.live[node].append(milliseconds)

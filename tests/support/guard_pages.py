@@ -13,7 +13,7 @@ import numpy as np
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.runtime import cpu, executable, memory, memory_budget
 from tensorglass.schedule import planner, programs
-from tensorglass.schedule.tensors import Block, Tensor
+from tensorglass.schedule.tensors import MemoryBlock, Tensor
 
 SIDES = ("end", "start")
 _GUARD_BYTES = 1 << 20
@@ -109,4 +109,4 @@ def _taking_apart(side):
 
 def one_block_each(plan):
     temporaries = [buffer for buffer in planner.find_lifetimes(plan.steps) if buffer.role == "temporary"]
-    return planner.MemoryPlan({}, {buffer: buffer.block or Block() for buffer in temporaries}, 0, [], 0)
+    return planner.MemoryPlan({}, {buffer: buffer.block or MemoryBlock() for buffer in temporaries}, 0, [], 0)

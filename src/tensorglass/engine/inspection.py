@@ -21,7 +21,7 @@ from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Platform
 from tensorglass.schedule.planner import plan_memory
-from tensorglass.schedule.steps import HostCall, Read, format_steps, walk
+from tensorglass.schedule.steps import HostCall, ReadSizes, format_steps, walk
 from tensorglass.sources.model_source import ModelSource, Source
 from tensorglass.sources.pins import Variant, pin
 
@@ -133,7 +133,7 @@ def _compiled(
         texts[stage] = "\n\n".join(dict.fromkeys(launch.source for launch in plan.launches()))
     memory, launches = plan_memory(plan), plan.launches(distinct=True)
 
-    def layers(kind: type[HostCall | Read]) -> tuple[str, ...]:
+    def layers(kind: type[HostCall | ReadSizes]) -> tuple[str, ...]:
         steps = (step for step in walk(plan.steps) if isinstance(step, kind))
         return tuple(f"{layer.op_type} {layer.name}" for step in steps for layer in step.provenance)
 
@@ -150,7 +150,7 @@ def _compiled(
         arena_bytes=_shown(memory.arena_bytes if isinstance(memory.arena_bytes, int) else memory.peak_bytes),
         kernels=len(launches),
         numpy_steps=layers(HostCall),
-        host_reads=tuple(dict.fromkeys(layers(Read))),
+        host_reads=tuple(dict.fromkeys(layers(ReadSizes))),
         passes=tuple(PassSummary(p.name, p.nodes_before, p.nodes_after, p.fired(), p.declined()) for p in log),
         stage_text=texts.get(stage),
     )

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorglass.backends.cpu.aot.header import BANNER, identifier, write_header
-from tensorglass.backends.cpu.aot.interface import Interface
-from tensorglass.backends.cpu.aot.programs import Programs
-from tensorglass.backends.cpu.aot.records import MAGIC, WEIGHTS_HEADER_BYTES
-from tensorglass.backends.cpu.aot.routines import Library
-from tensorglass.backends.cpu.aot.running import Runner
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
-from tensorglass.backends.cpu.llvm import codegen
-from tensorglass.backends.cpu.machine import runtime_sources
+from tensorglass.backends.cpu import aot
 from tensorglass.collector import collector_paused
 from tensorglass.engine import object_plans as plans
 from tensorglass.engine.devices import math_on, thread_count
@@ -69,8 +60,7 @@ def compile_object(
     """
     files, progress = _paths(Path(output)), progress or silent
     processor, system = cpu_named(cpu or "host"), system_of(cpu or "host")
-    isa, threads = INSTRUCTION_SETS[processor.instruction_set], None if threads is None else thread_count(threads)
-    library = Library(f"tg_{identifier(files[0].stem) or 'model'}", system)
+    threads = None if threads is None else thread_count(threads)
 
     model_source = ModelSource(source, Cache(enabled=False))
     signature, math = model_source.signature(), math_on("cpu", model_source.math if math is None else math)
@@ -80,25 +70,11 @@ def compile_object(
     variant = variant._replace(inputs=(*variant.inputs, *state_inputs))
     with collector_paused():
         schedules = plans.schedules(model_source, variant, processor, math, progress)
-        programs = Programs(library, schedules, initial)
-
-    weights = programs.weights.data
-    weights_header = (MAGIC + hashlib.sha256(weights).digest()).ljust(WEIGHTS_HEADER_BYTES, b"\0")
-    max_rank = max([1, *(len(spec.shape or ()) for spec in (*programs.inputs, *programs.outputs))])
-    runner = Runner(len(programs.inputs), len(programs.outputs), max_rank)
-    for name, routine in zip(("machine", "worker"), runtime_sources(isa), strict=True):
-        library.add(name, routine)
-    weights_bytes = len(weights_header) + len(weights)
-    Interface(runner, programs.offset, programs.count, weights_header, weights_bytes, threads).export(library)
-    progress("compiling kernels", 0, 1)
-    code = codegen.compile_object(library.source(), isa, system)
-
-    machine = f"{isa.architecture} {system} with {processor.instruction_set}"
-    states = {buffer.spec.name: buffer.updated for buffer in signature.buffers}
-    header = write_header(library.prefix, machine, programs.inputs, programs.outputs, states, max_rank, threads)
-    _write_together(files, [[code], [weights_header, weights], [header.encode()]])
-    ports = tuple(programs.inputs), tuple(programs.outputs)
-    return ObjectFiles(files, library.prefix, processor.instruction_set, system, *ports)
+        progress("compiling kernels", 0, 1)
+        updated = {buffer.spec.name: buffer.updated for buffer in signature.buffers}
+        built = aot.build_object(files[0].stem, processor, system, schedules, initial, updated, threads)
+    _write_together(files, built.contents)
+    return ObjectFiles(files, built.prefix, processor.instruction_set, system, built.inputs, built.outputs)
 
 
 def _paths(output: Path) -> tuple[Path, Path, Path]:
@@ -107,7 +83,8 @@ def _paths(output: Path) -> tuple[Path, Path, Path]:
     check_destination(output)
     weights, header = output.with_suffix(".weights"), output.with_suffix(".h")
     # The user has not named these two, so another's file there must not be lost.
-    for path, start in ((weights, MAGIC), (header, BANNER.encode())):
+    for path in (weights, header):
+        start = aot.FIRST_BYTES[path.suffix]
         if os.path.isfile(path):
             with suppress(OSError), path.open("rb") as file:
                 if not start.startswith(file.read(len(start))):

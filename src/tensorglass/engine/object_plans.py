@@ -14,7 +14,7 @@ from tensorglass.runtime.abi import Register
 from tensorglass.runtime.device import Platform
 from tensorglass.runtime.host import Cpu
 from tensorglass.samples.fitting import list_names
-from tensorglass.schedule.steps import Check, HostCall, Launch, Schedule, Step, walk
+from tensorglass.schedule.steps import CheckSizes, HostCall, Launch, Schedule, Step, walk
 from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant
 
@@ -56,7 +56,7 @@ def _may_give_up(step: Step) -> bool:
     """A kernel reports a fault through the frame."""
     if isinstance(step, Launch):
         return any(argument is Register.FRAME for argument in step.arguments)
-    return isinstance(step, Check) and step.op.kind == "assumption"
+    return isinstance(step, CheckSizes) and step.op.kind == "assumption"
 
 
 def _with_names_apart(specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:

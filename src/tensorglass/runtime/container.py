@@ -75,9 +75,9 @@ class Writer:
         (hashing := threading.Thread(target=self._hash.update, args=[rest])).start()  # it takes as long as the rest
         while rest:
             used = self._position % _BLOCK_BYTES
-            piece, rest = rest[: _BLOCK_BYTES - used], rest[_BLOCK_BYTES - used :]
-            self._checksums.append(zlib.crc32(piece, self._checksums.pop() if used else 0))
-            self._position += self._file.write(piece)
+            chunk, rest = rest[: _BLOCK_BYTES - used], rest[_BLOCK_BYTES - used :]
+            self._checksums.append(zlib.crc32(chunk, self._checksums.pop() if used else 0))
+            self._position += self._file.write(chunk)
         hashing.join()
 
 

@@ -28,17 +28,17 @@ from tensorglass.schedule.steps import (
     Argument,
     Assign,
     Branch,
-    Check,
+    CheckSizes,
     HostCall,
     Launch,
-    Read,
+    ReadSizes,
     Repeat,
     Schedule,
     Step,
     Swap,
     Tap,
 )
-from tensorglass.schedule.tensors import Block, Buffer, Tensor
+from tensorglass.schedule.tensors import Buffer, MemoryBlock, Tensor
 
 _Site = LaunchSite | CheckSite | HostSite | TapSite
 SiteT = TypeVar("SiteT")
@@ -66,7 +66,7 @@ class Assembler:
         """The registers that have their final values by the end of the preamble."""
         self._numbers: dict[int, int] = {}
         self._symbols: dict[Atom, int] = {}
-        self._places: dict[Buffer | Block, int] = {}
+        self._places: dict[Buffer | MemoryBlock, int] = {}
         self._computed: ChainMap[object, int] = ChainMap()
         self._preamble: list[_Instruction] = []
         self._body: list[_Instruction] = []
@@ -76,11 +76,11 @@ class Assembler:
         plan, memory = self._plan, self._memory
         self._early.update(map(self._symbol, plan.given_sizes()))
         # Sizes are checked before any memory is asked for. What follows an assumption about data holds only if it does.
-        checks = [step for step in plan.steps if isinstance(step, Check)]
+        checks = [step for step in plan.steps if isinstance(step, CheckSizes)]
         sure = itertools.takewhile(lambda s: s.op.kind != "assumption" or self._is_early(s.op.condition), checks)
         early = {id(step): step for step in sure if self._is_early(step.op.condition)}
         for step in early.values():
-            self._check(Check(self._without_late_details(step.op), step.provenance), self._preamble)
+            self._check(CheckSizes(self._without_late_details(step.op), step.provenance), self._preamble)
         for symbol, definition in memory.definitions:
             self._symbols[_atom(symbol)] = self._dim(definition)
         self._arena = self._new(2)
@@ -191,7 +191,7 @@ class Assembler:
                 return self._compute(Opcode.SELECT, self._compute(Opcode.ADD, args[0], self._number(-1)), *args)
         return self._compute(Opcode[name.upper()], *args)
 
-    def _place(self, owner: Buffer | Block) -> int:
+    def _place(self, owner: Buffer | MemoryBlock) -> int:
         """A register for an address that the host or a `RESERVE` sets, and one for a capacity."""
         if owner not in self._places:
             self._places[owner] = self._new(2)
@@ -236,9 +236,9 @@ class Assembler:
             match step:
                 case Launch():
                     self._launch(step)
-                case Check():
+                case CheckSizes():
                     self._check(step, self._body)
-                case Read(targets, source):
+                case ReadSizes(targets, source):
                     load = Opcode.LOAD_BOOL if source.dtype is DType.BOOL else Opcode.LOAD
                     for position, target in enumerate(targets):
                         address = self._address(source, position and position * source.strides[0])
@@ -277,7 +277,7 @@ class Assembler:
             return self._address_parts(*argument)
         return int(argument) if isinstance(argument, Register) else self._dim(argument), self._number(0)
 
-    def _check(self, step: Check, section: list[_Instruction]) -> None:
+    def _check(self, step: CheckSizes, section: list[_Instruction]) -> None:
         op = step.op
 
         def shown(size: Dim) -> int | None:

@@ -16,8 +16,8 @@ from tensorglass.schedule import movement  # noqa: F401  (it enters its lowering
 from tensorglass.schedule.backend import Backend
 from tensorglass.schedule.scheduler import Scheduler
 from tensorglass.schedule.sites import Site, lower_node, lowers_anywhere
-from tensorglass.schedule.steps import Assign, Branch, Check, InPlaceCache, Read, Repeat, Schedule, Step, Swap
-from tensorglass.schedule.tensors import Block, Buffer, Tensor
+from tensorglass.schedule.steps import Assign, Branch, CheckSizes, InPlaceCache, ReadSizes, Repeat, Schedule, Step, Swap
+from tensorglass.schedule.tensors import Buffer, MemoryBlock, Tensor
 
 
 def lower(
@@ -61,7 +61,7 @@ def _output(scheduler: Scheduler[Any], dtype: DType, shape: Shape) -> Tensor:
     """The caller can provide the memory only if the size is known before the run."""
     tensor = _given(dtype, shape, "output")
     if not dims.symbols(*shape) <= scheduler.destinations.bound:
-        tensor.buffer.role, tensor.buffer.block = "temporary", Block()
+        tensor.buffer.role, tensor.buffer.block = "temporary", MemoryBlock()
     return tensor
 
 
@@ -73,7 +73,7 @@ def _resized(cache: Tensor, shape: Shape) -> Tensor:
 def _checks_for_room(home: Tensor) -> list[Step]:
     room = zip(home.shape, home.buffer.capacity or (), strict=False)
     checks = (ops.Check(dims.at_most(size, most), "a cache is full", kind="capacity") for size, most in room)
-    return [Check(check, Provenance()) for check in checks if check.condition != 1]
+    return [CheckSizes(check, Provenance()) for check in checks if check.condition != 1]
 
 
 def _lower_body(
@@ -98,7 +98,7 @@ def _lower_body(
         scheduler.copy(scheduler.tensor(value), home)
 
 
-def _in_block(value: Value, dtype: DType, block: Block) -> Tensor:
+def _in_block(value: Value, dtype: DType, block: MemoryBlock) -> Tensor:
     tensor = Tensor.temporary(dtype, value.shape)
     tensor.buffer.block = block
     return tensor
@@ -106,7 +106,7 @@ def _in_block(value: Value, dtype: DType, block: Block) -> Tensor:
 
 def _result(scheduler: Scheduler[Any], value: Value, op: ops.ControlFlow) -> Tensor:
     if set(value.shape) & set(op.fresh):
-        return _in_block(value, scheduler.backend.storage_type(value), Block())
+        return _in_block(value, scheduler.backend.storage_type(value), MemoryBlock())
     return scheduler.result(value)
 
 
@@ -146,7 +146,7 @@ def loop(site: Site[Any], op: ops.Loop) -> None:
     """Each carried value has two blocks, which change places after every iteration."""
     scheduler, body, count = site.scheduler, op.body, op.carried
     go_on, following, items = body.outputs[0], body.outputs[1 : 1 + count], body.outputs[1 + count :]
-    blocks = [(Block(), Block()) for _ in range(count)]
+    blocks = [(MemoryBlock(), MemoryBlock()) for _ in range(count)]
     carried_shapes = [value.shape for value in body.inputs[:count]]
     varying = [
         size for shape in carried_shapes for size in shape if not dims.symbols(size) <= scheduler.destinations.bound
@@ -169,7 +169,7 @@ def loop(site: Site[Any], op: ops.Loop) -> None:
         _lower_body(scheduler, body, inputs + site.tensors[count:], [*following, *items], homes)
         condition: Dim = 1 if go_on.scalar else body.fresh_symbol(0, 1)
         if condition != 1:
-            steps.append(Read([condition], scheduler.tensor(go_on), site.node.provenance))
+            steps.append(ReadSizes([condition], scheduler.tensor(go_on), site.node.provenance))
         for stack, item in zip(stacks, items, strict=True):
             steps += _checks_that_items_agree(stack.shape[1:], item.shape, op, site.node.provenance)
         steps.append(_assign_sizes([t.shape for t in stacks], [(op.index + 1, *v.shape) for v in items], op.fresh))
@@ -193,4 +193,4 @@ def _item_home(stack: Tensor, item: Value, op: ops.Loop) -> Tensor:
 def _checks_that_items_agree(before: Shape, now: Shape, op: ops.Loop, provenance: Provenance) -> list[Step]:
     conditions = [dims.either(dims.equal(op.index, 0), dims.equal(a, b)) for a, b in zip(before, now, strict=True)]
     message = "a loop can't stack shapes {} and {}"
-    return [Check(ops.Check(c, message, (before, now)), provenance) for c in conditions if c != 1]
+    return [CheckSizes(ops.Check(c, message, (before, now)), provenance) for c in conditions if c != 1]

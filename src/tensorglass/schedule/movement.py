@@ -9,7 +9,7 @@ from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
 from tensorglass.schedule.destinations import slot
 from tensorglass.schedule.sites import Site, lowers_anywhere
-from tensorglass.schedule.steps import Assign, Check, HostCall, Read
+from tensorglass.schedule.steps import Assign, CheckSizes, HostCall, ReadSizes
 from tensorglass.schedule.tensors import Buffer, Tensor
 
 
@@ -58,13 +58,15 @@ def pad(site: Site[Any], op: ops.Pad) -> None:
 
 @lowers_anywhere(ops.Check)
 def check(site: Site[Any], op: ops.Check) -> None:
-    site.scheduler.steps.append(Check(op, site.node.provenance))
+    site.scheduler.steps.append(CheckSizes(op, site.node.provenance))
 
 
 @lowers_anywhere(ops.Bind)
 def bind(site: Site[Any], op: ops.Bind) -> None:
     source = site.operands[0].made_by(ops.Sizes)
-    step = Assign(op.targets, source[0].values) if source else Read(op.targets, site.tensors[0], site.node.provenance)
+    step = (
+        Assign(op.targets, source[0].values) if source else ReadSizes(op.targets, site.tensors[0], site.node.provenance)
+    )
     site.scheduler.steps.append(step)
 
 

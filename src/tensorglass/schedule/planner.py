@@ -14,12 +14,12 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.runtime.abi import ALIGNMENT
 from tensorglass.schedule.steps import Repeat, Schedule, Step, bodies, buffers_of
-from tensorglass.schedule.tensors import Block, Buffer
+from tensorglass.schedule.tensors import Buffer, MemoryBlock
 
 
 class MemoryPlan(NamedTuple):
     offsets: dict[Buffer, Dim]
-    blocks: dict[Buffer, Block]
+    blocks: dict[Buffer, MemoryBlock]
     arena_bytes: Dim
     definitions: list[tuple[Dim, Dim]]
     """Symbols that stand for offsets, in order. Written out in full, the expressions would grow exponentially."""
@@ -120,10 +120,10 @@ def _best_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
     return min(gaps)[1] if gaps else end
 
 
-def _share_blocks(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, Block]:
-    busy_until: dict[Block, int] = {}
+def _share_blocks(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, MemoryBlock]:
+    busy_until: dict[MemoryBlock, int] = {}
     blocks = {}
     for buffer, span in lifetimes.items():
-        blocks[buffer] = next((block for block, last in busy_until.items() if last < span.first), None) or Block()
+        blocks[buffer] = next((block for block, last in busy_until.items() if last < span.first), None) or MemoryBlock()
         busy_until[blocks[buffer]] = span.last
     return blocks

@@ -19,7 +19,7 @@ from tensorglass.runtime.program import VERY_LARGE
 from tensorglass.schedule.backend import Backend, Kernel, TargetT
 from tensorglass.schedule.destinations import Destinations
 from tensorglass.schedule.formulas import Formula
-from tensorglass.schedule.steps import Branch, Check, Launch, Step
+from tensorglass.schedule.steps import Branch, CheckSizes, Launch, Step
 from tensorglass.schedule.tensors import Tensor
 
 
@@ -85,7 +85,7 @@ class Scheduler(Generic[TargetT]):
         for condition in k.assumptions:
             if condition not in self._assumed:
                 self._assumed.add(condition)
-                self.steps.append(Check(ops.Check(condition, VERY_LARGE, (), "assumption"), self.provenance))
+                self.steps.append(CheckSizes(ops.Check(condition, VERY_LARGE, (), "assumption"), self.provenance))
         step = Launch(
             k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.provenance, result
         )

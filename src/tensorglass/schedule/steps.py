@@ -11,7 +11,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Provenance
 from tensorglass.ir.printer import quote
 from tensorglass.runtime.abi import Register
-from tensorglass.schedule.tensors import Block, Buffer, Tensor
+from tensorglass.schedule.tensors import Buffer, MemoryBlock, Tensor
 
 
 class Address(NamedTuple):
@@ -41,12 +41,12 @@ class Launch(NamedTuple):
     result: Tensor
 
 
-class Check(NamedTuple):
+class CheckSizes(NamedTuple):
     op: ops.Check
     provenance: Provenance
 
 
-class Read(NamedTuple):
+class ReadSizes(NamedTuple):
     """Gives symbols the values of a vector of int64, or of a bool."""
 
     targets: Sequence[Dim]
@@ -62,8 +62,8 @@ class Assign(NamedTuple):
 
 
 class Swap(NamedTuple):
-    a: Block
-    b: Block
+    a: MemoryBlock
+    b: MemoryBlock
 
 
 class HostCall(NamedTuple):
@@ -97,7 +97,7 @@ class Repeat(NamedTuple):
     body: list[Step]
 
 
-Step: TypeAlias = Launch | Check | Read | Assign | Swap | HostCall | Tap | Branch | Repeat
+Step: TypeAlias = Launch | CheckSizes | ReadSizes | Assign | Swap | HostCall | Tap | Branch | Repeat
 
 
 class InPlaceCache(NamedTuple):
@@ -148,7 +148,7 @@ def buffers_of(step: Step) -> list[Buffer]:
     match step:
         case Launch():
             return [argument.buffer for argument in step.arguments if isinstance(argument, Address)]
-        case Read():
+        case ReadSizes():
             return [step.source.buffer]
         case Tap():
             return [step.tensor.buffer]
@@ -172,9 +172,9 @@ def _describe(step: Step) -> str:
     match step:
         case Launch(result=result):
             return f"{step.name} -> {result.dtype}{list(result.shape)} strides {result.layout}, {step.tiles} tiles"
-        case Check():
+        case CheckSizes():
             return f"check {step.op.condition}"
-        case Read():
+        case ReadSizes():
             return f"read {list(step.targets)}"
         case Assign():
             return f"assign {list(step.targets)} = {list(step.values)}"

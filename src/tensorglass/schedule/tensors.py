@@ -17,7 +17,7 @@ from tensorglass.ir.types import replace_at
 Axes = Sequence[int]
 
 
-class Block:
+class MemoryBlock:
     """Memory outside the arena, which grows when a buffer that lives in it needs more."""
 
 
@@ -27,7 +27,7 @@ class Buffer:
     role: Literal["temporary", "constant", "input", "output", "host"] = "temporary"
     data: Array | None = None
     """A constant's elements, in row-major order."""
-    block: Block | None = None
+    block: MemoryBlock | None = None
     """Set where control flow makes several buffers stand for one place. The planner houses the other temporaries."""
     capacity: Shape | None = None
     """For a cache, the sizes that it has room for."""

@@ -17,7 +17,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.executable import drop_idle_frames
 from tensorglass.runtime.gpu import dlpack
-from tensorglass.runtime.gpu.driver import Driver, Stream
+from tensorglass.runtime.gpu.driver import GpuDriver, Stream
 
 _MOST_SPARES = 64
 _SPARE_SHARE = 1024
@@ -26,8 +26,8 @@ _SPARE_SHARE = 1024
 T = TypeVar("T")
 
 
-class Block:
-    def __init__(self, driver: Driver, nbytes: int) -> None:
+class Allocation:
+    def __init__(self, driver: GpuDriver, nbytes: int) -> None:
         self.address, self.nbytes = driver.allocate(max(nbytes, 1)), nbytes
         weakref.finalize(self, driver.free, self.address).atexit = False
 
@@ -35,10 +35,10 @@ class Block:
 class Allocator:
     """One for each GPU. Blocks of dropped outputs are used again, as the driver's own calls would stall the card."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: GpuDriver) -> None:
         self.driver, self._process = driver, os.getpid()
-        self._spares: deque[Block] = deque(maxlen=_MOST_SPARES)
-        self._weights: weakref.WeakKeyDictionary[Block, Array] = weakref.WeakKeyDictionary()
+        self._spares: deque[Allocation] = deque(maxlen=_MOST_SPARES)
+        self._weights: weakref.WeakKeyDictionary[Allocation, Array] = weakref.WeakKeyDictionary()
 
     def require_same_process(self) -> None:
         if self._process != os.getpid():
@@ -58,10 +58,10 @@ class Allocator:
             total = f"{card.memory_bytes / 2**30:.3g} GiB"
             raise RunError(f"the {card.model} has too little free memory for {purpose}, of {total} in all") from None
 
-    def block(self, nbytes: int) -> Block:
-        return self.grant(lambda: Block(self.driver, nbytes), f"{nbytes:,} more bytes")
+    def block(self, nbytes: int) -> Allocation:
+        return self.grant(lambda: Allocation(self.driver, nbytes), f"{nbytes:,} more bytes")
 
-    def spare_or_new(self, nbytes: int) -> Block:
+    def spare_or_new(self, nbytes: int) -> Allocation:
         for spare in self._spares.copy():
             if spare.nbytes == nbytes:
                 with suppress(ValueError, IndexError):  # another thread was first
@@ -69,7 +69,7 @@ class Allocator:
                     return spare
         return self.block(nbytes)
 
-    def recycle(self, block: Block) -> None:
+    def recycle(self, block: Allocation) -> None:
         if block.nbytes * _SPARE_SHARE <= self.driver.card.memory_bytes:
             self._spares.append(block)
 
@@ -79,14 +79,14 @@ class Allocator:
         yield (stream := self.grant(self.driver.stream, "a stream"))
         stream.synchronize()
 
-    def upload(self, array: Array) -> Block:
+    def upload(self, array: Array) -> Allocation:
         block, source = self.block(array.nbytes), memory.row_major(array, array.dtype)
         if array.nbytes:
             with self.transfer() as stream:
                 stream.upload(block.address, source)
         return block
 
-    def weights(self, content: Array) -> Block:
+    def weights(self, content: Array) -> Allocation:
         """The variants of a model mostly have the same, and then share one copy."""
         for reference in self._weights.keyrefs():
             if (block := reference()) and memory.same_bytes(self._weights[block], content):
@@ -104,7 +104,7 @@ class DeviceArray:
         self._recycling: weakref.finalize[Any, Any] | None = None
 
     @staticmethod
-    def _in_block(allocator: Allocator, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    def _in_block(allocator: Allocator, block: Allocation, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         return DeviceArray(allocator, dlpack.Borrowed(block, block.address, shape, dtype))
 
     @property
@@ -147,5 +147,5 @@ class DeviceArray:
         return f"<DeviceArray of {self.dtype}{list(self.shape)} on the {self._allocator.driver.card.model}>"
 
     def _recycle_when_dropped(self) -> None:
-        assert isinstance(self._owner, Block)
+        assert isinstance(self._owner, Allocation)
         self._recycling = weakref.finalize(self, self._allocator.recycle, self._owner)

@@ -16,7 +16,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.gpu.code import KernelCode
 from tensorglass.runtime.gpu.dlpack import CUDA
-from tensorglass.runtime.gpu.driver import Card, Launch, Rows
+from tensorglass.runtime.gpu.driver import Card, KernelLaunch, Rows
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -75,7 +75,7 @@ class _Kernel:
 class _Graph:
     """A chain of launches. Its nodes are added by hand, as another thread's work would break a stream capture."""
 
-    def __init__(self, context: _Context, launches: Sequence[Launch], events: Sequence[Any] = ()) -> None:
+    def __init__(self, context: _Context, launches: Sequence[KernelLaunch], events: Sequence[Any] = ()) -> None:
         """With `events`, one is recorded before each launch, and one at the end."""
         self._kernels = [launch.kernel for launch in launches]
         last: list[Any] = []
@@ -94,7 +94,7 @@ class _Graph:
         context.release_with(self, cu.cuGraphExecDestroy, self.executable)
 
 
-def _node(launch: Launch, packed: Array) -> Any:
+def _node(launch: KernelLaunch, packed: Array) -> Any:
     node, kernel = cu.CUDA_KERNEL_NODE_PARAMS(), launch.kernel
     node.func, node.sharedMemBytes, node.kernelParams = kernel.function, kernel.shared_bytes, memory.address(packed)
     node.gridDimX, node.gridDimY, node.gridDimZ = launch.programs, 1, 1
@@ -127,7 +127,7 @@ class _Stream:
         copy.dstHeight, copy.srcHeight, copy.Depth = rows.height, rows.height, 1
         self._context.call(cu.cuMemcpy3DAsync, copy, self._stream)
 
-    def launch(self, launches: Sequence[Launch]) -> None:
+    def launch(self, launches: Sequence[KernelLaunch]) -> None:
         with self._context.current():
             for kernel, programs, arguments, _ in launches:
                 packed, shape = kernel.pack(arguments), (programs, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
@@ -139,7 +139,7 @@ class _Stream:
     def synchronize(self) -> None:
         self._context.call(cu.cuStreamSynchronize, self._stream)
 
-    def time(self, launches: Sequence[Launch]) -> list[float]:
+    def time(self, launches: Sequence[KernelLaunch]) -> list[float]:
         """In a graph, so that the time which the host takes to launch a kernel is not counted."""
         with self._context.current():
             events = [_call(cu.cuEventCreate, 0) for _ in range(len(launches) + 1)]
@@ -194,7 +194,7 @@ class CudaDriver:
     def load(self, code: KernelCode) -> _Kernel:
         return _Kernel(self._context, code)
 
-    def graph(self, launches: Sequence[Launch]) -> _Graph:
+    def graph(self, launches: Sequence[KernelLaunch]) -> _Graph:
         return _Graph(self._context, launches)
 
     def stream(self) -> _Stream:

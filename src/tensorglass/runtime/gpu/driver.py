@@ -23,12 +23,15 @@ class Card(NamedTuple):
     bytes_per_second: float
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     kernel: Handle
     programs: int
     arguments: tuple[int, ...]
     site: int
     """The position of its instruction."""
+
+
+Launch = KernelLaunch
 
 
 class Rows(NamedTuple):
@@ -45,14 +48,14 @@ class Stream(Protocol):
     def upload(self, target: int, source: Array) -> None: ...
     def download(self, target: Array, source: int) -> None: ...
     def copy(self, target: int, source: int, nbytes: int, rows: Rows | None = None) -> None: ...
-    def launch(self, launches: Sequence[Launch]) -> None: ...
+    def launch(self, launches: Sequence[KernelLaunch]) -> None: ...
     def replay(self, graph: Handle) -> None: ...
     def synchronize(self) -> None: ...
-    def time(self, launches: Sequence[Launch]) -> list[float]:
+    def time(self, launches: Sequence[KernelLaunch]) -> list[float]:
         """Runs them, waits, and gives the seconds of each."""
 
 
-class Driver(Protocol):
+class GpuDriver(Protocol):
     """Any thread may call it. It raises `MemoryError` when the device is full, and `RunError` for anything else."""
 
     card: Card
@@ -65,5 +68,5 @@ class Driver(Protocol):
         """Bytes on the host that the device can reach by itself."""
 
     def load(self, code: KernelCode) -> Handle: ...
-    def graph(self, launches: Sequence[Launch]) -> Handle: ...
+    def graph(self, launches: Sequence[KernelLaunch]) -> Handle: ...
     def stream(self) -> Stream: ...

@@ -19,9 +19,9 @@ from tensorglass.runtime import memory
 from tensorglass.runtime.abi import Fault, Opcode, Register
 from tensorglass.runtime.executable import Executable, Frame, fresh_seed
 from tensorglass.runtime.gpu import machine
-from tensorglass.runtime.gpu.arrays import Allocator, Block, DeviceArray
+from tensorglass.runtime.gpu.arrays import Allocation, Allocator, DeviceArray
 from tensorglass.runtime.gpu.code import kernels_of
-from tensorglass.runtime.gpu.driver import Launch
+from tensorglass.runtime.gpu.driver import KernelLaunch
 from tensorglass.runtime.gpu.queue import MOST_GRAPHS, Queue, Segment
 from tensorglass.runtime.program import Program, Slot, TapSite
 
@@ -65,7 +65,7 @@ class _GpuFrame(Frame):
         self._allocator, self._kernels, self._argument_counts = owner.allocator, owner.kernels, owner.argument_counts
         self._code: list[list[int]] = owner.instructions.tolist()
         self._queue = Queue(owner.allocator)
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, Allocation] = {}
         self._bases = {**owner.bases, Register.SCRATCH: owner.allocator.upload(_NO_FAULT)}
         self.registers = np.frombuffer(program.registers, np.int64).tolist()
         for register, block in self._bases.items():
@@ -102,7 +102,7 @@ class _GpuFrame(Frame):
             raise RunError(f"a tensor is too large for the GPU, as it needs {programs:,} programs in one launch")
         if programs > 0:
             arguments = self.registers[first_argument : first_argument + self._argument_counts[entry]]
-            self._queue.add(Launch(self._kernels[entry], programs, tuple(arguments), at))
+            self._queue.add(KernelLaunch(self._kernels[entry], programs, tuple(arguments), at))
 
     def peek(self, address: int, dtype: DType) -> int:
         value = self._queue.download(address, (), dtype.numpy)

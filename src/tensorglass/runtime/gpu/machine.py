@@ -20,13 +20,13 @@ _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
 }
 
 
-class Host(Protocol):
+class Launcher(Protocol):
     def enqueue(self, at: int, entry: int, first_argument: int, programs: int) -> None: ...
     def peek(self, address: int, dtype: DType) -> int:
         """An element in the device's memory, after all the launches so far."""
 
 
-def advance(instructions: Sequence[Sequence[int]], registers: list[int], host: Host) -> Status:
+def advance(instructions: Sequence[Sequence[int]], registers: list[int], launcher: Launcher) -> Status:
     at = registers[Register.PC]
     while True:
         registers[0] = at  # the PC, which kernels take as the site of a fault
@@ -37,7 +37,7 @@ def advance(instructions: Sequence[Sequence[int]], registers: list[int], host: H
                 return Status.OVERFLOW
             registers[a] = result
         elif opcode == Opcode.LAUNCH:
-            host.enqueue(at - 1, a, b, registers[c])
+            launcher.enqueue(at - 1, a, b, registers[c])
         elif opcode == Opcode.SELECT:
             registers[a] = registers[c if registers[b] else d]
         elif opcode == Opcode.JUMP_IF:
@@ -48,4 +48,4 @@ def advance(instructions: Sequence[Sequence[int]], registers: list[int], host: H
         elif opcode == Opcode.YIELD:
             return Status.YIELDED
         else:
-            registers[a] = host.peek(registers[b], DType.I64 if opcode == Opcode.LOAD else DType.BOOL)
+            registers[a] = launcher.peek(registers[b], DType.I64 if opcode == Opcode.LOAD else DType.BOOL)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import abi
 from tensorglass.runtime.gpu.arrays import Allocator
-from tensorglass.runtime.gpu.driver import Handle, Launch
+from tensorglass.runtime.gpu.driver import Handle, KernelLaunch
 
 MOST_GRAPHS = 32
 _LONGEST_SEGMENT = 2048
@@ -22,7 +22,7 @@ _LEAST_PINNED_BYTES = 64 << 10
 class Segment:
     """Launches that the host does not come between. They become a graph when they are seen a second time."""
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
+    def __init__(self, launches: Sequence[KernelLaunch]) -> None:
         self.launches, self.has_run = launches, False
         self.graph: Handle | None = None
 
@@ -31,7 +31,7 @@ class Queue:
     def __init__(self, allocator: Allocator) -> None:
         self._allocator, self._driver = allocator, allocator.driver
         self.stream = allocator.grant(self._driver.stream, "a stream")
-        self._pending: list[Launch] = []
+        self._pending: list[KernelLaunch] = []
         self._segment = functools.lru_cache(MOST_GRAPHS)(Segment)
         self._pinned: list[Array] = []
         """The last is being filled. The others were outgrown, and transfers may still use them."""
@@ -41,7 +41,7 @@ class Queue:
         self.times: tuple[Counter[int], Counter[int]] | None = None
         """If set, it collects the nanoseconds and the calls of each site."""
 
-    def add(self, launch: Launch) -> None:
+    def add(self, launch: KernelLaunch) -> None:
         self._pending.append(launch)
         if len(self._pending) == _LONGEST_SEGMENT:
             self.flush()

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorglass.backends.cpu.aot import memory, threads
-from tensorglass.backends.cpu.aot.records import MAGIC, UNUSUAL, WEIGHTS_HEADER_BYTES, Model, Program, Result
+from tensorglass.backends.cpu.aot.calls import CallRoutines
+from tensorglass.backends.cpu.aot.records import MAGIC, UNUSUAL, WEIGHTS_HEADER_BYTES, ModelField, ProgramField, Result
 from tensorglass.backends.cpu.aot.routines import I64, Library, Record, Routine
-from tensorglass.backends.cpu.aot.running import Runner
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.abi import Register, ThreadField
@@ -19,7 +19,7 @@ _SEED_BYTES = 7
 
 
 class Interface(NamedTuple):
-    runner: Runner
+    calls: CallRoutines
     programs: int
     """Where they are in the tables. Each is tried if the one before finds the call unusual."""
     program_count: int
@@ -54,7 +54,7 @@ class Interface(NamedTuple):
         say_why_if(mapping.equals(-1))
         f.invoke("close", file)
         f.return_if(mapping.equals(-1), Result.BAD_WEIGHTS)
-        Record(model)[Model.MAPPING], Record(model)[Model.MAPPING_BYTES] = mapping, mapped_bytes
+        Record(model)[ModelField.MAPPING], Record(model)[ModelField.MAPPING_BYTES] = mapping, mapped_bytes
         memory.prefer_huge_pages(f, mapping, mapped_bytes)
         return f.invoke(self.start, model, mapping, nbytes, thread_count)
 
@@ -65,22 +65,24 @@ class Interface(NamedTuple):
         f.fail_if((asked < 0) | (asked > MAX_THREADS), model, Result.BAD_INPUT, message, asked)
         usual = self.default_threads or f.minimum(threads.available_cores(f), MAX_THREADS)
         f.attempt(threads.start_pool, model, f.select(asked > 0, asked, usual))
-        m[Model.ALLOWANCE] = memory.memory_limit(f)
-        f.invoke("getentropy", m.at(Model.TICKS), _SEED_BYTES)
+        m[ModelField.ALLOWANCE] = memory.memory_limit(f)
+        f.invoke("getentropy", m.at(ModelField.TICKS), _SEED_BYTES)
 
         def allocated(size: Index) -> Val:
             address = f.invoke(memory.allocate, model, size)
             f.fail_if(address.equals(0), model, Result.NO_MEMORY, "there is no memory for the model")
             return f.invoke("memset", address, 0, size)
 
-        for field in (Model.OUTPUTS, Model.EARLIER_OUTPUTS):
-            m[field] = allocated(16 * self.runner.output_count)
-        with f.each(f.table(self.programs), self.program_count, Program.SIZE) as (index, program):
-            r, pool = Record(allocated(program[Program.REGISTER_BYTES])), threads.pool_of(model)
-            f.invoke("memcpy", r.address, f.table(program[Program.REGISTERS]), program[Program.REGISTER_BYTES])
-            m[Model.REGISTERS + index] = r[Register.FRAME] = r.address
-            r[Register.INSTRUCTIONS], r[Register.CODE] = f.table(program[Program.INSTRUCTIONS]), f.table(0)
-            r[Register.WEIGHTS], r[Register.TICKS] = weights + WEIGHTS_HEADER_BYTES, m.at(Model.TICKS)
+        for field in (ModelField.OUTPUTS, ModelField.EARLIER_OUTPUTS):
+            m[field] = allocated(16 * self.calls.output_count)
+        with f.each(f.table(self.programs), self.program_count, ProgramField.SIZE) as (index, program):
+            r, pool = Record(allocated(program[ProgramField.REGISTER_BYTES])), threads.pool_of(model)
+            f.invoke(
+                "memcpy", r.address, f.table(program[ProgramField.REGISTERS]), program[ProgramField.REGISTER_BYTES]
+            )
+            m[ModelField.REGISTERS + index] = r[Register.FRAME] = r.address
+            r[Register.INSTRUCTIONS], r[Register.CODE] = f.table(program[ProgramField.INSTRUCTIONS]), f.table(0)
+            r[Register.WEIGHTS], r[Register.TICKS] = weights + WEIGHTS_HEADER_BYTES, m.at(ModelField.TICKS)
             r[Register.POOL], r[Register.SCRATCH] = pool.address, threads.thread_of(pool, 0)[ThreadField.SCRATCH]
         return Result.OK
 
@@ -98,37 +100,37 @@ class Interface(NamedTuple):
         f.fail_if(nbytes.differs(self.weights_bytes), model, Result.BAD_WEIGHTS, message, nbytes)
 
     def run(self, f: Routine, model: Val, inputs: Val, outputs: Val) -> Index:
-        return self._call(f, self.runner.run_program, 0, model, inputs, outputs)
+        return self._call(f, self.calls.run_program, 0, model, inputs, outputs)
 
     def output_shapes(self, f: Routine, model: Val, inputs: Val, outputs: Val) -> Index:
         """Only the last program's sizes hold whatever the data is."""
-        return self._call(f, self.runner.size_program, self.program_count - 1, model, inputs, outputs)
+        return self._call(f, self.calls.size_program, self.program_count - 1, model, inputs, outputs)
 
     def _call(self, f: Routine, body: Callable[..., Index], first: int, model: Val, inputs: Val, outputs: Val) -> Index:
         m = Record(model)
         f.return_if(model.equals(0), Result.NO_MEMORY)
-        f.return_if(m[Model.CREATED].differs(Result.OK), m[Model.CREATED])
+        f.return_if(m[ModelField.CREATED].differs(Result.OK), m[ModelField.CREATED])
         f.forget_message(model)
-        is_null = outputs.equals(0) | inputs.equals(0) if self.runner.input_count else outputs.equals(0)
+        is_null = outputs.equals(0) | inputs.equals(0) if self.calls.input_count else outputs.equals(0)
         f.fail_if(is_null, model, Result.BAD_INPUT, "the array of inputs or of outputs is null")
         for index in range(first, self.program_count):
             f.forget_message(model)
-            program = f.table(self.programs + 8 * Program.SIZE * index)
-            result = f.invoke(body, model, program, m[Model.REGISTERS + index], inputs, outputs)
+            program = f.table(self.programs + 8 * ProgramField.SIZE * index)
+            result = f.invoke(body, model, program, m[ModelField.REGISTERS + index], inputs, outputs)
             f.return_if(result.differs(UNUSUAL), result)
         return Result.BAD_INPUT
 
 
 def _created(f: Routine, handle: Val, start: Callable[[Val], Val]) -> Index:
     f.return_if(handle.equals(0), Result.BAD_INPUT)
-    Record(handle)[0] = model = f.invoke("calloc", Model.SIZE, 8)
+    Record(handle)[0] = model = f.invoke("calloc", ModelField.SIZE, 8)
     f.return_if(model.equals(0), Result.NO_MEMORY)
-    Record(model)[Model.CREATED] = result = start(model)
+    Record(model)[ModelField.CREATED] = result = start(model)
     return result
 
 
 def error(f: Routine, model: Val) -> Index:
-    return f.select(model.equals(0), f.text("there is no model"), Record(model).at(Model.MESSAGE))
+    return f.select(model.equals(0), f.text("there is no model"), Record(model).at(ModelField.MESSAGE))
 
 
 def destroy(f: Routine, model: Val) -> Index:
@@ -136,7 +138,7 @@ def destroy(f: Routine, model: Val) -> Index:
     f.return_if(model.equals(0), 0)
     f.invoke(threads.stop_pool, model)
     memory.release_all(f, model)
-    with f.when(m[Model.MAPPING].differs(0)):
-        f.invoke("munmap", m[Model.MAPPING], m[Model.MAPPING_BYTES])
+    with f.when(m[ModelField.MAPPING].differs(0)):
+        f.invoke("munmap", m[ModelField.MAPPING], m[ModelField.MAPPING_BYTES])
     f.invoke("free", model)
     return 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.backends.cpu.aot.cgroups import limited
-from tensorglass.backends.cpu.aot.records import Block, Model
+from tensorglass.backends.cpu.aot.records import BlockField, ModelField
 from tensorglass.backends.cpu.aot.routines import Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX
@@ -28,36 +28,36 @@ def prefer_huge_pages(f: Routine, address: Val, nbytes: Val) -> None:
 def allocate(f: Routine, model: Val, nbytes: Val) -> Index:
     """Aligned and not cleared. The address is 0 if there is no room."""
     m, place = Record(model), f.local(1)
-    f.return_if(nbytes > m[Model.ALLOWANCE], 0)
+    f.return_if(nbytes > m[ModelField.ALLOWANCE], 0)
     is_huge = nbytes >= HUGE_PAGE // 2
     alignment = f.select(is_huge, HUGE_PAGE, ALIGNMENT)
     f.return_if(f.invoke_for_int("posix_memalign", place.address, alignment, nbytes + ALIGNMENT).differs(0), 0)
     block = Record(place[0])
     with f.when(is_huge):
         prefer_huge_pages(f, block.address, nbytes)
-    block[Block.NEXT], block[Block.BYTES] = m[Model.BLOCKS], nbytes
-    m[Model.BLOCKS] = block.address
-    m[Model.ALLOWANCE] -= nbytes
+    block[BlockField.NEXT], block[BlockField.BYTES] = m[ModelField.BLOCKS], nbytes
+    m[ModelField.BLOCKS] = block.address
+    m[ModelField.ALLOWANCE] -= nbytes
     return block.address + ALIGNMENT
 
 
 def release(f: Routine, model: Val, address: Val) -> Index:
     f.return_if(address.equals(0), 0)
     m, block = Record(model), Record(address - ALIGNMENT)
-    link = f.variable(m.at(Model.BLOCKS))
+    link = f.variable(m.at(ModelField.BLOCKS))
     with f.forever() as leave_if:
         following = Record(link.value)[0]
         leave_if(following.equals(block.address))
-        link.value = Record(following).at(Block.NEXT)
-    Record(link.value)[0] = block[Block.NEXT]
-    m[Model.ALLOWANCE] += block[Block.BYTES]
+        link.value = Record(following).at(BlockField.NEXT)
+    Record(link.value)[0] = block[BlockField.NEXT]
+    m[ModelField.ALLOWANCE] += block[BlockField.BYTES]
     f.invoke("free", block.address)
     return 0
 
 
 def release_all(f: Routine, model: Val) -> None:
     with f.forever() as leave_if:
-        first = Record(model)[Model.BLOCKS]
+        first = Record(model)[ModelField.BLOCKS]
         leave_if(first.equals(0))
         f.invoke(release, model, first + ALIGNMENT)
 
@@ -70,7 +70,7 @@ def reserve(f: Routine, model: Val, place: Val, nbytes: Val, keep: Val) -> Index
     with f.when(~keeps):
         f.invoke(release, model, block[0])
         block[0] = block[1] = 0
-    roomy = f.minimum(f.select(keeps, 2 * capacity, capacity + capacity // 4), Record(model)[Model.ALLOWANCE])
+    roomy = f.minimum(f.select(keeps, 2 * capacity, capacity + capacity // 4), Record(model)[ModelField.ALLOWANCE])
     wanted = f.maximum(nbytes, roomy)
     address = f.invoke(allocate, model, wanted)
     f.return_if(address.equals(0), 0)

@@ -43,14 +43,14 @@ class Programs:
 
         places = {buffer: (Register.WEIGHTS, offset) for buffer, offset in self._offsets.items()}
         programs = [Assembler(plan, plan_memory(plan), numbers, places).assemble() for plan in plans]
-        self.inputs = [port.spec for port in programs[0].inputs]
-        self.outputs = [port.spec for port in programs[0].outputs]
+        self.inputs = tuple(port.spec for port in programs[0].inputs)
+        self.outputs = tuple(port.spec for port in programs[0].outputs)
         distinct = {(p.instructions, p.registers): (plan, p) for plan, p in zip(plans, programs, strict=True)}
         self.count = len(distinct)
         self.offset = self._tables.words([word for pair in distinct.values() for word in self._program(*pair)])
 
     def _program(self, plan: Schedule, program: Program) -> list[int]:
-        """In the order of `records.Program`."""
+        """In the order of `records.ProgramField`."""
         tables, code, registers = self._tables, program.instructions, program.registers
         instructions = np.frombuffer(code, np.int32).reshape(-1, INSTRUCTION_WORDS).tolist()
         kernels = {
@@ -76,14 +76,14 @@ class Programs:
 def _port(
     tables: Tables, side: str, spec: TensorSpec, port: Port, is_open: Sequence[bool], initial: int = -1
 ) -> list[int]:
-    """In the order of `records.Port`."""
+    """In the order of `records.PortField`."""
     title = tables.text(f"{side} {spec.name[:_LONGEST_NAME]!r} of {spec.describe()[:_LONGEST_NAME]}")
     axes = tables.words(word for axis in zip(port.slot.shape, is_open, strict=True) for word in axis)
     return [title, spec.element.itemsize, len(is_open), axes, port.slot.address, port.in_place, initial]
 
 
 def _sites(tables: Tables, plan: Schedule, program: Program, end: int) -> list[int]:
-    """In the order of `records.Site`. The preamble plans the memory of all layers, so the largest is blamed for it."""
+    """In the order of `records.SiteField`. The preamble plans memory for all layers, so errors name the largest."""
     largest = max(plan.launches(), key=lambda launch: dims.estimate(launch.result.buffer.nbytes), default=None)
     whole = "the model"
     if largest and (layers := layers_of(largest.provenance)):

@@ -29,7 +29,7 @@ class _Fields(IntEnum):
         return count
 
 
-class Tensor(_Fields):
+class TensorField(_Fields):
     """The caller's own structure."""
 
     DATA = auto()
@@ -38,7 +38,7 @@ class Tensor(_Fields):
     SHAPE = auto()
 
 
-class Program(_Fields):
+class ProgramField(_Fields):
     """In the tables, where an address is held as an offset from their start."""
 
     INSTRUCTIONS = auto()
@@ -52,7 +52,7 @@ class Program(_Fields):
     SIZE = auto()
 
 
-class Port(_Fields):
+class PortField(_Fields):
     TITLE = auto()
     ITEM_BYTES = auto()
     RANK = auto()
@@ -63,13 +63,13 @@ class Port(_Fields):
     SIZE = auto()
 
 
-class Axis(_Fields):
+class AxisField(_Fields):
     REGISTER = auto()
     IS_OPEN = auto()  # for an input, the caller decides it; for an output, the data does
     SIZE = auto()
 
 
-class Site(_Fields):
+class SiteField(_Fields):
     """They are in order. A stop between two sites is in arithmetic for the later one."""
 
     INSTRUCTION = auto()
@@ -79,14 +79,14 @@ class Site(_Fields):
     SIZE = auto()
 
 
-class Block(_Fields):
+class BlockField(_Fields):
     """What precedes each allocation."""
 
     NEXT = auto()
     BYTES = auto()
 
 
-class Model(IntEnum):
+class ModelField(IntEnum):
     """What the caller's handle points to."""
 
     CREATED = 0  # the result of creating it
@@ -104,7 +104,7 @@ class Model(IntEnum):
     SIZE = MESSAGE + MESSAGE_BYTES // 8
 
 
-class Lock(IntEnum):
+class LockField(IntEnum):
     """Where a worker parks. The C library's types are given more room than they take on any system."""
 
     IS_WOKEN = 0

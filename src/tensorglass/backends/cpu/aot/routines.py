@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tensorglass.backends.cpu.aot.records import MESSAGE_BYTES, Model
+from tensorglass.backends.cpu.aot.records import MESSAGE_BYTES, ModelField
 from tensorglass.backends.cpu.aot.tables import Tables
 from tensorglass.backends.cpu.llvm.function import Function
 from tensorglass.backends.cpu.llvm.module import join_functions
@@ -122,13 +122,13 @@ class Routine(Function):
 
     def say(self, model: Val, format: str, *operands: Index) -> None:
         """Add to the model's message, as `printf` would."""
-        message = Record(model).at(Model.MESSAGE)
+        message = Record(model).at(ModelField.MESSAGE)
         used = self.invoke("strlen", message)
         fixed = [message + used, MESSAGE_BYTES - used, self.text(format)]
         self.call_variadic("snprintf", fixed, [*map(self.index, operands)])
 
     def forget_message(self, model: Val) -> None:
-        Record(model)[Model.MESSAGE] = 0
+        Record(model)[ModelField.MESSAGE] = 0
 
     def fail_if(self, condition: Val | bool, model: Val, result: Index, format: str, *operands: Index) -> None:
         with self.when(condition):

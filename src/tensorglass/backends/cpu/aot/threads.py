@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.backends.cpu.aot.cgroups import limited
-from tensorglass.backends.cpu.aot.records import Lock, Model, Result
+from tensorglass.backends.cpu.aot.records import LockField, ModelField, Result
 from tensorglass.backends.cpu.aot.routines import Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
@@ -28,10 +28,10 @@ def available_cores(f: Routine) -> Val:
 
 def start_pool(f: Routine, model: Val, threads: Val) -> Index:
     """One block holds the pool, the locks, and each thread's scratch memory, of which little is ever touched."""
-    words = PoolField.FIRST_THREAD + threads * (ThreadField.SIZE + Lock.SIZE)
+    words = PoolField.FIRST_THREAD + threads * (ThreadField.SIZE + LockField.SIZE)
     start = f.invoke("malloc", 8 * words + threads * abi.SCRATCH_BYTES + _LINE_BYTES)
     f.fail_if(start.equals(0), model, Result.NO_MEMORY, "there is no memory for %lld threads", threads)
-    Record(model)[Model.POOL] = start
+    Record(model)[ModelField.POOL] = start
     pool = pool_of(model)
     f.invoke("memset", pool.address, 0, 8 * words)
     pool[PoolField.THREADS] = threads
@@ -39,39 +39,39 @@ def start_pool(f: Routine, model: Val, threads: Val) -> Index:
         pool[field] = f.address_of(f.library.write(callback))
     with f.loop(0, threads) as index:
         thread = thread_of(pool, index)
-        lock = Record(thread_of(pool, threads).at(index * Lock.SIZE))
+        lock = Record(thread_of(pool, threads).at(index * LockField.SIZE))
         thread[ThreadField.LOCK], thread[ThreadField.SCRATCH] = lock.address, pool.at(words) + index * abi.SCRATCH_BYTES
         thread[ThreadField.POOL], thread[ThreadField.INDEX] = pool.address, index
     with f.loop(1, threads) as index:
         thread = thread_of(pool, index)
         lock, worker = Record(thread[ThreadField.LOCK]), f.address_of(f.library.symbol("worker"))
-        f.invoke("pthread_mutex_init", lock.at(Lock.MUTEX), 0)
-        f.invoke("pthread_cond_init", lock.at(Lock.CONDITION), 0)
+        f.invoke("pthread_mutex_init", lock.at(LockField.MUTEX), 0)
+        f.invoke("pthread_cond_init", lock.at(LockField.CONDITION), 0)
         # If the system refuses a thread, the others take its tiles.
-        refusal = f.invoke_for_int("pthread_create", lock.at(Lock.THREAD), 0, worker, thread.address)
+        refusal = f.invoke_for_int("pthread_create", lock.at(LockField.THREAD), 0, worker, thread.address)
         with f.when(refusal.differs(0)):
-            lock[Lock.THREAD] = 0
+            lock[LockField.THREAD] = 0
     return Result.OK
 
 
 def stop_pool(f: Routine, model: Val) -> Index:
-    start = Record(model)[Model.POOL]
+    start = Record(model)[ModelField.POOL]
     f.return_if(start.equals(0), 0)
     pool = pool_of(model)
     with f.loop(1, pool[PoolField.THREADS]) as index:
-        _signal(f, Record(thread_of(pool, index)[ThreadField.LOCK]), Lock.IS_CLOSED)
+        _signal(f, Record(thread_of(pool, index)[ThreadField.LOCK]), LockField.IS_CLOSED)
     with f.loop(1, pool[PoolField.THREADS]) as index:
         lock = Record(thread_of(pool, index)[ThreadField.LOCK])
-        with f.when(lock[Lock.THREAD].differs(0)):
-            f.invoke("pthread_join", lock[Lock.THREAD], 0)
-        f.invoke("pthread_cond_destroy", lock.at(Lock.CONDITION))
-        f.invoke("pthread_mutex_destroy", lock.at(Lock.MUTEX))
+        with f.when(lock[LockField.THREAD].differs(0)):
+            f.invoke("pthread_join", lock[LockField.THREAD], 0)
+        f.invoke("pthread_cond_destroy", lock.at(LockField.CONDITION))
+        f.invoke("pthread_mutex_destroy", lock.at(LockField.MUTEX))
     f.invoke("free", start)
     return 0
 
 
 def pool_of(model: Val) -> Record:
-    return Record((Record(model)[Model.POOL] + (_LINE_BYTES - 1)) & -_LINE_BYTES)
+    return Record((Record(model)[ModelField.POOL] + (_LINE_BYTES - 1)) & -_LINE_BYTES)
 
 
 def thread_of(pool: Record, index: Index) -> Record:
@@ -81,18 +81,18 @@ def thread_of(pool: Record, index: Index) -> Record:
 def park(f: Routine, address: Val, wait: Val) -> Index:
     """Returns 0 if the worker is to end."""
     lock = Record(address)
-    f.invoke("pthread_mutex_lock", lock.at(Lock.MUTEX))
+    f.invoke("pthread_mutex_lock", lock.at(LockField.MUTEX))
     with f.forever() as leave_if:
-        leave_if((lock[Lock.IS_WOKEN] | lock[Lock.IS_CLOSED]).differs(0))
-        f.invoke("pthread_cond_wait", lock.at(Lock.CONDITION), lock.at(Lock.MUTEX))
-    lock[Lock.IS_WOKEN] = 0
-    goes_on = lock[Lock.IS_CLOSED].equals(0).to(DType.I64)
-    f.invoke("pthread_mutex_unlock", lock.at(Lock.MUTEX))
+        leave_if((lock[LockField.IS_WOKEN] | lock[LockField.IS_CLOSED]).differs(0))
+        f.invoke("pthread_cond_wait", lock.at(LockField.CONDITION), lock.at(LockField.MUTEX))
+    lock[LockField.IS_WOKEN] = 0
+    goes_on = lock[LockField.IS_CLOSED].equals(0).to(DType.I64)
+    f.invoke("pthread_mutex_unlock", lock.at(LockField.MUTEX))
     return goes_on
 
 
 def wake(f: Routine, address: Val) -> Index:
-    _signal(f, Record(address), Lock.IS_WOKEN)
+    _signal(f, Record(address), LockField.IS_WOKEN)
     return 0
 
 
@@ -100,8 +100,8 @@ def relax(f: Routine) -> Index:
     return f.invoke_for_int("sched_yield")
 
 
-def _signal(f: Routine, lock: Record, flag: Lock) -> None:
-    f.invoke("pthread_mutex_lock", lock.at(Lock.MUTEX))
+def _signal(f: Routine, lock: Record, flag: LockField) -> None:
+    f.invoke("pthread_mutex_lock", lock.at(LockField.MUTEX))
     lock[flag] = 1
-    f.invoke("pthread_cond_signal", lock.at(Lock.CONDITION))
-    f.invoke("pthread_mutex_unlock", lock.at(Lock.MUTEX))
+    f.invoke("pthread_cond_signal", lock.at(LockField.CONDITION))
+    f.invoke("pthread_mutex_unlock", lock.at(LockField.MUTEX))

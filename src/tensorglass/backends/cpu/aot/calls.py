@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from tensorglass.backends.cpu.aot import memory
-from tensorglass.backends.cpu.aot.records import UNUSUAL, Axis, Model, Port, Program, Result, Site, Tensor
+from tensorglass.backends.cpu.aot.records import (
+    UNUSUAL,
+    AxisField,
+    ModelField,
+    PortField,
+    ProgramField,
+    Result,
+    SiteField,
+    TensorField,
+)
 from tensorglass.backends.cpu.aot.routines import I64, Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX, MAX_SIZE
@@ -19,7 +28,7 @@ _NO_ROOM = "there is no room for %lld more bytes; use smaller inputs"
 _WRONG_SIZE = "%s can't have the size %lld on axis %lld"
 
 
-class Runner(NamedTuple):
+class CallRoutines(NamedTuple):
     """The routines for a model with this many inputs and outputs, whose tensors have room for `max_rank` sizes."""
 
     input_count: int
@@ -30,96 +39,109 @@ class Runner(NamedTuple):
         m, p, r = Record(model), Record(program), Record(registers)
         f.attempt(self.take_sizes, model, program, registers, inputs)
         f.attempt(self.take_data, model, program, registers, inputs)
-        with f.when(m[Model.SIZED].differs(registers)):
-            f.attempt(execute, model, program, registers, 0, p[Program.BODY] - 1, 1)
-            m[Model.SIZED] = registers
+        with f.when(m[ModelField.SIZED].differs(registers)):
+            f.attempt(execute, model, program, registers, 0, p[ProgramField.BODY] - 1, 1)
+            m[ModelField.SIZED] = registers
 
         def home(position: Index, port: Record) -> Val:
-            place, nbytes = Record(m[Model.OUTPUTS]).at(2 * position), f.invoke(bytes_of, port.address, registers)
-            has_room, title = f.invoke(memory.reserve, model, place, nbytes, 0), f.table(port[Port.TITLE])
+            place, nbytes = Record(m[ModelField.OUTPUTS]).at(2 * position), f.invoke(bytes_of, port.address, registers)
+            has_room, title = f.invoke(memory.reserve, model, place, nbytes, 0), f.table(port[PortField.TITLE])
             f.fail_if(has_room.equals(0), model, Result.NO_MEMORY, f"%s: {_NO_ROOM}", title, nbytes)
             return Record(place)[0]
 
-        with f.each(f.table(p[Program.OUTPUTS]), self.output_count, Port.SIZE) as (position, port):
-            with f.when(port[Port.IN_PLACE].differs(0)):
-                r[port[Port.ADDRESS]] = home(position, port)
-        f.attempt(execute, model, program, registers, p[Program.BODY], p[Program.END], 1)
-        with f.each(f.table(p[Program.OUTPUTS]), self.output_count, Port.SIZE) as (position, port):
+        with f.each(f.table(p[ProgramField.OUTPUTS]), self.output_count, PortField.SIZE) as (position, port):
+            with f.when(port[PortField.IN_PLACE].differs(0)):
+                r[port[PortField.ADDRESS]] = home(position, port)
+        f.attempt(execute, model, program, registers, p[ProgramField.BODY], p[ProgramField.END], 1)
+        with f.each(f.table(p[ProgramField.OUTPUTS]), self.output_count, PortField.SIZE) as (position, port):
             address, nbytes = home(position, port), f.invoke(bytes_of, port.address, registers)
-            with f.when(port[Port.IN_PLACE].equals(0) & (nbytes > 0)):
-                f.invoke("memcpy", address, r[port[Port.ADDRESS]], nbytes)
-        f.invoke(self.describe_outputs, program, registers, outputs, m[Model.OUTPUTS])
+            with f.when(port[PortField.IN_PLACE].equals(0) & (nbytes > 0)):
+                f.invoke("memcpy", address, r[port[PortField.ADDRESS]], nbytes)
+        f.invoke(self.describe_outputs, program, registers, outputs, m[ModelField.OUTPUTS])
         # The next call writes elsewhere, so that these outputs can be its inputs.
-        m[Model.OUTPUTS], m[Model.EARLIER_OUTPUTS] = m[Model.EARLIER_OUTPUTS], m[Model.OUTPUTS]
+        m[ModelField.OUTPUTS], m[ModelField.EARLIER_OUTPUTS] = m[ModelField.EARLIER_OUTPUTS], m[ModelField.OUTPUTS]
         return Result.OK
 
     def size_program(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val, outputs: Val) -> Index:
         f.attempt(self.take_sizes, model, program, registers, inputs)
-        with f.when(Record(model)[Model.SIZED].differs(registers)):
-            f.attempt(execute, model, program, registers, 0, Record(program)[Program.BODY] - 1, 0)
+        with f.when(Record(model)[ModelField.SIZED].differs(registers)):
+            f.attempt(execute, model, program, registers, 0, Record(program)[ProgramField.BODY] - 1, 0)
         return f.invoke(self.describe_outputs, program, registers, outputs, 0)
 
     def take_sizes(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val) -> Index:
         r = Record(registers)
-        with self._tensors(f, program, Program.INPUTS, inputs) as (_, port, tensor):
-            title, rank = f.table(port[Port.TITLE]), tensor[Tensor.RANK]
-            f.fail_if(rank.differs(port[Port.RANK]), model, Result.BAD_INPUT, "%s can't have rank %lld", title, rank)
+        with self._tensors(f, program, ProgramField.INPUTS, inputs) as (_, port, tensor):
+            title, rank = f.table(port[PortField.TITLE]), tensor[TensorField.RANK]
+            f.fail_if(
+                rank.differs(port[PortField.RANK]), model, Result.BAD_INPUT, "%s can't have rank %lld", title, rank
+            )
             with _axes(f, port) as (at, axis):
-                size, is_open = tensor[Tensor.SHAPE + at], axis[Axis.IS_OPEN].differs(0)
-                with f.when(size.differs(r[axis[Axis.REGISTER]])):
+                size, is_open = tensor[TensorField.SHAPE + at], axis[AxisField.IS_OPEN].differs(0)
+                with f.when(size.differs(r[axis[AxisField.REGISTER]])):
                     is_wrong = ~is_open | (size < 0) | (size > MAX_SIZE)
                     f.fail_if(is_wrong, model, Result.BAD_INPUT, _WRONG_SIZE, title, size, at)
-                    r[axis[Axis.REGISTER]], Record(model)[Model.SIZED] = size, 0
+                    r[axis[AxisField.REGISTER]], Record(model)[ModelField.SIZED] = size, 0
         # Axes that are named alike share a register, which now has the size of the last of them.
-        with self._tensors(f, program, Program.INPUTS, inputs) as (_, port, tensor), _axes(f, port) as (at, axis):
-            size, other, title = tensor[Tensor.SHAPE + at], r[axis[Axis.REGISTER]], f.table(port[Port.TITLE])
+        with self._tensors(f, program, ProgramField.INPUTS, inputs) as (_, port, tensor), _axes(f, port) as (at, axis):
+            size, other, title = (
+                tensor[TensorField.SHAPE + at],
+                r[axis[AxisField.REGISTER]],
+                f.table(port[PortField.TITLE]),
+            )
             message = f"{_WRONG_SIZE}, as an axis of the same name has %lld"
             f.fail_if(size.differs(other), model, UNUSUAL, message, title, size, at, other)
         return Result.OK
 
     def take_data(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val) -> Index:
         r = Record(registers)
-        with self._tensors(f, program, Program.INPUTS, inputs) as (_, port, tensor):
-            data, given, needed = tensor[Tensor.DATA], tensor[Tensor.BYTES], f.invoke(bytes_of, port.address, registers)
-            title, is_initial = f.table(port[Port.TITLE]), data.equals(0) & (port[Port.INITIAL] >= 0)
+        with self._tensors(f, program, ProgramField.INPUTS, inputs) as (_, port, tensor):
+            data, given, needed = (
+                tensor[TensorField.DATA],
+                tensor[TensorField.BYTES],
+                f.invoke(bytes_of, port.address, registers),
+            )
+            title, is_initial = f.table(port[PortField.TITLE]), data.equals(0) & (port[PortField.INITIAL] >= 0)
             with f.when(~is_initial):
                 message = "%s needs %lld bytes for its shape, but has %llu"
                 f.fail_if(given.differs(needed), model, Result.BAD_INPUT, message, title, needed, given)
                 f.fail_if(data.equals(0) & (needed > 0), model, Result.BAD_INPUT, "%s has no data", title)
-            r[port[Port.ADDRESS]] = f.select(is_initial, r[Register.WEIGHTS] + port[Port.INITIAL], data)
+            r[port[PortField.ADDRESS]] = f.select(is_initial, r[Register.WEIGHTS] + port[PortField.INITIAL], data)
         return Result.OK
 
     def describe_outputs(self, f: Routine, program: Val, registers: Val, outputs: Val, homes: Val) -> Index:
         """`homes` is 0 if the program has not run."""
-        with self._tensors(f, program, Program.OUTPUTS, outputs) as (position, port, tensor):
-            f.invoke("memset", tensor.address, 0, 8 * (Tensor.SHAPE + self.max_rank))
-            tensor[Tensor.RANK], tensor[Tensor.BYTES] = port[Port.RANK], f.invoke(bytes_of, port.address, registers)
+        with self._tensors(f, program, ProgramField.OUTPUTS, outputs) as (position, port, tensor):
+            f.invoke("memset", tensor.address, 0, 8 * (TensorField.SHAPE + self.max_rank))
+            tensor[TensorField.RANK], tensor[TensorField.BYTES] = (
+                port[PortField.RANK],
+                f.invoke(bytes_of, port.address, registers),
+            )
             with f.when(homes.differs(0)):
-                tensor[Tensor.DATA] = Record(homes)[2 * position]
+                tensor[TensorField.DATA] = Record(homes)[2 * position]
             with _axes(f, port) as (at, axis):
-                tensor[Tensor.SHAPE + at] = Record(registers)[axis[Axis.REGISTER]]
-                with f.when(homes.equals(0) & axis[Axis.IS_OPEN].differs(0)):
-                    tensor[Tensor.SHAPE + at], tensor[Tensor.BYTES] = -1, 0
+                tensor[TensorField.SHAPE + at] = Record(registers)[axis[AxisField.REGISTER]]
+                with f.when(homes.equals(0) & axis[AxisField.IS_OPEN].differs(0)):
+                    tensor[TensorField.SHAPE + at], tensor[TensorField.BYTES] = -1, 0
         return Result.OK
 
     @contextmanager
-    def _tensors(self, f: Routine, program: Val, side: Program, array: Val) -> Iterator[tuple[Index, Record, Record]]:
-        count = self.input_count if side is Program.INPUTS else self.output_count
-        with f.each(f.table(Record(program)[side]), count, Port.SIZE) as (position, port):
-            yield position, port, Record(Record(array).at(position * (Tensor.SHAPE + self.max_rank)))
+    def _tensors(
+        self, f: Routine, program: Val, side: ProgramField, array: Val
+    ) -> Iterator[tuple[Index, Record, Record]]:
+        count = self.input_count if side is ProgramField.INPUTS else self.output_count
+        with f.each(f.table(Record(program)[side]), count, PortField.SIZE) as (position, port):
+            yield position, port, Record(Record(array).at(position * (TensorField.SHAPE + self.max_rank)))
 
 
-@contextmanager
-def _axes(f: Routine, port: Record) -> Iterator[tuple[Index, Record]]:
-    with f.each(f.table(port[Port.AXES]), port[Port.RANK], Axis.SIZE) as pair:
-        yield pair
+def _axes(f: Routine, port: Record) -> AbstractContextManager[tuple[Index, Record]]:
+    return f.each(f.table(port[PortField.AXES]), port[PortField.RANK], AxisField.SIZE)
 
 
 def bytes_of(f: Routine, port: Val, registers: Val) -> Index:
     """The largest int64, if it is more than that."""
-    total = f.variable(Record(port)[Port.ITEM_BYTES])
+    total = f.variable(Record(port)[PortField.ITEM_BYTES])
     with _axes(f, Record(port)) as (_, axis):
-        size = Record(registers)[axis[Axis.REGISTER]]
+        size = Record(registers)[axis[AxisField.REGISTER]]
         total.value = f.select(total.value > INT64_MAX // f.maximum(size, 1), INT64_MAX, total.value * size)
     return total.value
 
@@ -146,11 +168,11 @@ def execute(f: Routine, model: Val, program: Val, registers: Val, start: Val, en
 
 def blame(f: Routine, model: Val, program: Val, at: Val) -> Index:
     """Starts the message with the layers that an instruction works for, and returns their site."""
-    site = f.variable(f.table(Record(program)[Program.SITES]))
+    site = f.variable(f.table(Record(program)[ProgramField.SITES]))
     with f.forever() as leave_if:
-        leave_if(Record(site.value)[Site.INSTRUCTION] >= at)
-        site.value += 8 * Site.SIZE
-    f.say(model, "%s: ", f.table(Record(site.value)[Site.LAYERS]))
+        leave_if(Record(site.value)[SiteField.INSTRUCTION] >= at)
+        site.value += 8 * SiteField.SIZE
+    f.say(model, "%s: ", f.table(Record(site.value)[SiteField.LAYERS]))
     return site.value
 
 
@@ -163,11 +185,11 @@ def explain_stop(f: Routine, model: Val, site: Val, registers: Val, status: Val)
             f.fail_if(fault.equals(kind), model, UNUSUAL, message)
         bad_index = abi.BAD_INDEX_MESSAGE.format("%lld", "%lld")
         f.fail_if(True, model, Result.RUN_FAILED, bad_index, r[Register.FAULT_VALUE], r[Register.FAULT_LIMIT])
-    piece = f.variable(f.table(Record(site)[Site.MESSAGE]))
+    part = f.variable(f.table(Record(site)[SiteField.MESSAGE]))
     with f.forever() as leave_if:
-        text, register = Record(piece.value)[0], Record(piece.value)[1]
+        text, register = Record(part.value)[0], Record(part.value)[1]
         f.say(model, "%s", f.table(text))
         leave_if(register < 0)
         f.say(model, "%lld", r[register])
-        piece.value += 16
-    return Record(site)[Site.RESULT]
+        part.value += 16
+    return Record(site)[SiteField.RESULT]
