@@ -45,13 +45,8 @@ def backend_for(platform: Platform, speculative: bool = True, shares_weights: bo
 
         return GpuBackend(platform.processor, platform.math, speculative)
     from tensorglass.backends.cpu.backend import CpuBackend
-    from tensorglass.backends.cpu.isa import Target
 
-    return CpuBackend(
-        Target.of(platform.processor, platform.threads, speculative)._replace(
-            exact=platform.math == "exact", shares_weights=shares_weights
-        )
-    )
+    return CpuBackend.of(platform.processor, platform.threads, platform.math, speculative, shares_weights)
 
 
 def optimise(

@@ -10,7 +10,7 @@ from tensorglass.runtime.host import Cpu
 
 def limits_of(device: Device) -> Limits:
     if isinstance(device.platform.processor, Cpu):
-        from tensorglass.backends.cpu.limits import measure_limits
+        from tensorglass.backends.cpu.backend import measure_limits
 
         return measure_limits(device.platform.processor, device.platform.threads)
     assert isinstance(device, GpuDevice)

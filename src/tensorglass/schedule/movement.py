@@ -63,11 +63,10 @@ def check(site: Site[Any], op: ops.Check) -> None:
 
 @lowers_anywhere(ops.Bind)
 def bind(site: Site[Any], op: ops.Bind) -> None:
-    source = site.operands[0].made_by(ops.Sizes)
-    step = (
-        Assign(op.targets, source[0].values) if source else ReadSizes(op.targets, site.tensors[0], site.node.provenance)
-    )
-    site.scheduler.steps.append(step)
+    if source := site.operands[0].made_by(ops.Sizes):
+        site.scheduler.steps.append(Assign(op.targets, source[0].values))
+    else:
+        site.scheduler.steps.append(ReadSizes(op.targets, site.tensors[0], site.node.provenance))
 
 
 @lowers_anywhere(ops.Host)

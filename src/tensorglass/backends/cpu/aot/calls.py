@@ -83,11 +83,8 @@ class CallRoutines(NamedTuple):
                     r[axis[AxisField.REGISTER]], Record(model)[ModelField.SIZED] = size, 0
         # Axes that are named alike share a register, which now has the size of the last of them.
         with self._tensors(f, program, ProgramField.INPUTS, inputs) as (_, port, tensor), _axes(f, port) as (at, axis):
-            size, other, title = (
-                tensor[TensorField.SHAPE + at],
-                r[axis[AxisField.REGISTER]],
-                f.table(port[PortField.TITLE]),
-            )
+            size, other = tensor[TensorField.SHAPE + at], r[axis[AxisField.REGISTER]]
+            title = f.table(port[PortField.TITLE])
             message = f"{_WRONG_SIZE}, as an axis of the same name has %lld"
             f.fail_if(size.differs(other), model, UNUSUAL, message, title, size, at, other)
         return Result.OK
@@ -95,11 +92,8 @@ class CallRoutines(NamedTuple):
     def take_data(self, f: Routine, model: Val, program: Val, registers: Val, inputs: Val) -> Index:
         r = Record(registers)
         with self._tensors(f, program, ProgramField.INPUTS, inputs) as (_, port, tensor):
-            data, given, needed = (
-                tensor[TensorField.DATA],
-                tensor[TensorField.BYTES],
-                f.invoke(bytes_of, port.address, registers),
-            )
+            data, given = tensor[TensorField.DATA], tensor[TensorField.BYTES]
+            needed = f.invoke(bytes_of, port.address, registers)
             title, is_initial = f.table(port[PortField.TITLE]), data.equals(0) & (port[PortField.INITIAL] >= 0)
             with f.when(~is_initial):
                 message = "%s needs %lld bytes for its shape, but has %llu"
@@ -112,10 +106,8 @@ class CallRoutines(NamedTuple):
         """`homes` is 0 if the program has not run."""
         with self._tensors(f, program, ProgramField.OUTPUTS, outputs) as (position, port, tensor):
             f.invoke("memset", tensor.address, 0, 8 * (TensorField.SHAPE + self.max_rank))
-            tensor[TensorField.RANK], tensor[TensorField.BYTES] = (
-                port[PortField.RANK],
-                f.invoke(bytes_of, port.address, registers),
-            )
+            tensor[TensorField.RANK] = port[PortField.RANK]
+            tensor[TensorField.BYTES] = f.invoke(bytes_of, port.address, registers)
             with f.when(homes.differs(0)):
                 tensor[TensorField.DATA] = Record(homes)[2 * position]
             with _axes(f, port) as (at, axis):
