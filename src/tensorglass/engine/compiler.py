@@ -1,4 +1,4 @@
-"""The way of a model, from its source to a program. Only a cache miss imports this, and with it ONNX and a back end."""
+"""Turns a graph into a program: passes, then a schedule, then machine code. A warm start never imports this."""
 
 from __future__ import annotations
 

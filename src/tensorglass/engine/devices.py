@@ -1,4 +1,4 @@
-"""From the user's names for a device, its threads and its math to a `Device`, or to what to compile for."""
+"""Checks the chosen device, threads and math, and gives a `Device` to run on or a `Platform` to compile for."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def open_device(
 
 
 def gpu_platform(device: str, architecture: str, math: str) -> Platform:
-    """For a card that need not be here."""
+    """The platform of a GPU that this machine need not have."""
     math = math_on(device, math)
     if not is_cuda(device):
         raise InputError(f"an architecture is for the device 'cuda', not {device!r}")
@@ -41,7 +41,7 @@ def gpu_platform(device: str, architecture: str, math: str) -> Platform:
 
 
 def architecture_here(device: str) -> str | None:
-    """That of a card, if it can be used."""
+    """The architecture of this machine's GPU, or None if that can't be used."""
     from tensorglass.runtime.gpu.device import GpuDevice
 
     try:

@@ -62,7 +62,7 @@ def digest_of(graph: Graph) -> str:
 
 
 def _contents(data: Array) -> object:
-    """Hashed in the order in which they lie, so that a transposed or broadcast constant is not copied."""
+    """The elements are hashed in their order in memory, so that a transposed or broadcast constant is not copied."""
     distinct = data[(..., *(slice(None if stride else 1) for stride in data.strides))]
     order = sorted(range(data.ndim), key=lambda axis: -data.strides[axis])
     flat = np.ascontiguousarray(distinct.transpose(order)).reshape(-1)

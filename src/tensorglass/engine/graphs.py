@@ -44,7 +44,7 @@ class CompiledGraph:
         return ((self._tapped[number], array) for number, array in self._executable.trace(self.arguments(feeds)))
 
     def without_taps(self) -> Executable:
-        """For timing. The kernels are in the cache already, so this costs little."""
+        """The same program with no pauses, for timing. The kernels are in the cache already, so this costs little."""
         with collector_paused():
             return self.device.load(*link_schedule(self.plan, self._backend, Cache()))
 
@@ -77,7 +77,7 @@ class CompiledGraph:
 
 
 def with_fallback(work: Callable[[], T], *graphs: CompiledGraph | None) -> T:
-    """Does the work again, on code that assumes nothing, if it meets what was assumed away, such as a NaN."""
+    """Does the work again, on code that assumes nothing, if speculative code meets an unusual case such as a NaN."""
     try:
         return work()
     except AssumptionError:

@@ -36,7 +36,7 @@ class PassSummary:
     nodes_after: int
     fired: dict[str, int]
     declined: dict[str, int]
-    """By rule and reason."""
+    """How often each rule declined, for each reason."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Inspection:
     processor: str = ""
     """The instruction set or the architecture that the kernels were written for."""
     math: str = "default"
-    """As it is really used."""
+    """The math that is really used."""
     math_note: str = ""
     host_reads: tuple[str, ...] = ()
     """The layers that need a size or a condition from data. On a GPU, the host stops to wait for each."""

@@ -1,4 +1,4 @@
-"""A small use of each kernel whose instructions differ between processors, held to the NumPy interpreter."""
+"""Runs each kernel whose instructions differ between processors, and compares it with the NumPy interpreter."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tensorglass.runtime.device import Device, Gpu
 
 F32, I32 = DType.F32, DType.I32
 _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
-"""Whole tiles, and some rows and columns left over."""
+"""These sizes give whole tiles, and some rows and columns left over."""
 _TOLERANCE = 2e-5
 _APPROXIMATED = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh")
 
@@ -27,17 +27,17 @@ def wrong_kernels(device: Device) -> list[str]:
     floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _ROWS, _DEPTH)
     specials = np.array([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 7, -7, *floats[0, :15]], np.float32)
     cases: dict[str, tuple[Callable[[Value], list[Value]], Array]] = {
-        "float product": (_float_products, floats),
-        "integer product": (_integer_products, codes),
-        "scaled product": (_scaled_products, floats),
+        "float product": (_float_matmuls, floats),
+        "integer product": (_integer_matmuls, codes),
+        "scaled product": (_weight_only_matmuls, floats),
         "depthwise convolution": (_depthwise, _normal(1, 6, 5, 5)),
         "attention": (_attention, _normal(11, 12)),
         "vector maths": (_vector_maths, specials),
     }
     if isinstance(device.platform.processor, Gpu):
         cases["convolution"] = _convolution, _normal(2, 16, 5, 7)
-        cases["16-bit product"] = _narrow_products, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
-        cases["sweep along rows"] = _sweeps, floats
+        cases["16-bit product"] = _narrow_matmuls, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
+        cases["sweep along rows"] = _row_reductions, floats
     return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
 
 
@@ -66,18 +66,18 @@ def _integers(dtype: DType, *shape: int) -> Array:
     return np.random.default_rng(shape).integers(low, high + 1, shape).astype(dtype.numpy)
 
 
-def _float_products(x: Value) -> list[Value]:
+def _float_matmuls(x: Value) -> list[Value]:
     weights = _normal(_DEPTH, _COLUMNS)
     return [tb.matmul(x, tb.cast(tb.constant(weights, dtype), F32)) for dtype in (F32, DType.F16)]
 
 
-def _integer_products(x: Value) -> list[Value]:
+def _integer_matmuls(x: Value) -> list[Value]:
     """Unsigned weights do not fit the 8-bit instructions, and take the 16-bit ones."""
     weights = (_integers(dtype, _DEPTH, _COLUMNS) for dtype in (DType.I8, DType.U8))
     return [tb.matmul(tb.cast(x, I32), tb.constant(w, I32)) for w in weights]
 
 
-def _scaled_products(x: Value) -> list[Value]:
+def _weight_only_matmuls(x: Value) -> list[Value]:
     count = _DEPTH // _BLOCK
     codes, scales = _integers(DType.U4, count, _BLOCK, _COLUMNS), _normal(count, 1, _COLUMNS)
     weights = tb.apply("dequantize", tb.constant(codes), tb.constant(scales), tb.constant(8, DType.U4))
@@ -95,13 +95,13 @@ def _convolution(x: Value) -> list[Value]:
     return [tb.conv(x, tb.constant(_normal(_COLUMNS, 16, 3, 3)), ops.Window((1, 1), (1, 1), (1, 1), (1, 1)))]
 
 
-def _narrow_products(x: Value) -> list[Value]:
+def _narrow_matmuls(x: Value) -> list[Value]:
     """The sums are small whole numbers, which both types hold exactly."""
     weights = np.sign(_normal(_DEPTH, _COLUMNS))
     return [tb.cast(tb.matmul(tb.cast(x, t), tb.constant(weights, t)), F32) for t in (DType.F16, DType.BF16)]
 
 
-def _sweeps(x: Value) -> list[Value]:
+def _row_reductions(x: Value) -> list[Value]:
     return [tb.softmax(x, 1), tb.norm(x, [1], 1e-5, centered=True), tb.top_indices(x, 1, 3, True)]
 
 

@@ -1,4 +1,4 @@
-"""Gets a variant of a model running: from its artefact or the cache if it is there, and else by compiling it."""
+"""Finds a program in a model's artefact or in the cache, or else compiles it and stores it in the cache."""
 
 from __future__ import annotations
 

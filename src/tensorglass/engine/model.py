@@ -117,7 +117,7 @@ class Model:
 
         self.device, self.threads = device.name, device.platform.threads
         self.math = device.platform.math
-        """As it is really used, which is "default" where the device gains nothing by what was asked."""
+        """The math that is really used. It is "default" if the device gains nothing by what was asked for."""
         self.inputs = structures.input_specs(self._pinned.inputs, signature.structures)
         self.optional_inputs = tuple(spec for spec in signature.optional_inputs if spec.name not in self._pinned.values)
         """Inputs that have a stored default."""
@@ -182,7 +182,7 @@ class Model:
             self._write(file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As a reference to its artefact's file while that holds this very model, and else as a whole artefact."""
+        """The pickle is the path of its artefact if that file still holds this model, and else a whole artefact."""
         artefact, options = self._source.artefact, (self.threads, self._cache.enabled, self.device, self.math)
         is_whole = self._is_as_stored() and not self._is_delegated
         if artefact and artefact.path and is_whole and identity_of(artefact.path) == artefact.container.identity:
@@ -238,7 +238,7 @@ class Model:
                     return structures.assembler(tuple(parts))(list(parts.values()))
                 except AssumptionError:
                     speculative = False
-            # Buffers always go the way of a call with no state. Caches do in an unusual call, at the price of a copy.
+            # Buffers are always passed as ordinary inputs. So are caches in an unusual call, which costs a copy.
             feeds = {**arrays, **state._contents(state.inputs)}
             outputs = self.run(feeds) if speculative else self._call(feeds, _named_outputs, speculative)
             state._replace([outputs.pop(name) for name in state.outputs])

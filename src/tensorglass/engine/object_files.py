@@ -27,7 +27,7 @@ class ObjectFiles(NamedTuple):
     files: tuple[Path, Path, Path]
     """The object file, the weights and the header."""
     prefix: str
-    """Of every name that the header declares."""
+    """The start of every name that the header declares."""
     instruction_set: str
     system: str
     inputs: tuple[TensorSpec, ...]
@@ -93,7 +93,7 @@ def _paths(output: Path) -> tuple[Path, Path, Path]:
 
 
 def _write_together(paths: Sequence[Path], contents: Sequence[Sequence[bytes | memoryview]]) -> None:
-    """None takes its name until all are written. After a kill between two renames, the object refuses the weights."""
+    """No file changes until all are written. After a kill between two renames, the object refuses the weights."""
     with ExitStack() as stack:
         for path, chunks in zip(paths, contents, strict=True):
             stack.enter_context(naming_output(path))

@@ -20,7 +20,7 @@ from tensorglass.sources.pins import Variant
 
 
 def schedules(source: ModelSource, variant: Variant, cpu: Cpu, math: str, progress: Progress) -> list[Schedule]:
-    """One for the usual case and then, if there may be any other, one that assumes nothing."""
+    """A speculative schedule and then, if a call could break its assumptions, one that assumes nothing."""
     planned = functools.partial(_schedule, source, Platform(cpu, 2, math), progress)  # two threads serve for any number
     usual = planned(variant)
     careful, apart = variant._replace(speculative=False), _with_names_apart(variant.inputs)
@@ -53,7 +53,7 @@ def _refuse_numpy_steps(plan: Schedule) -> None:
 
 
 def _may_give_up(step: Step) -> bool:
-    """A kernel reports a fault through the frame."""
+    """Whether the step can find an assumption broken. A kernel can only if it takes the frame, to report it in."""
     if isinstance(step, Launch):
         return any(argument is Register.FRAME for argument in step.arguments)
     return isinstance(step, CheckSizes) and step.op.kind == "assumption"

@@ -1,4 +1,4 @@
-"""The way from any source to an artefact's portable model, and back to a graph."""
+"""Turns a model of any format into the ONNX form that an artefact keeps."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tensorglass.sources.pins import Variant
 
 @contextmanager
 def portable_form(model_source: ModelSource, pinned: Variant) -> Iterator[Portable]:
-    """It lasts for the block, which fails at its end if the source is no longer what was compiled."""
+    """The result is valid inside the block. Leaving the block fails if the source has changed since it was opened."""
     model_source = copy.copy(model_source)  # another thread may be compiling from its parsed model
     model_source.release()
     source = model_source.signature(in_parts=True)

@@ -33,7 +33,7 @@ class SavedArtefact:
     files: tuple[str, ...]
     file_bytes: int
     instruction_set: str
-    """Or a GPU's architectures, with commas between them."""
+    """For GPUs, this lists the architectures, with commas between them."""
     programs: int
     """How many compilations it holds. With none, the model is compiled when it is first run."""
 

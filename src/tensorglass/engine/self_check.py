@@ -26,7 +26,7 @@ def trusted_cpu(cache: Cache) -> host.Cpu:
 
 
 def require_sound(gpu: Device, cache: Cache) -> None:
-    """An install that only runs artefacts has no compiler for the test."""
+    """Raises if a kernel is wrong on this GPU. An install that only runs artefacts has no compiler to test with."""
     if gpu.description not in _sound_gpus and importlib.util.find_spec("triton"):
         if wrong := _wrong_kernels(gpu, cache):
             raise UnsupportedError(

@@ -62,7 +62,7 @@ class State(ABC):
             self._reset()
 
     def __reduce__(self) -> NoReturn:
-        """Two states would grow the same caches in place."""
+        """A copy would share the caches, and both states would then write to them."""
         raise UnsupportedError("a state can't be pickled or copied; make another with new_state()")
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Strings, lists, dicts and None as a caller holds them, to and from the parts of `ir.structures`."""
+"""Splits a caller's strings, lists, dicts and None into the tensors of `ir.structures`, and joins them again."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _whole(first: TensorSpec, structure: Structure) -> TensorSpec:
 def split(
     feeds: Mapping[str, Any], specs: Mapping[str, TensorSpec], structures: Mapping[str, Structure], as_array: _AsArray
 ) -> dict[str, Any]:
-    """An optional that is left out is empty. What is in parts already stays so."""
+    """An optional that is left out is empty. An input that is split already is left as it is."""
     parts, done = dict(feeds), {name.partition(MARK)[0] for name in feeds if MARK in name}
     for name, structure in structures.items():
         if name not in done and (name in feeds or structure.is_optional):

@@ -56,12 +56,12 @@ class Variants:
         self._pinning = Pinning.NONE
         self._lock = forks.new_lock()
         self.structural_inputs: frozenset[str] = frozenset()
-        """Those whose values must be built in."""
+        """The inputs whose values decide the graph's structure, and so must be built in."""
 
     def as_declared(
         self, progress: Progress, stateful: bool = False, also: Sequence[TensorSpec] = ()
     ) -> Runnable | None:
-        """With `also` as further inputs. None for a model that can't be compiled until its inputs are seen."""
+        """The code for the declared inputs and `also`, or None if the model can't be compiled before its first call."""
         if self.structural_inputs or self._pinning or any(spec.shape is None for spec in self._pinned.inputs):
             return None
         with self._lock:

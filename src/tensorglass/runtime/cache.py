@@ -111,7 +111,7 @@ class Cache:
             return self._digest(file)
 
     def _digest(self, file: io.BufferedReader, epoch: int = 0) -> str:
-        """Of the open file, as another may take its name at any moment."""
+        """This takes an open file, since another file may replace it under its name at any moment."""
         state = _state(file)
         if known := self.read("digests", key_of(state, epoch)):
             return known.decode()
@@ -122,7 +122,7 @@ class Cache:
         return digest
 
     def store_weights(self, weights: Array) -> str | None:
-        """Their key, or None if they can't be kept."""
+        """Returns their key, or None if they can't be kept."""
         if self._folder is None or len(weights) > self._limit:
             return None
         key = hashlib.sha256(weights.data).hexdigest()

@@ -50,7 +50,7 @@ def is_container(path: Path) -> bool:
 
 
 class Writer:
-    """It never seeks, and holds no section."""
+    """Writes a container from start to end. It never seeks, and keeps no section in memory."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._position = file, 0
@@ -82,7 +82,7 @@ class Writer:
 
 
 class Container:
-    """A file that has been checked. A mapped one lives on when its name is removed or given to another."""
+    """A file that has been checked. A mapped file stays usable after it is deleted or replaced."""
 
     def __init__(self, source: Path | bytes | Array, cache: Cache) -> None:
         self._mapping: mmap.mmap | None = None

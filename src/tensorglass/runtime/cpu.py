@@ -51,7 +51,7 @@ class CpuDevice:
     fetch = keep
 
     def with_room(self, requests: Sequence[Room]) -> list[Array]:
-        """Each may be small, and all of them too large."""
+        """The total is checked first, since many small arrays can be too large together."""
         sizes = [math.prod(room.shape) * room.array.itemsize for room in requests]
         memory.require_memory(sum(sizes))
         arrays = []

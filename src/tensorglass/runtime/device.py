@@ -18,7 +18,7 @@ class Gpu(NamedTuple):
     architecture: str
     """Such as sm_90."""
     is_emulated: bool = False
-    """Then kernels stay source."""
+    """The emulated GPU runs kernels as source, so they are not compiled."""
 
 
 class Platform(NamedTuple):
@@ -30,7 +30,7 @@ class Platform(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Under which an artefact keeps the code."""
+        """The name under which an artefact keeps the code."""
         if isinstance(self.processor, Cpu):
             return self.processor.instruction_set
         return "emulated" if self.processor.is_emulated else self.processor.architecture
@@ -40,7 +40,7 @@ class Limits(NamedTuple):
     flops_per_second: float
     bytes_per_second: float
     tensor_core_rates: Mapping[str, float] = {}
-    """By the first word of a kernel's name, which for a product on a GPU is its precision."""
+    """By the first word of a kernel's name, which for a matmul on a GPU is its precision."""
     basis: str = "measured"
 
 
@@ -72,10 +72,10 @@ class Device(Protocol):
         """Another library's tensor, which is not in the host's memory. Raises `ValueError` if it is out of reach."""
 
     def keep(self, array: Array) -> Resident:
-        """Nobody may write to either array afterwards."""
+        """The array on the device. It may be the same object, so nobody may write to either afterwards."""
 
     def fetch(self, array: Array | Resident) -> Array:
-        """On the host. It may be the same array."""
+        """The array on the host. It may be the same object."""
 
     def with_room(self, requests: Sequence[Room]) -> list[Resident]: ...
 

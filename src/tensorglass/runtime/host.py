@@ -43,7 +43,7 @@ def this_cpu() -> Cpu:
 
 
 def instruction_sets() -> list[str]:
-    """Those that this processor can execute, best first."""
+    """The instruction sets that this processor can execute, best first."""
     # NumPy has already asked the processor and the operating system. Asking LLVM would mean loading it.
     from numpy._core._multiarray_umath import __cpu_features__
 

@@ -56,7 +56,7 @@ def room_for(nbytes: int) -> Iterator[None]:
 
 
 def _room(wanted: int) -> int:
-    """Exact only if it is less than `wanted`, as finding which pages are touched takes time."""
+    """The free bytes. This is exact only below `wanted`, as finding which pages are touched takes time."""
     free, blocks = host.free_memory(), list(_granted.values())
     room = free - sum(block.nbytes for block in blocks)
     return room if room >= wanted else max(free - sum(map(_untouched_bytes, blocks)), 0)

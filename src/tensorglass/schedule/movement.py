@@ -18,7 +18,7 @@ def view(site: Site[Any], op: ops.View) -> None:
     (x,) = site.tensors
     layout = x.layout.viewed(op)
     if layout is None:
-        # Strides can't say it, so copy. The copy can still go wherever the result is wanted.
+        # No strides describe this view, so copy. The copy can still go wherever the result is wanted.
         out = site.result()
         if (unviewed := out.layout.reshaped(x.shape) if out.size == x.size else None) is not None:
             site.scheduler.copy(x, out.with_layout(unviewed), "layout copy")

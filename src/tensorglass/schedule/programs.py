@@ -18,7 +18,7 @@ from tensorglass.schedule.steps import Schedule
 from tensorglass.schedule.tensors import Buffer
 
 _WEIGHT_BYTES = 16 << 10
-"""A smaller constant is stored with its program. Such ones often depend on sizes, and weights must not."""
+"""A smaller constant is stored with its program. Small ones often depend on sizes, and shared weights must not."""
 
 
 class Constants(NamedTuple):

@@ -34,7 +34,7 @@ class Scheduler(Generic[TargetT]):
         self.tensors: dict[Value, Tensor] = {}
         self.provenance = Provenance()
         self.products: list[Node] = []
-        """The matrix products of the whole model, for lookups that share their weights."""
+        """The matmuls of the whole model, so that a lookup can share their weights."""
         self.taps: dict[Value, int] = {}
         self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
         self._assumed: set[Dim] = {1}
@@ -107,7 +107,7 @@ class Scheduler(Generic[TargetT]):
     def either(
         self, condition: Dim, if_true: Callable[[], None], if_false: Callable[[], None], same_work: bool = False
     ) -> None:
-        """Two ways to one result. Where sizes are symbolic, both are compiled and each run takes one."""
+        """Lowers one of two alternatives. Where sizes are symbolic, both are compiled and each run takes one."""
         if isinstance(condition, int):
             (if_true if condition else if_false)()
             return

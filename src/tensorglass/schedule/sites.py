@@ -32,7 +32,7 @@ class Site(Generic[TargetT]):
         return [self.scheduler.tensor(value) for value in self.operands]
 
     def order(self, shape: Shape) -> AxisOrder:
-        """That of the operands, leaving out constants, which are laid out to suit."""
+        """The axis order of the operands, leaving out constants, which are laid out to suit."""
         return pointwise_order(shape, [t.layout for t in self.tensors if t.buffer.role != "constant"])
 
     def source(self, shape: Shape, order: AxisOrder) -> Formula:

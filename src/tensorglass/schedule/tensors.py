@@ -40,7 +40,7 @@ class Buffer:
 class Tensor(NamedTuple):
     buffer: Buffer
     dtype: DType
-    """As stored. Kernels compute in its wide type, so a float16 value may be stored as float32, or the reverse."""
+    """The stored type. Kernels compute in its wide type, so float16 may be stored as float32, or the reverse."""
     layout: Layout
 
     @staticmethod
@@ -84,7 +84,7 @@ class Tensor(NamedTuple):
         return self.with_layout(self.layout.transposed(permutation))
 
     def only_axes(self, axes: Sequence[int]) -> Tensor:
-        """At position 0 along the others."""
+        """A view of these axes, at position 0 along the others."""
         shape, strides, offset = self.layout
         return self.with_layout(Layout.of((shape[a] for a in axes), (strides[a] for a in axes), offset))
 

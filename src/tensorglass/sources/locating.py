@@ -25,7 +25,7 @@ def split_function(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[st
 def locate(source: str | os.PathLike[str]) -> Path:
     """The readable file for a path or for `hf:owner/repo/path/in/repo`, which is downloaded if need be.
 
-    Of a Core ML folder, that is the file which holds the program.
+    For a Core ML folder, that is the file which holds the program.
 
     Symbolic links are not resolved: in the hub's cache, only the link has the model's weight files beside it.
     """

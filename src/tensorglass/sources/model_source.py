@@ -50,7 +50,7 @@ class ModelSource:
         """What to compile with, if the user names none."""
         self.fingerprint, self._cache = Fingerprint(self.content, self.label, cache), cache
         self.digest = key_of(digest, self.format, self._function) if (digest := self.fingerprint.digest()) else None
-        """None if it is not to be cached."""
+        """The model's key in the cache, or None if it is not to be cached."""
 
     @property
     def is_onnx(self) -> bool:
@@ -111,7 +111,7 @@ class ModelSource:
         return {name: data.copy() for name, data in initial.items()}
 
     def stored_bytes(self) -> int:
-        """With the weight files that reading has opened."""
+        """The model's size, with the weight files that reading has opened."""
         if self.artefact:
             return sum(map(len, (self.artefact.portable.onnx, *self.artefact.portable.files.values())))
         if isinstance(self.content, Path):
@@ -179,12 +179,12 @@ def open_artefact(source: str | os.PathLike[str] | bytes, cache: Cache) -> Artef
 
 
 def _is_instance(source: object, module: str, kind: str) -> bool:
-    """Without importing the module: whoever holds an instance has done so."""
+    """This does not import the module, since a caller that holds an instance has imported it already."""
     return module in sys.modules and isinstance(source, getattr(sys.modules[module], kind))
 
 
 def snapshot(model: Any) -> Any:
-    """The caller may change its message later. One past protobuf's limit of 2 GB has no form as bytes."""
+    """The message as bytes, since the caller may change it later. One above protobuf's 2 GB limit stays as it is."""
     from google.protobuf.message import EncodeError
 
     try:

@@ -1,4 +1,4 @@
-"""Refuses a path that can't be written to before the work, which may take minutes."""
+"""Checks an output's path before the work that produces the output, which may take minutes."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ class Variant(NamedTuple):
     inputs: tuple[TensorSpec, ...]
     values: Mapping[str, Array]
     speculative: bool = True
-    """It is for the usual case, and raises `AssumptionError` in any other."""
+    """Speculative code is for the usual case, and raises `AssumptionError` in any other."""
     stateful: bool = False
     """Its caches grow in place."""
 
@@ -76,7 +76,7 @@ def _sizes(shape: Sequence[int], what: str) -> tuple[int, ...]:
 
 
 def variant_key(variant: Variant, pinned: Iterable[str] = ()) -> str:
-    """The `pinned` values are part of the artefact's model, and so no part of its variants."""
+    """A variant's key in an artefact. It leaves out the `pinned` values, which belong to the artefact's model."""
     return key_of(variant._replace(values={k: x for k, x in variant.values.items() if k not in pinned}).key())
 
 

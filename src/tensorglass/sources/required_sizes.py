@@ -1,4 +1,4 @@
-"""The input sizes that a model leaves symbolic in name only, which seeded inputs must have."""
+"""Finds the symbolic input sizes for which a model accepts only one value, so that seeded inputs can have it."""
 
 from __future__ import annotations
 

@@ -25,12 +25,12 @@ class Portable(NamedTuple):
     """A model as ONNX, with what ONNX can't say about it."""
 
     signature: Signature
-    """With its pins applied."""
+    """The pins have been applied to it."""
     onnx: Array
     files: Mapping[str, Array]
     """Its external data, by location."""
     values: Mapping[str, Array]
-    """Of the ONNX inputs that are pinned."""
+    """The values of the pinned ONNX inputs."""
     buffers: Mapping[str, Array]
     """Initial values. Each buffer is an ONNX input, and their next values are the last ONNX outputs."""
     source_format: str
@@ -42,14 +42,14 @@ class Native(NamedTuple):
     variant: str
     """Its `variant_key`."""
     is_parallel: bool
-    """Such a program is right for any number of threads. Another never shares its work."""
+    """A parallel program suits any number of threads. Any other runs on one thread."""
     program: Program
     weights: Array
 
 
 @functools.cache
 def release_identity() -> str:
-    """It is the same for two installs of one wheel, and differs between two commits of one version."""
+    """A hash of the compiler's source. Two installs of one wheel share it, and two commits of one version don't."""
     root, digest = str(Path(__file__).parents[2]), hashlib.sha256(__version__.encode())
     folders = (entry for package in _COMPILER_PACKAGES for entry in os.walk(os.path.join(root, package)))
     paths = (os.path.join(folder, name) for folder, _, names in folders for name in names if name.endswith(".py"))
@@ -83,7 +83,7 @@ class Artefact:
         return str(self.container.index["native"].get("math", "default"))
 
     def programs(self, fits: Callable[[str], bool], math: str, key: str | None = None) -> list[Native]:
-        """This release's for the platforms that fit: all of them, or one variant's."""
+        """The programs that this release compiled for a platform that `fits`. With `key`, only that variant's."""
         native, section = self.container.index["native"], self.container.section
         if native["release"] != release_identity() or self.math != math or not any(map(fits, self.platforms)):
             return []
@@ -131,7 +131,7 @@ def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequ
 
 
 def signature_to_json(signature: Signature) -> dict[str, Any]:
-    """By name and not by position, so that the format does not follow changes to these classes."""
+    """Fields are stored by name and not by position, so that the format does not follow changes to these classes."""
 
     def entry(spec: TensorSpec) -> dict[str, Any]:
         return {"name": spec.name, "dtype": spec.element.label, "shape": spec.shape}

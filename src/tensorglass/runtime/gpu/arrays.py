@@ -87,7 +87,7 @@ class Allocator:
         return block
 
     def weights(self, content: Array) -> Allocation:
-        """The variants of a model mostly have the same, and then share one copy."""
+        """The variants of a model mostly have the same weights, and then share one copy."""
         for reference in self._weights.keyrefs():
             if (block := reference()) and memory.same_bytes(self._weights[block], content):
                 return block

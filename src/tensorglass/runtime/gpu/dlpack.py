@@ -67,7 +67,7 @@ def borrow(tensor: Any) -> Borrowed:
 
 
 class _Disguise:
-    """Shows device memory to NumPy as its own. NumPy never reads it."""
+    """Presents device memory to NumPy as if it were the host's. NumPy never reads it."""
 
     def __init__(self, tensor: Borrowed) -> None:
         self.owner, kind = tensor.owner, f"<u{tensor.dtype.itemsize}"

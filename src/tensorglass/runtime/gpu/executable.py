@@ -48,7 +48,7 @@ class GpuExecutable(Executable):
 
 
 class _Replay(NamedTuple):
-    """All that the machine did in a run which the host had no part in."""
+    """The launches and final registers of a run that never stopped for the host, so that it can be repeated."""
 
     segments: Sequence[Segment]
     registers: list[int]
@@ -72,7 +72,7 @@ class _GpuFrame(Frame):
             self.registers[register] = block.address
         self._is_cache = [port.name in {cache.past for cache in program.caches} for port in program.inputs]
         self._sizes: object = None
-        """Those for which the preamble last ran."""
+        """The input shapes and cache lengths for which the preamble last ran."""
         self._replays: dict[object, _Replay] = {}
         reads_data = any(opcode in (Opcode.LOAD, Opcode.LOAD_BOOL) for opcode, *_ in self._code)
         self._can_replay = not (reads_data or program.host_steps)
@@ -161,7 +161,7 @@ class _GpuFrame(Frame):
         return outputs
 
     def _wait(self) -> None:
-        """For all the work so far. Raises the first fault in it."""
+        """Waits for all the work so far, and raises the first fault in it."""
         address = self.registers[Register.SCRATCH]
         record = self._queue.download(address, _NO_FAULT.shape, _NO_FAULT.dtype)
         self._queue.wait()

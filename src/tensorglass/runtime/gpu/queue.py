@@ -20,7 +20,7 @@ _LEAST_PINNED_BYTES = 64 << 10
 
 
 class Segment:
-    """Launches that the host does not come between. They become a graph when they are seen a second time."""
+    """Consecutive launches that need nothing from the host. They become a graph when they are seen a second time."""
 
     def __init__(self, launches: Sequence[KernelLaunch]) -> None:
         self.launches, self.has_run = launches, False

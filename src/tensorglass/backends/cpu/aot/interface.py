@@ -21,7 +21,7 @@ _SEED_BYTES = 7
 class Interface(NamedTuple):
     calls: CallRoutines
     programs: int
-    """Where they are in the tables. Each is tried if the one before finds the call unusual."""
+    """Their offset in the tables. Each program is tried if the call breaks an assumption of the one before."""
     program_count: int
     weights_header: bytes
     weights_bytes: int

@@ -26,7 +26,7 @@ def prefer_huge_pages(f: Routine, address: Val, nbytes: Val) -> None:
 
 
 def allocate(f: Routine, model: Val, nbytes: Val) -> Index:
-    """Aligned and not cleared. The address is 0 if there is no room."""
+    """The block is aligned and not cleared. The address is 0 if there is no room."""
     m, place = Record(model), f.local(1)
     f.return_if(nbytes > m[ModelField.ALLOWANCE], 0)
     is_huge = nbytes >= HUGE_PAGE // 2

@@ -20,7 +20,7 @@ class Result(IntEnum):
 
 
 UNUSUAL = -1
-"""The result of a program that was compiled for the usual case, when the call is for the next one."""
+"""What a speculative program returns when a call breaks its assumptions, so that the next program is tried."""
 
 
 class _Fields(IntEnum):
