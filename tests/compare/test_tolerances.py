@@ -17,12 +17,12 @@ def quantization():
     return read(make_model([node], feeds, constants=constants), feeds)
 
 
-@pytest.mark.parametrize(
-    ("make", "good"), [(lambda: negation("f4"), 1e-3), (lambda: negation("f2"), 1e-2), (quantization, 0.02)]
-)
-def test_a_repair_and_a_report_agree_on_two_computations_of_one_model(make, good):
-    assert tolerances.rewrite_bounds(make()).good == tolerances.report_bounds(make()).good == good
+@pytest.mark.parametrize(("dtype", "good"), [(np.float32, 1e-3), (np.float16, 1e-2)])
+def test_a_repair_and_a_report_agree_on_a_float_model(dtype, good):
+    assert tolerances.rewrite_bounds(negation(dtype)).good == tolerances.report_bounds(negation(dtype)).good == good
 
 
-def test_a_quantized_model_may_be_further_from_a_float_one():
-    assert tolerances.report_bounds(quantization(), negation("f4")) == (0.1, 0.3)
+def test_a_rewrite_of_a_quantized_model_must_be_closer_than_another_engine_or_the_float_model():
+    assert tolerances.rewrite_bounds(quantization()).good == 0.02
+    assert tolerances.report_bounds(quantization()) == (0.1, 0.3)
+    assert tolerances.report_bounds(negation(np.float32), quantization()) == (0.1, 0.3)

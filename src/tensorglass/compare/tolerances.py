@@ -24,10 +24,12 @@ FLOAT16 = ErrorBounds(1e-2, 1e-1)
 """The same in float16: about ten units in the last place."""
 BFLOAT16 = ErrorBounds(8e-2, FLOAT16.bad)
 """The same in bfloat16, for checks that pass or fail. A report can warn instead, and does so from `FLOAT16.good`."""
-SAME_QUANTIZATION = ErrorBounds(2e-2, 0.3)
-"""Two computations of one quantized model. A rounding that falls the other way moves everything after it."""
-QUANTIZATION_LOSS = ErrorBounds(0.1, 0.3)
-"""A quantized model against its float original, or against another quantization of it. Every value is rounded."""
+QUANTIZED_REWRITE = ErrorBounds(2e-2, 0.3)
+"""Two spellings of one quantized model, on one engine. Only a rewritten layer can make a rounding fall the other way,
+though that moves everything after it."""
+QUANTIZED = ErrorBounds(0.1, 0.3)
+"""A quantized model against its float original, or against itself on another engine. There, any layer can make a
+rounding fall the other way, and in a deep model the difference grows towards the quantization error itself."""
 
 _BY_TYPE = {DType.F16: FLOAT16, DType.BF16: BFLOAT16}
 
@@ -47,7 +49,7 @@ def rounding_bounds(types: Iterable[DType]) -> ErrorBounds:
 
 def rewrite_bounds(graph: Graph) -> ErrorBounds:
     """The row for a rewritten form of `graph` that should compute the same."""
-    return max(rounding_bounds(computed_types(graph)), SAME_QUANTIZATION if quantizes(graph) else FLOAT32)
+    return max(rounding_bounds(computed_types(graph)), QUANTIZED_REWRITE if quantizes(graph) else FLOAT32)
 
 
 def report_bounds(*graphs: Graph) -> ErrorBounds:
@@ -55,7 +57,7 @@ def report_bounds(*graphs: Graph) -> ErrorBounds:
     values = (value for graph in graphs for node in graph.walk() for value in (*node.inputs, *node.outputs))
     types = {value.dtype for value in values if value.dtype.is_float or (value.is_constant and value.rank > 1)}
     narrowest = min((dtype.bits for dtype in types - {DType.BOOL}), default=32)
-    is_quantized = any(map(quantizes, graphs))
-    if len(graphs) > 1 and (is_quantized or narrowest <= 8):
-        return QUANTIZATION_LOSS
-    return SAME_QUANTIZATION if is_quantized else FLOAT16 if narrowest <= 16 else FLOAT32
+    # Narrow weights add error only if the other side has weights of its own.
+    if any(map(quantizes, graphs)) or (narrowest <= 8 and len(graphs) > 1):
+        return QUANTIZED
+    return FLOAT16 if narrowest <= 16 else FLOAT32

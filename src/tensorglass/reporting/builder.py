@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorglass.collector import collector_paused
 from tensorglass.compare.pinned_model import PinnedModel
-from tensorglass.compare.tolerances import QUANTIZATION_LOSS, ErrorBounds, report_bounds
+from tensorglass.compare.tolerances import QUANTIZED, ErrorBounds, report_bounds
 from tensorglass.errors import InputError
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Graph
@@ -63,7 +63,7 @@ class ReportBuilder:
             "The reference has the same quantized weights, so their error is not seen. "
             "Give the float model with --against to see it."
         )
-        return self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference.name)
+        return self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference.name)
 
     def against(self, source: Source) -> Archive:
         other_model = PinnedModel(source)
@@ -87,7 +87,7 @@ class ReportBuilder:
             if len(self._samples) > 1
             else "There is only one sample, so the error is measured on what was calibrated on."
         )
-        archive = self._archive(recorder, graph, QUANTIZATION_LOSS, "the quantized model", recorder.reference.name)
+        archive = self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference.name)
         archive.about.append(Fact("quantization", f"{scheme}, {method}"))
         return archive
 

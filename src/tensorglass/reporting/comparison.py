@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from tensorglass.compare.tolerances import FLOAT32, QUANTIZATION_LOSS
+from tensorglass.compare.tolerances import FLOAT32, QUANTIZED
 from tensorglass.errors import InputError
 from tensorglass.reporting.archive import (
     Archive,
@@ -178,7 +178,7 @@ def _judge(summary: Summary, old: dict[str, Fact], new: dict[str, Fact], layers:
         return
     summary.verdict = f"The second run {' and '.join(clauses)}."
     summary.status = "warning" if is_worse or is_slower else "good"
-    if errors and is_worse and errors[1] > QUANTIZATION_LOSS.bad:
+    if errors and is_worse and errors[1] > QUANTIZED.bad:
         summary.status = "bad"
     for applies, entries, what in ((is_slower, summary.slowest, "time"), (is_worse, summary.errors, "added error")):
         if applies and entries:

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Mapping
 
-from tensorglass.compare.tolerances import FLOAT32, QUANTIZATION_LOSS, ErrorBounds
+from tensorglass.compare.tolerances import FLOAT32, QUANTIZED, ErrorBounds
 from tensorglass.reporting.archive import Archive, Cell, Fact, Findings, Layer, Ranked, Stage, Summary
 from tensorglass.reporting.lenses.accuracy import MASKED, RELATIVE_ERROR, TOP1
 
@@ -38,7 +38,7 @@ def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: st
         summary.verdict = "The outputs were not compared with a reference."
     elif error <= bounds.good:
         summary.status = "warning" if outlier else "good"
-        relation = "is close to" if bounds == QUANTIZATION_LOSS and error else "agrees with"
+        relation = "is close to" if bounds == QUANTIZED and error else "agrees with"
         summary.verdict = f"{subject} {relation} {reference}: {_amount(error)}."
     else:
         summary.status = "warning" if error <= bounds.bad else "bad"
@@ -126,7 +126,7 @@ def _outlier(errors: list[Ranked], bounds: ErrorBounds) -> Ranked | None:
 
 def _accuracy_advice(archive: Archive, worst: Ranked, stands_out: bool, bounds: ErrorBounds) -> tuple[str, list[int]]:
     name = describe(archive.layers[worst.layers[0]])
-    if bounds != QUANTIZATION_LOSS:
+    if bounds != QUANTIZED:
         advice = f"Look at {name}, which adds the most error, {worst.value:.2g}. `tensorglass verify` finds the cause."
     elif stands_out:
         advice = (
