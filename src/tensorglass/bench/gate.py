@@ -28,7 +28,7 @@ class Verdict:
     reason: str | None = None
     old_rate: float | None = None
     change: float | None = None
-    """Of the rate, relative to the old one."""
+    """The change in the rate, relative to the old one."""
     margin: float | None = None
     """The largest change that is put down to noise."""
     drift: float | None = None

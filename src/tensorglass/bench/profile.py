@@ -61,7 +61,7 @@ class Profile:
     """The limit of the machine in float32, on the same number of threads."""
     bytes_per_second: float
     tensor_core_rates: Mapping[str, float] = field(default_factory=dict)
-    """A GPU's limits for products, by the precision that starts a kernel's name."""
+    """A GPU's limits for matmuls, by the precision that starts a kernel's name."""
     basis: str = "measured"
     """The limits are "measured", "nominal" (from a card's clocks) or "imaginary" (the emulated GPU's)."""
 

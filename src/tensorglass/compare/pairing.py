@@ -115,7 +115,7 @@ def past_clamps(reference: Trace, subject: Trace, pairs: Mapping[str, str]) -> d
 
 
 def _clamped_name(trace: Trace, real: Holder[Value], codes: Holder[Value]) -> str | None:
-    """Of the last clamp after `real` that would change nothing that `codes` can hold."""
+    """The name of the last clamp after `real` that would change no value that `codes` can hold."""
     if real.scale is not None or codes.scale is None or codes.zero is None or not codes.value.dtype.is_integer:
         return None
     step = codes.scale.astype(np.float32)
@@ -186,7 +186,7 @@ def _sketches(trace: Trace, feeds: Mapping[str, Array]) -> dict[str, _Sketch]:
 
 
 def _weights(graph: Graph) -> set[Value]:
-    """What is worked out from constants alone. An error there belongs to the layer that reads it."""
+    """The values that are computed from constants alone. An error in one belongs to the layer that reads it."""
     weights: set[Value] = set()
     for node in graph.nodes:
         if node.inputs and all(value.is_constant or value in weights for value in node.inputs):
@@ -215,7 +215,7 @@ def _distances(ours: Sequence[_Sketch], theirs: Sequence[_Sketch]) -> Array:
 
 
 def _by_values(ours: Mapping[str, _Sketch], theirs: Mapping[str, _Sketch]) -> dict[str, str]:
-    """Those that are each other's nearest. Shape and place decide among equal tensors."""
+    """Pairs the tensors that are each other's nearest. Shape and place decide among equal tensors."""
     pairs = {}
     for size in {sketch.size for sketch in ours.values()} - {0}:
         rows, columns = ({name: s for name, s in side.items() if s.size == size} for side in (ours, theirs))

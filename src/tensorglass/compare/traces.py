@@ -79,7 +79,7 @@ class Trace(ABC):
 
     @abstractmethod
     def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
-        """At least each holder, in order. An array lasts until the next, and later layers see what is written to it."""
+        """Yields at least each holder in order. An array is valid until the next, and later layers see writes."""
 
     @abstractmethod
     def outputs(self, feeds: Mapping[str, Array]) -> list[Array]: ...

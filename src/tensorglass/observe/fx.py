@@ -23,7 +23,7 @@ from tensorglass.formats.torch.symbols import expression_of
 from tensorglass.formats.torch.tensors import array_of, tensor_of
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Layer
-from tensorglass.observe.snapshot import Inputs, Mark, Role, Snapshot, Step
+from tensorglass.observe.snapshot import GraphSnapshot, Inputs, Mark, Role, SnapshotStep
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _IDLE = ("_assert", "sym_constrain_range", "function::alloc", "function::free")
@@ -55,20 +55,20 @@ class _Call(NamedTuple):
     kwargs: Any
 
 
-class FxSnapshot(Snapshot):
+class FxSnapshot(GraphSnapshot):
     engine = "PyTorch"
 
     def __init__(self, source: ExportedProgram | GraphModule, weights: Weights) -> None:
         self.steps, self._weights = [], weights
-        self._calls: dict[Step, _Call] = {}
-        self._constants: dict[Step, Any] = {}
-        self._traced: dict[Step, Any] = {}
+        self._calls: dict[SnapshotStep, _Call] = {}
+        self._constants: dict[SnapshotStep, Any] = {}
+        self._traced: dict[SnapshotStep, Any] = {}
         self._graphs: list[object] = []  # a mark holds a graph's address, which no other may then take
         self._partitions = 0
         self._arguments = [self._argument(node) for node in _user_placeholders(source)]
         results = pytree.tree_leaves(self._add(source, self._arguments))
-        self.outputs = [result for result in results if isinstance(result, Step)]
-        self.output_places = [place for place, result in enumerate(results) if isinstance(result, Step)]
+        self.outputs = [result for result in results if isinstance(result, SnapshotStep)]
+        self.output_places = [place for place, result in enumerate(results) if isinstance(result, SnapshotStep)]
         try:
             self.inputs = [spec_of(step.name, traced) for step, traced in self._traced.items()]
         except UnsupportedError:
@@ -80,22 +80,24 @@ class FxSnapshot(Snapshot):
         """Those that export fixed, such as flags, are left out."""
         if len(leaves) != len(self._arguments):
             return None
-        arrays = [_array(leaf) for leaf, ours in zip(leaves, self._arguments, strict=True) if isinstance(ours, Step)]
+        arrays = [
+            _array(leaf) for leaf, ours in zip(leaves, self._arguments, strict=True) if isinstance(ours, SnapshotStep)
+        ]
         copies = [array.copy(order="K") for array in arrays if array is not None]
         return copies if len(copies) == len(arrays) else None
 
     def arguments(self, inputs: Inputs) -> list[Any]:
         """The inverse of `inputs_from`."""
         given = {step: _as_traced(array, self._traced[step]) for step, array in zip(self._traced, inputs, strict=True)}
-        return [given[each] if isinstance(each, Step) else each for each in self._arguments]
+        return [given[each] if isinstance(each, SnapshotStep) else each for each in self._arguments]
 
-    def trace(self, inputs: Inputs) -> Iterator[tuple[Step, Array]]:
+    def trace(self, inputs: Inputs) -> Iterator[tuple[SnapshotStep, Array]]:
         pairs = zip(self._arguments, self.arguments(inputs), strict=True)
-        live = {step: value for step, value in pairs if isinstance(step, Step)}
+        live = {step: value for step, value in pairs if isinstance(step, SnapshotStep)}
         last_reader = {read: step for step in self.steps for read in step.inputs}
 
         def value_of(item: Any) -> Any:
-            if not isinstance(item, Step):
+            if not isinstance(item, SnapshotStep):
                 return item
             if item not in live:  # a run may write to buffers, so it has its own
                 stored = self._constants[item]
@@ -119,12 +121,12 @@ class FxSnapshot(Snapshot):
         traced = node.meta.get("val")
         if "val" in node.meta and not isinstance(traced, (torch.Tensor, *_NUMBERS)):
             return traced
-        self.steps.append(step := Step(node.name, "input", "input", _type_of(traced)))
+        self.steps.append(step := SnapshotStep(node.name, "input", "input", _type_of(traced)))
         self._traced[step] = traced
         return step
 
-    def _constant(self, name: str, value: Any) -> Step:
-        self.steps.append(step := Step(name, "constant", "constant", _type_of(value)))
+    def _constant(self, name: str, value: Any) -> SnapshotStep:
+        self.steps.append(step := SnapshotStep(name, "constant", "constant", _type_of(value)))
         self._constants[step] = self._weights.copy_of(value)
         return step
 
@@ -154,8 +156,8 @@ class FxSnapshot(Snapshot):
                     step.backend, step.partition = backend, partition
         return _user_results(source, map_arg(module.graph.output_node().args[0], values.get))
 
-    def _call(self, module: GraphModule, node: Node, args: Any, kwargs: Any) -> Step:
-        step = Step(node.name, str(node.target), "op", _type_of(node.meta.get("val")), marks=_marks(node))
+    def _call(self, module: GraphModule, node: Node, args: Any, kwargs: Any) -> SnapshotStep:
+        step = SnapshotStep(node.name, str(node.target), "op", _type_of(node.meta.get("val")), marks=_marks(node))
         function = node.target
         if node.op == "call_method":
             function = functools.partial(_call_method, node.target)
@@ -170,7 +172,7 @@ class FxSnapshot(Snapshot):
             step.op, step.role = type(callee).__name__, _module_role(callee)
             step.details = _statistics(callee)
             function = _unchanged if step.role == "observer" else functools.partial(_call_copy, copy.deepcopy(callee))
-        map_aggregate((args, kwargs), lambda item: step.inputs.append(item) if isinstance(item, Step) else None)
+        map_aggregate((args, kwargs), lambda item: step.inputs.append(item) if isinstance(item, SnapshotStep) else None)
         if node.target is operator.getitem and step.inputs and "qparams" in step.inputs[0].op:
             step.role = "encoding"
         self.steps.append(step)

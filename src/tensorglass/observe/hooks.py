@@ -11,11 +11,11 @@ from types import FrameType
 from typing import Any
 
 from tensorglass.observe.patching import Hook
-from tensorglass.observe.recorder import Recorder
+from tensorglass.observe.recorder import ScriptRecorder
 
 _LIBRARIES = ("torch.", "torchao.", "executorch.")
 _HELPERS = ("executorch.examples.", "executorch.extension.", "executorch.export.")
-"""They export the user's model for the user. The rest of a library exports only its own patterns."""
+"""These packages export the user's model. The rest of each library exports only its own patterns."""
 
 _DESCRIPTIONS = {
     "exported": "What torch.export.export made of the module.",
@@ -37,7 +37,7 @@ class _Calls(threading.local):
 
 
 class Hooks:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: ScriptRecorder) -> None:
         self._recorder, self._calls = recorder, _Calls()
 
     def table(self) -> dict[str, dict[str, Hook]]:

@@ -7,8 +7,8 @@ from functools import partial
 from tensorglass.compare.layers import LayerError, measure_sample, take_ancestors
 from tensorglass.compare.traces import Holder
 from tensorglass.observe.lineage import Recorded
-from tensorglass.observe.snapshot import Inputs, Step
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.observe.snapshot import Inputs, SnapshotStep
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 from tensorglass.reporting.lenses.layer_errors import ErrorRow, LayerErrors, write_errors
 
 
@@ -18,7 +18,7 @@ class StageLayerErrors(Lens):
     def __init__(self, samples: int) -> None:
         self._samples = samples
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         recorded: Recorded = stage.graph
         first = recorded.family.stages[0]
         if recorded is first or not (recorded.snapshot.is_traceable and first.snapshot.is_traceable):
@@ -30,7 +30,7 @@ class StageLayerErrors(Lens):
         for inputs in samples if errors else ():
             measure_sample(errors.values(), partial(first.snapshot.trace, inputs), recorded.snapshot.trace(inputs))
 
-        rows, taken = [], set[Step]()
+        rows, taken = [], set[SnapshotStep]()
         for root in filter(errors.__contains__, first.snapshot.steps):
             steps = take_ancestors(root, lambda step: step.inputs, taken)
             if layers := sorted({first.origin[step] for step in steps if step in first.origin}):
@@ -38,7 +38,9 @@ class StageLayerErrors(Lens):
         write_errors(found, ("layer",), rows)
 
 
-def _comparable(first: Recorded, stage: Recorded, pairs: dict[Step, Step], inputs: Inputs) -> dict[Step, Step]:
+def _comparable(
+    first: Recorded, stage: Recorded, pairs: dict[SnapshotStep, SnapshotStep], inputs: Inputs
+) -> dict[SnapshotStep, SnapshotStep]:
     """A tensor that has changed its shape, or has become integer codes, no longer means what it did."""
     ours, theirs = (
         {step: (array.shape, array.dtype.kind in "iub") for step, array in each.snapshot.trace(inputs)}

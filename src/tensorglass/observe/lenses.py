@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from tensorglass.observe.lineage import Recorded
-from tensorglass.observe.snapshot import Step
+from tensorglass.observe.snapshot import SnapshotStep
 from tensorglass.reporting import archive
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 from tensorglass.reporting.lenses.metadata import Metadata
 
 NOT_DELEGATED = "not delegated"
 
 
-def drawn_steps(stage: Recorded) -> list[Step]:
+def drawn_steps(stage: Recorded) -> list[SnapshotStep]:
     """Weights are listed in the details of what reads them, or they would be most of the picture."""
     outputs = set(stage.snapshot.outputs)
     return [step for step in stage.snapshot.steps if step.role != "constant" or step in outputs]
@@ -33,7 +33,7 @@ def draw(stage: Recorded) -> list[archive.Node]:
 
 
 class FileMetadata(Metadata):
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         super().look(stage, found)
         if (size := stage.graph.snapshot.file_bytes) is not None:
             found.fact("file size", size, "B")
@@ -42,7 +42,7 @@ class FileMetadata(Metadata):
 class Delegation(Lens):
     name = "delegation"
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         recorded: Recorded = stage.graph
         if not recorded.snapshot.is_partitioned:
             return
@@ -53,7 +53,7 @@ class Delegation(Lens):
         found.fact("partitions", len({step.partition for step in work if step.backend}))
 
         homes: dict[int, dict[str, None]] = {}
-        groups: dict[tuple[str, str], list[Step]] = {}
+        groups: dict[tuple[str, str], list[SnapshotStep]] = {}
         for step in work:
             home = step.backend or NOT_DELEGATED
             groups.setdefault((step.op, home), []).append(step)

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tensorglass.ir.graph import Layer
-from tensorglass.observe.snapshot import Inputs, Mark, Snapshot, Step
+from tensorglass.observe.snapshot import GraphSnapshot, Inputs, Mark, SnapshotStep
 
 _HARMLESS = ("dropout", "clone", "alias", "detach", "contiguous", "identity")
 """Layers whose removal leaves the value before them as it was."""
@@ -26,13 +26,13 @@ class Family:
 class Recorded:
     name: str
     description: str
-    snapshot: Snapshot
+    snapshot: GraphSnapshot
     family: Family
-    origin: dict[Step, int]
+    origin: dict[SnapshotStep, int]
     """The layer whose work a step does, where that is known."""
-    layers: dict[Step, list[int]] = field(default_factory=dict)
-    """Those too that were folded into it, or that it serves, as a quantizer does."""
-    holders: dict[int, Step] = field(default_factory=dict)
+    layers: dict[SnapshotStep, list[int]] = field(default_factory=dict)
+    """Each step's layers, including those that were folded into it and those that it serves as a quantizer."""
+    holders: dict[int, SnapshotStep] = field(default_factory=dict)
     """Where each layer's result is, as the next layer reads it. A layer is left out if there is any doubt."""
 
 
@@ -43,12 +43,12 @@ class Lineage:
         self.families: list[Family] = []
         self._marks: dict[Mark, tuple[Family, int]] = {}
 
-    def ancestors_of(self, snapshot: Snapshot) -> Family | None:
+    def ancestors_of(self, snapshot: GraphSnapshot) -> Family | None:
         votes = Counter(self._marks[mark][0] for step in snapshot.steps for mark in step.marks if mark in self._marks)
         return next((family for family, _ in votes.most_common(1) if _fits(snapshot, family)), None)
 
-    def add(self, name: str, description: str, snapshot: Snapshot, source: object = None) -> Recorded:
-        """A graph that tells nothing of its past joins the last model with like inputs and, if given, this source."""
+    def add(self, name: str, description: str, snapshot: GraphSnapshot, source: object = None) -> Recorded:
+        """A graph with no known ancestor joins the last model that has like inputs and, if given, this source."""
         steps = [step for step in snapshot.steps if step.role == "op"]
         alike = [f for f in self.families if _fits(snapshot, f) and (source is None or source is f.source)]
         if family := self.ancestors_of(snapshot):
@@ -75,11 +75,11 @@ class Lineage:
         self.stages.append(stage)
         return stage
 
-    def _by_marks(self, steps: list[Step], family: Family) -> dict[Step, int]:
+    def _by_marks(self, steps: list[SnapshotStep], family: Family) -> dict[SnapshotStep, int]:
         ours = {mark: layer for mark, (owner, layer) in self._marks.items() if owner is family}
         return {step: ours[mark] for step in steps for mark in reversed(step.marks) if mark in ours}
 
-    def _as_new_layers(self, steps: list[Step]) -> dict[Step, int]:
+    def _as_new_layers(self, steps: list[SnapshotStep]) -> dict[SnapshotStep, int]:
         new = dict.fromkeys(step.layer for step in steps if step.layer)
         places = {layer: place for place, layer in enumerate(new, len(self.layers))}
         self.layers += new
@@ -93,19 +93,19 @@ class Lineage:
         return found
 
 
-def _fits(snapshot: Snapshot, family: Family) -> bool:
+def _fits(snapshot: GraphSnapshot, family: Family) -> bool:
     return snapshot.takes_the_inputs_of(family.stages[0].snapshot)
 
 
-def _by_names(steps: list[Step], first: Recorded) -> dict[Step, int]:
+def _by_names(steps: list[SnapshotStep], first: Recorded) -> dict[SnapshotStep, int]:
     layers = {step.layer.name: layer for step, layer in first.origin.items() if step.layer}
     nodes = {step.name: layer for step, layer in first.origin.items()}
     by_ancestor = {step: nodes[mark.name] for step in steps for mark in step.marks[1:] if mark.name in nodes}
     return by_ancestor | {step: layers[step.layer.name] for step in steps if step.layer and step.layer.name in layers}
 
 
-def _readers(snapshot: Snapshot) -> dict[Step, list[Step]]:
-    readers: dict[Step, list[Step]] = {step: [] for step in snapshot.steps}
+def _readers(snapshot: GraphSnapshot) -> dict[SnapshotStep, list[SnapshotStep]]:
+    readers: dict[SnapshotStep, list[SnapshotStep]] = {step: [] for step in snapshot.steps}
     for step in snapshot.steps:
         if step.role != "size":
             for read in dict.fromkeys(step.inputs):
@@ -113,17 +113,17 @@ def _readers(snapshot: Snapshot) -> dict[Step, list[Step]]:
     return readers
 
 
-def _holders(snapshot: Snapshot, origin: dict[Step, int]) -> dict[int, Step]:
+def _holders(snapshot: GraphSnapshot, origin: dict[SnapshotStep, int]) -> dict[int, SnapshotStep]:
     readers, outputs = _readers(snapshot), set(snapshot.outputs)
 
-    def destinations(step: Step) -> set[int | None]:
+    def destinations(step: SnapshotStep) -> set[int | None]:
         """The layers that read it, past any quantizers. None is a step of unknown origin, and -1 the caller."""
         found: set[int | None] = {-1} if step in outputs else set()
         for reader in readers[step]:
             found |= destinations(reader) if reader.role in ("encoding", "observer") else {origin.get(reader)}
         return found
 
-    def as_read(step: Step) -> Step:
+    def as_read(step: SnapshotStep) -> SnapshotStep:
         """Past a quantizer and its dequantizer, unless something reads the value unrounded."""
         while step not in outputs and readers[step] and all(r.role in ("encoding", "observer") for r in readers[step]):
             if any("qparams" in reader.op for reader in readers[step]):
@@ -131,7 +131,7 @@ def _holders(snapshot: Snapshot, origin: dict[Step, int]) -> dict[int, Step]:
             step = readers[step][0]
         return step
 
-    exits: dict[int, list[Step]] = {}
+    exits: dict[int, list[SnapshotStep]] = {}
     for step, layer in origin.items():
         if destinations(step) - {layer}:
             exits.setdefault(layer, []).append(step)

@@ -12,9 +12,9 @@ from tensorglass.errors import InputError
 from tensorglass.files import FilePath
 from tensorglass.observe.hooks import Hooks
 from tensorglass.observe.patching import Patches
-from tensorglass.observe.recorder import Recorder
-from tensorglass.observe.reporting import Settings, build_archive
-from tensorglass.observe.running import describe, run_script, status_of
+from tensorglass.observe.recorder import ScriptRecorder
+from tensorglass.observe.reporting import ObserverSettings, build_archive
+from tensorglass.observe.script import describe, run_script, status_of
 from tensorglass.progress import Progress, silent
 from tensorglass.reporting.lens import Lens
 from tensorglass.reporting.report import Report, check_output
@@ -25,8 +25,8 @@ from tensorglass.samples.images import ImageOptions
 class Observer:
     """What `observing` gives to its block."""
 
-    def __init__(self, settings: Settings, files: Iterable[FilePath | None]) -> None:
-        self._settings, self._recorder = settings, Recorder(settings.samples)
+    def __init__(self, settings: ObserverSettings, files: Iterable[FilePath | None]) -> None:
+        self._settings, self._recorder = settings, ScriptRecorder(settings.samples)
         self._files = [_writable(file) for file in files if file is not None]
         self._report: Report | None = None
 
@@ -57,7 +57,7 @@ class Observer:
             self._recorder.untap()
 
     def _finish(self, title: str, subject: str, stop: BaseException | None) -> None:
-        recorder, self._recorder = self._recorder, Recorder(0)  # the copies of the weights can go
+        recorder, self._recorder = self._recorder, ScriptRecorder(0)  # the copies of the weights can go
         failure = f"{subject} {ending}" if (ending := describe(stop)) else ""
         self._report = Report(build_archive(title, recorder.lineage, self._settings, failure, recorder.notes))
         for file in self._files:
@@ -87,7 +87,7 @@ def observing(
     When the block ends, even by an exception, the stages are measured on `data`, or else on the first `samples`
     calibration inputs. The report is saved to `output` and to `archive`, each an `.html` or a `.json` file.
     """
-    settings = Settings(data, images, labels, samples, lenses, progress or silent)
+    settings = ObserverSettings(data, images, labels, samples, lenses, progress or silent)
     observer, stop = Observer(settings, [output, archive]), None
     try:
         with observer._watching():
@@ -117,7 +117,7 @@ def observe_script(
         raise InputError(f"there is no script {script}; give the path of a Python file")
     if isinstance(args, str):
         raise InputError("args must be a list of the script's arguments, and not one string")
-    observer = Observer(Settings(data, images, labels, samples, lenses, progress or silent), [output, archive])
+    observer = Observer(ObserverSettings(data, images, labels, samples, lenses, progress or silent), [output, archive])
     with observer._watching():
         stop = run_script(os.fspath(script), list(map(str, args)))
     observer._finish(Path(script).name, "The script", stop)

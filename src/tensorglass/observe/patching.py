@@ -40,7 +40,7 @@ class Patches:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader:
-                    spec.loader = _Loader(spec.loader, self._apply)  # type: ignore[assignment]
+                    spec.loader = _PatchingLoader(spec.loader, self._apply)  # type: ignore[assignment]
                 return spec
         return None
 
@@ -53,7 +53,7 @@ class Patches:
                 self._undo.callback(_divert(found, hook))
 
 
-class _Loader:
+class _PatchingLoader:
     def __init__(self, loader: Any, on_load: Callable[[ModuleType], None]) -> None:
         self._loader, self._on_load = loader, on_load
 

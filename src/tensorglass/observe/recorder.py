@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from tensorglass.errors import InputError
 from tensorglass.observe.lineage import Family, Lineage
-from tensorglass.observe.snapshot import Snapshot
+from tensorglass.observe.snapshot import GraphSnapshot
 
 if TYPE_CHECKING:
     from tensorglass.observe.fx import Weights
 
 
-class Recorder:
+class ScriptRecorder:
     def __init__(self, samples: int) -> None:
         self.lineage = Lineage()
         self.notes: list[str] = []
@@ -62,16 +62,16 @@ class Recorder:
                     self._taps.append((graph, tap.attach(graph)))
 
     def untap(self, module: object = None) -> None:
-        """By default, every module."""
+        """Stops keeping the inputs of `module`, or by default of every module."""
         for tapped, remove in self._taps:
             if module is None or tapped is module:
                 remove()
 
-    def _keep(self, family: Family, snapshot: Snapshot, arguments: list[Any]) -> None:
+    def _keep(self, family: Family, snapshot: GraphSnapshot, arguments: list[Any]) -> None:
         if len(family.calibration) < self._samples and (inputs := snapshot.inputs_from(arguments)) is not None:
             family.calibration.append(inputs)
 
-    def _snapshots(self, graph: Any) -> Iterator[tuple[str, Snapshot]]:
+    def _snapshots(self, graph: Any) -> Iterator[tuple[str, GraphSnapshot]]:
         if isinstance(graph, str | bytes | os.PathLike) or _is_instance(graph, "onnx", "ModelProto"):
             from tensorglass.observe.imported import ImportedSnapshot
 
@@ -105,5 +105,5 @@ class Recorder:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
-    """Without importing the module: nobody could have made the value without it."""
+    """This imports nothing: if the module is not loaded, the value can't be one of its instances."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

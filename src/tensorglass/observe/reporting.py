@@ -1,4 +1,4 @@
-"""Measures what was recorded into an archive."""
+"""Measures the recorded stages, and builds an archive of the results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tensorglass.observe.verdict import conclude
 from tensorglass.progress import Progress
 from tensorglass.reporting import archive
 from tensorglass.reporting.archive import Archive, Fact
-from tensorglass.reporting.lens import Lens, Outputs, Snapshot, examine, require_lenses
+from tensorglass.reporting.lens import Lens, Outputs, StageView, examine, require_lenses
 from tensorglass.reporting.lenses.accuracy import Accuracy
 from tensorglass.samples.datasets import Sample, Source, refuse_sample_options
 from tensorglass.samples.evaluation import CachedOutputs
@@ -26,7 +26,7 @@ from tensorglass.samples.images import ImageOptions
 
 
 @dataclass
-class Settings:
+class ObserverSettings:
     data: Source | None
     images: ImageOptions | None
     labels: bool
@@ -49,7 +49,9 @@ class Settings:
         self.lenses = require_lenses(self.lenses)
 
 
-def build_archive(title: str, lineage: Lineage, settings: Settings, failure: str, notes: Sequence[str]) -> Archive:
+def build_archive(
+    title: str, lineage: Lineage, settings: ObserverSettings, failure: str, notes: Sequence[str]
+) -> Archive:
     """After Ctrl-C, the stages that remain are drawn but not measured."""
     result = Archive(title, [archive.Layer(*layer) for layer in lineage.layers], [])
     notes, errors = list(notes), StageLayerErrors(settings.samples)
@@ -86,8 +88,8 @@ def _outputs(stage: Recorded, samples: Sequence[Sample], room: float) -> CachedO
 
 def _view(
     stage: Recorded, result: Archive, samples: Sequence[Sample] = (), expected: Iterable[Outputs] = ()
-) -> Snapshot:
-    view, first = Snapshot(stage.name, result.layers, draw(stage), stage.description, stage), stage.family.stages[0]
+) -> StageView:
+    view, first = StageView(stage.name, result.layers, draw(stage), stage.description, stage), stage.family.stages[0]
     if samples:
         view.samples, view.outputs, view.method = samples, expected, stage.snapshot.engine
         if stage is not first:

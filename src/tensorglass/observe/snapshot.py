@@ -29,29 +29,29 @@ class Mark(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step:
+class SnapshotStep:
     name: str
     op: str
     role: Role
     type: str = ""
-    inputs: list[Step] = field(default_factory=list)
+    inputs: list[SnapshotStep] = field(default_factory=list)
     details: dict[str, str] = field(default_factory=dict)
     layer: Layer | None = None
-    """What it is called if this graph is the first of its model."""
+    """The layer that it defines, if this graph is the first stage of its model."""
     marks: list[Mark] = field(default_factory=list)
     """Its own, and then those of its ancestors, the nearest first."""
     backend: str = ""
-    """The one that it is delegated to."""
+    """The back end that it is delegated to."""
     partition: int = 0
     """Counted from 1."""
 
 
-class Snapshot(ABC):
+class GraphSnapshot(ABC):
     """It shares nothing with the user's graph, so neither can change the other."""
 
-    steps: list[Step]
+    steps: list[SnapshotStep]
     """Each comes after its inputs."""
-    outputs: list[Step]
+    outputs: list[SnapshotStep]
     inputs: list[TensorSpec] | None
     """None if the graph does not say what it takes."""
     example: Inputs | None = None
@@ -63,8 +63,8 @@ class Snapshot(ABC):
     file_bytes: int | None = None
 
     @abstractmethod
-    def trace(self, inputs: Inputs) -> Iterator[tuple[Step, Array]]:
-        """Each tensor, in order. It lasts until the next, and later steps see what is written to it."""
+    def trace(self, inputs: Inputs) -> Iterator[tuple[SnapshotStep, Array]]:
+        """Yields each tensor in order. An array is valid until the next, and later steps see writes to it."""
 
     def inputs_from(self, leaves: Sequence[Any]) -> Inputs | None:
         """Copies of a call's flattened arguments. None if they don't fit."""
@@ -78,7 +78,7 @@ class Snapshot(ABC):
     def close(self) -> None:  # noqa: B027
         """Ends any process that running it started."""
 
-    def takes_the_inputs_of(self, other: Snapshot) -> bool:
+    def takes_the_inputs_of(self, other: GraphSnapshot) -> bool:
         if self.inputs is None or other.inputs is None:
             return True
         return len(self.inputs) == len(other.inputs) and all(map(_agree, self.inputs, other.inputs))

@@ -16,7 +16,7 @@ _HEADLINES = ("delegated", "partitions", "file size")
 
 
 def conclude(archive: Archive, lineage: Lineage, failure: str) -> Summary:
-    """Of several models, it speaks of the one that fared worst."""
+    """If there are several models, the summary is that of the worst."""
     records = dict(zip(lineage.stages, archive.stages, strict=True))
     summaries = [_of_model(archive, {stage: records[stage] for stage in family.stages}) for family in lineage.families]
     nothing = Summary("No stage was recorded: nothing was exported, quantized or lowered.")
@@ -59,7 +59,7 @@ def _of_model(archive: Archive, records: dict[Recorded, Stage]) -> Summary:
 
 
 def _advise(summary: Summary, archive: Archive, culprit: Recorded) -> None:
-    """In place of the advice for tensorglass's own pipeline."""
+    """Replaces the usual advice, which applies only to tensorglass's own pipeline."""
     summary.advice, summary.advice_layers = "", []
     if not culprit.snapshot.is_traceable:
         summary.advice = "Look at the delegates and the runtime's kernels: the same graph does better in PyTorch."

@@ -20,7 +20,7 @@ _LEAST_TABLE_ROW = 16
 """In a shorter row, the scale would take back much of what the codes save."""
 
 
-class Read(NamedTuple):
+class TensorRead(NamedTuple):
     """One node's use of a tensor. Others may use the same tensor in float."""
 
     value: Value
@@ -28,16 +28,16 @@ class Read(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
-    """A product with constant weights, or a look-up in a constant table: the unit that may be kept in float."""
+class WeightLayer:
+    """The unit that may be kept in float: a matmul or convolution with constant weights, or a look-up in a table."""
 
     node: Node
     bias_node: Node | None = None
     """The addition of one constant to each output channel."""
     is_nested: bool = False
     """It is in the body of a branch or a loop."""
-    twins: tuple[Layer, ...] = ()
-    """Nested layers with the same weights, as in a merged decoder. They follow this one, run by a sample or not."""
+    twins: tuple[WeightLayer, ...] = ()
+    """Nested layers with the same weights, as in a merged decoder. They are quantized whenever this one is."""
 
     @property
     def name(self) -> str:
@@ -79,23 +79,23 @@ class Layer:
 class Annotation:
     graph: Graph
     scheme: Scheme
-    layers: tuple[Layer, ...]
-    is_total: bool
+    layers: tuple[WeightLayer, ...]
+    quantizes_all: bool
     """Every tensor is quantized, for hardware that has no float arithmetic."""
 
-    def scheme_of(self, layer: Layer) -> Scheme:
+    def scheme_of(self, layer: WeightLayer) -> Scheme:
         """The samples may never reach a body, so nothing in one relies on calibration."""
         if layer.is_nested and self.scheme.activations:
             return Scheme(self.scheme.weights, is_dynamic=self.scheme.activations == "uint8")
         return self.scheme
 
-    def reads(self, layers: Collection[Layer]) -> list[Read]:
+    def reads(self, layers: Collection[WeightLayer]) -> list[TensorRead]:
         """The uses that see a quantized tensor when just these layers are quantized. Fewer layers never add one."""
         if not self.scheme.activations:
             return []
-        products = [layer for layer in layers if not layer.is_table and not layer.is_nested]
-        inputs = [Read(layer.input, layer.node) for layer in products]
-        return inputs + list(self._all_other_reads() if self.is_total else _reads_between(self.graph, products))
+        matmuls = [layer for layer in layers if not layer.is_table and not layer.is_nested]
+        inputs = [TensorRead(layer.input, layer.node) for layer in matmuls]
+        return inputs + list(self._all_other_reads() if self.quantizes_all else _reads_between(self.graph, matmuls))
 
     @functools.cached_property
     def groups(self) -> dict[Value, tuple[Value, ...]]:
@@ -103,7 +103,7 @@ class Annotation:
         reads = self.reads(self.layers)
         members = {value: [value] for value, _ in reads}
         for value, user in reads:
-            if self.is_total and isinstance(user.op, ops.Concat):
+            if self.quantizes_all and isinstance(user.op, ops.Concat):
                 continue  # the HTP rescales as it joins, and a shared range would leave a clip before it in float
             if _moves_codes(user) and user.output in members and members[value] is not members[user.output]:
                 small, large = sorted((members[value], members[user.output]), key=len)
@@ -112,40 +112,40 @@ class Annotation:
         frozen = {group[0]: tuple(group) for value, group in members.items() if value is group[0]}
         return {value: frozen[group[0]] for value, group in members.items()}
 
-    def _all_other_reads(self) -> Iterator[Read]:
+    def _all_other_reads(self) -> Iterator[TensorRead]:
         inside = {node for layer in self.layers for node in (layer.node, layer.bias_node)}
         for node in (*self.graph.nodes, self.graph.exit):
             if node in inside or _is_end_of_range(node):
                 continue
             for value in dict.fromkeys(node.inputs[:1] if isinstance(node.op, ops.Pad | ops.Resample) else node.inputs):
                 if value.dtype is DType.F32 and (value.is_constant or not _is_inside_norm(value)):
-                    yield Read(value, node)
+                    yield TensorRead(value, node)
 
 
 def annotate(graph: Graph, scheme: Scheme, target: str = "cpu") -> Annotation:
     """`graph` is simplified. The HTP runs no control flow, so for it the bodies of loops and branches stay in float."""
-    is_total, outermost = target == "qnn", set(graph.nodes)
-    alike: dict[object, list[Layer]] = {}
-    for node in graph.nodes if is_total else graph.walk():
-        if layer := _layer_at(node, scheme, is_total):
+    quantizes_all, outermost = target == "qnn", set(graph.nodes)
+    alike: dict[object, list[WeightLayer]] = {}
+    for node in graph.nodes if quantizes_all else graph.walk():
+        if layer := _layer_at(node, scheme, quantizes_all):
             layer = replace(layer, is_nested=node not in outermost)
             alike.setdefault(_fingerprint(layer) if layer.is_nested else node, []).append(layer)
     layers = tuple(replace(first, twins=tuple(others)) for first, *others in alike.values())
-    return Annotation(graph, scheme, layers, is_total)
+    return Annotation(graph, scheme, layers, quantizes_all)
 
 
-def _layer_at(node: Node, scheme: Scheme, is_total: bool) -> Layer | None:
+def _layer_at(node: Node, scheme: Scheme, quantizes_all: bool) -> WeightLayer | None:
     if node.op == ops.Gather(0):
-        return Layer(node) if not is_total and _is_table(node.inputs[0], scheme) else None
+        return WeightLayer(node) if not quantizes_all and _is_table(node.inputs[0], scheme) else None
     is_convolution = isinstance(node.op, ops.Conv)
-    is_product = is_convolution or (isinstance(node.op, ops.MatMul) and node.inputs[1].rank == 2)
-    if not is_product or not _is_weight(node.inputs[1], scheme):
+    is_matmul = is_convolution or (isinstance(node.op, ops.MatMul) and node.inputs[1].rank == 2)
+    if not is_matmul or not _is_weight(node.inputs[1], scheme):
         return None
     # ONNX's MatMul has no bias, so for the HTP the sum is a tensor of its own.
-    return Layer(node, _bias_node(Layer(node)) if is_convolution or not is_total else None)
+    return WeightLayer(node, _bias_node(WeightLayer(node)) if is_convolution or not quantizes_all else None)
 
 
-def _fingerprint(layer: Layer) -> object:
+def _fingerprint(layer: WeightLayer) -> object:
     """By content, since each body folds its own copy of a weight that it transposes or scales."""
     return (
         layer.node.op.name,
@@ -175,12 +175,12 @@ def _is_table(value: Value, scheme: Scheme) -> bool:
     return value.rank == 2 and _is_weight(value, scheme) and value.data.shape[1] >= _LEAST_TABLE_ROW
 
 
-def _bias_node(layer: Layer) -> Node | None:
+def _bias_node(layer: WeightLayer) -> Node | None:
     product = layer.result
     node = product.sole_use
     if node is None or node.op.name != "add" or node.output.shape != product.shape:
         return None
-    bias = Layer(layer.node, node).bias
+    bias = WeightLayer(layer.node, node).bias
     if bias is None or not np.isfinite(bias.data).all():
         return None
     sizes = with_rank(bias.shape, product.rank)
@@ -209,10 +209,10 @@ def _carried(node: Node) -> list[Value]:
     return list(dict.fromkeys(node.inputs)) if isinstance(op, ops.Concat) or op.name == "add" else []
 
 
-def _reads_between(graph: Graph, products: Collection[Layer]) -> Iterator[Read]:
-    """Pooling, joins and sums are quantized where they lie on a way from one quantized product to another."""
-    wanted = {layer.input for layer in products}
-    narrow = wanted | {layer.result for layer in products}
+def _reads_between(graph: Graph, matmuls: Collection[WeightLayer]) -> Iterator[TensorRead]:
+    """Pooling, joins and sums are quantized where they lie on a way from one quantized matmul to another."""
+    wanted = {layer.input for layer in matmuls}
+    narrow = wanted | {layer.result for layer in matmuls}
     between = []
     for node in graph.nodes:
         operands = node.inputs[:1] if is_clamp(node) else _carried(node)
@@ -223,4 +223,4 @@ def _reads_between(graph: Graph, products: Collection[Layer]) -> Iterator[Read]:
         if node.output in wanted:
             wanted.update(operands)
             if not is_clamp(node):
-                yield from (Read(value, node) for value in operands)
+                yield from (TensorRead(value, node) for value in operands)

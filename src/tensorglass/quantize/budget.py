@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 from tensorglass.progress import Progress
-from tensorglass.quantize.annotate import Layer
-from tensorglass.quantize.measures import OutputError, Reference
+from tensorglass.quantize.annotate import WeightLayer
+from tensorglass.quantize.measures import FloatModel, OutputError
 from tensorglass.quantize.simulation import Simulation
 from tensorglass.samples.datasets import Samples
 from tensorglass.samples.evaluation import CachedOutputs, run_samples
@@ -20,8 +20,8 @@ _MARGIN = 2
 
 
 def rank(
-    layers: Sequence[Layer], simulation: Simulation, original: Reference, samples: Samples, progress: Progress
-) -> dict[Layer, float]:
+    layers: Sequence[WeightLayer], simulation: Simulation, original: FloatModel, samples: Samples, progress: Progress
+) -> dict[WeightLayer, float]:
     """The outputs' error when each layer alone is quantized, largest first."""
     runs = {layer: simulation.with_quantized([layer]) for layer in layers}
     errors = {layer: OutputError(original) for layer in layers}
@@ -33,18 +33,18 @@ def rank(
 
 
 def choose(
-    ranked: Sequence[Layer],
+    ranked: Sequence[WeightLayer],
     simulation: Simulation,
-    original: Reference,
+    original: FloatModel,
     samples: Samples,
     budget: float,
     progress: Progress,
-) -> list[Layer]:
-    """The layers to quantize: all but the shortest head of the ranking that will do, then what of that head fits."""
+) -> list[WeightLayer]:
+    """Keeps the fewest top-ranked layers in float that meet the budget, then quantizes each of them that still fits."""
     wanted = CachedOutputs(lambda sample: original.run(sample.feeds), samples)
 
     @functools.cache
-    def fits(layers: frozenset[Layer]) -> bool:
+    def fits(layers: frozenset[WeightLayer]) -> bool:
         error = OutputError(original)
         trials = run_samples(simulation.with_quantized(layers), samples, "trying the budget", progress)
         for (_, got), expected in zip(trials, wanted, strict=True):

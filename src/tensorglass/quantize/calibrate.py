@@ -20,7 +20,7 @@ from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.progress import Progress
-from tensorglass.quantize.annotate import Annotation, Layer
+from tensorglass.quantize.annotate import Annotation, WeightLayer
 from tensorglass.quantize.ranges import BINS, DROPPED_BITS, Distribution, Encoding
 from tensorglass.runtime.device import Device
 from tensorglass.samples.datasets import Feeds, Sample
@@ -28,9 +28,9 @@ from tensorglass.samples.evaluation import run_samples
 
 
 @dataclass(frozen=True)
-class Calibration:
+class CalibrationResult:
     encodings: Mapping[Value, Encoding] = field(default_factory=dict)
-    input_means: Mapping[Layer, Array] = field(default_factory=dict)
+    input_means: Mapping[WeightLayer, Array] = field(default_factory=dict)
     """By channel, for the layers whose biases are to be corrected."""
 
 
@@ -42,7 +42,7 @@ def calibrate(
     device: Device,
     progress: Progress,
     trace: Trace | None = None,
-) -> Calibration:
+) -> CalibrationResult:
     """One pass over the samples, of which only one is in memory at a time.
 
     A `trace` of the annotated graph saves a compilation, unless it has fused away a tensor that is needed.
@@ -52,7 +52,7 @@ def calibrate(
     watched = [value for value in groups if not value.is_constant and not _repeats_its_operands(value, groups)]
     corrected = [layer for layer in annotation.layers if correct_biases and _takes_correction(layer, annotation)]
     if not groups and not corrected:
-        return Calibration()
+        return CalibrationResult()
 
     wanted = annotation.graph, watched, corrected, method != "min-max"
     probe = (trace and _traced_probe(trace, *wanted)) or CompiledGraph(_probe(*wanted), device, progress).run
@@ -71,7 +71,7 @@ def calibrate(
         if value.is_constant:
             distributions[group[0]].include_array(value.data)
     chosen = {first: _encoding(annotation, groups[first], found, method) for first, found in distributions.items()}
-    return Calibration(
+    return CalibrationResult(
         {value: chosen[group[0]] for value, group in groups.items()},
         {layer: sums[layer] / sizes[layer] for layer in corrected if sizes[layer] and np.isfinite(sums[layer]).all()},
     )
@@ -84,8 +84,8 @@ def _repeats_its_operands(value: Value, groups: Mapping[Value, tuple[Value, ...]
     return all(groups.get(operand) is groups[value] for operand in node.inputs)
 
 
-def _takes_correction(layer: Layer, annotation: Annotation) -> bool:
-    has_room = isinstance(layer.node.op, ops.Conv) or not annotation.is_total
+def _takes_correction(layer: WeightLayer, annotation: Annotation) -> bool:
+    has_room = isinstance(layer.node.op, ops.Conv) or not annotation.quantizes_all
     return has_room and not (layer.is_table or layer.is_nested) and annotation.scheme.weights != "float16"
 
 
@@ -93,7 +93,7 @@ def _encoding(annotation: Annotation, group: tuple[Value, ...], found: Distribut
     assert annotation.scheme.activations
     dtype = DType.named(annotation.scheme.activations)
     sources = [value.producer and value.producer.op.name for value in group if not value.made_by(ops.View)]
-    if annotation.is_total and dtype is DType.U16:  # the only encodings that the HTP takes for these two
+    if annotation.quantizes_all and dtype is DType.U16:  # the only encodings that the HTP takes for these two
         if sources == ["sigmoid"]:
             return Encoding(2.0**-16, 0, dtype)
         if sources == ["tanh"]:
@@ -101,11 +101,11 @@ def _encoding(annotation: Annotation, group: tuple[Value, ...], found: Distribut
     return found.encoding("min-max" if any(value.is_constant for value in group) else method, dtype)
 
 
-def _probe(graph: Graph, watched: Iterable[Value], corrected: Iterable[Layer], with_histograms: bool) -> Graph:
+def _probe(graph: Graph, watched: Iterable[Value], corrected: Iterable[WeightLayer], with_histograms: bool) -> Graph:
     """Gives the summary of each watched tensor, then the sums and the size of each corrected layer's input."""
     copy = GraphCopy(graph)
-    subjects: list[Value | Layer] = [*watched, *corrected]
-    summaries: dict[Value | Layer, list[Value]] = {subject: [] for subject in subjects}
+    subjects: list[Value | WeightLayer] = [*watched, *corrected]
+    summaries: dict[Value | WeightLayer, list[Value]] = {subject: [] for subject in subjects}
     layers = {layer.node: layer for layer in corrected}
     with copy.builder:
         # Each tensor is summed up as soon as it exists: it is still in the cache, and need not be kept.
@@ -125,22 +125,22 @@ def _probe(graph: Graph, watched: Iterable[Value], corrected: Iterable[Layer], w
 
 
 def _traced_probe(
-    trace: Trace, graph: Graph, watched: Sequence[Value], corrected: Sequence[Layer], with_histograms: bool
+    trace: Trace, graph: Graph, watched: Sequence[Value], corrected: Sequence[WeightLayer], with_histograms: bool
 ) -> Callable[[Feeds], list[Array]] | None:
     """Gives what `_probe` would, from NumPy. None if the trace lacks a tensor."""
-    subjects: list[Value | Layer] = [*watched, *corrected]
+    subjects: list[Value | WeightLayer] = [*watched, *corrected]
     inputs = dict(zip(graph.inputs, trace.graph.inputs, strict=True))
-    readers: dict[Value, list[Value | Layer]] = {}
+    readers: dict[Value, list[Value | WeightLayer]] = {}
     for subject in subjects:
-        value = subject.input if isinstance(subject, Layer) else subject
+        value = subject.input if isinstance(subject, WeightLayer) else subject
         holders = (trace.holders[name] for name in value.names if name in trace.holders)
         held = inputs.get(value) or next((holder.value for holder in holders if holder.scale is None), None)
         if held is None:
             return None
         readers.setdefault(held, []).append(subject)
 
-    def summarise(subject: Value | Layer, x: Array) -> list[Array]:
-        if isinstance(subject, Layer):
+    def summarise(subject: Value | WeightLayer, x: Array) -> list[Array]:
+        if isinstance(subject, WeightLayer):
             return [x.sum(tuple(set(range(x.ndim)) - {subject.channel_axis}), np.float64), np.array(x.size)]
         found = Distribution()
         found.include_array(x.ravel("K"))

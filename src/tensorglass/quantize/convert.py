@@ -13,20 +13,20 @@ from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.passes.driver import remove_dead_code
-from tensorglass.quantize.annotate import Annotation, Layer, Read, is_clamp
-from tensorglass.quantize.calibrate import Calibration
+from tensorglass.quantize.annotate import Annotation, TensorRead, WeightLayer, is_clamp
+from tensorglass.quantize.calibrate import CalibrationResult
 from tensorglass.quantize.weights import Codes, mean_error, round_weights
 
 
-def convert(annotation: Annotation, calibration: Calibration, layers: Collection[Layer]) -> Graph:
+def convert(annotation: Annotation, calibration: CalibrationResult, layers: Collection[WeightLayer]) -> Graph:
     """The layers that are not among `layers` stay in float."""
     return Converter(annotation, calibration, layers).build()
 
 
 class Converter:
-    def __init__(self, annotation: Annotation, calibration: Calibration, layers: Collection[Layer]) -> None:
+    def __init__(self, annotation: Annotation, calibration: CalibrationResult, layers: Collection[WeightLayer]) -> None:
         self.copy = GraphCopy(annotation.graph)
-        """Of the graph or the body that is being converted."""
+        """The copy of the graph or the body that is being converted."""
         self._annotation, self._calibration = annotation, calibration
         self._layers = {each.node: each for layer in layers for each in (layer, *layer.twins)}
         self._absorbed = {layer.bias_node for layer in self._layers.values()}
@@ -51,10 +51,10 @@ class Converter:
         return graph
 
     def _operands(self, node: Node) -> list[Value]:
-        reads = [Read(value, node) for value in node.inputs]
+        reads = [TensorRead(value, node) for value in node.inputs]
         return [self.read(read) if read in self._reads else self.copy[read.value] for read in reads]
 
-    def read(self, read: Read) -> Value:
+    def read(self, read: TensorRead) -> Value:
         value = read.value
         if value not in self._rounded:
             self._rounded[value] = self.round_trip(value, self._unclamped(value))
@@ -70,7 +70,7 @@ class Converter:
 
     def _unclamped(self, value: Value) -> Value:
         """Quantizing saturates, so it does the work of a ReLU or a clip whose bound is at the end of the range."""
-        if value.is_constant or not all(Read(value, user) in self._reads for user in value.uses):
+        if value.is_constant or not all(TensorRead(value, user) in self._reads for user in value.uses):
             return value
         encoding = self._calibration.encodings[value]
         while (node := value.producer) and is_clamp(node):
@@ -81,14 +81,14 @@ class Converter:
             value = operand
         return value
 
-    def layer(self, layer: Layer) -> Value:
-        x = self.read(Read(layer.input, layer.node)) if self.is_static(layer) else self.copy[layer.input]
+    def layer(self, layer: WeightLayer) -> Value:
+        x = self.read(TensorRead(layer.input, layer.node)) if self.is_static(layer) else self.copy[layer.input]
         return self.quantized_layer(layer, x)
 
-    def is_static(self, layer: Layer) -> bool:
-        return Read(layer.input, layer.node) in self._reads
+    def is_static(self, layer: WeightLayer) -> bool:
+        return TensorRead(layer.input, layer.node) in self._reads
 
-    def quantized_layer(self, layer: Layer, x: Value) -> Value:
+    def quantized_layer(self, layer: WeightLayer, x: Value) -> Value:
         """`x` is the layer's input, already rounded if its range is static."""
         builder = tb.current()
         builder.provenance = layer.node.provenance
@@ -96,14 +96,14 @@ class Converter:
         builder.provenance = Provenance()
         return result
 
-    def _look_up(self, layer: Layer, indices: Value) -> Value:
+    def _look_up(self, layer: WeightLayer, indices: Value) -> Value:
         """Only the rows that are picked get widened."""
         if self._annotation.scheme.weights == "float16":
             return tb.cast(tb.gather(tb.constant(layer.weights.data, DType.F16), indices, 0), DType.F32)
         codes, scale = (tb.gather(tb.constant(x), indices, 0) for x in round_weights(layer, self._annotation, None))
         return tb.cast(codes, DType.F32) * scale
 
-    def _multiply(self, layer: Layer, x: Value) -> Value:
+    def _multiply(self, layer: WeightLayer, x: Value) -> Value:
         scheme, op = self._annotation.scheme_of(layer), layer.node.op
         if scheme.weights == "float16":
             product = tb.emit(op, x, tb.cast(tb.constant(layer.weights.data, DType.F16), DType.F32))
@@ -122,7 +122,7 @@ class Converter:
             product = tb.emit(op, x, tb.reshape(weights, layer.weights.shape))
         return self._add_bias(layer, product, rounded, input_scale)
 
-    def _add_bias(self, layer: Layer, product: Value, rounded: Codes, input_scale: float | None) -> Value:
+    def _add_bias(self, layer: WeightLayer, product: Value, rounded: Codes, input_scale: float | None) -> Value:
         means = self._calibration.input_means.get(layer)
         if layer.bias is None and means is None:
             return product
@@ -140,5 +140,5 @@ class Converter:
         return product + tb.apply("dequantize", _by_channel(layer, codes), _by_channel(layer, scale), zero)
 
 
-def _by_channel(layer: Layer, values: Array) -> Value:
+def _by_channel(layer: WeightLayer, values: Array) -> Value:
     return tb.constant(values.reshape(-1, *[1] * (layer.result.rank - 1 - layer.channel_axis)))

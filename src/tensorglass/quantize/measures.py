@@ -18,7 +18,7 @@ from tensorglass.samples.datasets import Feeds, Samples
 from tensorglass.samples.evaluation import run_samples
 
 
-class Reference(NamedTuple):
+class FloatModel(NamedTuple):
     """The float model."""
 
     model: Model
@@ -31,7 +31,7 @@ class Reference(NamedTuple):
 class OutputError:
     """The relative L2 error of the worst output, each taken over all samples together."""
 
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: FloatModel) -> None:
         self._axes = reference.counted_axes
         self._outputs: list[list[Deviation]] = [[] for _ in self._axes]
 
@@ -41,7 +41,7 @@ class OutputError:
             samples[-1].include(*line_up(a, b, axes))
 
     def value(self, deviations: float = 0) -> float:
-        """With `deviations`, that many standard errors higher: what other samples of the kind are likely to keep to."""
+        """`deviations` adds that many standard errors, for a bound that other such samples are likely to meet."""
         errors = (
             _pooled([sample.within(band) for sample in samples], deviations)
             for samples in self._outputs
@@ -67,7 +67,7 @@ def outputs_of(model: Model, feeds: Feeds) -> list[Array]:
 
 
 def judge(
-    before: Reference, after: Model, samples: Samples, progress: Progress
+    before: FloatModel, after: Model, samples: Samples, progress: Progress
 ) -> tuple[float, Sequence[float | None]]:
     """The error of `after`, and each model's top-1 accuracy if there are labels."""
     error, hits = OutputError(before), (Hits(), Hits())

@@ -44,7 +44,7 @@ class Encoding(NamedTuple):
 
 @dataclass
 class Distribution:
-    """Of finite values, and of zero."""
+    """A histogram of a tensor's finite values. Its range always includes zero."""
 
     low: float = 0.0
     high: float = 0.0
@@ -73,7 +73,7 @@ class Distribution:
         return Encoding.covering(float(low), float(high), dtype)
 
     def _least_error(self, values: Array, counts: Array, steps: float) -> tuple[float, float]:
-        """Clipping at either end against rounding between them, for every pair of candidate ends."""
+        """The pair of candidate ends that makes the sum of the clipping error and the rounding error least."""
         lows, highs = self.low * _SHRINKS, self.high * _SHRINKS
         below = np.maximum(lows[:, None] - values, 0) ** 2 @ counts
         above = np.maximum(values - highs[:, None], 0) ** 2 @ counts

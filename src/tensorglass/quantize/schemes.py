@@ -11,7 +11,7 @@ class Scheme(NamedTuple):
     activations: str | None = None
     """The element type of activations that have calibrated ranges."""
     is_dynamic: bool = False
-    """Each product finds the range of its input as it runs."""
+    """Each matmul finds the range of its input as it runs."""
     block: int | None = None
     """How many neighbours along a sum share a scale. Without it, a whole output channel does."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.quantize.annotate import Annotation, Layer
+from tensorglass.quantize.annotate import Annotation, WeightLayer
 
 _LARGEST_BIAS_CODE = 2**30
 
@@ -20,7 +20,7 @@ class Codes(NamedTuple):
     scale: Array
 
 
-def round_weights(layer: Layer, annotation: Annotation, input_scale: float | None) -> Codes:
+def round_weights(layer: WeightLayer, annotation: Annotation, input_scale: float | None) -> Codes:
     scheme, weights = annotation.scheme_of(layer), layer.weights.data
     is_matrix = isinstance(layer.node.op, ops.MatMul)
     dtype = DType.I8
@@ -29,7 +29,7 @@ def round_weights(layer: Layer, annotation: Annotation, input_scale: float | Non
     if scheme.block and not layer.is_table and weights.shape[depth] % scheme.block == 0:
         weights = weights.reshape(*weights.shape[:depth], -1, scheme.block, *weights.shape[depth + 1 :])
         dtype, shared = DType.named(scheme.weights), (depth + 1,)
-    elif annotation.is_total and is_matrix:
+    elif annotation.quantizes_all and is_matrix:
         shared = (0, 1)
 
     least, most = dtype.finite_range
@@ -46,12 +46,12 @@ def round_weights(layer: Layer, annotation: Annotation, input_scale: float | Non
     return Codes(np.clip(np.rint(weights / scale), least, most).astype(dtype.numpy), scale)
 
 
-def _can_saturate(layer: Layer, annotation: Annotation) -> bool:
+def _can_saturate(layer: WeightLayer, annotation: Annotation) -> bool:
     """Without VNNI, x86 adds two neighbouring products of bytes in 16 bits. Depthwise kernels widen first."""
     op, scheme = layer.node.op, annotation.scheme_of(layer)
     is_depthwise = isinstance(op, ops.Conv) and op.groups > 1 and layer.weights.shape[:2] == (op.groups, 1)
     has_byte_inputs = scheme.is_dynamic or scheme.activations == "uint8"
-    return has_byte_inputs and not (layer.is_table or is_depthwise or annotation.is_total)
+    return has_byte_inputs and not (layer.is_table or is_depthwise or annotation.quantizes_all)
 
 
 def _largest_pair(weights: Array, depth: int) -> Array:
@@ -65,7 +65,7 @@ def _largest_pair(weights: Array, depth: int) -> Array:
     return np.asarray(np.abs(pairs.sum(depth + 1)))
 
 
-def mean_error(layer: Layer, rounded: Codes, input_means: Array) -> Array:
+def mean_error(layer: WeightLayer, rounded: Codes, input_means: Array) -> Array:
     """What rounding the weights adds to each output channel on average, away from an image's border."""
     weights, op = layer.weights.data, layer.node.op
     error = (rounded.codes.astype(np.float32) * rounded.scale).reshape(weights.shape) - weights

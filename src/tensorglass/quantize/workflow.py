@@ -19,10 +19,10 @@ from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.progress import Progress, silent
 from tensorglass.quantize import budget
-from tensorglass.quantize.annotate import Annotation, Layer, annotate
-from tensorglass.quantize.calibrate import Calibration, calibrate
+from tensorglass.quantize.annotate import Annotation, WeightLayer, annotate
+from tensorglass.quantize.calibrate import CalibrationResult, calibrate
 from tensorglass.quantize.convert import convert
-from tensorglass.quantize.measures import Reference, judge
+from tensorglass.quantize.measures import FloatModel, judge
 from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
 from tensorglass.quantize.simulation import Simulation
@@ -70,11 +70,11 @@ def quantize_model(
     known, held_out = samples.split()
 
     annotation = _annotated(model, scheme, target)
-    original = Reference(
+    original = FloatModel(
         compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
     )
     calibration = calibrate(annotation, known, method, bias_correction and data is not None, device, progress)
-    ranking: dict[Layer, float] = {}
+    ranking: dict[WeightLayer, float] = {}
     chosen = list(annotation.layers)
     if max_error is not None:
         simulation = Simulation(annotation, calibration, device, progress)
@@ -145,7 +145,7 @@ def require_layers(annotation: Annotation) -> Annotation:
 
 
 def _tensor_ranges(
-    annotation: Annotation, calibration: Calibration, layers: Collection[Layer]
+    annotation: Annotation, calibration: CalibrationResult, layers: Collection[WeightLayer]
 ) -> tuple[TensorRange, ...]:
     read = {value for value, _ in annotation.reads(layers) if not value.is_constant}
     graph = annotation.graph

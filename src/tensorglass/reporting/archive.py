@@ -1,4 +1,4 @@
-"""What a report holds. The page is drawn from this alone, and knows no lens by name.
+"""What a report holds. The page is drawn from this alone, so a new lens needs no change to the page.
 
 In JSON each class is an object with all of its fields, under the same names. The top one also has `"format":
 "tensorglass-report"` and `"version": 1`. A number that is not finite is `{"number": "NaN"}`, `{"number": "Infinity"}`

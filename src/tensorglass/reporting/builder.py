@@ -1,4 +1,4 @@
-"""From a model's source and the user's options to an archive."""
+"""Builds a report's archive from a model and the user's options."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tensorglass.progress import Progress, silent
 from tensorglass.quantize.workflow import check_choices
 from tensorglass.reporting.archive import Archive, Fact
 from tensorglass.reporting.lens import Lens
-from tensorglass.reporting.recording import Recorder
+from tensorglass.reporting.recording import StageRecorder
 from tensorglass.reporting.rounding import rounds_activations
 from tensorglass.reporting.summary import summarise
 from tensorglass.runtime.device import Device
@@ -109,10 +109,12 @@ class ReportBuilder:
         self._model.source.release()
         return graph
 
-    def _recorder(self, graph: Graph, samples: Samples) -> Recorder:
-        return Recorder(graph, samples, self._lenses, self._device, self._progress)
+    def _recorder(self, graph: Graph, samples: Samples) -> StageRecorder:
+        return StageRecorder(graph, samples, self._lenses, self._device, self._progress)
 
-    def _archive(self, recorder: Recorder, graph: Graph, bounds: ErrorBounds, subject: str, reference: str) -> Archive:
+    def _archive(
+        self, recorder: StageRecorder, graph: Graph, bounds: ErrorBounds, subject: str, reference: str
+    ) -> Archive:
         archive = Archive(_title(self._model), recorder.table.layers, recorder.stages)
         archive.summary = summarise(archive, bounds, subject, reference)
         if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in graph.walk()):

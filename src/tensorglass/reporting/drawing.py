@@ -19,7 +19,7 @@ _LONGEST_DETAIL = 400
 Work = Launch | HostCall
 
 
-class Sizes:
+class SampleSizes:
     """Evaluates dimensions for one sample. A size that depends on data gets a typical value."""
 
     def __init__(self, graph: Graph, feeds: Mapping[str, Array]) -> None:
@@ -42,7 +42,7 @@ class Sizes:
 class LayerTable:
     """Numbers the layers that left any node in the imported graph."""
 
-    def __init__(self, imported: Graph, sizes: Sizes) -> None:
+    def __init__(self, imported: Graph, sizes: SampleSizes) -> None:
         work: Counter[Layer] = Counter()
         for node in imported.walk():
             work.update(dict.fromkeys(node.provenance, sizes.flops(node)))

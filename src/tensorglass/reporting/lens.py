@@ -19,7 +19,7 @@ Title: TypeAlias = str | tuple[str, str]
 
 
 @dataclass
-class Snapshot:
+class StageView:
     """One stage, as a lens sees it. A lens must not change it."""
 
     name: str
@@ -44,7 +44,7 @@ class Snapshot:
 class Notebook:
     """Takes one lens's findings at one stage. Layers and nodes are given by their places in the stage's lists."""
 
-    def __init__(self, lens: str, stage: Snapshot) -> None:
+    def __init__(self, lens: str, stage: StageView) -> None:
         self._stage, self._lens = stage, lens
         self.findings = Findings(lens)
 
@@ -112,7 +112,7 @@ class Lens:
     name = ""
     """The class's own, unless this is set."""
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         """Called for each stage in order. If it raises, the report keeps what was found, and shows the exception."""
         raise NotImplementedError("a lens must define look(self, stage, found)")
 
@@ -125,7 +125,7 @@ def require_lenses(lenses: Iterable[Lens]) -> list[Lens]:
     return given
 
 
-def examine(stage: Snapshot, lenses: Iterable[Lens]) -> archive.Stage:
+def examine(stage: StageView, lenses: Iterable[Lens]) -> archive.Stage:
     """The record of a stage. A lens that finds nothing leaves no trace."""
     record = archive.Stage(stage.name, stage.nodes, stage.description)
     for lens in lenses:

@@ -23,13 +23,13 @@ from tensorglass.quantize.calibrate import calibrate
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.quantize.workflow import require_layers
 from tensorglass.reporting import archive
-from tensorglass.reporting.drawing import LayerTable, Sizes, draw_graph, draw_schedule
-from tensorglass.reporting.lens import Lens, Outputs, Snapshot, examine
+from tensorglass.reporting.drawing import LayerTable, SampleSizes, draw_graph, draw_schedule
+from tensorglass.reporting.lens import Lens, Outputs, StageView, examine
 from tensorglass.reporting.lenses.accuracy import Accuracy
 from tensorglass.reporting.lenses.arena import Arena
 from tensorglass.reporting.lenses.layer_errors import ErrorsByName, LayerErrors, measure_other, measure_twin
 from tensorglass.reporting.lenses.metadata import Metadata
-from tensorglass.reporting.lenses.quantization import Choices, Ranges
+from tensorglass.reporting.lenses.quantization import CalibratedRanges, Choices
 from tensorglass.reporting.lenses.rewrites import Rewrites
 from tensorglass.reporting.lenses.timing import Timing
 from tensorglass.reporting.rounding import TracedConverter, without_rounding
@@ -55,14 +55,14 @@ _DESCRIPTIONS = {
 }
 
 
-class Reference(NamedTuple):
+class StageReference(NamedTuple):
     name: str
     outputs: Iterable[Outputs]
     measure_layers: Callable[[NativeTrace], ErrorsByName]
 
 
-class Recorder:
-    """Each `record_` method is one whole way through the stages. They differ in what is taken for the truth."""
+class StageRecorder:
+    """Each `record_` method records all the stages. The methods differ in the reference that they compare with."""
 
     def __init__(
         self, imported: Graph, samples: Samples, lenses: Sequence[Lens], device: Device, progress: Progress
@@ -70,7 +70,7 @@ class Recorder:
         self._imported, self._samples, self._lenses = imported, samples, lenses
         self._device, self._progress = device, progress
         self._first = samples[0]
-        self._sizes = Sizes(imported, self._first.feeds)
+        self._sizes = SampleSizes(imported, self._first.feeds)
         cost = sum(self._sizes.flops(node) + _FLOPS_PER_NUMPY_CALL for node in imported.walk())
         self._affordable_runs = _INTERPRETED_FLOPS // max(cost, 1)
         self._few = samples[: max(self._affordable_runs, 1)]
@@ -78,7 +78,7 @@ class Recorder:
         """The outputs that the reference has too."""
         interpreted = InterpretedTrace(imported)
         self._original = self._results(interpreted, self._few)
-        self.reference = Reference(
+        self.reference = StageReference(
             "the imported graph, in NumPy",
             self._original,
             lambda subject: measure_twin(interpreted, subject, self._few[:2], progress),
@@ -109,7 +109,7 @@ class Recorder:
             outputs = other.outputs(map_feeds(feeds, graph))
             return [outputs[theirs.index(output)] for output in pairs.values()]
 
-        self.reference = Reference(
+        self.reference = StageReference(
             name,
             CachedOutputs(functools.partial(run_sample, expected), self._samples, self._progress),
             lambda subject: measure_other(*self._for_layers(other, subject), self._progress),
@@ -125,7 +125,7 @@ class Recorder:
         self._record("annotated", simplified, twin.outputs, unrounded.method, Choices(annotation, self.table))
         settings = annotation, known, method, correct_biases, self._device, self._progress
         calibration = with_fallback(lambda: calibrate(*settings, unrounded), unrounded.compiled)
-        ranges = Ranges(annotation, calibration, len(known), self.table)
+        ranges = CalibratedRanges(annotation, calibration, len(known), self.table)
         self._record("calibrated", simplified, twin.outputs, unrounded.method, ranges)
 
         self.reference = twin
@@ -158,7 +158,7 @@ class Recorder:
         self, name: str, graph: Graph | Schedule, outputs: Iterable[Outputs], method: str, *lenses: Lens
     ) -> None:
         nodes = draw_graph(graph, self.table) if isinstance(graph, Graph) else draw_schedule(graph, self.table)
-        stage = Snapshot(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples, outputs)
+        stage = StageView(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples, outputs)
         stage.method, counted = method, counted_axes(self._imported)
         stage.counted_axes = [counted[place] for place in self._compared]
         if outputs is not self.reference.outputs:
@@ -179,9 +179,11 @@ class Recorder:
             Hits().include(outputs[0], self._first.label)
         return compiled
 
-    def _twin(self, name: str, twin: NativeTrace) -> Reference:
+    def _twin(self, name: str, twin: NativeTrace) -> StageReference:
         outputs = self._results(twin, self._samples)
-        return Reference(name, outputs, lambda subject: measure_twin(*self._for_layers(twin, subject), self._progress))
+        return StageReference(
+            name, outputs, lambda subject: measure_twin(*self._for_layers(twin, subject), self._progress)
+        )
 
     def _for_layers(self, reference: Trace, subject: Trace) -> tuple[Trace, Trace, Samples]:
         """NumPy shows every tensor, while kernels may fuse away both operands of a residual sum."""

@@ -17,7 +17,7 @@ _OUTLIER = 4
 """A layer stands out if it adds this many times the median layer's error."""
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
 _PREFIXED_UNITS = ("s", "B", "B/s", "FLOP", "FLOP/s")
-_PRODUCTS = ("conv", "mat_mul")
+_MATMULS = ("conv", "mat_mul")
 
 
 def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: str) -> Summary:
@@ -61,7 +61,7 @@ def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: st
 
 
 def latest_facts(stages: list[Stage]) -> dict[str, Fact]:
-    """Of each built-in lens. Its facts about accuracy all come from one stage: the last that it looked at."""
+    """The latest facts of the built-in lenses. Those about accuracy all come from the last stage that has any."""
     facts: dict[str, Fact] = {}
     accuracy: list[Fact] = []
     for found in (found for stage in stages for found in stage.findings if found.lens in _BUILT_IN):
@@ -149,10 +149,10 @@ def _speed_advice(archive: Archive, times: list[Ranked], total: float, bounds: E
         return 0 if share is None else entry.value * max(1 - share, 0)
 
     laggard = max(times, key=spare)
-    products = {place for node in archive.stages[0].nodes if node.op in _PRODUCTS for place in node.layers[:1]}
-    in_products = sum(entry.value for entry in times if entry.layers[0] in products)
-    if bounds == FLOAT32 and in_products > max(total / 2, 2 * spare(laggard)):
-        share = in_products / total
+    matmuls = {place for node in archive.stages[0].nodes if node.op in _MATMULS for place in node.layers[:1]}
+    in_matmuls = sum(entry.value for entry in times if entry.layers[0] in matmuls)
+    if bounds == FLOAT32 and in_matmuls > max(total / 2, 2 * spare(laggard)):
+        share = in_matmuls / total
         return f"Try quantizing, with --quantize: float convolutions and products take {share:.0%} of the time.", []
     if spare(laggard) < total / 20:
         return "No one layer holds it back: none would save 5% of the time even at this machine's limit.", []

@@ -1,4 +1,4 @@
-"""Input values: those in a user's files, and seeded ones for the inputs that the user left out."""
+"""Seeded values for the inputs that the user left out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model with one sample, and what the reference makes of it."""
+"""A model with one sample, and the reference's outputs for it."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ def blame(case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance) ->
 
 
 def _rule_names() -> list[str]:
-    """Its log names transformers but not the rules within them, and no call lists those. Its library's text has them.
+    """ONNX Runtime neither logs nor lists the rules within a transformer, so they are read from its library's strings.
 
     That gives other names too, which do no harm.
     """

@@ -25,7 +25,7 @@ _OVERFLOWS = 65520.0
 _Role = Literal["input", "constant", "result"]
 
 
-class Ranges:
+class Float16Ranges:
     """Runs cases in both precisions. Magnitudes come from the wide run, where one overflow does not hide the next."""
 
     def __init__(self) -> None:

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
         return Outcome(None if all(check.passed for check in checks) else "mismatch", checks)
 
     def faulty_outputs(self, case: Case) -> list[str]:
-        """Those that are wrong by more than the model makes of rounding."""
+        """The outputs whose error is larger than amplified rounding can explain."""
         failed = [check for check in self.checks if not check.passed]
         return [check.name for check in failed if check.relative_l2 >= _MARGIN * case.sensitivity.get(check.name, 0)]
 

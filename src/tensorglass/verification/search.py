@@ -1,4 +1,4 @@
-"""Searches that take a costly test."""
+"""Searches that call a costly test as few times as they can."""
 
 from __future__ import annotations
 

@@ -143,7 +143,7 @@ def _verify_against(other: Opened, checker: _SampleChecker) -> Verification:
 
 
 def _verify_float16(checker: _SampleChecker) -> Verification:
-    ranges = float16.Ranges()
+    ranges = float16.Float16Ranges()
     result, case, outcome = checker.run(ranges.attempt, "float16", _INTERPRETER)
     layers = () if result.passed or outcome.error else float16.rank_layers(case)
     culprit = None if result.passed else ranges.blame(layers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorglass.compare.metrics import Deviation, Hits
 from tensorglass.compare.rows import line_up
 from tensorglass.errors import RunError
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 
 RELATIVE_ERROR, TOP1, MASKED = "relative error", "top-1", "masked-token accuracy"
 _METRICS = ((RELATIVE_ERROR, ""), ("PSNR", "dB"), ("cosine", ""), ("MSE", ""), ("largest error", ""))
@@ -14,7 +14,7 @@ _METRICS = ((RELATIVE_ERROR, ""), ("PSNR", "dB"), ("cosine", ""), ("MSE", ""), (
 class Accuracy(Lens):
     name = "accuracy"
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         if stage.outputs is None:
             return
         deviations: list[Deviation] = []
@@ -50,7 +50,7 @@ class Accuracy(Lens):
                 found.fact(name, text)
 
 
-def _write_deviations(deviations: list[Deviation], stage: Snapshot, found: Notebook) -> None:
+def _write_deviations(deviations: list[Deviation], stage: StageView, found: Notebook) -> None:
     rows = [(d.relative_l2, d.psnr, d.cosine, d.mse, d.max_absolute) for d in deviations]
     for (name, unit), worst, values in zip(_METRICS, (max, min, min, max, max), zip(*rows, strict=True), strict=True):
         found.fact(name, worst(values), unit, "of the worst output" if len(rows) > 1 else "")

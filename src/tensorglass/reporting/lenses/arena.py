@@ -7,8 +7,8 @@ import itertools
 
 from tensorglass.ir import dims
 from tensorglass.reporting.archive import Series
-from tensorglass.reporting.drawing import LayerTable, Sizes, Work
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.drawing import LayerTable, SampleSizes, Work
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 from tensorglass.schedule.planner import find_lifetimes, plan_memory
 from tensorglass.schedule.steps import Schedule, walk
 
@@ -18,10 +18,10 @@ ARENA = "arena"
 class Arena(Lens):
     name = "memory"
 
-    def __init__(self, plan: Schedule, sizes: Sizes, table: LayerTable) -> None:
+    def __init__(self, plan: Schedule, sizes: SampleSizes, table: LayerTable) -> None:
         self._plan, self._sizes, self._table = plan, sizes, table
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         memory, steps = plan_memory(self._plan), list(walk(self._plan.steps))
         sizes = copy.copy(self._sizes)
         sizes.known = dict(sizes.known)

@@ -13,7 +13,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.progress import Progress
 from tensorglass.reporting.archive import Cell, Series
 from tensorglass.reporting.drawing import LayerTable
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 from tensorglass.samples.datasets import Feeds, Samples
 from tensorglass.samples.evaluation import run_samples
 
@@ -66,11 +66,11 @@ class LayerErrors(Lens):
     def __init__(self, measure: Callable[[], ErrorsByName], imported: Graph, table: LayerTable) -> None:
         self._measure, self._imported, self._table = measure, imported, table
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         measured, graph = self._measure(), self._imported
         values = graph.named_values() | dict(zip(graph.output_names, graph.outputs, strict=True))
         names = {values[name]: name for name in measured if name in values}
-        # The layers are read from the user's own graph, in which merged products are still apart.
+        # The layers are read from the user's own graph, in which merged matmuls are still apart.
         groups = {names[value]: self._table.places(layers) for value, layers in layer_groups(graph, names).items()}
         rows = [
             ErrorRow((self._table.name(layers), name), layers, measured[name])

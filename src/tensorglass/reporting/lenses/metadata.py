@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorglass.ir.graph import Graph
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 
 
 class Metadata(Lens):
     name = "metadata"
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         groups: dict[str, list[list[int]]] = {}
         for node in stage.nodes:
             if node.kind == "op":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.reporting.archive import Archive, Fact
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot, examine
+from tensorglass.reporting.lens import Lens, Notebook, StageView, examine
 from tensorglass.targets.results import PlacedNode, Placement
 
 _HOST, _FOLDED = "cpu", "folded away"
@@ -18,14 +18,14 @@ class Devices(Lens):
     def add_to(self, archive: Archive) -> None:
         """The findings belong to no one stage: they colour every stage's graph through its layers."""
         placement = self._placement
-        archive.findings += examine(Snapshot("", archive.layers, []), [self]).findings
+        archive.findings += examine(StageView("", archive.layers, []), [self]).findings
         basis = "confirmed" if placement.confirmed else "predicted"
         archive.summary.facts.append(Fact(f"compute on {self._device}", placement.compute_share, "share", basis))
         if not placement.confirmed:
             archive.summary.notes.append(f"The placement is a prediction: {placement.unconfirmed}.")
         archive.summary.notes += filter(None, (placement.provider_error, *placement.notes))
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         placement, places = self._placement, {layer.name: place for place, layer in enumerate(stage.layers)}
 
         def place_of(name: str) -> int | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tensorglass.quantize.annotate import Annotation
-from tensorglass.quantize.calibrate import Calibration
+from tensorglass.quantize.calibrate import CalibrationResult
 from tensorglass.reporting.archive import Cell
 from tensorglass.reporting.drawing import LayerTable
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 
 
 class Choices(Lens):
@@ -15,7 +15,7 @@ class Choices(Lens):
     def __init__(self, annotation: Annotation, table: LayerTable) -> None:
         self._annotation, self._table = annotation, table
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         annotation, scheme = self._annotation, self._annotation.scheme
         plans = {place: "float" for node in stage.nodes for place in node.layers}
         for value, user in annotation.reads(annotation.layers):
@@ -29,13 +29,13 @@ class Choices(Lens):
         found.column("quantization", plans)
 
 
-class Ranges(Lens):
+class CalibratedRanges(Lens):
     name = "calibration"
 
-    def __init__(self, annotation: Annotation, calibration: Calibration, samples: int, table: LayerTable) -> None:
+    def __init__(self, annotation: Annotation, calibration: CalibrationResult, samples: int, table: LayerTable) -> None:
         self._graph, self._calibration, self._samples, self._table = annotation.graph, calibration, samples, table
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         inputs = dict(zip(self._graph.inputs, self._graph.input_names, strict=True))
         rows: list[tuple[Cell, ...]] = []
         layers: list[list[int]] = []

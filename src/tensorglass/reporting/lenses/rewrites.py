@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tensorglass.ir.graph import Provenance
 from tensorglass.passes.log import PassLog
 from tensorglass.reporting.drawing import LayerTable
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 
 
 class Rewrites(Lens):
@@ -16,7 +16,7 @@ class Rewrites(Lens):
     def __init__(self, log: Sequence[PassLog], table: LayerTable) -> None:
         self._log, self._table = log, table
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         fired: dict[tuple[str, ...], list[Provenance]] = {}
         declined: dict[tuple[str, ...], list[Provenance]] = {}
         for each in self._log:

@@ -13,7 +13,7 @@ from tensorglass.engine.limits import limits_of
 from tensorglass.ir.dtypes import Array
 from tensorglass.reporting.archive import Series
 from tensorglass.reporting.drawing import LayerTable, kernel_name, work_of
-from tensorglass.reporting.lens import Lens, Notebook, Snapshot
+from tensorglass.reporting.lens import Lens, Notebook, StageView
 from tensorglass.runtime.program import KernelTime
 
 TIME, SHARE_OF_LIMIT, BOUND, KERNELS = "time", "share of limit", "bound by", "kernels"
@@ -27,7 +27,7 @@ class Timing(Lens):
         """A later fallback does not change what is timed."""
         self._compiled, self._arguments, self._table = copy.copy(compiled), compiled.arguments(feeds), table
 
-    def look(self, stage: Snapshot, found: Notebook) -> None:
+    def look(self, stage: StageView, found: Notebook) -> None:
         executable = self._compiled.without_taps()
         once = timeit.timeit(lambda: executable.run(self._arguments), number=1)
         kernels = executable.profile(self._arguments, min(max(int(_SECONDS / once), _FEWEST_RUNS), _MOST_RUNS))
