@@ -64,6 +64,3 @@ class CpuTarget(NamedTuple):
 
     def lanes(self, dtype: DType) -> int:
         return self.isa.vector_bytes // max(dtype.wide.itemsize, 4)
-
-
-Target = CpuTarget
