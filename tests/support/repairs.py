@@ -41,7 +41,7 @@ def single(op, operands, fed=1, outputs=1, opset=20, domain="", **attributes):
     feeds = {name: arrays.pop(name) for name in fed_names if name}
     results = [f"y{i}" for i in range(outputs)]
     model = make_model(
-        [helper.make_node(op, names, results, "n", domain=domain, **attributes)], feeds, results, arrays, opset
+        [helper.make_node(op, names, results, "n", domain=domain or None, **attributes)], feeds, results, arrays, opset
     )
     model.opset_import.extend([helper.make_opsetid(domain, 1)] if domain else [])
     return model, feeds

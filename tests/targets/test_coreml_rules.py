@@ -13,12 +13,13 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
 from tensorglass.targets.coreml import CoreMlTarget
 from tensorglass.targets.coreml.operators import OPERATORS
 from tensorglass.targets.coreml.table import ROWS
 from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.source import open_source
-from tensorglass.targets.view import Node, Tensor, Unit
+from tensorglass.targets.view import Node, Unit, ViewTensor
 
 NN, ML = "NeuralNetwork", "MLProgram"
 INPUT = "helper.cc: IsInputSupported"
@@ -226,9 +227,13 @@ def test_the_release_that_first_accepts(graph, first, tmp_path):
         assert bool(refused) == (release < first), release
 
 
+def unknown(name):
+    return ViewTensor(OnnxValue(name=name)).onnx
+
+
 def test_no_rule_fails_on_a_node_of_which_nothing_is_known():
     for model_format, version in itertools.product((NN, ML), ("1.22", "1.32")):
         target = CoreMlTarget(model_format, version)
         for op, count in itertools.product(OPERATORS, (1, 2, 5)):
-            node = Node("n", op, since_version=19, inputs=[Tensor("x")] * count, outputs=[Tensor("y")])
+            node = Node(OnnxNode(op, [unknown("x")] * count, [unknown("y")], name="n"), since_version=19)
             assert "symbolic-size" in {rejection.rule.cause for rejection in target.judge(Unit(node, (node,)))}

@@ -27,7 +27,7 @@ class StandIn(providers.Delegate):
     def open(self, model):
         if self.survey(model).left:
             return None
-        return providers.Session(self._session(model, exclusive=False), self.lock)
+        return providers.ProviderSession(self._session(model, exclusive=False), self.lock)
 
     def survey(self, model):
         refuses, hides = (self.options.get(key, "").split() for key in ("refuses", "hides"))

@@ -6,22 +6,23 @@ import random
 import pytest
 
 import tensorglass as tg
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
 from tensorglass.targets.partition import partition
-from tensorglass.targets.view import Node, Tensor, Unit, View
+from tensorglass.targets.view import Node, Unit, View, ViewTensor
 
 
 def graph_of(needs):
     """Node i reads the model's input and the results of the nodes `needs[i]`; the last of those from a subgraph."""
-    x, nodes = Tensor("x", "float32", (4,), is_input=True), []
+    x = ViewTensor(OnnxValue(name="x"), "float32", (4,))
+    graph, nodes = OnnxGraph([x.onnx]), []
     for number, sources in enumerate(needs):
-        reads = [nodes[source].outputs[0] for source in sources]
-        node = Node(f"n{number}", "Sum", inputs=[x, *reads[:-1]], captures=reads[-1:])
-        node.outputs = [Tensor(f"t{number}", "float32", (4,), producer=node)]
-        for tensor in node.reads:
-            tensor.consumers.append(node)
-        nodes.append(node)
-    nodes[-1].outputs[0].is_output = True
-    return View(None, nodes, [x], nodes[-1].outputs, {})
+        reads, body = [nodes[source].onnx.outputs[0] for source in sources], OnnxGraph()
+        body.append(OnnxNode("Sum", reads[-1:], [OnnxValue(name=f"inner{number}")]))
+        y = ViewTensor(OnnxValue(name=f"t{number}"), "float32", (4,))
+        graph.append(node := OnnxNode("Loop", [x.onnx, *reads[:-1]], [y.onnx], {"body": body}, f"n{number}"))
+        nodes.append(Node(node))
+    graph.outputs.append(y.onnx)
+    return View(None, nodes, [x], [y], {})
 
 
 def random_case(seed, most):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tensorglass.targets.results import Cause
 from tensorglass.targets.target import Rejection, Rule
-from tensorglass.targets.view import Node, Tensor, View
+from tensorglass.targets.view import Node, View, ViewTensor
 
 SYMBOLIC_SIZE, NON_CONSTANT_INPUT = "symbolic-size", "non-constant-input"
 
@@ -58,11 +58,11 @@ def _root(node: Node, rule: Rule, detail: str) -> Rejection:
     return Rejection(rule, detail)
 
 
-def _folds(tensors: Collection[Tensor]) -> bool:
+def _folds(tensors: Collection[ViewTensor]) -> bool:
     return bool(tensors) and all(tensor.computed_from for tensor in tensors)
 
 
-def _tensors(node: Node) -> list[Tensor]:
+def _tensors(node: Node) -> list[ViewTensor]:
     members = node.unit.nodes if node.unit else (node,)
     return [tensor for member in members for tensor in (*member.reads, *member.writes)]
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tensorglass.errors import InputError
-from tensorglass.targets.view import Node, Tensor, View
+from tensorglass.targets.view import Node, View, ViewTensor
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,10 +18,10 @@ class Partition:
     accepted: bool
     nodes: tuple[Node, ...]
     """In an order in which they can run."""
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[ViewTensor, ...]
     """What it reads from outside, other than constants."""
-    outputs: tuple[Tensor, ...]
-    weights: tuple[Tensor, ...]
+    outputs: tuple[ViewTensor, ...]
+    weights: tuple[ViewTensor, ...]
 
     @staticmethod
     def of(nodes: Sequence[Node], accepted: bool) -> Partition:
@@ -41,42 +44,50 @@ class Partition:
 def partition(view: View, accepted: Collection[Node]) -> list[Partition]:
     """All of the view's nodes, as accepted and other partitions in turn, in an order in which they can run.
 
-    Each side takes all that is ready before the other has its turn. Starting with the host, the k-th accepted
-    partition then ends as far on as any k partitions could, so no acyclic grouping has fewer. ONNX Runtime's providers
-    group nodes in much the same way. The nodes of a unit stay together, and are accepted only if all of them are.
+    The nodes of a unit stay together, and are accepted only if all of them are.
     """
     taken, position = set(accepted), {node: index for index, node in enumerate(view.nodes)}
     leader = {node: node.unit.main if node.unit else node for node in view.nodes}
     members: dict[Node, list[Node]] = {}
     for node in view.nodes:
         members.setdefault(leader[node], []).append(node)
-    side = {head: taken.issuperset(nodes) for head, nodes in members.items()}
+    needs = {head: {leader[source] for source in _producers(nodes)} - {head} for head, nodes in members.items()}
+    turns = take_turns(needs, {head for head, nodes in members.items() if taken.issuperset(nodes)})
+    placed = {head for _, heads in turns for head in heads}
+    if stuck := next((head for head in members if head not in placed), None):
+        raise InputError(f"the target's units form a cycle before {stuck.name!r}; no path may leave a unit and return")
+    return [
+        Partition.of(sorted((node for head in heads for node in members[head]), key=position.__getitem__), is_accepted)
+        for is_accepted, heads in turns
+    ]
 
-    users: dict[Node, list[Node]] = {head: [] for head in members}
-    waiting = {}
-    for head, nodes in members.items():
-        needs = {leader[source] for source in _producers(nodes)} - {head}
-        waiting[head] = len(needs)
-        for need in needs:
-            users[need].append(head)
 
-    ready = {turn: deque(h for h in members if not waiting[h] and side[h] == turn) for turn in (False, True)}
-    partitions, turn = [], False
+def take_turns(needs: Mapping[T, Collection[T]], accepted: Container[T]) -> list[tuple[bool, list[T]]]:
+    """Groups of accepted and of other items in turn. Each comes after those that it `needs`; a cycle is left out.
+
+    Each side takes all that is ready before the other has its turn. Starting with the host, the k-th accepted
+    group then ends as far on as any k groups could, so no acyclic grouping has fewer. ONNX Runtime's providers
+    group nodes in much the same way.
+    """
+    waiting = {item: len(sources) for item, sources in needs.items()}
+    users: dict[T, list[T]] = {item: [] for item in needs}
+    for item, sources in needs.items():
+        for source in sources:
+            users[source].append(item)
+    ready = {side: deque(x for x in needs if not waiting[x] and (x in accepted) == side) for side in (False, True)}
+    groups, side = [], False
     while any(ready.values()):
-        group: list[Node] = []
-        while ready[turn]:
-            head = ready[turn].popleft()
-            group += members[head]
-            for user in users[head]:
+        group = []
+        while ready[side]:
+            group.append(item := ready[side].popleft())
+            for user in users[item]:
                 waiting[user] -= 1
                 if not waiting[user]:
-                    ready[side[user]].append(user)
+                    ready[user in accepted].append(user)
         if group:
-            partitions.append(Partition.of(sorted(group, key=position.__getitem__), turn))
-        turn = not turn
-    if stuck := next((head for head, count in waiting.items() if count), None):
-        raise InputError(f"the target's units form a cycle before {stuck.name!r}; no path may leave a unit and return")
-    return partitions
+            groups.append((side, group))
+        side = not side
+    return groups
 
 
 def _producers(nodes: Iterable[Node]) -> Iterable[Node]:

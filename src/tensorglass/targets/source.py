@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,60 +13,46 @@ from onnx import numpy_helper
 
 from tensorglass.errors import ModelError, naming_model
 from tensorglass.formats.onnx import OnnxModel
-from tensorglass.formats.onnx.blocks import Block, model_block, walk_nodes
+from tensorglass.formats.onnx.blocks import Block, model_block
+from tensorglass.formats.onnx.editing.messages import FREE_INITIALIZERS
 from tensorglass.formats.onnx.outline import read_outline
-from tensorglass.formats.onnx.tensors import TensorLoader
-from tensorglass.ir import dims as sizes
 from tensorglass.ir.graph import Graph
-from tensorglass.ir.signature import NeedsInputShapesError, Signature, TensorSpec
+from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
 from tensorglass.samples.fitting import bind_sizes
 from tensorglass.sources.locating import locate
 from tensorglass.sources.model_source import ModelSource, Source
-from tensorglass.sources.pins import Variant, pin
+from tensorglass.sources.pins import Variant, input_types, pin
 
 
 class OnnxSource:
-    def __init__(self, proto: onnx.ModelProto, path: Path | None, given: Source, label: str | None) -> None:
-        self.proto = proto
-        """Not to be changed. Its large initializers may be references into `path`: read them with `tensors`."""
-        self.path = path
-        self.given = given
-        """What the user passed, without the pins."""
-        self.label = label
-        self.tensors = TensorLoader(path and path.parent)
-        self._model = OnnxModel(proto, path and path.parent)
-        self.signature = _with_empty_sizes(self._model.signature().require_tensors(), proto.graph)
+    def __init__(self, model: OnnxModel, path: Path | None = None, label: str | None = None) -> None:
+        self.model, self.path, self.label = model, path, label
+        self.proto = model.proto
+        """Not to be changed. Its large initializers may be references into `path`."""
+        self.signature = _with_empty_sizes(model.signature().require_tensors(), model.proto.graph)
 
-    @functools.cached_property
-    def block(self) -> Block:
-        return model_block(self.proto.graph)
-
-    def is_external(self, tensor: onnx.TensorProto) -> bool:
+    def is_external(self, tensor: onnx.TensorProto | None) -> bool:
         """Whether the user's model keeps it in another file."""
         own = self.path and self.path.name
-        return any(entry.key == "location" and entry.value != own for entry in tensor.external_data)
+        return any(entry.key == "location" and entry.value != own for entry in (tensor.external_data if tensor else ()))
+
+    def input_types(self, dims: Mapping[str, int] | None = None) -> dict[str, TensorType]:
+        """With `dims` for symbolic sizes."""
+        return input_types(pin(self.signature, None, dims, None))
 
     def graph(self, dims: Mapping[str, int] | None = None) -> Graph:
-        """A new graph in the IR, with `dims` for symbolic sizes."""
-        types = {}
+        """A new graph in the IR."""
         with self.naming_errors():
-            for name, element, shape in self.signature.inputs:
-                if shape is None:
-                    raise NeedsInputShapesError(f"input {name!r} has no declared rank")
-                known = (d if isinstance(d, int) else (dims or {}).get(d, sizes.symbol(d)) for d in shape)
-                types[name] = TensorType(element, tuple(known))
-            return self._model.read(types, {})
+            return self.model.read(self.input_types(dims), {})
 
     def complete(self) -> onnx.ModelProto:
         """A copy that holds all its weights."""
         model = onnx.ModelProto()
         model.CopyFrom(self.proto)
         with self.naming_errors():
-            for tensor in _stored_tensors(model.graph):
-                if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                    tensor.CopyFrom(numpy_helper.from_array(self.tensors.load(tensor), tensor.name))
+            self.model.tensors.embed(model.graph.node, model.graph.initializer)
         return model
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -90,7 +75,7 @@ def open_source(
             return source
         proto = onnx.ModelProto.FromString(source.proto.SerializeToString())
         _apply_pins(proto, source.signature, pin(source.signature, shapes, dims, values))
-        return OnnxSource(proto, source.path, source.given, source.label)
+        return OnnxSource(OnnxModel(proto, source.path and source.path.parent), source.path, source.label)
 
     model_source = ModelSource(source, Cache(enabled=False))
     with model_source.naming_errors():
@@ -103,8 +88,8 @@ def open_source(
             signature = OnnxModel(proto).signature()
             _apply_pins(proto, signature, pin(signature, shapes, dims, values))
         proto = _inlined(proto) if proto.functions else proto
-        opened = OnnxSource(proto, path, source, model_source.label)
-        _name_nodes(opened.block)
+        opened = OnnxSource(OnnxModel(proto, path and path.parent), path, model_source.label)
+        _name_nodes(opened.model.block)
         return opened
 
 
@@ -160,12 +145,12 @@ def _apply_pins(model: onnx.ModelProto, signature: Signature, variant: Variant) 
 
 
 def _leave_old_format(model: onnx.ModelProto) -> None:
-    if model.ir_version < 4:
+    if model.ir_version < FREE_INITIALIZERS:
         stored = {tensor.name for tensor in model.graph.initializer}
         for position in reversed(range(len(model.graph.input))):
             if model.graph.input[position].name in stored:
                 del model.graph.input[position]
-        model.ir_version = 4
+        model.ir_version = FREE_INITIALIZERS
 
 
 def _set_sizes(declared: onnx.TensorShapeProto, shape: Sequence[int | str]) -> None:
@@ -183,7 +168,7 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
     # The inliner would follow a recursive or an exponential nest of calls without end.
     with suppress(UnknownOperatorError):
-        Program(model)
+        Program(model, model_block(model.graph))
     try:
         return inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
@@ -195,11 +180,3 @@ def _name_nodes(block: Block) -> None:
         step.proto.name = step.layer.name
         for body in step.bodies.values():
             _name_nodes(body)
-
-
-def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for node in walk_nodes(graph.node):
-        for attribute in node.attribute:
-            yield attribute.t
-            yield from attribute.g.initializer

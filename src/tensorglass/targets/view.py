@@ -1,16 +1,19 @@
 """An ONNX graph as an execution provider sees it: after ONNX Runtime's first rewrites, with the shapes that it knows.
 
-`targets.viewing.build_view` makes one. Rules only read it.
+These classes are the public, read-only face of an editable graph, for the rules of a target. `preprocessing.build_view`
+makes one.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
+from tensorglass.formats.onnx.tensors import dtype_name
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import Array, DType
 
@@ -22,8 +25,8 @@ Size: TypeAlias = int | str
 
 
 @dataclass(eq=False, repr=False)
-class Tensor:
-    name: str
+class ViewTensor:
+    onnx: OnnxValue
     dtype: str = "unknown"
     """As NumPy names it ("float32", "int64", "bool", "int4"), or "string", "sequence", "optional", "unknown"."""
     shape: tuple[Size, ...] | None = None
@@ -35,23 +38,54 @@ class Tensor:
     """For shape arithmetic, the inputs' sizes that would make it a constant if they were pinned."""
     true_shape: tuple[int, ...] | None = None
     """For estimates alone: the shape at run time, which ONNX Runtime may not know, with nominal symbolic sizes."""
-    producer: Node | None = None
-    consumers: list[Node] = field(default_factory=list)
-    is_input: bool = False
-    is_output: bool = False
     is_external: bool = False
     """An initializer that the user's model keeps in another file."""
-    load: Callable[[], Array] | None = None
-    """Reads a constant. None for any other tensor."""
+
+    def __post_init__(self) -> None:
+        self.onnx.meta["view"] = self
+
+    @staticmethod
+    def of(value: OnnxValue) -> ViewTensor:
+        """A stored or folded constant gets its face when it is first asked for."""
+        if "view" not in value.meta and (stored := value.const_value) is not None:
+            return ViewTensor(value, dtype_name(stored.dtype), tuple(stored.shape.numpy()))
+        return value.meta["view"]  # type: ignore[no-any-return]
+
+    @property
+    def name(self) -> str:
+        return self.onnx.name
+
+    @property
+    def producer(self) -> Node | None:
+        node = self.onnx.producer()
+        return Node.of(node) if node else None
+
+    @property
+    def consumers(self) -> list[Node]:
+        return list(map(Node.of, self.onnx.readers))
+
+    @property
+    def sole_consumer(self) -> Node | None:
+        """The one node that needs it, if the model does not return it too."""
+        consumers = self.consumers
+        return consumers[0] if len(consumers) == 1 and not self.is_output else None
+
+    @property
+    def is_input(self) -> bool:
+        return self.onnx.is_graph_input()
+
+    @property
+    def is_output(self) -> bool:
+        return self.onnx.is_graph_output()
 
     @property
     def is_constant(self) -> bool:
-        return self.load is not None
+        return self.onnx.is_constant
 
-    @functools.cached_property
+    @property
     def value(self) -> Array | None:
         """The contents of a constant, read on first use. Ask a large weight only for its `shape`."""
-        return self.load() if self.load else None
+        return self.onnx.data
 
     @property
     def rank(self) -> int | None:
@@ -92,22 +126,11 @@ class Tensor:
 
 @dataclass(eq=False, repr=False)
 class Node:
-    name: str
-    """Unique in the view. It is that of the user's layer, unless ONNX Runtime would have made the node."""
-    op_type: str
-    domain: str = ""
-    """Empty for the standard operators."""
+    onnx: OnnxNode
     opset: int = 1
     """The version of its domain that the model imports."""
     since_version: int = 1
     """The version of the operator's definition at that opset."""
-    attributes: dict[str, Any] = field(default_factory=dict)
-    """Those that the model states, without defaults: numbers, text, lists of them, and tensors and graphs as protos."""
-    inputs: list[Tensor | None] = field(default_factory=list)
-    """None for an optional one that is left out."""
-    outputs: list[Tensor | None] = field(default_factory=list)
-    captures: list[Tensor] = field(default_factory=list)
-    """The outer tensors that its subgraphs read."""
     layers: tuple[str, ...] = ()
     """The names of the user's nodes that it stands for."""
     flops: int = 0
@@ -115,10 +138,35 @@ class Node:
     unit: Unit | None = None
     """The unit that it belongs to. It is set before any rule is asked."""
 
-    def input(self, position: int) -> Tensor | None:
+    def __post_init__(self) -> None:
+        self.onnx.meta["view"] = self
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Copies what rules read most from the editable node. It must follow each edit of that node."""
+        node = self.onnx
+        self.name = node.name
+        """Unique in the view. It is that of the user's layer, unless ONNX Runtime would have made the node."""
+        self.op_type, self.domain = node.op_type, node.domain
+        self.inputs = [ViewTensor.of(x) if x else None for x in node.inputs]
+        """None for an optional one that is left out."""
+        self.captures = list(map(ViewTensor.of, node.captures))
+        """The outer tensors that its subgraphs read."""
+        self.outputs = [ViewTensor.of(y) if y.name else None for y in node.outputs]
+
+    @staticmethod
+    def of(node: OnnxNode) -> Node:
+        return node.meta["view"]  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def attributes(self) -> dict[str, Any]:
+        """Those that the model states, without defaults."""
+        return self.onnx.plain_attributes()
+
+    def input(self, position: int) -> ViewTensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
-    def output(self, position: int = 0) -> Tensor | None:
+    def output(self, position: int = 0) -> ViewTensor | None:
         return self.outputs[position] if position < len(self.outputs) else None
 
     def constant(self, position: int) -> Array | None:
@@ -127,12 +175,12 @@ class Node:
         return tensor.value if tensor else None
 
     @property
-    def reads(self) -> list[Tensor]:
+    def reads(self) -> list[ViewTensor]:
         """The inputs that are given, and the captures."""
         return [*filter(None, self.inputs), *self.captures]
 
     @property
-    def writes(self) -> list[Tensor]:
+    def writes(self) -> list[ViewTensor]:
         return list(filter(None, self.outputs))
 
     def __repr__(self) -> str:
@@ -158,14 +206,14 @@ class View:
     source: OnnxSource
     nodes: list[Node]
     """In an order in which they can run."""
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[ViewTensor]
+    outputs: list[ViewTensor]
     layers: Mapping[str, str]
     """The op type of each of the user's nodes, by name. One that no node stands for was folded or removed."""
     nominal_sizes: Mapping[str, int] = field(default_factory=dict)
     """What the estimates take each symbolic size to be."""
     notes: list[str] = field(default_factory=list)
 
-    def tensors(self) -> Iterator[Tensor]:
+    def tensors(self) -> Iterator[ViewTensor]:
         used = (tensor for node in self.nodes for tensor in (*node.reads, *node.writes))
         return iter(dict.fromkeys((*self.inputs, *used, *self.outputs)))

@@ -47,7 +47,7 @@ def diagnose(
         culprit = Culprit("unknown", f"{runner.engine} fails on this file, but on no model that is cut from it")
     if failure is None:
         return dataclasses.replace(culprit, layer=next(iter(culprit.nodes), None)), None
-    nodes = culprit.nodes or tuple(step.layer.name for step in failure.piece.steps)
+    nodes = culprit.nodes or tuple(node.name for node in failure.piece.nodes)
     return dataclasses.replace(culprit, nodes=nodes, layer=failure.layer), failure.piece
 
 

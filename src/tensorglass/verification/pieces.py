@@ -7,42 +7,39 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from tensorglass.formats.onnx import OnnxModel
-from tensorglass.formats.onnx.blocks import Step, model_block
-from tensorglass.formats.onnx.tensors import TensorLoader
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue, ancestors
+from tensorglass.formats.onnx.editing.messages import load_graph, to_message
 from tensorglass.formats.onnx.writer import write_model
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.dtypes import Array
+from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.interpreter import Interpreter
+from tensorglass.ir.types import TensorType
 from tensorglass.verification.cases import Case, Opened
 
 _MOST_SIZES = 8
-_FREE_INITIALIZERS = 4
-"""The IR version since which an initializer need not be an input too."""
 
 
 class Piece(NamedTuple):
     proto: onnx.ModelProto
     case: Case
-    steps: Sequence[Step]
+    nodes: Sequence[OnnxNode]
     """Without those that only prepare constants."""
 
 
 class Cutter:
-    """`steps` are the nodes to choose from, in order. Those that make constants come along wherever they are read."""
+    """`nodes` are those to choose from, in order. Those that make constants come along wherever they are read."""
 
     def __init__(self, case: Case) -> None:
         if not isinstance(case.model.source.parsed, OnnxModel):
             written = write_model(case.graph, case.model.signature)
             case = Case(Opened(written), {name: case.feeds[name] for name in case.graph.input_names})
-        parsed, file = case.model.source.parsed, case.model.onnx_file
+        parsed = case.model.source.parsed
         assert isinstance(parsed, OnnxModel)
-        self._proto, self._block = parsed.proto, model_block(parsed.proto.graph)
-        self._loader = TensorLoader(file.parent if file else None)
-        self._pinned, self._given = case.model.pinned.values, set(case.feeds)
-        self._producers = {name: step for step in self._block.steps for name in step.outputs if name}
+        pinned = {name: data for name, data in case.model.pinned.values.items() if name not in case.feeds}
+        self._graph = load_graph(parsed, dict.fromkeys(case.feeds), pinned)
+        self._graph.remove_dead_code()
         self._named = case.graph.named_values()
         self._arrays = {name: value.data for name, value in self._named.items() if value.is_constant}
         for value, array in Interpreter().trace(case.graph, case.feeds):
@@ -52,70 +49,48 @@ class Cutter:
             self._arrays |= dict.fromkeys(value.names, case.feeds[name])
         self._arrays |= case.feeds
 
-        live = self._needed(self._block.outputs, set(self._block.steps))
-        self._varying = set(case.feeds)
-        for step in live:
-            if not self._varying.isdisjoint(step.reads):
-                self._varying.update(filter(None, step.outputs))
-        self.steps = [step for step in live if not self._varying.isdisjoint(step.outputs)] or live
+        self._varying = set(self._graph.inputs)
+        for node in self._graph.nodes:
+            if not self._varying.isdisjoint(node.reads):
+                self._varying.update(node.writes)
+        self.nodes = [n for n in self._graph.nodes if not self._varying.isdisjoint(n.writes)] or self._graph.nodes
 
-    def cut(self, steps: Collection[Step], outputs: Sequence[str] | None = None) -> Piece | None:
+    def cut(self, nodes: Collection[OnnxNode], outputs: Collection[str] | None = None) -> Piece | None:
         """By default its outputs are whatever the rest of the model reads from it. None if that is nothing."""
-        chosen = set(steps)
+        chosen = set(nodes)
+        made = [y for node in self.nodes if node in chosen for y in node.writes if y.name in self._arrays]
         if outputs is None:
-            read = {*self._block.outputs, *(name for step in self.steps if step not in chosen for name in step.reads)}
-            made = (name for step in self.steps if step in chosen for name in step.outputs)
-            outputs = [name for name in made if name in read and name in self._arrays]
-        if not outputs:
+            outputs = {y.name for y in made if y.is_graph_output() or not chosen.issuperset(y.readers)}
+        if not (results := [y for y in made if y.name in outputs]):
             return None
-        kept = self._needed(outputs, chosen)
-        inner = {name for step in kept for name in step.outputs}
-        graph, feeds = onnx.GraphProto(name="minimal"), {}
-        symbols: dict[Dim, str] = {}
-        for name in dict.fromkeys(name for step in kept for name in step.reads if name not in inner):
-            if (constant := self._constant(name)) is not None:
-                graph.initializer.append(numpy_helper.from_array(np.asarray(constant, order="C"), name))
-                continue
-            feeds[name] = np.asarray(self._arrays[name], order="C")
-            shape = self._named[name].shape
-            sizes = [n if isinstance(n, int) else symbols.setdefault(n, f"size{len(symbols)}") for n in shape]
-            graph.input.append(self._declare(name, sizes))
-        for step in kept:
-            graph.node.append(step.proto)
-            graph.node[-1].name = step.layer.name
-        graph.output.extend(self._declare(name, [None] * self._arrays[name].ndim) for name in outputs)
-        proto = onnx.ModelProto(
-            ir_version=max(self._proto.ir_version, _FREE_INITIALIZERS),
-            opset_import=self._proto.opset_import,
-            functions=self._proto.functions,
-            producer_name="tensorglass",
-            graph=graph,
+        # What is not chosen is left out, if a tensor can be fed in its place. A sequence, for one, can't be.
+        needed = ancestors(
+            results, lambda x: x.producer() in chosen or not (x in self._varying and x.name in self._arrays)
         )
-        return Piece(proto, Case(Opened(proto), feeds), [step for step in kept if step in chosen])
+        kept = [node for node in self._graph.nodes if node in needed]
+        part = self._graph.extract(kept, results)
+        feeds = self._feed(part)
+        for y in part.outputs:
+            y.tensor_type = _type_of(self._arrays[y.name])
+            y.declare([None] * self._arrays[y.name].ndim)
+        proto = to_message(part)
+        proto.producer_name, proto.graph.name = "tensorglass", "minimal"
+        return Piece(proto, Case(Opened(proto), feeds), [node for node in kept if node in chosen])
 
-    def _needed(self, outputs: Sequence[str], chosen: Collection[Step]) -> list[Step]:
-        """What is not chosen is left out, if a tensor can be fed in its place. A sequence, for one, can't be."""
-        needed, pending = set(), list(outputs)
-        while pending:
-            step = self._producers.get(name := pending.pop())
-            if step and step not in needed and (step in chosen or not self._can_feed(name)):
-                needed.add(step)
-                pending += step.reads
-        return [step for step in self._block.steps if step in needed]
+    def _feed(self, part: OnnxGraph) -> dict[str, Array]:
+        """Sizes and axes that the model worked out become constants, since engines need to know them before a run."""
+        feeds, given, symbols = {}, {x.name for x in self._graph.inputs}, dict[Dim, str]()
+        for x in list(part.inputs):
+            array = np.asarray(self._arrays[x.name], order="C")
+            if x.name not in given and array.dtype == np.int64 and array.ndim <= 1 and array.size <= _MOST_SIZES:
+                part.inputs.remove(x)
+                x.replace_all_uses_with(OnnxValue.constant(array, x.name))
+                continue
+            feeds[x.name], x.tensor_type, x.const_value = array, _type_of(array), None
+            sizes = self._named[x.name].shape
+            x.declare([n if isinstance(n, int) else symbols.setdefault(n, f"size{len(symbols)}") for n in sizes])
+        return feeds
 
-    def _can_feed(self, name: str) -> bool:
-        return name in self._arrays and name in self._varying
 
-    def _constant(self, name: str) -> Array | None:
-        if name in self._given:
-            return None
-        if name in self._pinned:
-            return self._pinned[name]
-        if name in self._block.stored:
-            return self._loader.load(self._block.stored[name])
-        array = self._arrays[name]
-        # Sizes and axes that the model worked out: engines need to know them before a run.
-        return array if array.dtype == np.int64 and array.ndim <= 1 and array.size <= _MOST_SIZES else None
-
-    def _declare(self, name: str, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(self._arrays[name].dtype), shape)
+def _type_of(array: Array) -> TensorType:
+    return TensorType(DType.of(array.dtype), array.shape)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorglass.errors import Error
-from tensorglass.formats.onnx.blocks import Step
+from tensorglass.formats.onnx.editing.folding import QUANTIZERS
+from tensorglass.formats.onnx.editing.graph import OnnxNode
 from tensorglass.progress import Progress
 from tensorglass.verification.cases import Case
 from tensorglass.verification.pieces import Cutter, Piece
@@ -18,7 +19,6 @@ _LEAST_WINDOW, _MOST_WINDOWS = 16, 64
 _MOST_TRIALS = 300
 _MOST_HANGS = 8
 """Each costs the whole time limit."""
-_SERVE_A_LAYER = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Failure(NamedTuple):
@@ -28,12 +28,11 @@ class Failure(NamedTuple):
     @property
     def layer(self) -> str:
         """The first whose result is seen to be wrong, or the last if the engine gave no results."""
-        wrong, steps = set(self.outcome.faulty_outputs(self.piece.case)), self.piece.steps
-        found = next((step for step in steps if not wrong.isdisjoint(step.outputs)), steps[-1])
-        for step in reversed(steps):
-            if found.layer.op_type in _SERVE_A_LAYER and found.reads[0] in step.outputs:
-                found = step
-        return found.layer.name
+        wrong, nodes = set(self.outcome.faulty_outputs(self.piece.case)), self.piece.nodes
+        found = next((node for node in nodes if any(y.name in wrong for y in node.writes)), nodes[-1])
+        while found.op_type in QUANTIZERS and (before := found.reads[0].producer()) and before in nodes:
+            found = before
+        return found.name
 
 
 class Shrinker:
@@ -46,17 +45,17 @@ class Shrinker:
 
     def shrink(self) -> Failure | None:
         """None if no part shows the fault, as when the model only amplifies rounding."""
-        steps = self._cutter.steps
-        if not any(map(self._fails, _windows(steps))):
-            if len(steps) <= _LEAST_WINDOW or not (self._outcome.is_fault(self._case) and self._fails(steps)):
+        nodes = self._cutter.nodes
+        if not any(map(self._fails, _windows(nodes))):
+            if len(nodes) <= _LEAST_WINDOW or not (self._outcome.is_fault(self._case) and self._fails(nodes)):
                 return None
-            end = first_failing(0, len(steps), lambda count: self._fails(steps[:count]))
-            first_failing(0, end, lambda count: self._fails(steps[end - count : end]))
-        least_failing(self._best.piece.steps, self._fails)
+            end = first_failing(0, len(nodes), lambda count: self._fails(nodes[:count]))
+            first_failing(0, end, lambda count: self._fails(nodes[end - count : end]))
+        least_failing(self._best.piece.nodes, self._fails)
         piece, outcome = self._best
         if len(piece.case.expected) > 1:
             names = outcome.faulty_outputs(piece.case) or piece.case.expected
-            any(self._fails(piece.steps, [name]) for name in names)
+            any(self._fails(piece.nodes, [name]) for name in names)
         return self._best
 
     @property
@@ -64,14 +63,14 @@ class Shrinker:
         assert self._smallest is not None
         return self._smallest
 
-    def _fails(self, steps: Sequence[Step], outputs: Sequence[str] | None = None) -> bool:
+    def _fails(self, nodes: Sequence[OnnxNode], outputs: Sequence[str] | None = None) -> bool:
         """Each search goes on from the last part that failed, so that one is kept."""
         if self._trials >= _MOST_TRIALS or self._hangs >= _MOST_HANGS:
             return False
         self._progress("shrinking", self._trials, _MOST_TRIALS)
         self._trials += 1
         try:
-            piece = self._cutter.cut(steps, outputs)
+            piece = self._cutter.cut(nodes, outputs)
             if piece is None:
                 return False
             outcome = self._runner.attempt(piece.case, self._tolerance)
@@ -84,7 +83,7 @@ class Shrinker:
         return True
 
 
-def _windows(steps: Sequence[Step]) -> list[Sequence[Step]]:
+def _windows(nodes: Sequence[OnnxNode]) -> list[Sequence[OnnxNode]]:
     """They overlap by half, so that a short pattern lies whole in one of them."""
-    stride = max(_LEAST_WINDOW // 2, -(-len(steps) // _MOST_WINDOWS))
-    return [steps[start : start + 2 * stride] for start in range(0, max(len(steps) - stride, 1), stride)]
+    stride = max(_LEAST_WINDOW // 2, -(-len(nodes) // _MOST_WINDOWS))
+    return [nodes[start : start + 2 * stride] for start in range(0, max(len(nodes) - stride, 1), stride)]

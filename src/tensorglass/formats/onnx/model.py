@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.onnx import ports
-from tensorglass.formats.onnx.blocks import MAX_NESTING, check_nesting, text_of, walk_nodes
+from tensorglass.formats.onnx.blocks import MAX_NESTING, Block, check_nesting, model_block, text_of, walk_nodes
 from tensorglass.formats.onnx.program import Program
 from tensorglass.formats.onnx.reader import Reader
 from tensorglass.formats.onnx.tensors import TensorLoader
@@ -75,9 +75,9 @@ class OnnxModel:
         any_rank: bool = False,
     ) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
-        reader = Reader(self._program, self.tensors, any_rank)
+        reader = Reader(self.program, self.tensors, any_rank)
         try:
-            return reader.read_model(inputs, values, speculative)
+            return reader.read_model(inputs, values, Graph(speculative=speculative))
         except ModelError:
             if not (any_rank and reader.met_varying_ranks):
                 raise
@@ -87,8 +87,13 @@ class OnnxModel:
             raise
 
     @functools.cached_property
-    def _program(self) -> Program:
-        return Program(self.proto)
+    def block(self) -> Block:
+        """The main graph, checked and in order."""
+        return model_block(self.proto.graph)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self.proto, self.block)
 
 
 def _parse(source: Path | bytes) -> onnx.ModelProto:

@@ -9,7 +9,7 @@ import onnx
 
 import tensorglass.formats.onnx.operators  # noqa: F401  (fills the registry)
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, model_block, text_of
+from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, text_of
 from tensorglass.formats.onnx.registry import OPERATORS
 from tensorglass.formats.onnx.schemas import check_opset, domain_of, find_schema, opsets_of
 from tensorglass.ir.printer import quote
@@ -32,8 +32,8 @@ class Function(NamedTuple):
 
 
 class Program:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self.main = model_block(model.graph)
+    def __init__(self, model: onnx.ModelProto, main: Block) -> None:
+        self.main = main
         self.opsets = opsets_of(model.opset_import)
         self._declared = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
         self._functions: dict[_Key, Function] = {}

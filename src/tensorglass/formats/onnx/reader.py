@@ -50,8 +50,9 @@ class Reader:
         self._named: set[tuple[Value, str]] = set()
         self._layers = LayerContext()
 
-    def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], speculative: bool) -> Graph:
-        graph, main = Graph(speculative=speculative), self._program.main
+    def read_model(self, inputs: Mapping[str, TensorType], values: Mapping[str, Array], graph: Graph) -> Graph:
+        """Fills `graph`, which is empty."""
+        main = self._program.main
         graph.input_names = list(inputs)
         with tb.Builder(graph):
             given = {name: graph.add_input(type) for name, type in inputs.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.onnx.blocks import text_of
+from tensorglass.errors import Error, ModelError, UnsupportedError
+from tensorglass.formats.onnx.blocks import text_of, walk_nodes
 from tensorglass.formats.stored import WeightFolder, checked_shape, unpack
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
@@ -42,6 +42,16 @@ class TensorLoader:
         except ModelError as error:
             name = (tensor if isinstance(tensor, onnx.TensorProto) else tensor.values).name
             raise type(error)(f"{f'the tensor {name!r}' if name else 'a tensor'}: {error}") from None
+
+    def embed(self, nodes: Iterable[onnx.NodeProto], initializers: Iterable[onnx.TensorProto] = ()) -> None:
+        """Brings the external data of these tensors, and of those in these nodes' attributes, into their messages."""
+        attributes = (attribute for node in walk_nodes(nodes) for attribute in node.attribute)
+        for tensor in (
+            *initializers,
+            *(t for attribute in attributes for t in (attribute.t, *attribute.g.initializer)),
+        ):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                tensor.CopyFrom(onnx.numpy_helper.from_array(self.load(tensor), tensor.name))
 
     def _dense(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_type == onnx.TensorProto.STRING:
@@ -130,3 +140,19 @@ def weight_locations(model: Any) -> set[str]:
                         yield from locations(child)
 
     return {location for location in locations(model) if isinstance(location, str)}
+
+
+@functools.cache
+def code_of(dtype: DType) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
+
+
+def dtype_name(code: int) -> str:
+    try:
+        return dtype_of(code).label
+    except Error:
+        return (
+            onnx.TensorProto.DataType.Name(code).lower()
+            if 0 < code in onnx.TensorProto.DataType.values()
+            else "unknown"
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorglass.targets.coreml import operators
 from tensorglass.targets.coreml.settings import NETWORK, NEWEST, PROGRAM, Settings
 from tensorglass.targets.coreml.table import PIN, USE_PROGRAM, Verdict, builder, first, rule
-from tensorglass.targets.view import Node, Tensor
+from tensorglass.targets.view import Node, ViewTensor
 
 SIZE_LIMIT = 16384
 RANK_LIMIT = 5
@@ -16,7 +16,7 @@ _SUPPORTED = " ".join(operators.OPERATORS)
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
-def is_too_large(tensor: Tensor) -> bool:
+def is_too_large(tensor: ViewTensor) -> bool:
     return any(isinstance(size, int) and size > SIZE_LIMIT for size in tensor.shape or ())
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from tensorglass.targets.coreml import operators
 from tensorglass.targets.coreml.settings import NEWEST, OLDEST, Settings
-from tensorglass.targets.view import Node, Size, Tensor
+from tensorglass.targets.view import Node, Size, ViewTensor
 
 Verdict: TypeAlias = bool | str | None
 Check: TypeAlias = Callable[[Node, Settings], Verdict]
@@ -73,7 +73,7 @@ def builder(stem: str, function: str = "IsOpSupportedImpl") -> str:
     return f"builders/impl/{stem}_op_builder.cc: {function}"
 
 
-def first(tensors: Iterable[Tensor | None], is_wrong: Callable[[Tensor], object]) -> str | None:
+def first(tensors: Iterable[ViewTensor | None], is_wrong: Callable[[ViewTensor], object]) -> str | None:
     """Describes the first of the tensors that is wrong."""
     return next((repr(tensor) for tensor in tensors if tensor and is_wrong(tensor)), None)
 

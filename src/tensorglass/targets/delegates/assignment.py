@@ -8,79 +8,80 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
-from tensorglass.formats.onnx.blocks import Step, walk_nodes
-from tensorglass.targets.delegates.cutting import Cutter, Piece
-from tensorglass.targets.delegates.providers import Delegate, Session
+from tensorglass.formats.onnx.blocks import walk_nodes
+from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
+from tensorglass.targets.delegates.providers import Delegate, ProviderSession
+from tensorglass.targets.delegates.segments import Segment, Segmenter
 
 _MARK = re.compile(r"<(\d+)>(?:\.\d+)?")
 
 
-def assign(cutter: Cutter, delegate: Delegate) -> dict[Piece, Session | None]:
-    """The pieces in order, each with its session if it is delegated.
+def assign(segmenter: Segmenter, delegate: Delegate) -> dict[Segment, ProviderSession | None]:
+    """The segments in order, each with its session if it is delegated.
 
     A provider judges a node in its context, so one answer about the whole graph may not hold after the cut.
-    Every round but the last refuses at least one more step.
+    Every round but the last refuses at least one more node.
     """
-    accepted = set(filter(cutter.can_delegate, cutter.members))
-    sessions: dict[Piece, Session | None] = {}
+    accepted = set(filter(segmenter.can_delegate, segmenter.members))
+    sessions: dict[Segment, ProviderSession | None] = {}
     while True:
-        pieces = cutter.split(accepted)
-        offered = [piece for piece in pieces if piece.is_delegated]
-        sessions = {piece: sessions.get(piece) or delegate.open(_marked(cutter, piece)) for piece in offered}
+        segments = segmenter.split(accepted)
+        offered = [segment for segment in segments if segment.is_delegated]
+        sessions = {segment: sessions.get(segment) or delegate.open(_marked(segmenter, segment)) for segment in offered}
         if all(sessions.values()):
-            return {piece: sessions.get(piece) for piece in pieces}
-        for piece in offered:
-            if not sessions[piece]:
-                accepted.difference_update(_refused(cutter, delegate, piece))
+            return {segment: sessions.get(segment) for segment in segments}
+        for segment in offered:
+            if not sessions[segment]:
+                accepted.difference_update(_refused(segmenter, delegate, segment))
 
 
 def with_layer_names(message: str, names: Sequence[str]) -> str:
-    """`names` are those of a piece's steps."""
+    """`names` are those of a segment's nodes."""
     return _MARK.sub(lambda mark: names[int(mark[1])] if int(mark[1]) < len(names) else mark[0], message)
 
 
-def _refused(cutter: Cutter, delegate: Delegate, piece: Piece) -> Sequence[Step]:
-    survey = delegate.survey(_marked(cutter, piece))
-    left = _named(survey.left, piece)
-    if members := [step for step in piece.members if step in left]:
+def _refused(segmenter: Segmenter, delegate: Delegate, segment: Segment) -> Sequence[OnnxNode]:
+    survey = delegate.survey(_marked(segmenter, segment))
+    left = _named(survey.left, segment)
+    if members := [node for node in segment.members if node in left]:
         return members
-    if readers := _readers(left, piece):
+    if readers := _readers(left, segment):
         return readers
 
-    def fails(members: Sequence[Step]) -> bool:
-        return delegate.open(_marked(cutter, cutter.piece(members, True))) is None
+    def fails(members: Sequence[OnnxNode]) -> bool:
+        return delegate.open(_marked(segmenter, segmenter.segment(members, True))) is None
 
     # What is left has no name, as when ONNX Runtime has replaced a function by its body.
-    taken = _named(survey.taken, piece)
-    if survey.taken and (unseen := [step for step in piece.members if step not in taken and fails([step])]):
+    taken = _named(survey.taken, segment)
+    if survey.taken and (unseen := [node for node in segment.members if node not in taken and fails([node])]):
         return unseen
     if not survey.taken and not survey.left:
-        return piece.members
-    last = bisect.bisect_left(range(1, len(piece.members)), True, key=lambda count: fails(piece.members[:count]))
-    return [piece.members[last]]
+        return segment.members
+    last = bisect.bisect_left(range(1, len(segment.members)), True, key=lambda count: fails(segment.members[:count]))
+    return [segment.members[last]]
 
 
-def _readers(shared: set[Step], piece: Piece) -> list[Step]:
-    """The members that can't do without these shared steps."""
-    members, lost, readers = set(piece.members), set[str](), []
-    for step in piece.steps:
-        if step in shared or not lost.isdisjoint(step.reads):
-            if step in members:
-                readers.append(step)
+def _readers(shared: set[OnnxNode], segment: Segment) -> list[OnnxNode]:
+    """The members that can't do without these shared nodes."""
+    members, lost, readers = set(segment.members), set[OnnxValue](), []
+    for node in segment.nodes:
+        if node in shared or not lost.isdisjoint(node.reads):
+            if node in members:
+                readers.append(node)
             else:
-                lost.update(step.outputs)
+                lost.update(node.outputs)
     return readers
 
 
-def _marked(cutter: Cutter, piece: Piece) -> onnx.ModelProto:
-    """Each node's name holds the position of its step, in a form that survives within a longer name."""
-    model = cutter.write(piece)
+def _marked(segmenter: Segmenter, segment: Segment) -> onnx.ModelProto:
+    """Each node's name holds the position of its node, in a form that survives within a longer name."""
+    model = segmenter.write(segment)
     for position, node in enumerate(model.graph.node):
         for number, inner in enumerate(walk_nodes([node])):
             inner.name = f"<{position}>.{number}" if number else f"<{position}>"
     return model
 
 
-def _named(texts: Iterable[str], piece: Piece) -> set[Step]:
+def _named(texts: Iterable[str], segment: Segment) -> set[OnnxNode]:
     positions = (int(position) for text in texts for position in _MARK.findall(text))
-    return {piece.steps[position] for position in positions if position < len(piece.steps)}
+    return {segment.nodes[position] for position in positions if position < len(segment.nodes)}

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from tensorglass.engine.model import Model, Partition
 from tensorglass.errors import InputError, RunError, UnsupportedError
+from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.ir.caches import find_caches
+from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.graph import Graph, Value
+from tensorglass.ir.graph import Graph
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.progress import Progress
@@ -23,8 +25,8 @@ from tensorglass.samples.fitting import list_names
 from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant
 from tensorglass.targets.delegates.assignment import assign, with_layer_names
-from tensorglass.targets.delegates.cutting import Cutter, Piece
-from tensorglass.targets.delegates.providers import Delegate, Session, complaint
+from tensorglass.targets.delegates.providers import Delegate, ProviderSession, complaint
+from tensorglass.targets.delegates.segments import Segment, Segmenter
 
 HOST = "cpu"
 _FEW = 0.1
@@ -32,7 +34,7 @@ _FEW = 0.1
 _SHOWN_OPS = 6
 
 
-class Ports(NamedTuple):
+class _ChainPorts(NamedTuple):
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     caches: Sequence[CachePort] = ()
@@ -54,7 +56,7 @@ class MixedModel(Model):
         progress: Progress | None,
         delegate: Delegate,
     ) -> None:
-        self._loader = _Loader(delegate)
+        self._loader = _ChainLoader(delegate)
         super().__init__(source, shapes, dims, values, device, cache, progress, self._loader.load)
 
     @property
@@ -62,7 +64,7 @@ class MixedModel(Model):
         return self._loader.latest.partitions if self._loader.latest else ()
 
 
-class _Loader:
+class _ChainLoader:
     def __init__(self, delegate: Delegate) -> None:
         self._delegate, self._key = delegate, object()
         self.latest: _Chain | None = None
@@ -73,16 +75,16 @@ class _Loader:
         if self.latest is None or key != self._key:
             with source.naming_errors():
                 progress("reading", 0, 1)
-                cutter = Cutter(source, variant)
+                segmenter = Segmenter(source, variant)
                 progress(f"asking {self._delegate.name}", 0, 1)
-                sessions = assign(cutter, self._delegate)
-                _require_work(self._delegate.name, cutter, list(sessions), variant)
+                sessions = assign(segmenter, self._delegate)
+                _require_work(self._delegate.name, segmenter, list(sessions), variant)
                 runners = {
-                    piece: session
-                    or Model(ModelSource(cutter.write(piece), cache), None, None, None, device, cache, progress)
-                    for piece, session in sessions.items()
+                    segment: session
+                    or Model(ModelSource(segmenter.write(segment), cache), None, None, None, device, cache, progress)
+                    for segment, session in sessions.items()
                 }
-            self._key, self.latest = key, _Chain(self._delegate.name, cutter, runners)
+            self._key, self.latest = key, _Chain(self._delegate.name, segmenter, runners)
         if variant.stateful:
             self.latest.program = self.latest.program._replace(caches=_caches(source.read(variant)))
         source.release()
@@ -92,7 +94,7 @@ class _Loader:
 class _Stage(NamedTuple):
     """It keeps nothing of the parsed model, which holds a second copy of the weights."""
 
-    runner: Session | Model
+    runner: ProviderSession | Model
     inputs: Sequence[str]
     outputs: Sequence[str]
     layers: tuple[tuple[str, str], ...]
@@ -111,20 +113,21 @@ class _Stage(NamedTuple):
 
 
 class _Chain:
-    def __init__(self, device: str, cutter: Cutter, runners: Mapping[Piece, Session | Model]) -> None:
-        graph, self._device, self._constants = cutter.graph, device, cutter.constant_outputs
-        self.program = Ports(_ports(graph.input_names, graph.inputs), _ports(graph.output_names, graph.outputs))
+    def __init__(self, device: str, segmenter: Segmenter, runners: Mapping[Segment, ProviderSession | Model]) -> None:
+        graph, self._device = segmenter.graph, device
+        self._constants = {y.name: y.data for y in graph.outputs if y.data is not None}
+        self.program = _ChainPorts(_ports(graph.inputs), _ports(graph.outputs))
         self._stages = [
-            _Stage(runner, piece.inputs, piece.outputs, tuple(step.layer[:2] for step in piece.steps))
-            for piece, runner in runners.items()
+            _Stage(runner, _names(part.inputs), _names(part.outputs), tuple((n.name, n.op_type) for n in part.nodes))
+            for part, runner in runners.items()
         ]
         self.partitions = tuple(
-            Partition(device if piece.is_delegated else HOST, tuple(step.layer.name for step in piece.steps))
-            for piece in runners
+            Partition(device if segment.is_delegated else HOST, tuple(node.name for node in segment.nodes))
+            for segment in runners
         )
-        self._inputs, self._outputs = graph.input_names, graph.output_names
+        self._inputs, self._outputs = _names(graph.inputs), _names(graph.outputs)
         self._passed_through = {*self._inputs, *self._constants}
-        last_reads = {name: position for position, piece in enumerate(runners) for name in piece.inputs}
+        last_reads = {name: position for position, stage in enumerate(self._stages) for name in stage.inputs}
         self._spent: list[list[str]] = [[] for _ in runners]
         for name in last_reads.keys() - self._outputs:
             self._spent[last_reads[name]].append(name)
@@ -161,10 +164,10 @@ class _Chain:
         return [held[name].copy() if name in self._passed_through else held[name] for name in self._outputs]
 
 
-def _require_work(device: str, cutter: Cutter, pieces: Sequence[Piece], variant: Variant) -> None:
-    left = Counter(step.layer.op_type for piece in pieces if not piece.is_delegated for step in piece.members)
-    taken = sum(len(piece.members) for piece in pieces if piece.is_delegated)
-    if taken and taken >= _FEW * len(cutter.members):
+def _require_work(device: str, segmenter: Segmenter, segments: Sequence[Segment], variant: Variant) -> None:
+    left = Counter(node.op_type for segment in segments if not segment.is_delegated for node in segment.members)
+    taken = sum(len(segment.members) for segment in segments if segment.is_delegated)
+    if taken and taken >= _FEW * len(segmenter.members):
         return
     if not left:
         raise UnsupportedError(f"the delegate {device!r} takes nothing, as the model computes nothing; leave it out")
@@ -175,24 +178,30 @@ def _require_work(device: str, cutter: Cutter, pieces: Sequence[Piece], variant:
         remedies.append(f"`tensorglass place --target {device}` tells why, and its --fix repairs the model")
     remedy = "; ".join([*remedies, "also check its options and its driver"])
     message = (
-        f"the delegate {device!r} takes {taken or 'none'} of {len(cutter.members)} layers, refusing {ops}; {remedy}"
+        f"the delegate {device!r} takes {taken or 'none'} of {len(segmenter.members)} layers, refusing {ops}; {remedy}"
     )
     if not taken:
         raise UnsupportedError(message)
     warnings.warn(message, stacklevel=2)
 
 
-def _sizes(value: Value) -> list[int | str]:
-    return [size if isinstance(size, int) else str(size) for size in value.shape]
+def _names(values: Sequence[OnnxValue]) -> list[str]:
+    return [value.name for value in values]
 
 
-def _ports(names: Sequence[str], values: Sequence[Value]) -> list[Port]:
-    return [Port(name, _sizes(x), Slot(x.dtype.label, 0, ())) for name, x in zip(names, values, strict=True)]
+def _sizes(shape: Shape) -> list[int | str]:
+    return [size if isinstance(size, int) else str(size) for size in shape]
+
+
+def _ports(values: Sequence[OnnxValue]) -> list[Port]:
+    return [Port(x.name, _sizes(x.sizes or ()), Slot(x.element.label, 0, ())) for x in values]
 
 
 def _caches(graph: Graph) -> list[CachePort]:
     Driver().run(graph, pipeline.SIMPLIFY)
     return [
-        CachePort(graph.input_names[past], graph.output_names[present], axis, _sizes(graph.outputs[present]), 0, 0)
+        CachePort(
+            graph.input_names[past], graph.output_names[present], axis, _sizes(graph.outputs[present].shape), 0, 0
+        )
         for past, present, axis in find_caches(graph)
     ]

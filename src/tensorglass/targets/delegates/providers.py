@@ -39,7 +39,7 @@ class Survey(NamedTuple):
     left: list[str]
 
 
-class Session(NamedTuple):
+class ProviderSession(NamedTuple):
     native: Any
     lock: AbstractContextManager[Any]
 
@@ -65,13 +65,13 @@ class Delegate:
         if not hasattr(_runtime().InferenceSession, "get_provider_graph_assignment_info"):
             raise InputError(f"a delegate needs ONNX Runtime 1.24 or later, not {_runtime().__version__}; upgrade it")
 
-    def open(self, model: onnx.ModelProto) -> Session | None:
+    def open(self, model: onnx.ModelProto) -> ProviderSession | None:
         """None unless the provider takes all of the model. `survey` tells why."""
         try:
             native = self._session(model, exclusive=True)
         except Exception:  # ONNX Runtime's errors have no common base
             return None
-        return Session(native, self.lock) if self._assignment(native).taken else None
+        return ProviderSession(native, self.lock) if self._assignment(native).taken else None
 
     def survey(self, model: onnx.ModelProto) -> Survey:
         with self._reporting():

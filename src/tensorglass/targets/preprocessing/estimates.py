@@ -62,14 +62,14 @@ class Estimates:
     def depends_on_data(self, value: Value) -> bool:
         return any(symbol.name not in self.nominal_sizes for symbol in dims.symbols(*value.shape))
 
-    def flops(self, node: Node, inner_layers: list[str]) -> int:
+    def flops(self, node: Node, layers: list[str]) -> int:
         """Moving an element counts as one operation, so that a model of gathers has work to share out too."""
         if node.op_type in _FREE or all(tensor.is_constant for tensor in node.reads):
             return 0
         written = sum(tensor.size for tensor in node.writes)
         if not self.values:
             return _rough_flops(node, written)
-        return max(written, sum(self._flops[name] for name in (node.name, *inner_layers)))
+        return max(written, sum(self._flops[name] for name in layers))
 
 
 def _rough_flops(node: Node, written: int) -> int:

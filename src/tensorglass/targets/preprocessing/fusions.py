@@ -10,40 +10,52 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.formats.onnx.schemas import find_schema
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxValue, lazy_tensor
 from tensorglass.ir.dtypes import Array
-from tensorglass.targets.preprocessing.editing import Editor
-from tensorglass.targets.preprocessing.inference import constant, small_value
-from tensorglass.targets.view import Node, Tensor, View
+from tensorglass.targets.gelu import match_gelu
+from tensorglass.targets.preprocessing.editing import (
+    absorb,
+    become,
+    constant,
+    insert,
+    set_attributes,
+    set_inputs,
+    write_instead,
+)
+from tensorglass.targets.preprocessing.inference import dtype_code, small_value
+from tensorglass.targets.view import Node, ViewTensor
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 class _Fusion(NamedTuple):
-    last_ops: tuple[str, ...]
-    """It is tried at the last node of its pattern."""
-    apply: Callable[[Editor, Node], None]
+    op_types: tuple[str, ...]
+    """It is tried at each node of these types."""
+    apply: Callable[[Node], None]
     since: tuple[int, int] = (1, 0)
 
 
-def rewrite(view: View, version: tuple[int, int] | None) -> None:
-    editor = Editor(view)
+def rewrite(graph: OnnxGraph, version: tuple[int, int] | None) -> None:
+    graph.remove_dead_code()
     for fusion in _FUSIONS:
-        matching = [node for node in view.nodes if node.op_type in fusion.last_ops and node.reads and node.output()]
+        matching = [Node.of(node) for node in graph.nodes if node.op_type in fusion.op_types]
         if matching and (version is None or version >= fusion.since):
             for node in matching:
-                if editor.is_live(node) and (not node.domain or node.op_type == "DequantizeLinear"):
-                    fusion.apply(editor, node)
-            editor.finish()
+                is_whole = node.onnx.graph is graph and node.reads and node.output()
+                if is_whole and (not node.domain or node.op_type == "DequantizeLinear"):
+                    fusion.apply(node)
+            graph.remove_dead_code()
 
 
-def _feeder(tensor: Tensor | None, *op_types: str, uses: int = 1) -> Node | None:
+def _feeder(tensor: ViewTensor | None, *op_types: str, uses: int = 1) -> Node | None:
     """The producer, if it is of one of these types and nothing outside the pattern needs its result."""
-    node = tensor.producer if tensor and len(tensor.consumers) == uses and not tensor.is_output else None
-    return node if node and node.op_type in op_types and not node.domain and len(node.writes) == 1 else None
+    node = tensor and tensor.producer
+    if not tensor or not node or node.op_type not in op_types or node.domain or len(node.writes) != 1:
+        return None
+    return node if len(tensor.consumers) == uses and not tensor.is_output else None
 
 
-def _either(node: Node | None, *op_types: str) -> tuple[Node, Tensor] | None:
+def _either(node: Node | None, *op_types: str) -> tuple[Node, ViewTensor] | None:
     """The feeder of either operand of a commutative node, and the other operand."""
     if node and len(node.reads) == 2:
         for first, second in (node.reads, node.reads[::-1]):
@@ -52,48 +64,39 @@ def _either(node: Node | None, *op_types: str) -> tuple[Node, Tensor] | None:
     return None
 
 
-def _is_number(tensor: Tensor | None, number: float) -> bool:
+def _is_number(tensor: ViewTensor | None, number: float) -> bool:
     value = small_value(tensor) if tensor and tensor.size == 1 else None
     return value is not None and math.isclose(float(value.item()), number, rel_tol=1e-3)
 
 
-def _become(node: Node, op_type: str, **attributes: object) -> None:
-    schema = find_schema("", op_type, node.opset)
-    node.op_type, node.attributes = op_type, attributes
-    node.since_version = schema.definition.since_version if schema else 1
-
-
-def _output_identity(editor: Editor, node: Node) -> None:
+def _output_identity(node: Node) -> None:
     x = node.reads[0]
     if x.producer and x.consumers == [node] and not x.is_output and not x.producer.captures:
-        y = node.writes[0]
-        x.producer.outputs = [y if tensor is x else tensor for tensor in x.producer.outputs]
-        y.producer = x.producer
-        editor.remove(node)
+        write_instead(x, node.writes[0])
+        node.onnx.discard()
 
 
-def _relu_clip(editor: Editor, clip: Node) -> None:
+def _relu_clip(clip: Node) -> None:
     relu, low = _feeder(clip.input(0), "Relu"), clip.input(1)
     if relu and clip.opset >= 11 and (low is None or low.is_constant) and relu.reads[0].dtype in _FLOATS:
         bound = np.zeros((), relu.reads[0].dtype) if low is None or low.value is None else np.maximum(low.value, 0)
-        editor.set_inputs(clip, [relu.input(0), constant(f"{clip.name}/min", np.asarray(bound)), *clip.inputs[2:]])
-        editor.absorb(clip, relu)
+        set_inputs(clip, [relu.input(0), constant(f"{clip.name}/min", np.asarray(bound)), *clip.inputs[2:]])
+        absorb(clip, relu)
 
 
-def _not_where(editor: Editor, where: Node) -> None:
+def _not_where(where: Node) -> None:
     if negation := _feeder(where.input(0), "Not"):
-        editor.set_inputs(where, [negation.input(0), where.input(2), where.input(1)])
-        editor.absorb(where, negation)
+        set_inputs(where, [negation.input(0), where.input(2), where.input(1)])
+        absorb(where, negation)
 
 
-def _div_mul(editor: Editor, mul: Node) -> None:
+def _div_mul(mul: Node) -> None:
     if (found := _either(mul, "Div")) and _is_number(found[0].input(0), 1):
-        _become(mul, "Div")
-        editor.set_inputs(mul, [found[1], found[0].input(1)])
-        editor.absorb(mul, found[0])
+        become(mul, "Div", [found[1], found[0].input(1)])
+        absorb(mul, found[0])
 
 
-def _pad_window(editor: Editor, window: Node) -> None:
+def _pad_window(window: Node) -> None:
     pad = _feeder(window.input(0), "Pad")
     if not pad or pad.attributes.get("mode", "constant") != "constant" or pad.input(3) or len(window.writes) > 1:
         return
@@ -109,14 +112,14 @@ def _pad_window(editor: Editor, window: Node) -> None:
     )
     if before[:2].any() or after[:2].any() or (added < 0).any() or own.shape != added.shape or leaves_out_padding:
         return
-    window.attributes["pads"] = (own + added).tolist()
+    set_attributes(window, pads=(own + added).tolist())
     if window.op_type == "AveragePool":
-        window.attributes["count_include_pad"] = 1
-    editor.set_inputs(window, [pad.input(0), *window.inputs[1:]])
-    editor.absorb(window, pad)
+        set_attributes(window, count_include_pad=1)
+    set_inputs(window, [pad.input(0), *window.inputs[1:]])
+    absorb(window, pad)
 
 
-def _conv_affine(editor: Editor, node: Node, op_type: str = "Conv") -> None:
+def _conv_affine(node: Node, op_type: str = "Conv") -> None:
     """A BatchNormalization, or an Add or a Mul by channel, goes into the weights."""
     conv, operands = _feeder(node.input(0), op_type), node.reads[1:]
     if not conv or len(conv.reads) < 2 or not all(x.is_constant for x in (*conv.reads[1:], *operands)):
@@ -155,39 +158,44 @@ def _conv_affine(editor: Editor, node: Node, op_type: str = "Conv") -> None:
         scale, shift = affine()
         return np.asarray(_value(bias) * scale + shift if bias else shift, _value(weights).dtype)
 
-    inputs = [conv.input(0), Tensor(f"{node.name}/weights", weights.dtype, weights.shape, load=new_weights)]
+    def lazy(role: str, load: Callable[[], Array], shape: tuple[int, ...]) -> ViewTensor:
+        contents = lazy_tensor(load, dtype_code(weights.dtype), shape)
+        return ViewTensor.of(OnnxValue(name=f"{node.name}/{role}", const_value=contents))
+
+    inputs = [conv.input(0), lazy("weights", new_weights, weights.estimated_shape)]
     if bias or node.op_type != "Mul":
-        inputs.append(Tensor(f"{node.name}/bias", weights.dtype, (channels,), load=new_bias))
-    editor.set_inputs(conv, inputs)
-    editor.set_output(conv, node.writes[0])
-    editor.absorb(conv, node)
+        inputs.append(lazy("bias", new_bias, (channels,)))
+    set_inputs(conv, inputs)
+    write_instead(conv.writes[0], node.writes[0])
+    absorb(conv, node)
 
 
-def _value(tensor: Tensor) -> Array:
+def _value(tensor: ViewTensor) -> Array:
     assert tensor.value is not None
     return tensor.value
 
 
-def _gelu(editor: Editor, last: Node) -> None:
-    """x * 0.5 * (1 + erf(x / sqrt(2))), with the half applied first or last."""
-    inner = _either(last, "Mul")
-    half_last = inner is not None and _is_number(inner[1], 0.5)
-    product = inner[0] if inner and half_last else last
-    if last.opset < 20 or not inner or not (add := _either(product, "Add")) or not (erf := _either(add[0], "Erf")):
+def _gelu(erf: Node) -> None:
+    """ONNX Runtime knows the spelling with Div alone, with the half applied first or last, and no quantizers."""
+    gelu = match_gelu(erf, tolerance=1e-3) if erf.opset >= 20 else None
+    if (
+        not gelu
+        or gelu.scaling.op_type != "Div"
+        or gelu.half is gelu.product
+        or not _is_number(gelu.scaling.input(1), math.sqrt(2))
+    ):
         return
-    div = _feeder(erf[0].input(0), "Div")
-    if not div or not _is_number(erf[1], 1) or not _is_number(div.input(1), math.sqrt(2)):
-        return
-    x, other = div.reads[0], inner[0]
-    halves_x = x in other.reads and any(_is_number(operand, 0.5) for operand in other.reads)
-    if add[1] is x if half_last else halves_x:
-        _become(last, "Gelu")
-        editor.set_inputs(last, [x])
-        last.flops += sum(node.flops for node in (other, add[0], erf[0], div))
-        editor.absorb(last, other, add[0], erf[0], div)
+    x, is_half_last = gelu.scaling.reads[0], gelu.product.writes[0] in gelu.half.reads
+    last, other = (gelu.half, gelu.product) if is_half_last else (gelu.product, gelu.half)
+    parts = other, gelu.addition, erf, gelu.scaling
+    is_direct = all(_feeder(y := part.writes[0], part.op_type) and y.consumers[0] in (last, *parts) for part in parts)
+    if is_direct and x in other.reads and not last.domain:
+        become(last, "Gelu", [x])
+        last.flops += sum(node.flops for node in parts)
+        absorb(last, *parts)
 
 
-def _layer_norm(editor: Editor, last: Node) -> None:
+def _layer_norm(last: Node) -> None:
     if last.opset < 17 or not (scaled := _either(last, "Mul")) or not (normed := _either(scaled[0], "Div")):
         return
     (mul, bias), (div, scale) = scaled, normed
@@ -205,10 +213,9 @@ def _layer_norm(editor: Editor, last: Node) -> None:
     )
     if is_trailing and _is_number(square.input(1), 2) and epsilon is not None and epsilon.size == 1:
         parts = mean, sub, square, variance, add, root, div, mul
-        _become(last, "LayerNormalization", axis=axes[0], epsilon=float(epsilon.item()))
-        editor.set_inputs(last, [x, scale, bias])
+        become(last, "LayerNormalization", [x, scale, bias], axis=axes[0], epsilon=float(epsilon.item()))
         last.flops += sum(node.flops for node in parts)
-        editor.absorb(last, *parts)
+        absorb(last, *parts)
 
 
 def _axes(reduction: Node) -> list[int]:
@@ -218,7 +225,7 @@ def _axes(reduction: Node) -> list[int]:
     return sorted(axis - rank if axis >= 0 else axis for axis in axes)
 
 
-def _gemm_parts(add: Node) -> tuple[Node, Tensor, Tensor, Tensor] | None:
+def _gemm_parts(add: Node) -> tuple[Node, ViewTensor, ViewTensor, ViewTensor] | None:
     found = _either(add, "MatMul")
     if not found or len(found[0].reads) != 2:
         return None
@@ -230,16 +237,15 @@ def _gemm_parts(add: Node) -> tuple[Node, Tensor, Tensor, Tensor] | None:
     return (found[0], a, b, bias) if bias.shape in shapes and "?" not in bias.shape else None
 
 
-def _gemm(editor: Editor, add: Node) -> None:
+def _gemm(add: Node) -> None:
     if (parts := _gemm_parts(add)) and parts[1].rank == 2:
-        _become(add, "Gemm")
-        editor.set_inputs(add, parts[1:])
-        add.name, add.flops = parts[0].name, add.flops + parts[0].flops
-        editor.absorb(add, parts[0])
+        add.onnx.name, add.flops = parts[0].name, add.flops + parts[0].flops
+        become(add, "Gemm", parts[1:])
+        absorb(add, parts[0])
 
 
-def _batched_gemm(editor: Editor, add: Node) -> None:
-    """A static product of higher rank becomes a Gemm between two reshapes."""
+def _batched_gemm(add: Node) -> None:
+    """A static MatMul of higher rank becomes a Gemm between two reshapes."""
     if not (parts := _gemm_parts(add)):
         return
     matmul, a, b, bias = parts
@@ -247,42 +253,42 @@ def _batched_gemm(editor: Editor, add: Node) -> None:
     if not a.static_shape or not b.static_shape or not y.static_shape:
         return
     rows = math.prod(a.static_shape[:-1])
-    flat = Tensor(f"{matmul.name}/rows", a.dtype, (rows, a.static_shape[-1]))
-    product = Tensor(f"{matmul.name}/product", a.dtype, (rows, b.static_shape[1]))
-    editor.absorb(add, matmul)
-    first = editor.insert(add, add, "Reshape", [a, constant(f"{flat.name}/shape", np.array(flat.shape))], flat)
-    gemm = editor.insert(add, add, "Gemm", [flat, b, bias], product)
-    gemm.name, gemm.flops, add.flops = matmul.name, matmul.flops + add.flops, 0
-    editor.set_inputs(add, [product, constant(f"{product.name}/shape", np.array(y.shape))])
-    for node, op_type in ((first, "Reshape"), (gemm, "Gemm"), (add, "Reshape")):
-        _become(node, op_type)
+    flat = ViewTensor(OnnxValue(name=f"{matmul.name}/rows"), a.dtype, (rows, a.static_shape[-1]))
+    product = ViewTensor(OnnxValue(name=f"{matmul.name}/product"), a.dtype, (rows, b.static_shape[1]))
+    absorb(add, matmul)
+    first, gemm = insert(add, add, "Reshape", flat), insert(add, add, "Gemm", product)
+    gemm.onnx.name, gemm.flops, add.flops = matmul.name, matmul.flops + add.flops, 0
+    become(first, "Reshape", [a, constant(f"{flat.name}/shape", np.array(flat.shape))])
+    become(gemm, "Gemm", [flat, b, bias])
+    become(add, "Reshape", [product, constant(f"{product.name}/shape", np.array(y.shape))])
 
 
-def _reshapes(editor: Editor, last: Node) -> None:
+def _reshapes(last: Node) -> None:
     first, shape = _feeder(last.input(0), "Reshape"), last.writes[0].static_shape
     if first and shape and all(shape):
-        _become(last, "Reshape")
-        editor.set_inputs(last, [first.input(0), constant(f"{last.name}/shape", np.array(shape))])
-        editor.absorb(last, first)
+        become(last, "Reshape", [first.input(0), constant(f"{last.name}/shape", np.array(shape))])
+        absorb(last, first)
 
 
-def _gemm_transpose(editor: Editor, gemm: Node) -> None:
+def _gemm_transpose(gemm: Node) -> None:
     for position, flag in enumerate(("transA", "transB")):
         transpose = _feeder(gemm.input(position), "Transpose")
         if transpose and transpose.attributes.get("perm", [1, 0]) == [1, 0]:
-            gemm.attributes[flag] = int(not gemm.attributes.get(flag))
-            editor.set_inputs(gemm, [*gemm.inputs[:position], transpose.input(0), *gemm.inputs[position + 1 :]])
-            editor.absorb(gemm, transpose)
+            set_attributes(gemm, **{flag: int(not gemm.attributes.get(flag))})
+            set_inputs(gemm, [*gemm.inputs[:position], transpose.input(0), *gemm.inputs[position + 1 :]])
+            absorb(gemm, transpose)
 
 
-def _own_dequantize(editor: Editor, node: Node) -> None:
+def _own_dequantize(node: Node) -> None:
     """Each consumer gets its own DequantizeLinear, with which it can form a unit."""
     shared = node.writes[0]
     consumers = [consumer for consumer in shared.consumers if shared in consumer.inputs]
     for number, consumer in enumerate(consumers[not shared.is_output :]):
-        own = dataclasses.replace(shared, name=f"{shared.name}/{number}", consumers=[], is_output=False)
-        editor.insert(consumer, node, node.op_type, node.inputs, own).attributes = node.attributes
-        editor.set_inputs(consumer, [own if tensor is shared else tensor for tensor in consumer.inputs])
+        own = dataclasses.replace(shared, onnx=OnnxValue(name=f"{shared.name}/{number}"))
+        copy = insert(consumer, node, node.op_type, own)
+        set_attributes(copy, **node.onnx.attributes)
+        set_inputs(copy, node.inputs)
+        set_inputs(consumer, [own if tensor is shared else tensor for tensor in consumer.inputs])
 
 
 _FUSIONS = (
@@ -293,7 +299,7 @@ _FUSIONS = (
     _Fusion(("Conv", "MaxPool", "AveragePool"), _pad_window, (1, 17)),
     _Fusion(("BatchNormalization", "Add", "Mul"), _conv_affine),
     _Fusion(("BatchNormalization",), functools.partial(_conv_affine, op_type="ConvTranspose"), (1, 32)),
-    _Fusion(("Mul",), _gelu, (1, 21)),
+    _Fusion(("Erf",), _gelu, (1, 21)),
     _Fusion(("Add",), _layer_norm, (1, 21)),
     _Fusion(("Add",), _gemm),
     _Fusion(("Add",), _batched_gemm, (1, 23)),

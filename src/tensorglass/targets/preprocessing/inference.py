@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 import onnx
 from onnx import helper, numpy_helper, shape_inference
+from onnx_ir.serde import serialize_node
 
-from tensorglass.errors import Error
-from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.blocks import text_of
 from tensorglass.formats.onnx.schemas import Schema
-from tensorglass.formats.onnx.tensors import dtype_of
+from tensorglass.formats.onnx.tensors import dtype_name
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.interpreter import Interpreter
-from tensorglass.targets.view import Size, Tensor
+from tensorglass.targets.view import Node, Size, ViewTensor
 
 UNNAMED = "?"
 SMALL = 256
@@ -34,17 +32,6 @@ class Inferred(NamedTuple):
         pairs = zip(self.shape, hint.shape, strict=True)
         return Inferred(
             dtype, tuple(b if a == UNNAMED or isinstance(b, int) > isinstance(a, int) else a for a, b in pairs)
-        )
-
-
-def dtype_name(code: int) -> str:
-    try:
-        return dtype_of(code).label
-    except Error:
-        return (
-            onnx.TensorProto.DataType.Name(code).lower()
-            if 0 < code in onnx.TensorProto.DataType.values()
-            else "unknown"
         )
 
 
@@ -70,29 +57,23 @@ class Inference:
         self._containers: dict[str, onnx.TypeProto] = {}
         """The full types of sequences and optionals, by name."""
 
-    def outputs(self, schema: Schema, node: onnx.NodeProto, reads: Mapping[str, Tensor]) -> list[Inferred]:
+    def outputs(self, schema: Schema, node: Node) -> list[Inferred]:
         """Unknown for a node that ONNX can't make sense of. A model repeats its layers, so answers are remembered."""
-        operands = tuple(_described(reads[name]) if name else None for name in node.input)
-        key = node.domain, node.op_type, attribute_key(node), operands, tuple(map(bool, node.output))
+        key = node.onnx.operator_key(), tuple(x and _described(x) for x in node.inputs)
         if key in self._answers:
             return self._answers[key]
-        found = self._infer(schema, node, reads)
-        answer = [found.get(name, Inferred()) for name in node.output]
-        has_subgraphs = any(attribute.HasField("g") for attribute in node.attribute)
-        if not has_subgraphs and self._containers.keys().isdisjoint([*found, *(x.name for x in reads.values())]):
+        found = self._infer(schema, node)
+        answer = [found.get(y.name, Inferred()) for y in node.onnx.outputs]
+        if not node.onnx.bodies and self._containers.keys().isdisjoint([*found, *(x.name for x in node.reads)]):
             self._answers[key] = answer
         return answer
 
-    def _infer(self, schema: Schema, node: onnx.NodeProto, reads: Mapping[str, Tensor]) -> dict[str, Inferred]:
-        types = {name: self._containers.get(x.name) or self._type(x) for name, x in reads.items()}
+    def _infer(self, schema: Schema, node: Node) -> dict[str, Inferred]:
+        types = {x.name: self._containers.get(x.name) or self._type(x) for x in node.reads}
         try:
-            data = {
-                name: numpy_helper.from_array(value)
-                for name, x in reads.items()
-                if (value := small_value(x)) is not None
-            }
+            data = {x.name: numpy_helper.from_array(value) for x in node.reads if (value := small_value(x)) is not None}
             found = shape_inference.infer_node_outputs(
-                schema.definition, node, types, data, opset_imports=self._opsets, ir_version=self._ir_version
+                schema.definition, serialize_node(node.onnx), types, data, None, self._opsets, self._ir_version
             )
         except (
             shape_inference.InferenceError,
@@ -106,45 +87,29 @@ class Inference:
         self._containers |= {name: type for name, type in found.items() if not type.HasField("tensor_type")}
         return {name: from_proto(type) for name, type in found.items()}
 
-    def _type(self, tensor: Tensor) -> onnx.TypeProto:
+    def _type(self, tensor: ViewTensor) -> onnx.TypeProto:
         key = Inferred(tensor.dtype, tensor.shape)
         if key not in self._types:
             shape = tensor.shape and [None if size == UNNAMED else size for size in tensor.shape]
-            code = _code(tensor.dtype)
+            code = dtype_code(tensor.dtype)
             self._types[key] = helper.make_tensor_type_proto(code, shape) if code else onnx.TypeProto()
         return self._types[key]
 
-    def evaluate(self, node: onnx.NodeProto, reads: Mapping[str, Tensor]) -> dict[str, Array]:
-        """The outputs of a node whose inputs are constants. Raises `Error` if the IR can't compute them."""
-        inputs = [helper.make_value_info(name, self._type(tensor)) for name, tensor in reads.items()]
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        model = onnx.ModelProto(graph=helper.make_graph([node], "", inputs, outputs), opset_import=self._opsets)
-        values = {name: tensor.value for name, tensor in reads.items() if tensor.value is not None}
-        return Interpreter().run(OnnxModel(model).read({}, values), {})
 
-
-def attribute_key(node: onnx.NodeProto) -> Hashable:
-    return frozenset(attribute.SerializeToString() for attribute in node.attribute)
-
-
-def _described(tensor: Tensor) -> Hashable:
+def _described(tensor: ViewTensor) -> Hashable:
     value = small_value(tensor)
     return tensor.dtype, tensor.shape, None if value is None else value.tobytes()
 
 
-def small_value(tensor: Tensor) -> Array | None:
+def small_value(tensor: ViewTensor) -> Array | None:
     return tensor.value if tensor.is_constant and tensor.size <= SMALL and tensor.dtype != "string" else None
 
 
-def _code(dtype: str) -> int:
+def dtype_code(dtype: str) -> int:
     try:
         return helper.np_dtype_to_tensor_dtype(DType.named(dtype).numpy)
     except KeyError:
         return onnx.TensorProto.STRING if dtype == "string" else 0
-
-
-def constant(name: str, array: Array) -> Tensor:
-    return Tensor(name, DType.of(array.dtype).label, array.shape, load=lambda: array)
 
 
 def named_sizes(shape: Sequence[Size] | None) -> list[str]:

@@ -6,14 +6,14 @@ import numpy as np
 
 from tensorglass.ir.dtypes import Array
 from tensorglass.targets.preprocessing.inference import UNNAMED, small_value
-from tensorglass.targets.view import Node, Tensor
+from tensorglass.targets.view import Node, ViewTensor
 
 _NEUTRAL = {"Add": (0, (0, 1)), "Sub": (0, (1,)), "Mul": (1, (0, 1)), "Div": (1, (1,))}
 """The number that changes nothing, and the positions at which it does so."""
 _LARGEST = 2**63 - 1
 
 
-def passed_through(node: Node) -> Tensor | None:
+def passed_through(node: Node) -> ViewTensor | None:
     x, y = node.input(0), node.output()
     if node.domain or not x or not y or len(node.writes) > 1:
         return None
@@ -31,7 +31,7 @@ def passed_through(node: Node) -> Tensor | None:
     return None
 
 
-def _expands_nothing(x: Tensor, shape: Tensor | None) -> bool:
+def _expands_nothing(x: ViewTensor, shape: ViewTensor | None) -> bool:
     sizes = small_value(shape) if shape else None
     if sizes is None or x.shape is None or sizes.size > len(x.shape):
         return False
@@ -45,7 +45,7 @@ def _slices_nothing(node: Node) -> bool:
     return not starts.any() and all(end == _LARGEST for end in ends.ravel().tolist())
 
 
-def _beside_neutral(node: Node) -> Tensor | None:
+def _beside_neutral(node: Node) -> ViewTensor | None:
     neutral, positions = _NEUTRAL[node.op_type]
     for position in positions:
         number, other = node.input(position), node.input(1 - position)
@@ -71,7 +71,7 @@ def constant_target_shape(reshape: Node) -> Array | None:
     return np.array(sizes, np.int64) if sizes.count(-1) <= 1 else None
 
 
-def _is_size_of(size: Tensor, x: Tensor, axis: int) -> bool:
+def _is_size_of(size: ViewTensor, x: ViewTensor, axis: int) -> bool:
     unsqueeze = _made_by(size, "Unsqueeze")
     gather = unsqueeze and _made_by(unsqueeze.input(0), "Gather")
     shape = gather and _made_by(gather.input(0), "Shape")
@@ -84,6 +84,6 @@ def _is_size_of(size: Tensor, x: Tensor, axis: int) -> bool:
     return measured is x or sizes[0] == sizes[1] not in ((), (UNNAMED,))
 
 
-def _made_by(tensor: Tensor | None, op_type: str) -> Node | None:
+def _made_by(tensor: ViewTensor | None, op_type: str) -> Node | None:
     node = tensor and tensor.producer
     return node if node and node.op_type == op_type and not node.domain else None

@@ -10,10 +10,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.targets.partition import Partition
 from tensorglass.targets.qnn.operators import names
 from tensorglass.targets.target import Traffic
-from tensorglass.targets.view import Node, Tensor
+from tensorglass.targets.view import Node, ViewTensor
 
 ACTIVATION_SHARE = 0.75
 """Of VTCM. The rest holds the weights and the tiles in use."""
@@ -23,9 +24,9 @@ _IN_PLACE = names("Clip DequantizeLinear Flatten Identity QuantizeLinear Relu Re
 _CHANNELS_LAST = names("AveragePool Conv ConvTranspose InstanceNormalization MaxPool Resize")
 
 
-class Step(NamedTuple):
-    reads: Sequence[Tensor]
-    writes: Sequence[Tensor]
+class Access(NamedTuple):
+    reads: Sequence[ViewTensor]
+    writes: Sequence[ViewTensor]
 
 
 def traffic(partition: Partition, vtcm_bytes: int) -> Traffic:
@@ -36,7 +37,7 @@ def traffic(partition: Partition, vtcm_bytes: int) -> Traffic:
     return Traffic(read + filled, written + spilled, spilled)
 
 
-def _stored_bytes(tensor: Tensor) -> int:
+def _stored_bytes(tensor: ViewTensor) -> int:
     """The HTP holds floats in 16 bits and int64 in 32, and never holds the float form of a quantized tensor."""
     if tensor.consumers and all(user.op_type == "QuantizeLinear" for user in tensor.consumers):
         return tensor.consumers[0].writes[0].nbytes
@@ -61,16 +62,16 @@ def _past_dequantizer(node: Node) -> list[Node]:
     return node.writes[0].consumers if node.op_type == "DequantizeLinear" else [node]
 
 
-def _steps(partition: Partition) -> Iterator[Step]:
+def _steps(partition: Partition) -> Iterator[Access]:
     """The nodes that make a new activation, and the changes of type and layout at the partition's edges."""
     is_spatial = any(node.op_type in _CHANNELS_LAST for node in partition.nodes)
-    held: dict[Tensor, Tensor] = {}
+    held: dict[ViewTensor, ViewTensor] = {}
 
-    def copies(tensor: Tensor, last: Tensor | None) -> Iterator[Step]:
+    def copies(tensor: ViewTensor, last: ViewTensor | None) -> Iterator[Access]:
         count = (_stored_bytes(tensor) != tensor.nbytes) + (is_spatial and len(tensor.estimated_shape) > 2)
         for _ in range(count):
-            held[tensor] = Tensor(tensor.name, "uint8", (_stored_bytes(tensor),))
-            yield Step([last] if last else [], [held[tensor]])
+            held[tensor] = _as_bytes(tensor)
+            yield Access([last] if last else [], [held[tensor]])
             last = held[tensor]
 
     inputs, outputs = set(partition.inputs), set(partition.outputs)
@@ -81,32 +82,36 @@ def _steps(partition: Partition) -> Iterator[Step]:
         reads = [held[tensor] for tensor in node.reads if tensor in held]
         if node.op_type not in _IN_PLACE:
             held |= {tensor: _written(tensor) for tensor in node.writes}
-            yield Step(reads, [held[tensor] for tensor in node.writes])
+            yield Access(reads, [held[tensor] for tensor in node.writes])
         elif node.reads[0] in held:
             held[node.writes[0]] = held[node.reads[0]]
         for tensor in filter(outputs.__contains__, node.writes):
             if (kept := held.get(tensor)) is not None:
                 # The last copy is the output itself, which is counted already.
-                *between, final = list(copies(tensor, kept)) or [Step([kept], [])]
-                yield from (*between, Step(final.reads, []))
+                *between, final = list(copies(tensor, kept)) or [Access([kept], [])]
+                yield from (*between, Access(final.reads, []))
                 held[tensor] = kept
 
 
-def _written(tensor: Tensor) -> Tensor:
+def _written(tensor: ViewTensor) -> ViewTensor:
     """The bytes that a step leaves behind, after any activation function and quantizer that it applies."""
     while len(tensor.consumers) == 1 and tensor.consumers[0].op_type in ("Relu", "Clip"):
         tensor = tensor.consumers[0].writes[0]
-    return Tensor(tensor.name, "uint8", (_stored_bytes(tensor),))
+    return _as_bytes(tensor)
 
 
-def _spill_and_fill(steps: Sequence[Step], capacity: int) -> tuple[int, int]:
+def _as_bytes(tensor: ViewTensor) -> ViewTensor:
+    return ViewTensor(OnnxValue(name=tensor.name), "uint8", (_stored_bytes(tensor),))
+
+
+def _spill_and_fill(steps: Sequence[Access], capacity: int) -> tuple[int, int]:
     """What is needed last is evicted first. Bytes that are in DDR already are not written again."""
-    uses: dict[Tensor, deque[int]] = defaultdict(deque)
+    uses: dict[ViewTensor, deque[int]] = defaultdict(deque)
     for index, step in enumerate(steps):
         for tensor in set(step.reads):
             uses[tensor].append(index)
-    resident: dict[Tensor, int] = {}
-    saved: dict[Tensor, int] = defaultdict(int)
+    resident: dict[ViewTensor, int] = {}
+    saved: dict[ViewTensor, int] = defaultdict(int)
     filled = 0
     for step in steps:
         for tensor in dict.fromkeys(step.reads):

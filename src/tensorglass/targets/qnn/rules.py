@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorglass.targets.qnn import operators
 from tensorglass.targets.qnn.patterns import FUSED, QUANTIZED
 from tensorglass.targets.target import Rule
-from tensorglass.targets.view import Node, Tensor
+from tensorglass.targets.view import Node, ViewTensor
 
 VALIDATOR = "the HTP's validator (backendValidateOpConfig), by experiment"
 
@@ -16,7 +16,7 @@ def _kind(node: Node) -> str:
     return node.unit.kind if node.unit else "single"
 
 
-def _operands(node: Node) -> list[Tensor]:
+def _operands(node: Node) -> list[ViewTensor]:
     """The tensors that reach QNN. A target shape does not: the provider reads the output's shape instead."""
     return [*(node.reads[:1] if node.op_type in _READS_ONLY_ITS_FIRST else node.reads), *node.writes]
 
@@ -69,7 +69,7 @@ def _varying_parameter(node: Node) -> str | None:
     return next((repr(tensor) for tensor in given if not _is_fixed(tensor) and tensor.shape != (0,)), None)
 
 
-def _is_fixed(tensor: Tensor) -> bool:
+def _is_fixed(tensor: ViewTensor) -> bool:
     source = tensor.producer
     return tensor.is_constant or bool(source and source.op_type == "DequantizeLinear" and source.reads[0].is_constant)
 

@@ -1,16 +1,11 @@
-"""Brings a draft to the opset in which its replacements are written."""
+"""Brings a graph to the opset in which its replacements are written."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import replace
-
-import onnx
-
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.onnx.blocks import walk_nodes
-from tensorglass.formats.onnx.schemas import domain_of, find_schema
-from tensorglass.targets.repair.draft import Draft, bodies_of
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
+from tensorglass.formats.onnx.schemas import find_schema
+from tensorglass.targets.repair.candidate import Candidate, alone
 from tensorglass.targets.repair.patch import Patch, Rewrite, require
 from tensorglass.targets.repair.rewrites.lowering import LOWER
 
@@ -30,47 +25,48 @@ _NEW_MEANINGS = {
 """The versions at which an operator's meaning changed, though its attributes may look the same."""
 
 
-def upgraded(draft: Draft, opset: int) -> Draft:
-    """Nodes that mean the same there are left alone."""
-    if opset <= draft.opset:
-        return draft
-    replacements = {}
-    for node in draft.nodes:
-        if any(_is_outdated(draft, inner, opset) for inner in walk_nodes([node])):
-            alone = draft.alone(node)
-            if not (new := alone and _respelled(alone, opset)):
+def upgrade(graph: OnnxGraph, opset: int) -> None:
+    """Nodes that mean the same in the new opset are left alone."""
+    present, needed = graph.opset_imports[""], opset
+    if opset <= present:
+        return
+    for node in graph.nodes:
+        if any(_is_outdated(inner, present, opset) for inner in node.walk()):
+            part = alone(node)
+            if part is None or not (new := _respelled(part, opset)):
                 raise UnsupportedError(
                     f"{node.op_type} node {node.name!r} can't be brought to opset {opset}, which repairs need; "
                     "export the model with that opset, or pass it through `tensorglass convert` first"
                 )
-            replacements[node.name] = replace(new, changes=Counter())
-    result = replace(draft.spliced(replacements), opset=opset).pruned()
-    needed = max((part.opset for part in replacements.values()), default=opset)
-    return upgraded(result, needed) if needed > opset else result
+            node.splice(new.graph)
+            needed = max(needed, new.graph.opset_imports[""])
+    graph.opset_imports[""] = opset
+    graph.remove_dead_code()
+    upgrade(graph, needed)
 
 
-def _is_outdated(draft: Draft, node: onnx.NodeProto, opset: int) -> bool:
-    old, new = (find_schema("", node.op_type, version) for version in (draft.opset, opset))
-    if domain_of(node.domain) or not old or not new or old.definition.since_version == new.definition.since_version:
+def _is_outdated(node: OnnxNode, present: int, opset: int) -> bool:
+    old, new = (find_schema("", node.op_type, version) for version in (present, opset))
+    if node.domain or not old or not new or old.definition.since_version == new.definition.since_version:
         return False
     return (
         new.definition.deprecated
-        or any(attribute.name not in new.attributes for attribute in node.attribute)
-        or any(draft.opset < version <= opset for version in _NEW_MEANINGS.get(node.op_type, ()))
-        or (node.op_type == "Split" and draft.opset < 18 and len(node.input) == 1)
+        or any(name not in new.attributes for name in node.attributes)
+        or any(present < version <= opset for version in _NEW_MEANINGS.get(node.op_type, ()))
+        or (node.op_type == "Split" and present < 18 and len(node.inputs) == 1)
     )
 
 
-def _respelled(alone: Draft, opset: int) -> Draft | None:
-    def same_operator(p: Patch) -> list[str]:
+def _respelled(part: OnnxGraph, opset: int) -> Candidate | None:
+    def same_operator(p: Patch) -> list[OnnxValue]:
         op_type, p.opset = p.node.op_type, opset
-        require(not bodies_of(p.node) and not domain_of(p.node.domain) and all(p.node.output))
+        require(not p.node.bodies and not p.node.domain and len(p.outputs) == len(p.node.outputs))
         if op_type in ("Softmax", "LogSoftmax", "Hardmax"):
             require(p.axis(1) == p.rank(p.output) - 1)
             return p.again(p.inputs[0], axis=-1)
         require(op_type in ("Squeeze", "Unsqueeze", "Split") or op_type.startswith("Reduce"))
         if listed := p.attributes.pop("split" if op_type == "Split" else "axes", None):
             return p.again(p.inputs[0], listed)
-        return p.again(p.inputs[0], **({"num_outputs": len(p.node.output)} if op_type == "Split" else {}))
+        return p.again(p.inputs[0], **({"num_outputs": len(p.outputs)} if op_type == "Split" else {}))
 
-    return Rewrite("", (), same_operator).apply(alone) or LOWER.apply(alone)
+    return Rewrite("", (), same_operator).apply(part) or LOWER.apply(part)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from tensorglass.formats.onnx.schemas import domain_of
-from tensorglass.formats.onnx.writer.draft import code_of
+from tensorglass.formats.onnx.editing.folding import fold_constants
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
+from tensorglass.formats.onnx.tensors import code_of
+from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.targets.repair.draft import Change, Draft, renamed, type_of
-from tensorglass.targets.repair.folding import folded
+from tensorglass.targets.repair.candidate import Candidate, Change, named_constant
 
-Operand: TypeAlias = "str | Array | list[int]"
-"""A tensor's name, a constant, or an int64 vector."""
+Operand: TypeAlias = "OnnxValue | Array | list[int] | None"
+"""A value of the graph, a constant, an int64 vector, or None for an optional input that is left out."""
 
 
 class InapplicableError(Exception):
@@ -30,115 +29,109 @@ def require(condition: object) -> None:
 
 
 class Patch:
-    def __init__(self, alone: Draft) -> None:
-        self.source = alone
-        (self.node,) = alone.nodes
-        self.inputs, self.output = list(self.node.input), alone.outputs[0]
-        self.attributes = {a.name: helper.get_attribute_value(a) for a in self.node.attribute}
-        self.opset = alone.opset
-        self.nodes: list[onnx.NodeProto] = []
+    """It writes into a copy of a graph that holds the one node."""
+
+    def __init__(self, part: OnnxGraph) -> None:
+        self.graph = part.copy()
+        (self.node,) = self.graph.nodes
+        self.inputs = cast(list[OnnxValue], list(self.node.inputs))
+        """Use `input` for one that may be left out."""
+        self.outputs, self.output = self.node.writes, self.node.writes[0]
+        self.attributes = self.node.plain_attributes()
+        self.opset = part.opset_imports[""]
         self.gives_up = ""
-        self._constants, self._seams = dict(alone.constants), set[str]()
+        self._seams: set[str] = set()
 
-    def input(self, position: int) -> str:
-        """Empty for an optional one that is left out."""
-        return self.inputs[position] if position < len(self.inputs) else ""
+    def input(self, position: int) -> OnnxValue | None:
+        return self.inputs[position] if position < len(self.inputs) else None
 
-    def dtype(self, name: str) -> DType:
-        return self.source.types[name].dtype
+    def rank(self, x: OnnxValue) -> int:
+        return len(x.sizes or ())
 
-    def rank(self, name: str) -> int:
-        return self.source.types[name].rank
-
-    def shape(self, name: str) -> tuple[int, ...]:
+    def shape(self, x: OnnxValue) -> tuple[int, ...]:
         """A rewrite that asks for it fits only static shapes with no empty axis."""
-        shape = self.source.static_shape(name)
-        if shape is None or 0 in shape:
+        if x.sizes is None or not dims.is_static(x.sizes) or 0 in x.sizes:
             raise InapplicableError
-        return shape
+        return dims.static(x.sizes)
 
-    def value(self, name: str) -> Array:
+    def value(self, x: OnnxValue) -> Array:
         """A rewrite that asks for it fits only constants."""
-        require(name in self.source.constants)
-        return self.source.constants[name]
+        if x.data is None:
+            raise InapplicableError
+        return x.data
+
+    def listed(self, position: int, default: Iterable[int]) -> list[int]:
+        """The numbers in an optional input, such as a list of axes."""
+        return self.value(x).tolist() if (x := self.input(position)) else list(default)
 
     def axis(self, default: int = 0) -> int:
         return int(self.attributes.get("axis", default)) % max(self.rank(self.inputs[0]), 1)
 
-    def number(self, value: Any, like: str | None = None) -> Array:
-        """In the type of a tensor of the node: by default, its result."""
+    def number(self, value: Any) -> Array:
+        """In the type of the node's result."""
         with np.errstate(all="ignore"):
-            return np.asarray(value).astype(self.dtype(like or self.output).numpy)
+            return np.asarray(value).astype(self.output.element.numpy)
 
     def fresh(self, hint: str) -> str:
-        return self.source.context.names.claim(f"{self.node.name}/{hint}")
+        return self.graph.context.names.claim(f"{self.node.name}/{hint}")
 
-    def constant(self, data: Array | list[int], hint: str = "constant") -> str:
+    def constant(self, data: Array | list[int], hint: str = "constant") -> OnnxValue:
         array = np.array(data, np.int64) if isinstance(data, list) else np.asarray(data)
-        name = self.source.context.name_constant(array, f"{self.node.name}/{hint}")
-        self._constants[name] = array
-        return name
+        return named_constant(self.graph, array, f"{self.node.name}/{hint}")
 
-    def call_many(self, op_type: str, operands: Iterable[Operand], count: int, **attributes: Any) -> list[str]:
+    def call(self, op_type: str, *operands: Operand, **attributes: Any) -> OnnxValue:
+        return self._add("", op_type, operands, 1, attributes)[0]
+
+    def again(self, *operands: Operand, **attributes: Any) -> list[OnnxValue]:
+        """The node's own operator, with these attributes changed."""
+        return self._add(self.node.domain, self.node.op_type, operands, len(self.outputs), self.attributes | attributes)
+
+    def _add(
+        self, domain: str, op_type: str, operands: Iterable[Operand], count: int, attributes: dict[str, Any]
+    ) -> list[OnnxValue]:
         name = self.fresh(op_type)
-        inputs = [x if isinstance(x, str) else self.constant(x) for x in operands]
-        outputs = [self.source.context.names.claim(f"{name}_output_{position}") for position in range(count)]
-        self.nodes.append(helper.make_node(op_type, inputs, outputs, name, **attributes))
+        inputs = [x if isinstance(x, OnnxValue | None) else self.constant(x) for x in operands]
+        outputs = [OnnxValue(name=self.graph.context.names.claim(f"{name}_output_{n}")) for n in range(count)]
+        self.graph.append(OnnxNode(op_type, inputs, outputs, attributes, name, domain))
         return outputs
 
-    def call(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
-        return self.call_many(op_type, operands, 1, **attributes)[0]
-
-    def again(self, *operands: Operand, **attributes: Any) -> list[str]:
-        """The node's own operator, with these attributes changed."""
-        count = len(self.source.outputs)
-        results = self.call_many(self.node.op_type, operands, count, **(self.attributes | attributes))
-        self.nodes[-1].domain = self.node.domain
-        return results
-
-    def reshape(self, x: Operand, shape: Sequence[int]) -> str:
+    def reshape(self, x: Operand, shape: Sequence[int]) -> OnnxValue:
         return self.call("Reshape", x, list(shape))
 
-    def cast(self, x: Operand, to: DType) -> str:
+    def cast(self, x: Operand, to: DType) -> OnnxValue:
         return self.call("Cast", x, to=code_of(to))
 
-    def slice(self, x: str, axis: int, start: int, stop: int) -> str:
-        if x in self._constants:
-            return self.constant(self._constants[x][(slice(None),) * axis + (slice(start, stop),)], "part")
+    def slice(self, x: OnnxValue, axis: int, start: int, stop: int) -> OnnxValue:
+        if x.data is not None:
+            return self.constant(x.data[(slice(None),) * axis + (slice(start, stop),)], "part")
         return self.call("Slice", x, [start], [stop], [axis])
 
-    def concat(self, parts: Sequence[Operand], axis: int) -> str:
+    def concat(self, parts: Sequence[Operand], axis: int) -> OnnxValue:
         return self.call("Concat", *parts, axis=axis) if len(parts) > 1 else self.call("Identity", *parts)
 
-    def seam(self, result: str) -> str:
-        """Marks the node just written as one that only converts. See `Draft.seams`."""
-        self._seams.add(self.nodes[-1].name)
+    def seam(self, result: OnnxValue) -> OnnxValue:
+        """Marks the node just written as one that only converts. See `Candidate.seams`."""
+        self._seams.add(str(self.graph[-1].name))
         return result
 
-    def finish(self, results: str | Sequence[str], sentence: str) -> Draft:
+    def finish(self, results: OnnxValue | Sequence[OnnxValue], sentence: str) -> Candidate:
         """The last node of the original's operator, or else the last of all, inherits its name."""
-        results = [results] if isinstance(results, str) else list(results)
-        require(len(results) == len(self.source.outputs))
-        made, names = {name for node in self.nodes for name in node.output}, {}
-        for result, output in zip(results, self.source.outputs, strict=True):
-            names[result if result in made and result not in names else self.call("Identity", result)] = output
-        nodes = [renamed(node, names) for node in self.nodes]
-        heirs = [node for node in reversed(nodes) if node.name not in self._seams]
-        if heirs and all(node.name != self.node.name for node in nodes):
+        results = [results] if isinstance(results, OnnxValue) else results
+        require(len(results) == len(self.outputs))
+        for result, output in zip(results, self.outputs, strict=True):
+            heir = result if result.producer() and not result.is_graph_output() else self.call("Identity", result)
+            heir.tensor_type = output.tensor_type
+            output.hand_over_to(heir)
+        self.node.discard()
+        if heirs := [node for node in reversed(self.graph.nodes) if node.name not in self._seams]:
             next((node for node in heirs if node.op_type == self.node.op_type), heirs[0]).name = self.node.name
-        types = {name: type_of(data) for name, data in self._constants.items()} | dict(self.source.types)
-        draft = replace(
-            self.source,
-            opset=self.opset,
-            nodes=nodes,
-            constants=self._constants,
-            types=types,
-            seams=frozenset(self._seams),
-        )
-        return folded(draft).noting(Change(sentence.format(op=self.node.op_type), self.gives_up))
+        self.graph.opset_imports[""] = self.opset
+        fold_constants(self.graph)
+        change = Change(sentence.format(op=self.node.op_type), self.gives_up)
+        return Candidate(self.graph, Counter([change]), frozenset(self._seams))
 
 
-Writer: TypeAlias = Callable[[Patch], "str | Sequence[str]"]
+Writer: TypeAlias = Callable[[Patch], "OnnxValue | Sequence[OnnxValue]"]
 
 
 class Rewrite(NamedTuple):
@@ -147,20 +140,20 @@ class Rewrite(NamedTuple):
     ops: tuple[str, ...]
     """The standard operators that it may fit. Empty for any operator of any domain."""
     write: Writer
-    """Returns the tensors that stand for the node's results, or raises `InapplicableError`."""
+    """Returns the values that stand for the node's results, or raises `InapplicableError`."""
 
-    def apply(self, alone: Draft) -> Draft | None:
-        node = alone.nodes[0]
-        if self.ops and (node.op_type not in self.ops or domain_of(node.domain)):
+    def apply(self, part: OnnxGraph) -> Candidate | None:
+        """`part` holds one node."""
+        if self.ops and (part[0].op_type not in self.ops or part[0].domain):
             return None
-        patch = Patch(alone)
+        patch = Patch(part)
         try:
             return patch.finish(self.write(patch), self.sentence)
         except InapplicableError:
             return None
 
 
-class Table(list[Rewrite]):
+class RewriteTable(list[Rewrite]):
     """Of two rewrites that the target likes equally, the earlier one is kept."""
 
     def add(self, ops: str, sentence: str) -> Callable[[Writer], Writer]:

@@ -8,18 +8,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
 from tensorglass.targets.prediction import predict
 from tensorglass.targets.preprocessing import build_view
-from tensorglass.targets.repair.draft import Draft
-from tensorglass.targets.repair.opening import DraftSource
-from tensorglass.targets.repair.opsets import upgraded
+from tensorglass.targets.repair.candidate import Candidate, alone
+from tensorglass.targets.repair.opening import source_of
+from tensorglass.targets.repair.opsets import upgrade
 from tensorglass.targets.repair.patch import Rewrite
 from tensorglass.targets.repair.rewrites.lowering import LOWER
 from tensorglass.targets.repair.rewrites.narrowing import NARROW, narrow_interface
 from tensorglass.targets.repair.rewrites.operators import DEQUANTIZE, EXACT, INEXACT, UNFUSE
 from tensorglass.targets.repair.rewrites.ranks import RANKS
 from tensorglass.targets.repair.rewrites.splitting import SPLITS
-from tensorglass.targets.repair.tidying import tidied
+from tensorglass.targets.repair.tidying import tidy
 from tensorglass.targets.target import Target
 
 _MAX_DEPTH = 4
@@ -28,7 +29,7 @@ _LEAST_GAIN = 2
 _KEYED_ELEMENTS = 16
 
 
-class Verdict(NamedTuple):
+class Refusals(NamedTuple):
     refused: frozenset[str]
     cost: int
     """The work of the refused nodes, but for seams. Each counts for something, even if it only reshapes."""
@@ -38,23 +39,23 @@ class Verdict(NamedTuple):
     """The inputs' symbolic sizes for which nodes are refused."""
 
 
-class Search:
-    def __init__(self, target: Target, draft: Draft) -> None:
+class RepairSearch:
+    def __init__(self, target: Target, graph: OnnxGraph) -> None:
         self._target = target
         # A model that quantizes its activations keeps all its quantizers.
-        is_quantized = any(node.op_type == "QuantizeLinear" for node in draft.nodes)
+        is_quantized = any(node.op_type == "QuantizeLinear" for node in graph)
         others = (*EXACT, *SPLITS, LOWER, *INEXACT, *(() if is_quantized else DEQUANTIZE))
         self._stages: Sequence[Sequence[Rewrite]] = (UNFUSE, RANKS, (NARROW,), others)
         self._winners: dict[Hashable, Sequence[Rewrite]] = {}
         """Layers repeat, and what suited one node is all that is tried on its like."""
 
-    def judge(self, draft: Draft) -> Verdict:
+    def judge(self, candidate: Candidate) -> Refusals:
         """By units alone: a target may drop a trivial partition, but a fragment is not the whole of one."""
-        view = build_view(DraftSource(draft), self._target.runtime_version)
+        view = build_view(source_of(candidate.graph), self._target.runtime_version)
         units = dict.fromkeys(node.unit for node in predict(view, self._target).rejections)
         grounds = {unit: [g for g in self._target.judge(unit) if not g.rule.harmless] for unit in units if unit}
         nodes = [node for unit in grounds if grounds[unit] for node in unit.nodes]
-        refused = frozenset(layer for node in nodes for layer in node.layers) - draft.seams
+        refused = frozenset(layer for node in nodes for layer in node.layers) - candidate.seams
         cost = sum(node.flops + 1 for node in nodes if refused.intersection(node.layers))
         unsized = (unit.main for unit in grounds if any(ground.rule.about_sizes for ground in grounds[unit]))
         symbols = {name for node in unsized for tensor in (*node.reads, *node.writes) for name in tensor.symbols}
@@ -64,47 +65,51 @@ class Search:
             if refused.intersection(unit.main.layers)
             for g in grounds[unit]
         )
-        return Verdict(refused, cost, frozenset(rules), tuple(name for name in view.nominal_sizes if name in symbols))
+        return Refusals(refused, cost, frozenset(rules), tuple(name for name in view.nominal_sizes if name in symbols))
 
-    def improve(self, draft: Draft, applied: tuple[Rewrite, ...] = ()) -> tuple[Draft, Verdict]:
-        """`applied` are the rewrites that led to this draft, none of which is tried on its own result."""
-        verdict = self.judge(draft)
+    def improve(self, candidate: Candidate, applied: tuple[Rewrite, ...] = ()) -> tuple[Candidate, Refusals]:
+        """`applied` are the rewrites that led to this candidate, none of which is tried on its own result."""
+        verdict = self.judge(candidate)
         if len(applied) >= _MAX_DEPTH:
-            return draft, verdict
+            return candidate, verdict
         for stage in self._stages:
-            attempts = ((node.name, draft.alone(node)) for node in draft.nodes if node.name in verdict.refused)
-            found = {name: part for name, alone in attempts if alone and (part := self._best(alone, stage, applied))}
+            parts = ((node.name, alone(node)) for node in candidate.graph.nodes if node.name in verdict.refused)
+            found = {name: best for name, part in parts if part and (best := self._best(part, stage, applied))}
             if not found:
                 continue
             # Seams were free so far. Only here does it show whether they cancel.
-            settled = {node.name for node in draft.nodes} - verdict.refused
-            result = tidied(_spliced(draft, found), settled)
+            settled = {node.name for node in candidate.graph.nodes} - verdict.refused
+            result = candidate.spliced(found)
+            # Replacements mean the same in every opset from their own on, so only the other nodes may need to change.
+            upgrade(result.graph, max(part.graph.opset_imports[""] for part in found.values()))
+            tidy(result.graph, settled)
             outcome = self.judge(result)
             if NARROW in stage and not applied and outcome.cost:
-                narrower = tidied(narrow_interface(result, outcome.refused), settled)
+                narrower = narrow_interface(result, outcome.refused)
+                tidy(narrower.graph, settled)
                 result, outcome = min((result, outcome), (narrower, self.judge(narrower)), key=lambda x: x[1].cost)
             if outcome.cost < verdict.cost:
-                draft, verdict = result, outcome
-        return draft, verdict
+                candidate, verdict = result, outcome
+        return candidate, verdict
 
-    def _best(self, alone: Draft, stage: Sequence[Rewrite], applied: tuple[Rewrite, ...]) -> Draft | None:
+    def _best(self, part: OnnxGraph, stage: Sequence[Rewrite], applied: tuple[Rewrite, ...]) -> Candidate | None:
         if stage is UNFUSE:
-            attempt = next(filter(None, (rewrite.apply(alone) for rewrite in stage)), None)
-            return attempt if attempt and not self.judge(alone).cost else None
-        key = (id(stage), applied, _likeness(alone))
+            attempt = next(filter(None, (rewrite.apply(part) for rewrite in stage)), None)
+            return attempt if attempt and not self.judge(Candidate(part)).cost else None
+        key = (id(stage), applied, _likeness(part.nodes[0]))
         best, winners = None, []
         before, limit = None, 0.0
         for rewrite in self._winners.get(key, stage):
-            if _is_spent(rewrite, applied) or not (attempt := rewrite.apply(alone)):
+            if _is_spent(rewrite, applied) or not (attempt := rewrite.apply(part)):
                 continue
             if before is None:
-                before = self.judge(alone)
+                before = self.judge(Candidate(part))
                 limit = before.cost / _LEAST_GAIN
             # A node that is accepted alone was refused for its company, which no rewrite of it changes.
             if not limit:
                 break
             # Seams are free only to a rewrite that itself removes a ground for the refusal.
-            if _gives_back(attempt, alone) or (attempt.seams and before.rules <= self.judge(attempt).rules):
+            if _gives_back(attempt.graph, part) or (attempt.seams and before.rules <= self.judge(attempt).rules):
                 continue
             attempt, verdict = self.improve(attempt, (*applied, rewrite))
             if verdict.cost < limit:
@@ -118,25 +123,16 @@ def _is_spent(rewrite: Rewrite, applied: Sequence[Rewrite]) -> bool:
     return rewrite in applied or (rewrite in SPLITS and any(earlier in SPLITS for earlier in applied))
 
 
-def _spliced(draft: Draft, parts: dict[str, Draft]) -> Draft:
-    """Replacements mean the same in every opset from their own on, so only the other nodes may need to change."""
-    result = draft.spliced(parts)
-    return upgraded(result, max(part.opset for part in parts.values()))
-
-
-def _gives_back(attempt: Draft, alone: Draft) -> bool:
+def _gives_back(attempt: OnnxGraph, part: OnnxGraph) -> bool:
     """The round trip of a plain operator gives it back, and would only double the search."""
-    if len(attempt.nodes) != 1:
+    if len(attempt) != 1:
         return False
-    (new,), (old,) = attempt.nodes, alone.nodes
-    return (new.op_type, new.domain, new.input, new.attribute) == (old.op_type, old.domain, old.input, old.attribute)
+    new, old = ((node.operator_key(), [x and x.name for x in node.inputs]) for node in (*attempt.nodes, *part.nodes))
+    return new == old
 
 
-def _likeness(alone: Draft) -> Hashable:
-    def of(name: str) -> Hashable:
-        data = alone.constants.get(name)
-        return alone.types.get(name), data is not None and (data.size > _KEYED_ELEMENTS or data.tobytes())
+def _likeness(node: OnnxNode) -> Hashable:
+    def of(x: OnnxValue) -> Hashable:
+        return x.tensor_type, x.data is not None and (x.data.size > _KEYED_ELEMENTS or x.data.tobytes())
 
-    (node,) = alone.nodes
-    attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
-    return node.domain, node.op_type, attributes, tuple(map(of, node.input)), tuple(map(of, node.output))
+    return node.operator_key(), tuple(x and of(x) for x in (*node.inputs, *node.writes))

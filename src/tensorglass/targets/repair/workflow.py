@@ -15,11 +15,11 @@ from tensorglass.formats.onnx.schemas import opsets_of
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.ir.dtypes import Array
 from tensorglass.sources.output_paths import check_model_destination
+from tensorglass.targets.repair.candidate import Candidate
 from tensorglass.targets.repair.checking import check
-from tensorglass.targets.repair.draft import Draft
-from tensorglass.targets.repair.opening import draft_of, model_of
-from tensorglass.targets.repair.search import Search
-from tensorglass.targets.repair.tidying import tidied
+from tensorglass.targets.repair.opening import first_candidate, model_of
+from tensorglass.targets.repair.search import RepairSearch
+from tensorglass.targets.repair.tidying import tidy
 from tensorglass.targets.source import OnnxSource
 from tensorglass.targets.target import Target
 
@@ -47,22 +47,23 @@ def repair(
     """Nothing is written unless the result agrees with the original, on `inputs` or on seeded ones."""
     path = check_model_destination(output, "the repaired model", source.path)
     with collector_paused(), source.naming_errors():
-        draft = draft_of(source)
-        draft = tidied(draft, {node.name for node in draft.nodes if node.op_type != "Identity"})
-        draft, verdict = Search(target, draft).improve(draft)
-        verification = check(source, draft, inputs or {})
-    files = save_model(model_of(draft, source), path)
+        first = first_candidate(source)
+        tidy(first.graph, {node.name for node in first.graph.nodes if node.op_type != "Identity"})
+        best, verdict = RepairSearch(target, first.graph).improve(first)
+        verification = check(source, best, inputs or {})
+    files = save_model(model_of(best.graph), path)
     changes: Counter[str] = Counter()
-    for change, count in draft.changes.items():
+    for change, count in best.changes.items():
         changes[change.sentence] += count
-    notes = _notes(source, draft, files)
+    notes = _notes(source, best, files)
     return Repair(tuple(map(str, files)), dict(changes), verdict.sizes, verification, notes)
 
 
-def _notes(source: OnnxSource, draft: Draft, files: list[Path]) -> tuple[str, ...]:
-    notes = [f"{change.sentence}: {change.gives_up}" for change in draft.changes if change.gives_up]
-    if draft.opset != (old := opsets_of(source.proto.opset_import).get("", draft.opset)):
-        notes.append(f"the opset is now {draft.opset}, and was {old}")
+def _notes(source: OnnxSource, candidate: Candidate, files: list[Path]) -> tuple[str, ...]:
+    notes = [f"{change.sentence}: {change.gives_up}" for change in candidate.changes if change.gives_up]
+    opset = candidate.graph.opset_imports[""]
+    if opset != (old := opsets_of(source.proto.opset_import).get("", opset)):
+        notes.append(f"the opset is now {opset}, and was {old}")
     if len(files) > 1:
         notes.append(f"the weights are too large for one file, and are in {files[1].name}; keep the two together")
     return tuple(notes)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, idiom
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom
 from tensorglass.formats.patterns import as_clip, as_hard_sigmoid, operands_of, with_number
 from tensorglass.ir.graph import Value
 
 
 @idiom("max")
-def relu(scope: Scope, result: Value, x: Value, _: Value) -> Tensor | None:
+def relu(scope: OnnxWriter, result: Value, x: Value, _: Value) -> OnnxValue | None:
     return scope.call("Relu", scope[x]) if with_number(result, "max") == (x, 0) else None
 
 
 @idiom("min")
-def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
+def clip(scope: OnnxWriter, result: Value, *_: Value) -> OnnxValue | None:
     if ramp := as_hard_sigmoid(result):
         return scope.call("HardSigmoid", scope[ramp[0]], alpha=ramp[1], beta=ramp[2])
     if clipped := as_clip(result):
@@ -25,14 +25,14 @@ def clip(scope: Scope, result: Value, *_: Value) -> Tensor | None:
 
 
 @idiom("mul")
-def hard_swish(scope: Scope, result: Value, a: Value, b: Value) -> Tensor | None:
+def hard_swish(scope: OnnxWriter, result: Value, a: Value, b: Value) -> OnnxValue | None:
     sixth = float(np.array(1 / 6).astype(result.dtype.numpy))
     x = next((x for x, gate in ((a, b), (b, a)) if as_hard_sigmoid(gate) == (x, sixth, 0.5)), None)
     return scope.call("HardSwish", scope[x]) if x else None
 
 
 @idiom("select")
-def rectifier(scope: Scope, result: Value, condition: Value, negative: Value, x: Value) -> Tensor | None:
+def rectifier(scope: OnnxWriter, result: Value, condition: Value, negative: Value, x: Value) -> OnnxValue | None:
     """What treats negative numbers in its own way, and keeps the rest."""
     if with_number(condition, "less") != (x, 0) or x.shape != result.shape:
         return None
@@ -46,7 +46,7 @@ def rectifier(scope: Scope, result: Value, condition: Value, negative: Value, x:
 
 
 @idiom("add")
-def softplus(scope: Scope, result: Value, ramp: Value, rest: Value) -> Tensor | None:
+def softplus(scope: OnnxWriter, result: Value, ramp: Value, rest: Value) -> OnnxValue | None:
     for function in ("log1p", "exp", "neg", "abs"):
         if not (operands := operands_of(rest, function)):
             return None

@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.onnx.writer.draft import Tensor, code_of
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.tensors import code_of
 from tensorglass.formats.onnx.writer.promotion import promoted_type
-from tensorglass.formats.onnx.writer.scope import Scope, spelling
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, spelling
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
 
 @spelling(ops.If)
-def if_(scope: Scope, op: ops.If, *captured: Value) -> list[Tensor]:
+def if_(scope: OnnxWriter, op: ops.If, *captured: Value) -> list[OnnxValue]:
     condition = scope.cast(scope.sizes.scalar(op.condition), DType.BOOL)
-    branches = {"then_branch": Scope(scope), "else_branch": Scope(scope)}
+    branches = {"then_branch": OnnxWriter(scope), "else_branch": OnnxWriter(scope)}
     for branch, body in zip(branches.values(), op.bodies, strict=True):
         branch.raise_graph(body, [scope[value] for value in captured])
-    return scope.call_many("If", [condition], [result.dtype for result in op.results], **branches)
+    return scope.call_many(
+        "If",
+        [condition],
+        [result.dtype for result in op.results],
+        **{name: branch.graph for name, branch in branches.items()},
+    )
 
 
 @spelling(ops.Loop)
-def loop(scope: Scope, op: ops.Loop, *inputs: Value) -> list[Tensor]:
+def loop(scope: OnnxWriter, op: ops.Loop, *inputs: Value) -> list[OnnxValue]:
     limit, tensors = scope.sizes.scalar(op.limit), [scope[value] for value in inputs]
-    body, index = Scope(scope), Tensor(DType.I64, ())
-    carried = [Tensor(value.dtype) for value in inputs[: op.carried]]
-    body.inputs = [index, Tensor(DType.BOOL, ()), *carried]
+    body, index = OnnxWriter(scope), OnnxValue(DType.I64, ())
+    carried = [OnnxValue(value.dtype) for value in inputs[: op.carried]]
+    body.graph.inputs.extend([index, OnnxValue(DType.BOOL, ()), *carried])
     body.sizes.define(op.index, body.reshape(index, (1,)))
     body.raise_graph(op.body, carried + tensors[op.carried :])
     operands = [limit, scope.constant(True), *tensors[: op.carried]]
-    return scope.call_many("Loop", operands, [result.dtype for result in op.results], body=body)
+    return scope.call_many("Loop", operands, [result.dtype for result in op.results], body=body.graph)
 
 
 @spelling(ops.Host)
-def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Tensor]:
+def host(scope: OnnxWriter, op: ops.Host, x: Value, *rest: Value) -> OnnxValue | list[OnnxValue]:
     attributes = dict(op.attributes)
     match op.function:
         case "determinant":
@@ -43,7 +49,7 @@ def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Te
         case "unique":
             axis, ascending = attributes["axis"] if x.rank > 1 else None, int(bool(attributes["ascending"]))
             keys = scope.cast(scope[x], promoted_type("Unique", x.dtype))
-            return scope.call_many("Unique", [keys], [keys.dtype, *[DType.I64] * 3], axis=axis, sorted=ascending)[1:]
+            return scope.call_many("Unique", [keys], [keys.element, *[DType.I64] * 3], axis=axis, sorted=ascending)[1:]
     if op.function != "non_max_suppression":
         raise UnsupportedError(f"the NumPy step {op.function} can't be written as ONNX")
     operands = [scope[value] for value in (x, *rest)]
@@ -52,7 +58,7 @@ def host(scope: Scope, op: ops.Host, x: Value, *rest: Value) -> Tensor | list[Te
 
 
 @spelling(ops.Sizes)
-def sizes(scope: Scope, op: ops.Sizes) -> Tensor:
+def sizes(scope: OnnxWriter, op: ops.Sizes) -> OnnxValue:
     if not op.shape:
         return scope.sizes.scalar(op.values[0])
     vector = scope.sizes.vector(op.values)
@@ -60,7 +66,7 @@ def sizes(scope: Scope, op: ops.Sizes) -> Tensor:
 
 
 @spelling(ops.Bind)
-def bind(scope: Scope, op: ops.Bind, x: Value) -> list[Tensor]:
+def bind(scope: OnnxWriter, op: ops.Bind, x: Value) -> list[OnnxValue]:
     for position, symbol in enumerate(op.targets):
         element = scope[x] if x.size == 1 else scope.call("Gather", scope[x], scope.integers([position]))
         scope.sizes.define(symbol, element)
@@ -68,21 +74,21 @@ def bind(scope: Scope, op: ops.Bind, x: Value) -> list[Tensor]:
 
 
 @spelling(ops.Check)
-def check(scope: Scope, op: ops.Check) -> list[Tensor]:
+def check(scope: OnnxWriter, op: ops.Check) -> list[OnnxValue]:
     """ONNX has no assertion, and a runtime checks its own operands."""
     scope.checked.add(op.condition)
     return []
 
 
 @spelling(ops.Iota)
-def iota(scope: Scope, op: ops.Iota) -> Tensor:
+def iota(scope: OnnxWriter, op: ops.Iota) -> OnnxValue:
     return scope.call("Range", *map(scope.sizes.scalar, (0, op.size, 1)))
 
 
 @spelling(ops.Tick)
-def tick(scope: Scope, op: ops.Tick) -> Tensor:
+def tick(scope: OnnxWriter, op: ops.Tick) -> OnnxValue:
     # Two ticks must differ, so each is seeded with its own place in the graph.
-    seed = float(len(scope.calls)) if op.repeatable else None
+    seed = float(len(scope.graph)) if op.repeatable else None
     real = DType.F64
     draw = scope.call("RandomUniform", gives=real, dtype=code_of(real), shape=[1], high=2.0**53, seed=seed)
     return scope.reshape(scope.cast(draw, DType.U64), ())

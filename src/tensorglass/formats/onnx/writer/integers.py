@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer.scope import OnnxWriter
 from tensorglass.formats.patterns import operands_of
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import Array, DType
@@ -16,12 +16,12 @@ from tensorglass.ir.types import with_rank
 
 
 class Centred(NamedTuple):
-    stored: Tensor
-    zero: Tensor
+    stored: OnnxValue
+    zero: OnnxValue
     """A scalar, or a vector along the channels."""
 
 
-def centred(scope: Scope, value: Value, channel_axis: int | None) -> Centred | None:
+def centred(scope: OnnxWriter, value: Value, channel_axis: int | None) -> Centred | None:
     """`value` as `stored - zero`, where the zero point may vary along `channel_axis` alone."""
     if value.dtype is not DType.I32:
         return None
@@ -65,12 +65,12 @@ def _holds(dtype: DType, data: Array) -> bool:
     return bool(((data >= low) & (data <= high)).all())
 
 
-def _zero(scope: Scope, zeros: Array, dtype: DType) -> Tensor:
+def _zero(scope: OnnxWriter, zeros: Array, dtype: DType) -> OnnxValue:
     distinct = np.unique(zeros)
     return scope.constant(distinct[0] if distinct.size == 1 else zeros.ravel(), dtype)
 
 
-def _centred_constant(scope: Scope, data: Array, channel_axis: int | None) -> Centred | None:
+def _centred_constant(scope: OnnxWriter, data: Array, channel_axis: int | None) -> Centred | None:
     """Folding has subtracted a small weight's zero point, and any other that fits gives the same product."""
     if _holds(DType.I8, data):
         return Centred(scope.constant(data, DType.I8), scope.constant(0, DType.I8))

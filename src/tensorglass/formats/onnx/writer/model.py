@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
+
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxValue
+from tensorglass.formats.onnx.editing.messages import to_message
 
 # Importing these registers their spellings and idioms.
-from tensorglass.formats.onnx.writer import activations, control, movement, products, reductions, resize, scalars  # noqa: F401
-from tensorglass.formats.onnx.writer.bodies import share_weights
-from tensorglass.formats.onnx.writer.draft import Call, Draft, Tensor, code_of
-from tensorglass.formats.onnx.writer.naming import name_calls, name_tensors
+from tensorglass.formats.onnx.writer import activations, control, matmul, movement, reductions, resize, scalars  # noqa: F401
+from tensorglass.formats.onnx.writer.naming import name_nodes, name_values
 from tensorglass.formats.onnx.writer.opsets import least_opset
-from tensorglass.formats.onnx.writer.scope import Scope
+from tensorglass.formats.onnx.writer.scope import OnnxWriter
+from tensorglass.formats.onnx.writer.weights import share_body_weights, unshare_signed_bytes
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
@@ -25,43 +26,46 @@ from tensorglass.version import __version__
 
 def write_model(graph: Graph, signature: Signature | None = None) -> onnx.ModelProto:
     """A graph that is not yet fused, in standard operators. The source's `signature` gives names and metadata."""
-    expand_forests(graph)
-    draft = Scope()
-    draft.inputs = [Tensor(value.dtype) for value in graph.inputs]
-    draft.raise_graph(graph, draft.inputs)
-    # A name that is listed twice, or as an input and an output, is one tensor.
-    ends = dict(zip(graph.input_names, draft.inputs, strict=True))
-    draft.outputs = [ends.setdefault(name, y) for name, y in zip(graph.output_names, draft.outputs, strict=True)]
-    draft.prune()
-    share_weights(draft)
-    calls = draft.walk()
-
-    opsets = [helper.make_opsetid("", least_opset(calls))]
-    model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
+    model = to_message(write_graph(graph))
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import)
     _describe(model, signature.metadata if signature else {})
-    encoder = _Encoder(calls, {tensor: name for name, tensor in ends.items()}, _named_sizes(graph))
-    encoder.fill(model.graph, draft)
-    for tensor, name in encoder.tensor_names.items():
-        if tensor.data is not None:
-            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(tensor.data, order="C"), name))
-    _unshare_signed_bytes(model.graph)
     if signature:
         _name_output_sizes(model, signature)
     return model
 
 
-def _unshare_signed_bytes(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime's exact mode fails to load a model in which two nodes share an int8 zero point or weight."""
-    stored = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
-    used: set[str] = set()
-    for node in graph.node:
-        for position, name in enumerate(node.input):
-            if name in used:
-                own = graph.initializer.add()
-                own.CopyFrom(stored[name])
-                own.name = node.input[position] = f"{node.name}/{name}/{position}"
-            elif name in stored:
-                used.add(name)
+def write_graph(graph: Graph) -> OnnxGraph:
+    expand_forests(graph)
+    writer = OnnxWriter()
+    written = writer.graph
+    written.inputs.extend(OnnxValue(value.dtype) for value in graph.inputs)
+    writer.raise_graph(graph, written.inputs)
+    # A name that is listed twice, or as an input and an output, is one value.
+    ends = dict(zip(graph.input_names, written.inputs, strict=True))
+    for position, name in enumerate(graph.output_names):
+        written.outputs[position] = ends.setdefault(name, written.outputs[position])
+    for name, value in ends.items():
+        value.name = name
+    written.remove_dead_code()
+    share_body_weights(written)
+    unshare_signed_bytes(written)
+    nodes = written.walk()
+    written.opset_imports[""] = least_opset(nodes)
+    name_nodes(nodes)
+    name_values(nodes, set(ends.values()))
+    _declare_types(written, _named_sizes(graph))
+    return written
+
+
+def _declare_types(graph: OnnxGraph, named_sizes: set[Dim]) -> None:
+    for value in graph.values():
+        if value.sizes is not None and value.graph is graph:
+            value.declare(n if isinstance(n, int) else str(n) if n in named_sizes else None for n in value.sizes)
+    for node in graph.nodes:
+        for name, attribute in node.attributes.items():
+            if isinstance(body := attribute.value, OnnxGraph):
+                body.name = f"{node.name}_{name}"
+                _declare_types(body, named_sizes)
 
 
 def _name_output_sizes(model: onnx.ModelProto, signature: Signature) -> None:
@@ -97,35 +101,3 @@ def _named_sizes(graph: Graph) -> set[Dim]:
         for axis, size in enumerate(value.shape)
         if str(size) != f"{name}.{axis}"
     }
-
-
-class _Encoder:
-    def __init__(self, calls: list[Call], ends: Mapping[Tensor, str], named_sizes: set[Dim]) -> None:
-        names = name_calls(calls)
-        self._call_names = {call: names[call] for call in calls}
-        self.tensor_names = name_tensors(self._call_names, ends)
-        self._named_sizes = named_sizes
-
-    def fill(self, proto: onnx.GraphProto, draft: Draft) -> None:
-        proto.input.extend(map(self._value_info, draft.inputs))
-        proto.output.extend(map(self._value_info, draft.outputs))
-        proto.node.extend(map(self._node, draft.calls))
-        outputs = set(draft.outputs)
-        inner = (y for call in draft.calls for y in call.outputs if y.shape is not None and y not in outputs)
-        proto.value_info.extend(map(self._value_info, inner))
-
-    def _node(self, call: Call) -> onnx.NodeProto:
-        name, attributes = self._call_names[call], dict(call.attributes)
-        for key, body in call.attributes.items():
-            if isinstance(body, Draft):
-                attributes[key] = onnx.GraphProto(name=f"{name}_{key}")
-                self.fill(attributes[key], body)
-        inputs = [self.tensor_names[x] if x else "" for x in call.inputs]
-        while inputs and not inputs[-1]:
-            inputs.pop()
-        return helper.make_node(call.op_type, inputs, [self.tensor_names[y] for y in call.outputs], name, **attributes)
-
-    def _value_info(self, tensor: Tensor) -> onnx.ValueInfoProto:
-        assert tensor.shape is not None
-        shape = [n if isinstance(n, int) else str(n) if n in self._named_sizes else None for n in tensor.shape]
-        return helper.make_tensor_value_info(self.tensor_names[tensor], code_of(tensor.dtype), shape)

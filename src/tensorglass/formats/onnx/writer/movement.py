@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, spelling
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, spelling
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Value
@@ -11,24 +11,24 @@ from tensorglass.ir.types import with_rank
 
 
 @spelling(ops.Reshape)
-def reshape(scope: Scope, op: ops.Reshape, x: Value) -> Tensor:
+def reshape(scope: OnnxWriter, op: ops.Reshape, x: Value) -> OnnxValue:
     return scope.reshape(scope[x], op.shape)
 
 
 @spelling(ops.Transpose)
-def transpose(scope: Scope, op: ops.Transpose, x: Value) -> Tensor:
+def transpose(scope: OnnxWriter, op: ops.Transpose, x: Value) -> OnnxValue:
     return scope.compute("Transpose", scope[x], perm=op.permutation) if x.rank > 1 else scope[x]
 
 
 @spelling(ops.Broadcast)
-def broadcast(scope: Scope, op: ops.Broadcast, x: Value) -> Tensor:
+def broadcast(scope: OnnxWriter, op: ops.Broadcast, x: Value) -> OnnxValue:
     pairs = zip(with_rank(x.shape, len(op.shape)), op.shape, strict=True)
     sizes = [1 if old == new and not isinstance(new, int) else new for old, new in pairs]
     return scope.compute("Expand", scope[x], scope.sizes.vector(sizes))
 
 
 @spelling(ops.Slice)
-def slice_(scope: Scope, op: ops.Slice, x: Value) -> Tensor:
+def slice_(scope: OnnxWriter, op: ops.Slice, x: Value) -> OnnxValue:
     """An axis that only takes another name for its size is left whole: to crop it would hide a mismatch."""
     spans = enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
     rows = [(*_ends(n, start, size, step), axis, step) for axis, (n, start, size, step) in spans
@@ -56,22 +56,22 @@ def _ends(length: Dim, start: Dim, size: Dim, step: int) -> tuple[Dim, Dim]:
 
 
 @spelling(ops.Concat)
-def concat(scope: Scope, op: ops.Concat, *parts: Value) -> Tensor:
+def concat(scope: OnnxWriter, op: ops.Concat, *parts: Value) -> OnnxValue:
     return scope.compute("Concat", *(scope[part] for part in parts), axis=op.axis)
 
 
 @spelling(ops.Pad)
-def pad(scope: Scope, op: ops.Pad, x: Value, fill: Value) -> Tensor:
+def pad(scope: OnnxWriter, op: ops.Pad, x: Value, fill: Value) -> OnnxValue:
     return scope.compute("Pad", scope[x], scope.sizes.vector(op.before + op.after), scope[fill]) if x.rank else scope[x]
 
 
 @spelling(ops.Gather)
-def gather(scope: Scope, op: ops.Gather, x: Value, indices: Value) -> Tensor:
+def gather(scope: OnnxWriter, op: ops.Gather, x: Value, indices: Value) -> OnnxValue:
     return scope.compute("Gather", scope[x], scope[indices], axis=op.axis)
 
 
 @spelling(ops.Scatter)
-def scatter(scope: Scope, op: ops.Scatter, x: Value, indices: Value, updates: Value) -> Tensor:
+def scatter(scope: OnnxWriter, op: ops.Scatter, x: Value, indices: Value, updates: Value) -> OnnxValue:
     if op.combine is None and x.rank > 1:
         return scope.compute("ScatterND", scope[x], scope.reshape(scope[indices], (indices.size, 1)), scope[updates])
     # ONNX Runtime's ScatterND shares rows among threads, which race where an index repeats.

@@ -8,21 +8,22 @@ from collections.abc import Iterable, Sequence
 import onnx
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.onnx.writer.draft import Call, code_of
+from tensorglass.formats.onnx.editing.graph import OnnxNode
+from tensorglass.formats.onnx.tensors import code_of
 from tensorglass.ir.dtypes import DType
 
 BASE_OPSET = 18
 
 
-def least_opset(calls: Iterable[Call]) -> int:
+def least_opset(nodes: Iterable[OnnxNode]) -> int:
     needs = (
         _first_opset(
-            call.op_type,
-            tuple(x and x.dtype for x in call.inputs),
-            tuple(y.dtype for y in call.outputs),
-            frozenset(call.attributes),
+            node.op_type,
+            tuple(x and x.element for x in node.inputs),
+            tuple(y.element for y in node.outputs),
+            frozenset(node.attributes),
         )
-        for call in calls
+        for node in nodes
     )
     return max(needs, default=BASE_OPSET)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, idiom
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom
 from tensorglass.formats.patterns import operands_of
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
@@ -16,23 +16,23 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import common_shape, replace_at, with_rank
 
 
-def convert(scope: Scope, function: str, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def convert(scope: OnnxWriter, function: str, x: OnnxValue, scale: OnnxValue, zero: OnnxValue) -> OnnxValue:
     """`function` is "quantize" or "dequantize"."""
     by_arithmetic = _quantize_by_arithmetic if function == "quantize" else _dequantize_by_arithmetic
-    if x.shape is None or scale.shape is None or zero.shape is None or not _is_standard(function, scale, zero):
+    if x.sizes is None or scale.sizes is None or zero.sizes is None or not _is_standard(function, scale, zero):
         return by_arithmetic(scope, x, scale, zero)
-    shape, grid = x.shape, with_rank(common_shape(scale.shape, zero.shape), len(x.shape))
+    shape, grid = x.sizes, with_rank(common_shape(scale.sizes, zero.sizes), len(x.sizes))
     if common_shape(shape, grid) != shape:
         return by_arithmetic(scope, x, scale, zero)
 
-    def linear(x: Tensor, parameter_shape: Shape, **attributes: Any) -> Tensor:
-        parameters = [scale] if zero.dtype is DType.I32 else [scale, zero]
+    def linear(x: OnnxValue, parameter_shape: Shape, **attributes: Any) -> OnnxValue:
+        parameters = [scale] if zero.element is DType.I32 else [scale, zero]
         fitted = (scope.reshape(_stretched(scope, p, grid), parameter_shape) for p in parameters)
         result = scope.call(f"{function.title()}Linear", x, *fitted, gives=gives, **attributes)
-        result.shape = x.shape
+        result.sizes = x.sizes
         return result
 
-    gives = zero.dtype if function == "quantize" else scale.dtype
+    gives = zero.element if function == "quantize" else scale.element
     varying = [axis for axis, size in enumerate(grid) if size != 1]
     match varying, [axis for axis, size in enumerate(grid) if size != shape[axis]]:
         case [], _:
@@ -46,36 +46,36 @@ def convert(scope: Scope, function: str, x: Tensor, scale: Tensor, zero: Tensor)
     return by_arithmetic(scope, x, scale, zero)
 
 
-def _is_standard(function: str, scale: Tensor, zero: Tensor) -> bool:
-    stored, is_symmetric = zero.dtype, zero.data is not None and not zero.data.astype(np.float32).any()
-    if scale.dtype not in (DType.F32, DType.F16, DType.BF16):
+def _is_standard(function: str, scale: OnnxValue, zero: OnnxValue) -> bool:
+    stored, is_symmetric = zero.element, zero.data is not None and not zero.data.astype(np.float32).any()
+    if scale.element not in (DType.F32, DType.F16, DType.BF16):
         return False
     if stored.is_float:
         return stored.bits <= 8 and is_symmetric
     return stored.bits <= 16 or (function == "dequantize" and stored is DType.I32 and is_symmetric)
 
 
-def _stretched(scope: Scope, parameter: Tensor, grid: Shape) -> Tensor:
-    assert parameter.shape is not None
-    if with_rank(parameter.shape, len(grid)) == grid:
+def _stretched(scope: OnnxWriter, parameter: OnnxValue, grid: Shape) -> OnnxValue:
+    assert parameter.sizes is not None
+    if with_rank(parameter.sizes, len(grid)) == grid:
         return parameter
     if parameter.data is not None and dims.is_static(grid):
         return scope.constant(np.broadcast_to(parameter.data, dims.static(grid)))
     return scope.compute("Expand", parameter, scope.sizes.vector(grid))
 
 
-def _quantize_by_arithmetic(scope: Scope, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    real, stored = x.dtype.wide, zero.dtype
+def _quantize_by_arithmetic(scope: OnnxWriter, x: OnnxValue, scale: OnnxValue, zero: OnnxValue) -> OnnxValue:
+    real, stored = x.element.wide, zero.element
     scaled = scope.call("Div", scope.cast(x, real), scope.cast(scale, real))
     shifted = scope.call("Add", scope.call("Round", scaled) if stored.is_integer else scaled, scope.cast(zero, real))
     return scope.cast(scope.call("Clip", shifted, *(scope.constant(end, real) for end in stored.finite_range)), stored)
 
 
-def _dequantize_by_arithmetic(scope: Scope, q: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    real = scale.dtype.wide
-    exact = DType.I32 if q.dtype.is_integer else real
+def _dequantize_by_arithmetic(scope: OnnxWriter, q: OnnxValue, scale: OnnxValue, zero: OnnxValue) -> OnnxValue:
+    real = scale.element.wide
+    exact = DType.I32 if q.element.is_integer else real
     centred = scope.cast(scope.call("Sub", scope.cast(q, exact), scope.cast(zero, exact)), real)
-    return scope.cast(scope.call("Mul", centred, scope.cast(scale, real)), scale.dtype)
+    return scope.cast(scope.call("Mul", centred, scope.cast(scale, real)), scale.element)
 
 
 def unviewed(value: Value) -> Value:
@@ -97,7 +97,7 @@ def _is_extreme_or_zero(value: Value, kind: str, x: Value) -> bool:
 
 
 @idiom("quantize")
-def dynamic_quantize(scope: Scope, result: Value, x: Value, scale: Value, zero: Value) -> Tensor | None:
+def dynamic_quantize(scope: OnnxWriter, result: Value, x: Value, scale: Value, zero: Value) -> OnnxValue | None:
     if (x.dtype, result.dtype, result.shape) != (DType.F32, DType.U8, x.shape):
         return None
     match _arguments(scale, "select"), _arguments(zero, "quantize"):
@@ -113,13 +113,13 @@ def dynamic_quantize(scope: Scope, result: Value, x: Value, scale: Value, zero: 
         return None
     q, *parameters = scope.call_many("DynamicQuantizeLinear", [scope[x]], [DType.U8, DType.F32, DType.U8])
     for value, tensor in zip((scale, zero), parameters, strict=True):
-        tensor.shape = ()
+        tensor.sizes = ()
         for view in (value, unviewed(value)):
             scope[view] = scope.reshape(tensor, view.shape)
     return q
 
 
-def channel_vector(scope: Scope, value: Value) -> Tensor:
+def channel_vector(scope: OnnxWriter, value: Value) -> OnnxValue:
     """A value that varies along one axis, as a vector. A dequantization stays last, where fusions look for it."""
     operands, shape = operands_of(unviewed(value), "dequantize"), (value.size,)
     if not operands or operands[0].size != value.size or unviewed(value).shape == shape:
@@ -129,7 +129,7 @@ def channel_vector(scope: Scope, value: Value) -> Tensor:
     return convert(scope, "dequantize", scope.reshape(scope[q], shape), *vectors)
 
 
-def product_bias(scope: Scope, bias: Value, a: Value, b: Value) -> Tensor:
+def product_bias(scope: OnnxWriter, bias: Value, a: Value, b: Value) -> OnnxValue:
     """The bias of a product as a vector: in int32 if that is exactly what folding made these floats from."""
     scales = [operands[1] for x in (a, b) if (operands := operands_of(unviewed(x), "dequantize"))]
     if bias.is_constant and bias.dtype is DType.F32 and len(scales) == 2 and all(s.is_constant for s in scales):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorglass.formats.onnx.writer.draft import Tensor
+from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.formats.onnx.writer.promotion import promoted_type
 from tensorglass.formats.onnx.writer.quantization import channel_vector
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom, spelling
 from tensorglass.formats.patterns import is_per_channel, operands_of
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
@@ -20,7 +20,7 @@ def _is_global_pool(op: ops.Reduce, x: Value) -> bool:
 
 
 @spelling(ops.Reduce)
-def reduce(scope: Scope, op: ops.Reduce, x: Value, keep: bool = True) -> Tensor:
+def reduce(scope: OnnxWriter, op: ops.Reduce, x: Value, keep: bool = True) -> OnnxValue:
     if _is_global_pool(op, x) and 0 not in x.shape[1:]:
         return scope.call("GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool", scope[x])
     op_type = f"Reduce{op.kind.title()}"
@@ -34,7 +34,7 @@ def reduce(scope: Scope, op: ops.Reduce, x: Value, keep: bool = True) -> Tensor:
 
 
 @idiom("reshape")
-def reduce_and_drop_axes(scope: Scope, result: Value, kept: Value) -> Tensor | None:
+def reduce_and_drop_axes(scope: OnnxWriter, result: Value, kept: Value) -> OnnxValue | None:
     if not (made := kept.made_by(ops.Reduce)) or not kept.sole_use:
         return None
     op, (x,) = made
@@ -45,22 +45,22 @@ def reduce_and_drop_axes(scope: Scope, result: Value, kept: Value) -> Tensor | N
 
 
 @spelling(ops.Softmax)
-def softmax(scope: Scope, op: ops.Softmax, x: Value) -> Tensor:
+def softmax(scope: OnnxWriter, op: ops.Softmax, x: Value) -> OnnxValue:
     return scope.compute("LogSoftmax" if op.log else "Softmax", scope[x], axis=op.axis)
 
 
 @spelling(ops.Cumulative)
-def cumulative(scope: Scope, op: ops.Cumulative, x: Value) -> Tensor:
+def cumulative(scope: OnnxWriter, op: ops.Cumulative, x: Value) -> OnnxValue:
     return scope.compute("CumSum" if op.function == "add" else "CumProd", scope[x], scope.sizes.scalar(op.axis))
 
 
 @spelling(ops.TopIndices)
-def top_indices(scope: Scope, op: ops.TopIndices, x: Value) -> Tensor:
+def top_indices(scope: OnnxWriter, op: ops.TopIndices, x: Value) -> OnnxValue:
     if op.count == 1:
         return scope.compute("ArgMax" if op.largest else "ArgMin", scope[x], gives=DType.I64, axis=op.axis)
     keys = scope.cast(scope[x], promoted_type("TopK", x.dtype))
     inputs = [keys, scope.sizes.vector([op.count])]
-    return scope.call_many("TopK", inputs, [keys.dtype, DType.I64], axis=op.axis, largest=int(op.largest))[1]
+    return scope.call_many("TopK", inputs, [keys.element, DType.I64], axis=op.axis, largest=int(op.largest))[1]
 
 
 def _first_axis(op: ops.Norm, x: Value) -> int | None:
@@ -70,7 +70,7 @@ def _first_axis(op: ops.Norm, x: Value) -> int | None:
 
 
 @spelling(ops.Norm)
-def norm(scope: Scope, op: ops.Norm, x: Value) -> Tensor:
+def norm(scope: OnnxWriter, op: ops.Norm, x: Value) -> OnnxValue:
     first = _first_axis(op, x)
     if first == 2 and x.rank > 3 and isinstance(channels := x.shape[1], int) and x.dtype is not DType.F64:
         ones, zeros = (scope.constant(np.full(channels, number), x.dtype) for number in (1, 0))
@@ -78,22 +78,22 @@ def norm(scope: Scope, op: ops.Norm, x: Value) -> Tensor:
     if first is not None and dims.is_static(x.shape[first:]) and x.dtype is not DType.F64:
         return _layer_norm(scope, op, x, scope.constant(np.ones(dims.static(x.shape[first:])), x.dtype))
 
-    def mean(y: Tensor) -> Tensor:
+    def mean(y: OnnxValue) -> OnnxValue:
         return scope.call("ReduceMean", y, scope.integers([axis - x.rank for axis in op.axes])) if op.axes else y
 
     y = scope.cast(scope[x], x.dtype.wide)
     y = scope.call("Sub", y, mean(y)) if op.centered else y
-    energy = mean(scope.call("Pow", y, scope.constant(2, y.dtype)))
-    deviation = scope.call("Sqrt", scope.call("Add", energy, scope.constant(op.epsilon, y.dtype)))
+    energy = mean(scope.call("Pow", y, scope.constant(2, y.element)))
+    deviation = scope.call("Sqrt", scope.call("Add", energy, scope.constant(op.epsilon, y.element)))
     return scope.cast(scope.call("Div", y, deviation), x.dtype)
 
 
-def _layer_norm(scope: Scope, op: ops.Norm, x: Value, *parameters: Tensor) -> Tensor:
+def _layer_norm(scope: OnnxWriter, op: ops.Norm, x: Value, *parameters: OnnxValue) -> OnnxValue:
     return scope.compute("LayerNormalization", scope[x], *parameters, axis=-len(op.axes), epsilon=float(op.epsilon))
 
 
 @idiom("mul", "add")
-def affine_norm(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
+def affine_norm(scope: OnnxWriter, result: Value, first: Value, second: Value) -> OnnxValue | None:
     """A norm with its scale, and its bias if it has one."""
     if operands_of(result, "mul"):
         return _scaled_norm(scope, result)
@@ -101,7 +101,7 @@ def affine_norm(scope: Scope, result: Value, first: Value, second: Value) -> Ten
     return next(filter(None, attempts), None)
 
 
-def _scaled_norm(scope: Scope, scaled: Value, *bias: Value) -> Tensor | None:
+def _scaled_norm(scope: OnnxWriter, scaled: Value, *bias: Value) -> OnnxValue | None:
     factors = operands_of(scaled, "mul") or []
     for normal, scale in zip(factors, factors[::-1], strict=True):
         if not (made := normal.made_by(ops.Norm)) or not normal.sole_use or normal.dtype is DType.F64:

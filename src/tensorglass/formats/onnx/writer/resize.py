@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorglass.formats.onnx.writer.draft import Tensor
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom, spelling
 from tensorglass.formats.patterns import as_repetition, as_resize
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
@@ -13,7 +13,7 @@ from tensorglass.ir.graph import Value
 
 
 @spelling(ops.Resample)
-def resample(scope: Scope, op: ops.Resample, x: Value, indices: Value, weights: Value) -> Tensor:
+def resample(scope: OnnxWriter, op: ops.Resample, x: Value, indices: Value, weights: Value) -> OnnxValue:
     last = scope.cast(scope.sizes.scalar(x.shape[op.axis] - 1), DType.I32)
     if indices.is_constant and last.data is not None:
         inside = scope.constant(np.clip(indices.data, 0, last.data))
@@ -26,7 +26,7 @@ def resample(scope: Scope, op: ops.Resample, x: Value, indices: Value, weights: 
 
 
 @idiom("resample")
-def interpolation(scope: Scope, result: Value, *_: Value) -> Tensor | None:
+def interpolation(scope: OnnxWriter, result: Value, *_: Value) -> OnnxValue | None:
     if not (resized := as_resize(result)):
         return None
     x, method = resized
@@ -37,7 +37,7 @@ def interpolation(scope: Scope, result: Value, *_: Value) -> Tensor | None:
 
 
 @idiom("reshape")
-def repetition(scope: Scope, result: Value, repeated: Value) -> Tensor | None:
+def repetition(scope: OnnxWriter, result: Value, repeated: Value) -> OnnxValue | None:
     if result.dtype not in (DType.F16, DType.F32, DType.I8, DType.U8) or not (found := as_repetition(result)):
         return None
     x, shape, factors = found

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.tensors import code_of
 from tensorglass.formats.onnx.writer import quantization
-from tensorglass.formats.onnx.writer.draft import Tensor, code_of
-from tensorglass.formats.onnx.writer.scope import Scope, spelling
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, spelling
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -16,8 +17,8 @@ _LOGIC = ("not", "and", "or", "xor")
 
 
 @spelling(ops.Pointwise)
-def pointwise(scope: Scope, op: ops.Pointwise, *inputs: Value) -> Tensor:
-    results: list[Tensor] = []
+def pointwise(scope: OnnxWriter, op: ops.Pointwise, *inputs: Value) -> OnnxValue:
+    results: list[OnnxValue] = []
     for step in op.region.steps:
         if step.args:
             results.append(_function(scope, step.function, step.dtype, *(results[a] for a in step.args)))
@@ -28,7 +29,7 @@ def pointwise(scope: Scope, op: ops.Pointwise, *inputs: Value) -> Tensor:
     return results[-1]
 
 
-def _function(scope: Scope, name: str, to: DType, x: Tensor, *rest: Tensor) -> Tensor:
+def _function(scope: OnnxWriter, name: str, to: DType, x: OnnxValue, *rest: OnnxValue) -> OnnxValue:
     match name:
         case "cast":
             return _cast(scope, x, to)
@@ -61,54 +62,54 @@ def _function(scope: Scope, name: str, to: DType, x: Tensor, *rest: Tensor) -> T
     return scope.compute(name.title(), x, *rest)
 
 
-def _cast(scope: Scope, x: Tensor, to: DType) -> Tensor:
-    if x.dtype.is_float and to.is_integer and to.bits < 32:
+def _cast(scope: OnnxWriter, x: OnnxValue, to: DType) -> OnnxValue:
+    if x.element.is_float and to.is_integer and to.bits < 32:
         # The IR saturates, which a resized uint8 image counts on, and Cast leaves that open.
-        wide = scope.cast(x, x.dtype.wide)
-        x = scope.call("Clip", wide, *(scope.constant(end, wide.dtype) for end in to.wide.finite_range))
+        wide = scope.cast(x, x.element.wide)
+        x = scope.call("Clip", wide, *(scope.constant(end, wide.element) for end in to.wide.finite_range))
         x = scope.cast(x, to.wide)
     return scope.cast(x, to)
 
 
-def _integer_division(scope: Scope, name: str, a: Tensor, b: Tensor) -> Tensor:
+def _integer_division(scope: OnnxWriter, name: str, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     """A divisor of zero gives zero in the IR, which wrapping an index counts on, and stops a runtime."""
     if b.data is None or not b.data.all():
-        zero = scope.constant(0, b.dtype)
+        zero = scope.constant(0, b.element)
         is_zero = scope.compute("Equal", b, zero, gives=DType.BOOL)
         a = scope.compute("Where", is_zero, zero, a, like=1) if name == "div" else a
-        b = scope.compute("Where", is_zero, scope.constant(1, b.dtype), b, like=1)
+        b = scope.compute("Where", is_zero, scope.constant(1, b.element), b, like=1)
     return scope.compute("Div", a, b) if name == "div" else scope.compute("Mod", a, b, fmod=int(name == "fmod"))
 
 
-def _floored_remainder(scope: Scope, a: Tensor, b: Tensor) -> Tensor:
+def _floored_remainder(scope: OnnxWriter, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     rest = scope.compute("Mod", a, b, fmod=1)
     signs = scope.compute("Mul", scope.compute("Sign", rest), scope.compute("Sign", b))
-    differ = scope.compute("Less", signs, scope.constant(0, a.dtype), gives=DType.BOOL)
+    differ = scope.compute("Less", signs, scope.constant(0, a.element), gives=DType.BOOL)
     return scope.compute("Where", differ, scope.compute("Add", rest, b), rest, like=1)
 
 
-def _expm1(scope: Scope, x: Tensor) -> Tensor:
+def _expm1(scope: OnnxWriter, x: OnnxValue) -> OnnxValue:
     """Near zero, dividing by the logarithm of the rounded power cancels that rounding."""
-    one, power = scope.constant(1, x.dtype), scope.call("Exp", x)
+    one, power = scope.constant(1, x.element), scope.call("Exp", x)
     plain = scope.call("Sub", power, one)
     corrected = scope.call("Mul", plain, scope.call("Div", x, scope.call("Log", power)))
-    near = scope.call("Where", scope.call("Equal", power, one, gives=DType.BOOL), x, corrected, gives=x.dtype)
+    near = scope.call("Where", scope.call("Equal", power, one, gives=DType.BOOL), x, corrected, gives=x.element)
     is_near = scope.call("Less", scope.call("Abs", x), one, gives=DType.BOOL)
-    return scope.call("Where", is_near, near, plain, gives=x.dtype)
+    return scope.call("Where", is_near, near, plain, gives=x.element)
 
 
-def _log1p(scope: Scope, x: Tensor) -> Tensor:
+def _log1p(scope: OnnxWriter, x: OnnxValue) -> OnnxValue:
     """The ratio of x to what the rounded sum kept of it cancels that rounding."""
-    one = scope.constant(1, x.dtype)
+    one = scope.constant(1, x.element)
     total = scope.call("Add", x, one)
     corrected = scope.call("Mul", scope.call("Log", total), scope.call("Div", x, scope.call("Sub", total, one)))
-    ends = (scope.call("Equal", total, end, gives=DType.BOOL) for end in (one, scope.constant(math.inf, x.dtype)))
-    return scope.call("Where", scope.call("Or", *ends), x, corrected, gives=x.dtype)
+    ends = (scope.call("Equal", total, end, gives=DType.BOOL) for end in (one, scope.constant(math.inf, x.element)))
+    return scope.call("Where", scope.call("Or", *ends), x, corrected, gives=x.element)
 
 
-def _shift(scope: Scope, direction: str, x: Tensor, count: Tensor) -> Tensor:
+def _shift(scope: OnnxWriter, direction: str, x: OnnxValue, count: OnnxValue) -> OnnxValue:
     """BitShift takes no sign, and leaves open what a count past the width gives."""
-    dtype, zero = x.dtype, scope.constant(0, x.dtype)
+    dtype, zero = x.element, scope.constant(0, x.element)
     sign = None
     if dtype.kind == "signed" and direction == "RIGHT":
         sign = scope.compute("Neg", scope.cast(scope.compute("Less", x, zero, gives=DType.BOOL), dtype))

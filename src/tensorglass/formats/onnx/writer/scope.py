@@ -4,43 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorglass.formats.onnx.writer.draft import Draft, Tensor
-from tensorglass.formats.onnx.writer.sizes import Sizes
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer.builder import OnnxBuilder
+from tensorglass.formats.onnx.writer.sizes import OnnxSizes
 from tensorglass.formats.writing import Phrasebook
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.graph import Graph, Provenance, Value
 
-_PHRASES = Phrasebook[Tensor]()
+_PHRASES = Phrasebook[OnnxValue]()
 spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
 
 
-class Scope(Draft):
-    """A draft that knows which tensor holds each value of the IR."""
+class OnnxWriter(OnnxBuilder):
+    """A builder that knows which ONNX value holds each value of the IR. A subgraph has a writer of its own."""
 
-    def __init__(self, outer: Scope | None = None) -> None:
-        super().__init__(small_constants=outer.small_constants if outer else {})
-        self.sizes: Sizes = Sizes(self, outer.sizes if outer else None)
-        self._tensors: dict[Value, Tensor] = outer._tensors if outer else {}
+    def __init__(self, outer: OnnxWriter | None = None) -> None:
+        super().__init__(outer)
+        self.sizes: OnnxSizes = OnnxSizes(self, outer.sizes if outer else None)
+        self._tensors: dict[Value, OnnxValue] = outer._tensors if outer else {}
+        self._reshaped_from: dict[OnnxValue, OnnxValue] = outer._reshaped_from if outer else {}
         self.checked: set[Dim] = set(outer.checked) if outer else set()
         """The conditions on sizes that hold from here on, in any valid call."""
 
-    def __getitem__(self, value: Value) -> Tensor:
+    def __getitem__(self, value: Value) -> OnnxValue:
         if value not in self._tensors:
-            name = next(iter(value.names), None)
-            self._tensors[value] = (
-                Tensor(value.dtype, value.shape, value.data, name) if name else self.constant(value.data)
-            )
+            name = next(iter(value.names), "")
+            self._tensors[value] = OnnxValue.constant(value.data, name) if name else self.constant(value.data)
         return self._tensors[value]
 
-    def __setitem__(self, value: Value, tensor: Tensor) -> None:
-        assert tensor.dtype is value.dtype, f"{value.producer} gave {tensor.dtype} for {value}"
+    def __setitem__(self, value: Value, tensor: OnnxValue) -> None:
+        assert tensor.element is value.dtype, f"{value.producer} gave {tensor.element} for {value}"
         self._tensors[value] = tensor
-        tensor.shape = value.shape
-        tensor.name = tensor.name or next(iter(value.names), None)
+        tensor.sizes = value.shape
+        tensor.name = tensor.name or next(iter(value.names), "")
         self.sizes.learn_from(tensor, value.shape)
 
-    def raise_graph(self, graph: Graph, inputs: Sequence[Tensor]) -> None:
+    def raise_graph(self, graph: Graph, inputs: Sequence[OnnxValue]) -> None:
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self[value] = tensor
         for node in graph.nodes:
@@ -50,24 +50,24 @@ class Scope(Draft):
         self.finish([self[value] for value in graph.outputs])
 
     def absorb(self, value: Value) -> None:
-        """The calls that follow also stand for the producer of `value`, and take its layer's name."""
+        """The nodes that follow also stand for the producer of `value`, and take its layer's name."""
         assert value.producer
         self.provenance = Provenance(value.producer.provenance, self.provenance)
 
-    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+    def reshape(self, x: OnnxValue, shape: Shape) -> OnnxValue:
         """Constants and chains of reshapes fold, so an idiom can ask for an operand in the shape that it needs."""
-        source = x.reshaped_from or x
-        if shape in (x.shape, source.shape):
-            return x if x.shape == shape else source
+        source = self._reshaped_from.get(x, x)
+        if shape in (x.sizes, source.sizes):
+            return x if x.sizes == shape else source
         if source.data is not None and dims.is_static(shape):
             data = source.data.reshape(dims.static(shape))
-            return Tensor(x.dtype, shape, data, source.name) if source.name else self.constant(data)
+            return OnnxValue.constant(data, source.name) if source.name else self.constant(data)
         result = self._reshape(source, shape)
-        result.shape, result.reshaped_from = shape, source
+        result.sizes, self._reshaped_from[result] = shape, source
         return result
 
-    def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        old = x.shape or ()
+    def _reshape(self, x: OnnxValue, shape: Shape) -> OnnxValue:
+        old = x.sizes or ()
         copied = [0 if not isinstance(n, int) and old[axis : axis + 1] == (n,) else n for axis, n in enumerate(shape)]
         if 0 not in shape and dims.is_static(copied):
             return self.compute("Reshape", x, self.sizes.vector(copied))
@@ -75,7 +75,7 @@ class Scope(Draft):
         if 0 not in shape and sum(not isinstance(n, int) for n in shape) == 1:
             return self.compute("Reshape", x, self.integers([n if isinstance(n, int) else -1 for n in shape]))
         for op_type, short, long in (("Unsqueeze", old, shape), ("Squeeze", shape, old)):
-            if x.shape is not None and (axes := _added_ones(short, long)):
+            if x.sizes is not None and (axes := _added_ones(short, long)):
                 return self.compute(op_type, x, self.integers(axes))
         return self.compute("Reshape", x, self.sizes.vector(shape), allowzero=1)
 

@@ -3,40 +3,38 @@
 from __future__ import annotations
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.onnx.blocks import walk_nodes
-from tensorglass.formats.onnx.tensors import TensorLoader
-from tensorglass.formats.onnx.writer import write_model
+from tensorglass.formats.onnx.editing.folding import QUANTIZERS, input_types, read
+from tensorglass.formats.onnx.editing.graph import OnnxValue
+from tensorglass.formats.onnx.writer import write_graph
 from tensorglass.ir import dims
 from tensorglass.ir.types import TensorType
 from tensorglass.passes import pipeline
 from tensorglass.passes.driver import Driver
-from tensorglass.targets.repair.draft import names_in, renamed
-from tensorglass.targets.repair.folding import QUANTIZERS, read
 from tensorglass.targets.repair.patch import InapplicableError, Patch, Rewrite, require
 
 _PLAIN = ("Conv", "Gather", "MatMul", *QUANTIZERS)
 """These would come back as they went, at the price of a copy of their weights."""
 
 
-def _round_trip(p: Patch) -> list[str]:
-    source = p.source
+def _round_trip(p: Patch) -> list[OnnxValue]:
     require(p.node.op_type not in _PLAIN)
     try:
-        graph = read(source, {name: _with_plain_symbols(source.types[name]) for name in source.inputs})
+        graph = read(p.graph, {name: _with_plain_symbols(type) for name, type in input_types(p.graph).items()})
         Driver().run(graph, pipeline.SIMPLIFY)
-        model = write_model(graph)
+        written = write_graph(graph)
     except ModelError:
         raise InapplicableError from None
-    p.opset = max(p.opset, model.opset_import[0].version)
-    names = {name: name for name in ("", *source.inputs)}
-    names |= {t.name: p.constant(TensorLoader(None).load(t)) for t in model.graph.initializer}
-    names |= {name: p.fresh("value") for name in dict.fromkeys(names_in(model.graph)) if name not in names}
-    p.nodes += [renamed(node, names) for node in model.graph.node]
-    inner_layers = {node.name for node in walk_nodes([p.node])} - {p.node.name}
-    for node in walk_nodes(p.nodes):
-        if node.name not in inner_layers:
-            node.name = p.fresh(node.op_type)
-    return [names[name] for name in source.outputs]
+    p.opset = max(p.opset, written.opset_imports[""])
+    values = dict(zip(written.inputs, p.graph.inputs, strict=True))
+    values |= {x: p.constant(x.data) for x in written.values() if x.data is not None}
+    given, inner_layers = set(values.values()), {node.name for node in p.node.walk()} - {p.node.name}
+    p.graph.extend(nodes := [node.copy(values) for node in written.nodes])
+    for node in (inner for outer in nodes for inner in outer.walk()):
+        node.name = node.name if node.name in inner_layers else p.fresh(node.op_type)
+    for value in values.values():
+        if value not in given:
+            value.name, value.tensor_type = p.fresh("value"), None
+    return [values[y] for y in written.outputs]
 
 
 def _with_plain_symbols(type: TensorType) -> TensorType:

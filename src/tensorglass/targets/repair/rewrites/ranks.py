@@ -6,10 +6,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.ir.types import with_rank
-from tensorglass.targets.repair.patch import Patch, Table, require
+from tensorglass.targets.repair.patch import Patch, RewriteTable, require
 
-RANKS = Table()
+RANKS = RewriteTable()
 _SENTENCE = "lowered the rank of {op}"
 _ELEMENTWISE = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Cos
@@ -23,12 +24,12 @@ _REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin 
 Shape = tuple[int, ...]
 
 
-def _lowered(p: Patch, x: str, shape: Sequence[int]) -> str:
+def _lowered(p: Patch, x: OnnxValue, shape: Sequence[int]) -> OnnxValue:
     return x if tuple(shape) == p.shape(x) else p.seam(p.reshape(x, shape))
 
 
-def _restored(p: Patch, results: Sequence[str]) -> list[str]:
-    return [p.seam(p.reshape(y, p.shape(output))) for y, output in zip(results, p.source.outputs, strict=True)]
+def _restored(p: Patch, results: Sequence[OnnxValue]) -> list[OnnxValue]:
+    return [p.seam(p.reshape(y, p.shape(output))) for y, output in zip(results, p.outputs, strict=True)]
 
 
 def _merged(shapes: Sequence[Shape]) -> list[Shape]:
@@ -44,7 +45,7 @@ def _around(shape: Shape, start: int, stop: int) -> Shape:
 
 
 def _is_high(p: Patch, rank: int) -> None:
-    require(max(type.rank for type in p.source.types.values()) > rank)
+    require(max(map(p.rank, (*p.node.reads, *p.outputs))) > rank)
 
 
 def _merged_for_broadcast(p: Patch, shapes: Sequence[Shape]) -> list[Shape]:
@@ -59,7 +60,7 @@ def _merged_for_broadcast(p: Patch, shapes: Sequence[Shape]) -> list[Shape]:
 
 
 @RANKS.add(_ELEMENTWISE, _SENTENCE)
-def _elementwise(p: Patch) -> list[str]:
+def _elementwise(p: Patch) -> list[OnnxValue]:
     shapes = _merged_for_broadcast(p, [p.shape(x) for x in p.inputs])
     return _restored(
         p, p.again(*(_lowered(p, x, s) if p.rank(x) else x for x, s in zip(p.inputs, shapes, strict=True)))
@@ -67,7 +68,7 @@ def _elementwise(p: Patch) -> list[str]:
 
 
 @RANKS.add("Clip QuantizeLinear DequantizeLinear", _SENTENCE)
-def _with_scalars(p: Patch) -> list[str]:
+def _with_scalars(p: Patch) -> list[OnnxValue]:
     x, *others = p.inputs
     require(not p.attributes.get("block_size"))
     if all(math.prod(p.shape(other)) == 1 for other in others if other):
@@ -77,13 +78,13 @@ def _with_scalars(p: Patch) -> list[str]:
 
 
 @RANKS.add("Expand", _SENTENCE)
-def _expand(p: Patch) -> list[str]:
+def _expand(p: Patch) -> list[OnnxValue]:
     old, new = _merged_for_broadcast(p, [p.shape(p.inputs[0]), p.shape(p.output)])
     return _restored(p, p.again(_lowered(p, p.inputs[0], old), list(new)))
 
 
 @RANKS.add("Softmax LogSoftmax Hardmax Concat Split Gather ArgMax ArgMin TopK", _SENTENCE)
-def _along_one_axis(p: Patch) -> list[str]:
+def _along_one_axis(p: Patch) -> list[OnnxValue]:
     _is_high(p, 3)
     op_type = p.node.op_type
     axis = p.axis(-1 if op_type in ("Softmax", "LogSoftmax", "Hardmax", "TopK") else 0)
@@ -97,7 +98,7 @@ def _along_one_axis(p: Patch) -> list[str]:
 
 
 @RANKS.add("LayerNormalization RMSNormalization", _SENTENCE)
-def _normalization(p: Patch) -> list[str]:
+def _normalization(p: Patch) -> list[OnnxValue]:
     _is_high(p, 2)
     shape, axis = p.shape(p.inputs[0]), p.axis(-1)
     rows, width, _ = _around(shape, axis, len(shape))
@@ -107,21 +108,21 @@ def _normalization(p: Patch) -> list[str]:
 
 
 @RANKS.add("Trilu", _SENTENCE)
-def _triangle(p: Patch) -> list[str]:
+def _triangle(p: Patch) -> list[OnnxValue]:
     _is_high(p, 3)
     shape = p.shape(p.inputs[0])
     return _restored(p, p.again(_lowered(p, p.inputs[0], (math.prod(shape[:-2]), *shape[-2:])), *p.inputs[1:]))
 
 
 @RANKS.add(_REDUCTIONS, _SENTENCE)
-def _reduction(p: Patch) -> list[str]:
+def _reduction(p: Patch) -> list[OnnxValue]:
     _is_high(p, 3)
     x, shape = p.inputs[0], p.shape(p.inputs[0])
-    axes = {axis % len(shape) for axis in p.value(p.input(1)).tolist()} if p.input(1) else set()
+    axes = {axis % len(shape) for axis in p.listed(1, [])}
     require(axes or not p.attributes.get("noop_with_empty_axes"))
     groups = itertools.groupby(range(len(shape)), lambda axis: axis in axes or not axes)
     runs = [list(run) for is_reduced, run in groups if is_reduced]
-    require(len(runs) == 1 or p.dtype(x).is_float)  # a mean of integers would round twice
+    require(len(runs) == 1 or x.element.is_float)  # a mean of integers would round twice
     for run in reversed(runs):
         (x,) = p.again(p.seam(p.reshape(x, _around(shape, run[0], run[-1] + 1))), [1], keepdims=1)
         shape = shape[: run[0]] + shape[run[-1] + 1 :]
@@ -129,12 +130,12 @@ def _reduction(p: Patch) -> list[str]:
 
 
 @RANKS.add("Slice", _SENTENCE)
-def _slice(p: Patch) -> list[str]:
+def _slice(p: Patch) -> list[OnnxValue]:
     _is_high(p, 3)
     x, shape, result = p.inputs[0], list(p.shape(p.inputs[0])), p.shape(p.output)
-    starts, ends = (p.value(name).tolist() for name in p.inputs[1:3])
-    axes = p.value(p.input(3)).tolist() if p.input(3) else range(len(starts))
-    steps = p.value(p.input(4)).tolist() if p.input(4) else [1] * len(starts)
+    starts, ends = (p.value(bound).tolist() for bound in p.inputs[1:3])
+    axes = p.listed(3, range(len(starts)))
+    steps = p.listed(4, [1] * len(starts))
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         axis %= len(shape)
         (x,) = p.again(p.seam(p.reshape(x, _around(tuple(shape), axis, axis + 1))), [start], [end], [1], [step])
@@ -143,7 +144,7 @@ def _slice(p: Patch) -> list[str]:
 
 
 @RANKS.add("MatMul", _SENTENCE)
-def _product(p: Patch) -> list[str]:
+def _matmul(p: Patch) -> list[OnnxValue]:
     a, b = map(p.shape, p.inputs)
     require(len(a) >= 2 and len(b) >= 2)
     left, right = _merged([a[:-2], b[:-2]])
@@ -170,7 +171,7 @@ def _blocks(p: Patch) -> tuple[list[int], list[int]]:
 
 
 @RANKS.add("Transpose", _SENTENCE)
-def _transpose(p: Patch) -> list[str]:
+def _transpose(p: Patch) -> list[OnnxValue]:
     sizes, order = _blocks(p)
     _is_high(p, len(sizes))
     x = p.inputs[0]
@@ -178,7 +179,7 @@ def _transpose(p: Patch) -> list[str]:
 
 
 @RANKS.add("Transpose", "wrote a Transpose as several of rank 4")
-def _transpose_in_steps(p: Patch) -> list[str]:
+def _transpose_in_steps(p: Patch) -> list[OnnxValue]:
     sizes, order = _blocks(p)
     require(len(sizes) > 4)
     x, current = p.inputs[0], list(range(len(sizes)))

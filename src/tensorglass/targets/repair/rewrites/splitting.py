@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.ir.dtypes import DType
 from tensorglass.targets.repair.patch import Patch, Rewrite, require
 
@@ -22,7 +23,7 @@ def _spans(length: int, limit: int) -> list[tuple[int, int]]:
     return [(start, min(start + limit, length)) for start in range(0, length, limit)]
 
 
-def _product(p: Patch, limit: int) -> str:
+def _matmul(p: Patch, limit: int) -> OnnxValue:
     """The columns are joined, and the parts of the inner axis are summed."""
     a, b = p.inputs[:2]
     require(p.rank(a) >= 2 and p.rank(b) >= 2)
@@ -39,7 +40,7 @@ def _product(p: Patch, limit: int) -> str:
     return p.concat(parts, p.rank(p.output) - 1)
 
 
-def _gemm(p: Patch, limit: int) -> str:
+def _gemm(p: Patch, limit: int) -> OnnxValue:
     a, b, bias = p.inputs[0], p.inputs[1], p.input(2)
     axis = 0 if p.attributes.get("transB") else 1
     columns = p.shape(b)[axis]
@@ -52,7 +53,7 @@ def _gemm(p: Patch, limit: int) -> str:
     return p.concat(parts, 1)
 
 
-def _gather(p: Patch, limit: int) -> str:
+def _gather(p: Patch, limit: int) -> OnnxValue:
     """Each piece of the table gives a row for every index, and another Gather picks among them.
 
     No arithmetic touches the rows, so NaN and infinities stay where they are.
@@ -62,7 +63,7 @@ def _gather(p: Patch, limit: int) -> str:
     require(rows > limit)
     spans = _spans(rows, limit)
 
-    def number(value: int) -> str:
+    def number(value: int) -> OnnxValue:
         return p.constant(np.array(value, np.int64))
 
     index = p.reshape(p.cast(p.inputs[1], DType.I64), [count])
@@ -89,6 +90,6 @@ def _gather(p: Patch, limit: int) -> str:
 
 SPLITS = [
     Rewrite(f"split {{op}} into pieces of at most {limit:,}", (op_type,), functools.partial(write, limit=limit))
-    for op_type, write in (("MatMul", _product), ("Gemm", _gemm), ("Gather", _gather))
+    for op_type, write in (("MatMul", _matmul), ("Gemm", _gemm), ("Gather", _gather))
     for limit in _LIMITS
 ]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tensorglass.formats.composite.windows import same_padding
-from tensorglass.formats.onnx.writer.draft import Tensor
+from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.formats.onnx.writer.integers import centred
 from tensorglass.formats.onnx.writer.quantization import product_bias
-from tensorglass.formats.onnx.writer.scope import Scope, idiom, spelling
+from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom, spelling
 from tensorglass.formats.patterns import is_per_channel, operands_of, uncropped
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
@@ -19,14 +19,14 @@ from tensorglass.ir.graph import Value
 
 
 @spelling(ops.MatMul)
-def matmul(scope: Scope, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+def matmul(scope: OnnxWriter, op: ops.MatMul, a: Value, b: Value) -> OnnxValue:
     left = centred(scope, a, None)
     if left and (right := centred(scope, b, 1 if b.rank == 2 else None)):
         return scope.call("MatMulInteger", left.stored, right.stored, left.zero, right.zero, gives=DType.I32)
     return scope.compute("MatMul", scope[a], scope[b])
 
 
-def _gemm(scope: Scope, a: Value, b: Value, bias: Tensor) -> Tensor:
+def _gemm(scope: OnnxWriter, a: Value, b: Value, bias: OnnxValue) -> OnnxValue:
     (left,), (right,) = (operands_of(x, "transpose") or [x] for x in (a, b))
     flags: dict[str, Any] = {}
     for flag, matrix in (("transA", a), ("transB", b)):
@@ -36,7 +36,7 @@ def _gemm(scope: Scope, a: Value, b: Value, bias: Tensor) -> Tensor:
 
 
 @spelling(ops.Conv)
-def conv(scope: Scope, op: ops.Conv, x: Value, w: Value, bias: Tensor | None = None) -> Tensor:
+def conv(scope: OnnxWriter, op: ops.Conv, x: Value, w: Value, bias: OnnxValue | None = None) -> OnnxValue:
     if not x.dtype.is_float and (image := centred(scope, x, None)) and (weights := centred(scope, w, 0)):
         padded, attributes = _window(scope, op.window, image.stored, x.shape, w.shape[2:], image.zero)
         inputs = (padded, weights.stored, image.zero, weights.zero)
@@ -49,15 +49,20 @@ def conv(scope: Scope, op: ops.Conv, x: Value, w: Value, bias: Tensor | None = N
 
 @spelling(ops.ConvTranspose)
 def conv_transpose(
-    scope: Scope, op: ops.ConvTranspose, x: Value, w: Value, bias: Tensor | None = None, crop: tuple[int, ...] = ()
-) -> Tensor:
+    scope: OnnxWriter,
+    op: ops.ConvTranspose,
+    x: Value,
+    w: Value,
+    bias: OnnxValue | None = None,
+    crop: tuple[int, ...] = (),
+) -> OnnxValue:
     _, attributes = _window(scope, op.window, scope[x], x.shape, w.shape[2:])
     attributes["pads"] = crop or attributes["pads"]
     return scope.compute("ConvTranspose", scope[x], scope[w], bias, group=op.groups, **attributes)
 
 
 @idiom("slice")
-def cropped_conv_transpose(scope: Scope, result: Value, _: Value) -> Tensor | None:
+def cropped_conv_transpose(scope: OnnxWriter, result: Value, _: Value) -> OnnxValue | None:
     full, crop = uncropped(result)
     if not (made := full.made_by(ops.ConvTranspose)):
         return None
@@ -66,7 +71,7 @@ def cropped_conv_transpose(scope: Scope, result: Value, _: Value) -> Tensor | No
 
 
 @idiom("add")
-def biased_product(scope: Scope, result: Value, first: Value, second: Value) -> Tensor | None:
+def biased_product(scope: OnnxWriter, result: Value, first: Value, second: Value) -> OnnxValue | None:
     for term, bias in ((first, second), (second, first)):
         product, crop = uncropped(term)
         node = product.producer
@@ -86,7 +91,7 @@ def biased_product(scope: Scope, result: Value, first: Value, second: Value) -> 
 
 
 @spelling(ops.Pool)
-def pool(scope: Scope, op: ops.Pool, x: Value) -> Tensor:
+def pool(scope: OnnxWriter, op: ops.Pool, x: Value) -> OnnxValue:
     # Of the integers, MaxPool takes only bytes.
     real = x.dtype if x.dtype.is_float or x.dtype.bits == 8 else DType.F64
     fill = scope.constant(op.fill(x.dtype), real)
@@ -103,7 +108,7 @@ def _fits(op: ops.Pool) -> bool:
 
 
 @idiom("mul")
-def average_of_inside(scope: Scope, result: Value, mean: Value, shares: Value) -> Tensor | None:
+def average_of_inside(scope: OnnxWriter, result: Value, mean: Value, shares: Value) -> OnnxValue | None:
     """A mean that counts padding, times what undoes that."""
     if not (made := mean.made_by(ops.Pool)) or not (shares.is_constant and mean.sole_use and mean.type == result.type):
         return None
@@ -119,14 +124,14 @@ def average_of_inside(scope: Scope, result: Value, mean: Value, shares: Value) -
 
 
 def _window(
-    scope: Scope,
+    scope: OnnxWriter,
     window: ops.Window,
-    x: Tensor,
+    x: OnnxValue,
     shape: Shape,
     kernel: Shape,
-    fill: Tensor | None = None,
+    fill: OnnxValue | None = None,
     pad_apart: bool = False,
-) -> tuple[Tensor, dict[str, Any]]:
+) -> tuple[OnnxValue, dict[str, Any]]:
     """The input, padded already if attributes can't say how, and the attributes."""
     is_dilated, pads = set(window.dilations) != {1}, window.before + window.after
     dilations = window.dilations if is_dilated else None
