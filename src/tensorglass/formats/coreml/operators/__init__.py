@@ -1,18 +1,7 @@
 """One module for each family of operators. Importing this package registers them all."""
 
-from tensorglass.formats.coreml.operators import (  # noqa: F401
-    compression,
-    convolution,
-    detection,
-    elementwise,
-    indexing,
-    lists,
-    matmul,
-    norms,
-    quantization,
-    randomness,
-    recurrent,
-    reductions,
-    resizing,
-    shapes,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

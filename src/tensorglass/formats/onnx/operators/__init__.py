@@ -1,40 +1,7 @@
 """One module for each family of operators. Importing this package registers them all."""
 
-from tensorglass.formats.onnx.operators import (  # noqa: F401
-    activations,
-    arithmetic,
-    attention,
-    casts,
-    constants,
-    contrib_attention,
-    contrib_blocks,
-    contrib_experts,
-    contrib_fused,
-    contrib_grouped_attention,
-    contrib_norms,
-    contrib_quantized,
-    contrib_standard,
-    control_flow,
-    convolution,
-    detection,
-    indexing,
-    losses,
-    matmul,
-    ml_features,
-    ml_linear,
-    ml_scores,
-    ml_trees,
-    norms,
-    pooling,
-    quantization,
-    randomness,
-    recurrent,
-    reductions,
-    resize,
-    retired,
-    sampling,
-    sequences,
-    shapes,
-    signal,
-    text,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

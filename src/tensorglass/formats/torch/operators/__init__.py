@@ -1,24 +1,7 @@
 """One module for each family of operators. Importing this package registers them all."""
 
-from tensorglass.formats.torch.operators import (  # noqa: F401
-    activations,
-    complex_numbers,
-    control,
-    factories,
-    indexing,
-    matmul,
-    norms,
-    pointwise,
-    quantized,
-    rearranging,
-    recurrent,
-    reductions,
-    resampling,
-    scalars,
-    selection,
-    sizes,
-    spectra,
-    transformers,
-    views,
-    windows,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
