@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import tensorglass as tg
-from tensorglass.formats.torch import TorchModel
+from tensorglass.formats.torch.model import TorchModel
 from tensorglass.formats.torch.tensors import array_of
 from tensorglass.ir import dims, interpreter
 from tensorglass.ir.types import TensorType

@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 
 from support.torch_programs import assert_same, check, export, run  # noqa: E402
 
-from tensorglass.formats.torch import TorchModel  # noqa: E402
+from tensorglass.formats.torch.model import TorchModel  # noqa: E402
 from tensorglass.ir.types import TensorType  # noqa: E402
 
 nn, Dim, r = torch.nn, torch.export.Dim, torch.randn

@@ -20,6 +20,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
 Optional = Value | None
+_NOT_TRAINING = "Not while it updates running statistics."
 
 
 def _affine(y: Value, *parameters: Optional) -> Value:
@@ -59,40 +60,23 @@ def native_group_norm(
     return [group_norm(x, count, weight, bias, epsilon), *(tb.reshape(s, (batch, count)) for s in statistics)]
 
 
-@aten("instance_norm", note="Not while it updates running statistics.")
-def instance_norm(
-    x: Value,
-    weight: Optional,
-    bias: Optional,
-    mean: Optional,
-    variance: Optional,
-    uses_batch: bool,
-    _momentum: float,
-    epsilon: float,
-    *_: bool,
-) -> Value:
-    if not uses_batch:
-        return batch_norm(x, weight, bias, mean, variance, False, 0, epsilon)
-    if mean:
-        raise UnsupportedError(IN_TRAINING)
-    return _per_channel(norms.instance_norm(x, epsilon), weight, bias)
-
-
-@aten("batch_norm", note="Not while it updates running statistics.")
+@aten("batch_norm", note=_NOT_TRAINING)
 def batch_norm(
     x: Value,
     weight: Optional,
     bias: Optional,
     mean: Optional,
     variance: Optional,
-    uses_batch: bool,
+    uses_input_stats: bool,
     _momentum: float,
     epsilon: float,
     *_: bool,
+    per_instance: bool = False,
 ) -> Value:
     if mean is None or variance is None:
-        return _per_channel(tb.norm(x, [0, *range(2, x.rank)], epsilon, centered=True), weight, bias)
-    if uses_batch:
+        axes = range(2, x.rank) if per_instance else [0, *range(2, x.rank)]
+        return _per_channel(tb.norm(x, axes, epsilon, centered=True), weight, bias)
+    if uses_input_stats:
         raise UnsupportedError(IN_TRAINING)
     x = widen(x)
     scale, shift, mean, variance = (
@@ -102,19 +86,22 @@ def batch_norm(
     return norms.affine(x, *norms.batch_norm_affine(scale, shift, mean, variance, epsilon))
 
 
-@aten("native_batch_norm", "_native_batch_norm_legit_functional", note="Not while it updates running statistics.")
+aten("instance_norm", note=_NOT_TRAINING)(functools.partial(batch_norm, per_instance=True))
+
+
+@aten("native_batch_norm", "_native_batch_norm_legit_functional", note=_NOT_TRAINING)
 def native_batch_norm(
     x: Value,
     weight: Optional,
     bias: Optional,
     mean: Optional,
     variance: Optional,
-    uses_batch: bool,
+    uses_input_stats: bool,
     momentum: float,
     epsilon: float,
 ) -> list[Value]:
-    y = batch_norm(x, weight, bias, mean, variance, uses_batch, momentum, epsilon)
-    if not uses_batch:
+    y = batch_norm(x, weight, bias, mean, variance, uses_input_stats, momentum, epsilon)
+    if not uses_input_stats:
         return [y, *[tb.full((0,), 0, x.dtype)] * 2]
     return [y, *(tb.reshape(s, x.shape[1:2]) for s in norms.statistics(x, [0, *range(2, x.rank)], epsilon))]
 
@@ -128,9 +115,9 @@ def batch_norm_in_inference(
 
 @aten("_native_batch_norm_legit.no_stats")
 def batch_norm_without_statistics(
-    x: Value, weight: Optional, bias: Optional, uses_batch: bool, momentum: float, epsilon: float
+    x: Value, weight: Optional, bias: Optional, uses_input_stats: bool, momentum: float, epsilon: float
 ) -> list[Value]:
-    return native_batch_norm(x, weight, bias, None, None, uses_batch, momentum, epsilon)
+    return native_batch_norm(x, weight, bias, None, None, uses_input_stats, momentum, epsilon)
 
 
 @aten("softmax.int", "_softmax")
