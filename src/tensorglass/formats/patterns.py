@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -50,6 +51,20 @@ def as_hard_sigmoid(value: Value) -> tuple[Value, float, float] | None:
 def is_per_channel(parameter: Value, whole: Value, axis: int) -> bool:
     wanted = tuple(size if i == axis else 1 for i, size in enumerate(whole.shape))
     return with_rank(parameter.shape, whole.rank) == wanted
+
+
+def as_affine_norms(value: Value) -> Iterator[tuple[Value, ops.Norm, Value, list[Value]]]:
+    """Each way to read `value` as a norm times a scale, plus a bias if `value` is a sum.
+
+    Gives the norm's result, its op, its operand, and the scale followed by any bias.
+    """
+    terms = operands_of(value, "add")
+    readings = [order for order in (terms, terms[::-1]) if order[0].sole_use] if terms else [[value]]
+    for scaled, *bias in readings:
+        factors = operands_of(scaled, "mul") or []
+        for normal, scale in zip(factors, factors[::-1], strict=True):
+            if (made := normal.made_by(ops.Norm)) and normal.sole_use:
+                yield normal, made[0], made[1][0], [scale, *bias]
 
 
 def uncropped(value: Value) -> tuple[Value, tuple[int, ...]]:

@@ -6,7 +6,7 @@ from tensorglass.formats.coreml.writer.builder import MAX_RANK, InexpressibleErr
 from tensorglass.formats.coreml.writer.movement import sliced
 from tensorglass.formats.coreml.writer.scalars import divided, wrapped
 from tensorglass.formats.coreml.writer.scope import MilScope, idiom, spelling
-from tensorglass.formats.patterns import operands_of
+from tensorglass.formats.patterns import as_affine_norms
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -100,24 +100,12 @@ def _layer_norm(scope: MilScope, op: ops.Norm, x: Value, *affine: MilValue) -> M
 
 
 @idiom("mul", "add")
-def affine_norm(scope: MilScope, result: Value, first: Value, second: Value) -> MilValue | None:
-    """A norm with its scale, and its bias if it has one."""
-    if operands_of(result, "mul"):
-        return _scaled_norm(scope, result)
-    attempts = (_scaled_norm(scope, term, bias) for term, bias in ((first, second), (second, first)) if term.sole_use)
-    return next(filter(None, attempts), None)
-
-
-def _scaled_norm(scope: MilScope, scaled: Value, *bias: Value) -> MilValue | None:
-    factors = operands_of(scaled, "mul") or []
-    for normal, scale in zip(factors, factors[::-1], strict=True):
-        if not (made := normal.made_by(ops.Norm)) or not normal.sole_use or normal.rank > MAX_RANK:
-            continue
-        op, (x,) = made
+def affine_norm(scope: MilScope, result: Value, *_: Value) -> MilValue | None:
+    for normal, op, x, parameters in as_affine_norms(result):
         spread = tuple(size if axis in op.axes else 1 for axis, size in enumerate(x.shape))
-        fits = all(p.is_constant and with_rank(p.shape, x.rank) == spread for p in (scale, *bias))
-        if op.centered and op.axes and fits:
+        fits = all(p.is_constant and with_rank(p.shape, x.rank) == spread for p in parameters)
+        if op.centered and op.axes and fits and x.rank <= MAX_RANK:
             scope.absorb(normal)
             shape = tuple(x.shape[axis] for axis in op.axes)
-            return _layer_norm(scope, op, x, *(scope.reshape(scope[p], shape) for p in (scale, *bias)))
+            return _layer_norm(scope, op, x, *(scope.reshape(scope[p], shape) for p in parameters))
     return None
