@@ -39,8 +39,8 @@ from .ir.signature import TensorSpec as TensorSpec
 from .observe.observer import Observer as Observer
 from .observe.observer import observe_script as observe_script
 from .observe.observer import observing as observing
+from .quantize.quantizer import quantize_model as quantize_model
 from .quantize.results import Quantization as Quantization
-from .quantize.workflow import quantize_model as quantize_model
 from .reporting.lens import Lens as Lens
 from .reporting.report import Report as Report
 from .reporting.report import report as report
@@ -52,5 +52,5 @@ from .targets.results import Placement as Placement
 from .targets.target import Rule as Rule
 from .targets.target import Target as Target
 from .verification.results import Verification as Verification
-from .verification.workflow import verify as verify
+from .verification.verifier import verify as verify
 from .version import __version__ as __version__

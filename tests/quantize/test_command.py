@@ -10,7 +10,7 @@ from support.float_models import cnn, fragile, pictures, rows
 from support.onnx_graphs import parse
 
 import tensorglass as tg
-from tensorglass.quantize import workflow
+from tensorglass.quantize import quantizer
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_top1_is_measured_on_labelled_images(tmp_path):
 
 
 def test_a_slower_result_and_a_lack_of_data_are_warned_of(tmp_path, monkeypatch):
-    monkeypatch.setattr(workflow, "quick_race", lambda *_: [1.0, 2.0])
+    monkeypatch.setattr(quantizer, "quick_race", lambda *_: [1.0, 2.0])
     no_data, slower = tg.quantize_model(cnn(), tmp_path / "q.onnx", scheme="weights8").warnings
     assert "seeded" in no_data and "2.00 times as long" in slower
 

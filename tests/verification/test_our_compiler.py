@@ -11,9 +11,9 @@ from tensorglass.ir.scalar import Region
 from tensorglass.passes import pipeline
 from tensorglass.passes.rule import Pass, rule
 from tensorglass.schedule import graphs
-from tensorglass.verification.cases import Case, Opened
+from tensorglass.verification.cases import Case, CheckedModel
 from tensorglass.verification.diagnosis import diagnose
-from tensorglass.verification.runners import Runner
+from tensorglass.verification.runners import EngineRunner
 from tensorglass.verification.search import first_failing, least_failing
 from tensorglass.verification.tolerance import Tolerance
 
@@ -96,7 +96,7 @@ def test_a_faulty_kernel_is_not_blamed_on_a_rule(monkeypatch):
 def test_a_flipped_code_is_rounding_and_no_fault(tmp_path):
     """The engine here is right but for the last bit of its input, which lies on a tie."""
 
-    class OneBitHigh(Runner):
+    class OneBitHigh(EngineRunner):
         def _run_here(self, case):
             feeds = {name: np.nextafter(x, np.float32(9)) if name == "x" else x for name, x in case.feeds.items()}
             return Case(case.model, feeds).expected
@@ -106,7 +106,7 @@ def test_a_flipped_code_is_rounding_and_no_fault(tmp_path):
         helper.make_node("QuantizeLinear", ["x", "s"], ["q"]),
         helper.make_node("DequantizeLinear", ["q", "s"], ["y"]),
     ]
-    case = Case(Opened(make_model(nodes, feeds, constants={"s": np.float32(0.5)})), feeds)
+    case = Case(CheckedModel(make_model(nodes, feeds, constants={"s": np.float32(0.5)})), feeds)
     runner, tolerance = OneBitHigh("tensorglass", open_device(threads=1), 1, tmp_path), Tolerance(1e-3, 1e-3)
     outcome = runner.attempt(case, tolerance)
     assert outcome.symptom == "mismatch"

@@ -36,7 +36,7 @@ def _choice(name: str, choices: tuple[str, ...], help: str) -> Callable[[options
 @options.as_json
 def quantize(source: str, as_json: bool, **settings: Any) -> None:
     """Quantize a model, and measure what that costs and gains."""
-    from tensorglass.quantize.workflow import quantize_model
+    from tensorglass.quantize.quantizer import quantize_model
 
     with progress_bar() as progress:
         result = quantize_model(source, progress=progress, **settings)

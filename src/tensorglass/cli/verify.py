@@ -36,10 +36,10 @@ _SHOWN_LAYERS = 10
 @options.as_json
 def verify(source: str, output: str | None, as_json: bool, **settings: Any) -> None:
     """Check a model's results. If they are wrong, find the layer and the rewrite."""
-    from tensorglass.verification import workflow
+    from tensorglass.verification import verifier
 
     with progress_bar() as progress:
-        result = workflow.verify(source, minimal=output or True, progress=progress, **settings)
+        result = verifier.verify(source, minimal=output or True, progress=progress, **settings)
     for note in [seeded_note(result.seeded_inputs.items())] * bool(result.seeded_inputs) + list(result.notes):
         warn(f"note: {note}")
     if as_json:

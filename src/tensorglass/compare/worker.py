@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import time
 import zlib
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from tensorglass.children import one_line
 from tensorglass.compare.engines import ENGINES, EngineError, Job
+from tensorglass.compare.timing import time_calls
 from tensorglass.engine.structures import as_arrays
 from tensorglass.errors import Error
 from tensorglass.extras import install_advice
@@ -50,14 +50,7 @@ class EngineWorker:
         return [hashed(y) if y.dtype.kind in "OU" else y for y in arrays]
 
     def time(self, seconds: float) -> float:
-        run, clock = self._loaded.run, time.perf_counter
-        times: list[float] = []
-        deadline = clock() + seconds
-        while len(times) < _LEAST_CALLS or clock() < deadline:
-            start = clock()
-            run()
-            times.append(clock() - start)
-        return statistics.median(times)
+        return statistics.median(time_calls(self._loaded.run, seconds, _LEAST_CALLS))
 
     def profile(self) -> list[Any]:
         assert self._loaded.model is not None

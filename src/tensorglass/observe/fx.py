@@ -31,7 +31,7 @@ _ENCODINGS = ("quantize_per_", "quantize_affine", "choose_qparams")
 _LONGEST_DETAIL = 200
 
 
-class Weights:
+class WeightCopies:
     """Copies of tensors. One that has not changed since an earlier stage is not copied again."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class _Call(NamedTuple):
 class FxSnapshot(GraphSnapshot):
     engine = "PyTorch"
 
-    def __init__(self, source: ExportedProgram | GraphModule, weights: Weights) -> None:
+    def __init__(self, source: ExportedProgram | GraphModule, weights: WeightCopies) -> None:
         self.steps, self._weights = [], weights
         self._calls: dict[SnapshotStep, _Call] = {}
         self._constants: dict[SnapshotStep, Any] = {}

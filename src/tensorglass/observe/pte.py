@@ -11,7 +11,7 @@ from typing import Any
 from tensorglass.children import Child, last_line
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
-from tensorglass.observe.fx import FxSnapshot, Weights
+from tensorglass.observe.fx import FxSnapshot, WeightCopies
 from tensorglass.observe.snapshot import Inputs
 
 WORKER = "tensorglass.observe.pte_worker:PteRunner"
@@ -21,7 +21,7 @@ class PteSnapshot(FxSnapshot):
     engine = "ExecuTorch's runtime"
     is_traceable = False
 
-    def __init__(self, manager: Any, method: str, weights: Weights) -> None:
+    def __init__(self, manager: Any, method: str, weights: WeightCopies) -> None:
         program = manager.exported_program(method)
         super().__init__(program, weights)
         manager.write_to_file(file := io.BytesIO())

@@ -14,7 +14,7 @@ from tensorglass.observe.lineage import Family, Lineage
 from tensorglass.observe.snapshot import GraphSnapshot
 
 if TYPE_CHECKING:
-    from tensorglass.observe.fx import Weights
+    from tensorglass.observe.fx import WeightCopies
 
 
 class ScriptRecorder:
@@ -98,10 +98,10 @@ class ScriptRecorder:
             )
 
     @functools.cached_property
-    def _weights(self) -> Weights:
-        from tensorglass.observe.fx import Weights
+    def _weights(self) -> WeightCopies:
+        from tensorglass.observe.fx import WeightCopies
 
-        return Weights()
+        return WeightCopies()
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

@@ -15,7 +15,7 @@ from tensorglass.ir import ops
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
 from tensorglass.progress import Progress, silent
-from tensorglass.quantize.workflow import check_choices
+from tensorglass.quantize.quantizer import check_choices
 from tensorglass.reporting.archive import Archive, Fact
 from tensorglass.reporting.lens import Lens
 from tensorglass.reporting.recording import StageRecorder

@@ -9,11 +9,11 @@ from tensorglass.compare.pairing import map_feeds, pair_outputs, pair_values
 from tensorglass.compare.traces import InterpretedTrace
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Value
-from tensorglass.verification.cases import Case, Opened
+from tensorglass.verification.cases import Case, CheckedModel
 from tensorglass.verification.results import Culprit, LayerCheck
 
 
-def counterpart(case: Case, other: Opened) -> Case:
+def counterpart(case: Case, other: CheckedModel) -> Case:
     return Case(other, map_feeds({**case.feeds, **case.model.pinned.values}, other.specs(case.feeds)))
 
 

@@ -24,7 +24,7 @@ _ROUNDING = {DType.F16: 2**-11, DType.BF16: 2**-8, DType.F32: 2**-20, DType.F64:
 """What another correct kernel may differ by. A 16-bit result is rounded once, and a wide sum many times."""
 
 
-class Opened(PinnedModel):
+class CheckedModel(PinnedModel):
     """It reads its graph once for all samples, unless the graph's structure depends on them."""
 
     _last: tuple[object, Graph] | None = None
@@ -70,7 +70,7 @@ def _needs_static_shapes(graph: Graph, feeds: Mapping[str, Array]) -> bool:
 
 
 class Case:
-    def __init__(self, model: Opened, feeds: Mapping[str, Array], name: str | None = None) -> None:
+    def __init__(self, model: CheckedModel, feeds: Mapping[str, Array], name: str | None = None) -> None:
         self.model, self.feeds, self.name = model, dict(feeds), name
         self.variant, self.graph = model.read(feeds)
 

@@ -12,13 +12,13 @@ from tensorglass.verification import onnxruntime_faults, our_faults
 from tensorglass.verification.cases import Case
 from tensorglass.verification.pieces import Piece
 from tensorglass.verification.results import Culprit
-from tensorglass.verification.runners import OURS, Outcome, Runner
+from tensorglass.verification.runners import OURS, EngineRunner, Outcome
 from tensorglass.verification.shrinking import Shrinker
 from tensorglass.verification.tolerance import Tolerance
 
 
 def diagnose(
-    case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance, progress: Progress
+    case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Tolerance, progress: Progress
 ) -> tuple[Culprit, Piece | None]:
     drawn = [layer.name for node in case.graph.walk() if isinstance(node.op, ops.Tick) for layer in node.provenance]
     if drawn and outcome.symptom == "mismatch":

@@ -11,12 +11,12 @@ from tensorglass.files import FilePath
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.samples.arrays import save_arrays
 from tensorglass.sources.output_paths import check_destination, check_model_destination
-from tensorglass.verification.cases import Opened
+from tensorglass.verification.cases import CheckedModel
 from tensorglass.verification.pieces import Piece
 from tensorglass.verification.results import Minimal
 
 
-def destination(wish: FilePath | bool | None, model: Opened) -> Path | None:
+def destination(wish: FilePath | bool | None, model: CheckedModel) -> Path | None:
     """For True, a name in the current folder that nothing has yet."""
     if wish is None or wish is False:
         return None

@@ -10,7 +10,7 @@ from pathlib import Path
 from tensorglass.compare.engines import Switches
 from tensorglass.verification.cases import Case
 from tensorglass.verification.results import Culprit
-from tensorglass.verification.runners import Outcome, Runner
+from tensorglass.verification.runners import EngineRunner, Outcome
 from tensorglass.verification.search import least_failing
 from tensorglass.verification.tolerance import Tolerance
 
@@ -20,7 +20,7 @@ _RULE_WORDS = re.compile(rb"Fus(?:e|ion)|Eliminat|Rewrite|Transform|Remov|Decomp
 _NAME = re.compile(rb"(?:N11onnxruntime\d+([A-Z]\w+)E|([A-Z]\w+))")
 
 
-def blame(case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance) -> Culprit:
+def blame(case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Tolerance) -> Culprit:
     def fails(switches: Switches) -> bool:
         result = runner.attempt(case, tolerance, switches)
         return result.symptom == outcome.symptom and result.is_fault(case)

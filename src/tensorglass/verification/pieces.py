@@ -16,7 +16,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.types import TensorType
-from tensorglass.verification.cases import Case, Opened
+from tensorglass.verification.cases import Case, CheckedModel
 
 _MOST_SIZES = 8
 
@@ -34,7 +34,7 @@ class Cutter:
     def __init__(self, case: Case) -> None:
         if not isinstance(case.model.source.parsed, OnnxModel):
             written = write_model(case.graph, case.model.signature)
-            case = Case(Opened(written), {name: case.feeds[name] for name in case.graph.input_names})
+            case = Case(CheckedModel(written), {name: case.feeds[name] for name in case.graph.input_names})
         parsed = case.model.source.parsed
         assert isinstance(parsed, OnnxModel)
         pinned = {name: data for name, data in case.model.pinned.values.items() if name not in case.feeds}
@@ -75,7 +75,7 @@ class Cutter:
             y.declare([None] * self._arrays[y.name].ndim)
         proto = to_message(part)
         proto.producer_name, proto.graph.name = "tensorglass", "minimal"
-        return Piece(proto, Case(Opened(proto), feeds), [node for node in kept if node in chosen])
+        return Piece(proto, Case(CheckedModel(proto), feeds), [node for node in kept if node in chosen])
 
     def _feed(self, part: OnnxGraph) -> dict[str, Array]:
         """Sizes and axes that the model worked out become constants, since engines need to know them before a run."""

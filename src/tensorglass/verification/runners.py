@@ -19,7 +19,7 @@ from tensorglass.formats.onnx.writer import save_model, write_model
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
-from tensorglass.verification.cases import Case, Opened
+from tensorglass.verification.cases import Case, CheckedModel
 from tensorglass.verification.results import OutputCheck, Symptom
 from tensorglass.verification.tolerance import Tolerance
 
@@ -63,7 +63,7 @@ def judge(case: Case, tolerance: Tolerance, run: Callable[[], Mapping[str, Array
     return Outcome.of(tolerance.check_all(got, expected))
 
 
-class Runner:
+class EngineRunner:
     """A foreign engine keeps one child process for all cases, or until it dies."""
 
     def __init__(self, engine: str, device: Device, timeout: float, folder: Path) -> None:
@@ -71,7 +71,7 @@ class Runner:
         self.version = ""
         self._scratch = folder / "model.onnx"
         self._process: EngineProcess | None = None
-        self._compiled: weakref.WeakKeyDictionary[Opened, Model] = weakref.WeakKeyDictionary()
+        self._compiled: weakref.WeakKeyDictionary[CheckedModel, Model] = weakref.WeakKeyDictionary()
         self._loaded_log = ""
 
     def attempt(self, case: Case, tolerance: Tolerance, switches: Switches | None = None) -> Outcome:

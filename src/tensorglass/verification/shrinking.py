@@ -11,7 +11,7 @@ from tensorglass.formats.onnx.editing.graph import OnnxNode
 from tensorglass.progress import Progress
 from tensorglass.verification.cases import Case
 from tensorglass.verification.pieces import Cutter, Piece
-from tensorglass.verification.runners import Outcome, Runner
+from tensorglass.verification.runners import EngineRunner, Outcome
 from tensorglass.verification.search import first_failing, least_failing
 from tensorglass.verification.tolerance import Tolerance
 
@@ -36,7 +36,9 @@ class Failure(NamedTuple):
 
 
 class Shrinker:
-    def __init__(self, case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance, progress: Progress) -> None:
+    def __init__(
+        self, case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Tolerance, progress: Progress
+    ) -> None:
         self._cutter = Cutter(case)
         self._case, self._outcome = case, outcome
         self._runner, self._tolerance, self._progress = runner, tolerance, progress

@@ -23,10 +23,10 @@ from tensorglass.sources.model_source import Source
 from tensorglass.verification import against as two_models
 from tensorglass.verification import files
 from tensorglass.verification import precision as float16
-from tensorglass.verification.cases import Case, Opened
+from tensorglass.verification.cases import Case, CheckedModel
 from tensorglass.verification.diagnosis import diagnose
 from tensorglass.verification.results import Verification
-from tensorglass.verification.runners import OURS, Outcome, Runner
+from tensorglass.verification.runners import OURS, EngineRunner, Outcome
 from tensorglass.verification.tolerance import Tolerance, is_amount, worst
 
 ENGINES = (OURS, "onnxruntime", "openvino", "tract")
@@ -68,12 +68,12 @@ def verify(
     _check_options(engine, against, precision, rtol, atol, timeout)
     if (device != "cpu" or math is not None) and (engine != OURS or against is not None or precision is not None):
         raise InputError("--device and --math apply to tensorglass's own kernels, which this check does not run")
-    model = Opened(source, shapes, dims, values)
+    model = CheckedModel(source, shapes, dims, values)
     chosen, progress = open_device(device, threads, model.source.math if math is None else math), progress or silent
     path = files.destination(minimal, model)
     samples, seeded = _samples(model, inputs, data, images)
     first = Case(model, samples[0].feeds, samples[0].name)
-    other = None if against is None else Opened(against)
+    other = None if against is None else CheckedModel(against)
     if other:
         types = computed_types(two_models.counterpart(first, other).graph)
     else:
@@ -85,7 +85,10 @@ def verify(
     if precision:
         return _verify_float16(checker)
 
-    with tempfile.TemporaryDirectory() as folder, closing(Runner(engine, chosen, timeout, Path(folder))) as runner:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(EngineRunner(engine, chosen, timeout, Path(folder))) as runner,
+    ):
         result, case, outcome = checker.run(runner.attempt, engine, _INTERPRETER)
         subject = f"{engine} {runner.version}".strip() if device == "cpu" else f"{engine} on the {chosen.description}"
         result = dataclasses.replace(result, subject=subject)
@@ -126,7 +129,7 @@ class _SampleChecker(NamedTuple):
         return Verification(subject, reference, *allowed, done + 1, self.seeded, worst(checks), *fault), case, outcome
 
 
-def _verify_against(other: Opened, checker: _SampleChecker) -> Verification:
+def _verify_against(other: CheckedModel, checker: _SampleChecker) -> Verification:
     notes: dict[str, None] = {}
 
     def attempt(case: Case, tolerance: Tolerance) -> Outcome:
@@ -169,7 +172,7 @@ def _check_options(
 
 
 def _samples(
-    model: Opened, feeds: Mapping[str, Any] | None, data: datasets.Source | None, images: ImageOptions | None
+    model: CheckedModel, feeds: Mapping[str, Any] | None, data: datasets.Source | None, images: ImageOptions | None
 ) -> tuple[Sequence[datasets.Sample], dict[str, tuple[int, ...]]]:
     """With the shapes of the inputs that had to be seeded."""
     require_dicts(inputs=feeds)
