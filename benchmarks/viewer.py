@@ -11,7 +11,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from tensorglass.reporting.archive import Archive, Column, Findings, Layer, Node, Stage
-from tensorglass.reporting.viewer import render
+from tensorglass.reporting.viewer.page import render
 
 # Pans on every frame, and returns the milliseconds from each frame to the next.
 PAN = """async (canvas) => {

@@ -13,6 +13,7 @@ _NEW_HOMES = {
     "tensorglass.observe.report": "tensorglass.reporting.report",
     "tensorglass.observe.verify.results": "tensorglass.verification.results",
     "tensorglass.quantize.images": "tensorglass.samples.images",
+    "tensorglass.targets.repair.workflow": "tensorglass.targets.repair.repairer",
 }
 
 

@@ -50,7 +50,7 @@ def forbid_checking(monkeypatch):
 @needs_two
 def test_a_fault_is_found_avoided_and_remembered(monkeypatch):
     plant_fault(monkeypatch, BEST)
-    message = f"uses {PLAINEST}, as its {BEST} code is wrong .*float product, integer product, scaled product"
+    message = f"uses {PLAINEST}, as its {BEST} code is wrong .*float matmul, integer matmul, weight-only matmul"
     for _ in ("first start", "warm start"):
         with pytest.warns(UserWarning, match=message):
             (y,) = tg.compile(MODEL).run({"x": X}).values()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fuzz.excuses import exceeded, usual_limits
 from fuzz.judge import judge
 from support import gpu, guard_cases, kernel_cases, native
 from support.ir_graphs import finish
@@ -38,9 +39,10 @@ def test_wide_convolutions(case):
     check(case, 0)
 
 
-@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=slow) for seed in range(8, 150))])
-def test_random_graphs(seed):
-    judge(generate(seed), gpu.GPU)
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 150), marks=slow)], ids=["first", "more"])
+def test_random_graphs(seeds):
+    verdicts = [verdict for seed in seeds for verdict in judge(generate(seed), gpu.GPU)]
+    assert exceeded(verdicts, usual_limits(len(verdicts))) == []
 
 
 def graph_of(function, *arrays):

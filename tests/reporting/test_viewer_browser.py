@@ -8,7 +8,7 @@ import pytest
 from support.viewer_archives import AWKWARD_TEXTS, awkward_names, chain, residual_block, two_runs
 
 from tensorglass.reporting.archive import Archive, Stage
-from tensorglass.reporting.viewer import inline, render
+from tensorglass.reporting.viewer.page import inline, render
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,10 @@ import pytest
 from support.viewer_archives import awkward_names, chain, residual_block
 
 import tensorglass as tg
-from tensorglass.reporting.viewer import embedded, inline, layout, page, render
+from tensorglass.reporting.viewer import layout, page
 from tensorglass.reporting.viewer.alignment import SLOT
 from tensorglass.reporting.viewer.layout import Topology, lay_out
+from tensorglass.reporting.viewer.page import embedded, inline, render
 
 
 def random_graph(seed):

@@ -87,11 +87,12 @@ child.call("call", str.encode, "a source")
 print(child.process.pid, flush=True)
 time.sleep(300)
 """
-    with started(script) as parent, open(f"/proc/{int(parent.stdout.readline())}/fd/0", "wb") as requests:
-        parent.send_signal(signal.SIGKILL)
+    with started(script) as parent, open(f"/proc/{int(parent.stdout.readline())}/fd/3", "rb") as replies:
         waiting = select.poll()
-        waiting.register(requests, 0)
-        assert waiting.poll(60_000) == [(requests.fileno(), select.POLLERR)]  # its reader has gone
+        waiting.register(replies, 0)
+        assert waiting.poll(0) == []
+        parent.send_signal(signal.SIGKILL)
+        assert waiting.poll(60_000) == [(replies.fileno(), select.POLLHUP)]  # its writer has gone
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.ir import ops
 from tensorglass.ir.copying import GraphCopy
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.ir.evaluation import evaluate
 from tensorglass.ir.graph import Graph, Value
-from tensorglass.ir.interpreter import Interpreter, evaluate
+from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.scalar import Region
 from tensorglass.passes.driver import remove_dead_code
 from tensorglass.progress import Progress, silent

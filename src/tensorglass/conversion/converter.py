@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 import warnings
@@ -22,6 +21,7 @@ from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Buffer, Signature
+from tensorglass.json_data import to_json_data
 from tensorglass.runtime.cache import Cache
 from tensorglass.sources.model_source import ModelSource, Source
 from tensorglass.sources.output_paths import check_destination
@@ -47,7 +47,7 @@ class Conversion:
     """Other ways in which the written model differs from its source."""
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"files": list(self.files), "notes": list(self.notes)}
+        return dict(to_json_data(self))
 
 
 def convert(

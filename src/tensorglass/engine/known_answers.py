@@ -27,16 +27,16 @@ def wrong_kernels(device: Device) -> list[str]:
     floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _ROWS, _DEPTH)
     specials = np.array([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 7, -7, *floats[0, :15]], np.float32)
     cases: dict[str, tuple[Callable[[Value], list[Value]], Array]] = {
-        "float product": (_float_matmuls, floats),
-        "integer product": (_integer_matmuls, codes),
-        "scaled product": (_weight_only_matmuls, floats),
+        "float matmul": (_float_matmuls, floats),
+        "integer matmul": (_integer_matmuls, codes),
+        "weight-only matmul": (_weight_only_matmuls, floats),
         "depthwise convolution": (_depthwise, _normal(1, 6, 5, 5)),
         "attention": (_attention, _normal(11, 12)),
         "vector maths": (_vector_maths, specials),
     }
     if isinstance(device.platform.processor, Gpu):
         cases["convolution"] = _convolution, _normal(2, 16, 5, 7)
-        cases["16-bit product"] = _narrow_matmuls, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
+        cases["16-bit matmul"] = _narrow_matmuls, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
         cases["sweep along rows"] = _row_reductions, floats
     return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
 

@@ -17,6 +17,7 @@ from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.formats.artefact.index import Native, write_artefact
 from tensorglass.ir.signature import NeedsInputShapesError, NeedsInputValuesError
+from tensorglass.json_data import to_json_data
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import SUFFIX
@@ -38,7 +39,7 @@ class SavedArtefact:
     """How many compilations it holds. With none, the model is compiled when it is first run."""
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"files": list(self.files)}
+        return dict(to_json_data(self))
 
 
 def compile_artefact(

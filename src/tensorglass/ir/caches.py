@@ -9,7 +9,7 @@ from tensorglass.ir.dims import Atom
 from tensorglass.ir.graph import Graph, Value
 
 
-class Cache(NamedTuple):
+class KvCache(NamedTuple):
     """The positions of an input and an output that can be one array, which grows along `axis`."""
 
     past: int
@@ -17,14 +17,14 @@ class Cache(NamedTuple):
     axis: int
 
 
-def find_caches(graph: Graph) -> list[Cache]:
+def find_caches(graph: Graph) -> list[KvCache]:
     known = dims.symbols(*(size for value in graph.inputs for size in value.shape))
-    found: dict[Value, Cache] = {}
+    found: dict[Value, KvCache] = {}
     for position, output in enumerate(graph.outputs):
         if graph.outputs.count(output) == 1 and (extended := _extends(output, known)):
             past, axis = extended
             if dims.as_symbol(past.shape[axis]) and past not in graph.outputs:
-                found.setdefault(past, Cache(graph.inputs.index(past), position, axis))
+                found.setdefault(past, KvCache(graph.inputs.index(past), position, axis))
     return list(found.values())
 
 

@@ -11,8 +11,7 @@ from tensorglass.errors import RunError
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.evaluation import evaluate as evaluate
-from tensorglass.ir.evaluation import rounded
+from tensorglass.ir.evaluation import evaluate, rounded
 from tensorglass.ir.graph import Graph, Node, Value
 
 Sizes = dict[Atom, Dim]

@@ -76,18 +76,6 @@ class Signature(NamedTuple):
                 raise NotATensorError(spec.name)
         return self
 
-    @staticmethod
-    def from_json(stored: list[Any]) -> Signature:
-        """The inverse of `json.dumps(signature, default=str)`."""
-        *lists, metadata, buffers, structures = stored
-        inputs, outputs, optional = (tuple(_spec(*spec) for spec in specs) for specs in lists)
-        kept = tuple(Buffer(_spec(*spec), name) for spec, name in buffers)
-        return Signature(inputs, outputs, optional, metadata, kept, {k: Structure(*v) for k, v in structures.items()})
-
-
-def _spec(name: str, element: str, shape: list[Any] | None) -> TensorSpec:
-    return TensorSpec(name, DType.named(element), None if shape is None else tuple(shape))
-
 
 class NotATensorError(UnsupportedError):
     def __init__(self, name: str) -> None:

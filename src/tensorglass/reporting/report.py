@@ -64,7 +64,7 @@ class Report:
         """Write the page to an `.html` file, or the archive to a `.json` file."""
         check_output(path)
         if Path(path).suffix.lower() in _PAGE_SUFFIXES:
-            from tensorglass.reporting.viewer import render
+            from tensorglass.reporting.viewer.page import render
 
             text = render(self.archive)
         else:
@@ -83,7 +83,7 @@ class Report:
         try:
             text = Path(path).read_text("utf-8-sig")
             if text.lstrip().startswith("<"):
-                from tensorglass.reporting.viewer import embedded
+                from tensorglass.reporting.viewer.page import embedded
 
                 return Report(embedded(text))
             return Report(Archive.from_json(json.loads(text)))
@@ -105,7 +105,7 @@ class Report:
         return Report(compare(self.archive, other.archive))
 
     def _repr_html_(self) -> str:
-        from tensorglass.reporting.viewer import inline
+        from tensorglass.reporting.viewer.page import inline
 
         return inline(self.archive)
 

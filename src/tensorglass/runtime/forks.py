@@ -19,9 +19,6 @@ def new_lock() -> threading.Lock:
     return lock
 
 
-postponed = new_lock()
-
-
 def _free_locks() -> None:
     for lock in _locks:
         lock._at_fork_reinit()

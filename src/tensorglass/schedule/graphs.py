@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tensorglass.ir import dims, ops
-from tensorglass.ir.caches import Cache
+from tensorglass.ir.caches import KvCache
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Provenance, Value
@@ -24,14 +24,14 @@ def lower(
     graph: Graph,
     backend: Backend[Any],
     progress: Callable[[int, int], None] = lambda *_: None,
-    caches: Sequence[Cache] = (),
+    caches: Sequence[KvCache] = (),
     taps: Sequence[Value] = (),
     on_kernel: Callable[[str], None] = lambda _: None,
 ) -> Schedule:
     """Tapping a value changes no kernel. `on_kernel` gets each kernel's source when it is written."""
     scheduler = Scheduler(backend, on_kernel)
     scheduler.taps = {value: number for number, value in enumerate(taps)}
-    scheduler.products = [node for node in graph.walk() if node.op.name == ops.MatMul().name]
+    scheduler.matmuls = [node for node in graph.walk() if node.op.name == ops.MatMul().name]
     inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
     scheduler.bind(*(size for value in graph.inputs for size in value.shape))
     outputs = [_output(scheduler, value.dtype, value.shape) for value in graph.outputs]

@@ -33,7 +33,7 @@ class Scheduler(Generic[TargetT]):
         self.steps: list[Step] = []
         self.tensors: dict[Value, Tensor] = {}
         self.provenance = Provenance()
-        self.products: list[Node] = []
+        self.matmuls: list[Node] = []
         """The matmuls of the whole model, so that a lookup can share their weights."""
         self.taps: dict[Value, int] = {}
         self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}

@@ -155,7 +155,7 @@ def _parse(content: Any, format: Format, function: str | None) -> ParsedModel:
         return PortableModel(content.portable)
     if format == "torch":
         require_extra("torch", "torch", "reading a PyTorch program")
-        from tensorglass.formats.torch import TorchModel
+        from tensorglass.formats.torch.model import TorchModel
 
         return TorchModel(content)
     if format == "coreml":

@@ -127,6 +127,16 @@ class ViewTensor:
 @dataclass(eq=False, repr=False)
 class Node:
     onnx: OnnxNode
+    name: str = field(init=False)
+    """Unique in the view. It is that of the user's layer, unless ONNX Runtime would have made the node."""
+    op_type: str = field(init=False)
+    domain: str = field(init=False)
+    """Empty for the standard operators."""
+    inputs: list[ViewTensor | None] = field(init=False)
+    """None for an optional one that is left out."""
+    outputs: list[ViewTensor | None] = field(init=False)
+    captures: list[ViewTensor] = field(init=False)
+    """The outer tensors that its subgraphs read."""
     opset: int = 1
     """The version of its domain that the model imports."""
     since_version: int = 1
@@ -145,13 +155,9 @@ class Node:
     def refresh(self) -> None:
         """Copies what rules read most from the editable node. It must follow each edit of that node."""
         node = self.onnx
-        self.name = node.name
-        """Unique in the view. It is that of the user's layer, unless ONNX Runtime would have made the node."""
-        self.op_type, self.domain = node.op_type, node.domain
+        self.name, self.op_type, self.domain = node.name, node.op_type, node.domain
         self.inputs = [ViewTensor.of(x) if x else None for x in node.inputs]
-        """None for an optional one that is left out."""
         self.captures = list(map(ViewTensor.of, node.captures))
-        """The outer tensors that its subgraphs read."""
         self.outputs = [ViewTensor.of(y) if y.name else None for y in node.outputs]
 
     @staticmethod

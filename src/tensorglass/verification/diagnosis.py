@@ -10,7 +10,7 @@ from tensorglass.ir import ops
 from tensorglass.progress import Progress
 from tensorglass.verification import onnxruntime_faults, our_faults
 from tensorglass.verification.cases import Case
-from tensorglass.verification.pieces import Piece
+from tensorglass.verification.excerpts import Excerpt
 from tensorglass.verification.results import Culprit
 from tensorglass.verification.runners import OURS, EngineRunner, Outcome
 from tensorglass.verification.shrinking import Shrinker
@@ -19,7 +19,7 @@ from tensorglass.verification.tolerance import Tolerance
 
 def diagnose(
     case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Tolerance, progress: Progress
-) -> tuple[Culprit, Piece | None]:
+) -> tuple[Culprit, Excerpt | None]:
     drawn = [layer.name for node in case.graph.walk() if isinstance(node.op, ops.Tick) for layer in node.provenance]
     if drawn and outcome.symptom == "mismatch":
         explanation = "the model draws random numbers, which differ from run to run; make them inputs to verify it"
@@ -34,7 +34,7 @@ def diagnose(
     if failure is None and not outcome.is_fault(case):
         return _rounding(case, outcome), None
     if failure:
-        case, outcome = failure.piece.case, failure.outcome
+        case, outcome = failure.excerpt.case, failure.outcome
 
     progress("finding the rewrite", 0, 1)
     if runner.engine == OURS:
@@ -47,8 +47,8 @@ def diagnose(
         culprit = Culprit("unknown", f"{runner.engine} fails on this file, but on no model that is cut from it")
     if failure is None:
         return dataclasses.replace(culprit, layer=next(iter(culprit.nodes), None)), None
-    nodes = culprit.nodes or tuple(node.name for node in failure.piece.nodes)
-    return dataclasses.replace(culprit, nodes=nodes, layer=failure.layer), failure.piece
+    nodes = culprit.nodes or tuple(node.name for node in failure.excerpt.nodes)
+    return dataclasses.replace(culprit, nodes=nodes, layer=failure.layer), failure.excerpt
 
 
 def _rounding(case: Case, outcome: Outcome) -> Culprit:

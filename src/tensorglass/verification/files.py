@@ -12,7 +12,7 @@ from tensorglass.formats.onnx.writer import save_model
 from tensorglass.samples.arrays import save_arrays
 from tensorglass.sources.output_paths import check_destination, check_model_destination
 from tensorglass.verification.cases import CheckedModel
-from tensorglass.verification.pieces import Piece
+from tensorglass.verification.excerpts import Excerpt
 from tensorglass.verification.results import Minimal
 
 
@@ -29,8 +29,8 @@ def destination(wish: FilePath | bool | None, model: CheckedModel) -> Path | Non
     return path
 
 
-def save(piece: Piece, path: Path) -> Minimal:
+def save(excerpt: Excerpt, path: Path) -> Minimal:
     inputs = path.with_suffix(".npz")
-    save_model(piece.proto, path)
-    save_arrays(inputs, piece.case.feeds)
-    return Minimal(str(path), str(inputs), len(piece.proto.graph.node))
+    save_model(excerpt.proto, path)
+    save_arrays(inputs, excerpt.case.feeds)
+    return Minimal(str(path), str(inputs), len(excerpt.proto.graph.node))

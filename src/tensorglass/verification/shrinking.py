@@ -10,7 +10,7 @@ from tensorglass.formats.onnx.editing.folding import QUANTIZERS
 from tensorglass.formats.onnx.editing.graph import OnnxNode
 from tensorglass.progress import Progress
 from tensorglass.verification.cases import Case
-from tensorglass.verification.pieces import Cutter, Piece
+from tensorglass.verification.excerpts import Excerpt, ExcerptCutter
 from tensorglass.verification.runners import EngineRunner, Outcome
 from tensorglass.verification.search import first_failing, least_failing
 from tensorglass.verification.tolerance import Tolerance
@@ -22,13 +22,13 @@ _MOST_HANGS = 8
 
 
 class Failure(NamedTuple):
-    piece: Piece
+    excerpt: Excerpt
     outcome: Outcome
 
     @property
     def layer(self) -> str:
         """The first whose result is seen to be wrong, or the last if the engine gave no results."""
-        wrong, nodes = set(self.outcome.faulty_outputs(self.piece.case)), self.piece.nodes
+        wrong, nodes = set(self.outcome.faulty_outputs(self.excerpt.case)), self.excerpt.nodes
         found = next((node for node in nodes if any(y.name in wrong for y in node.writes)), nodes[-1])
         while found.op_type in QUANTIZERS and (before := found.reads[0].producer()) and before in nodes:
             found = before
@@ -39,7 +39,7 @@ class Shrinker:
     def __init__(
         self, case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Tolerance, progress: Progress
     ) -> None:
-        self._cutter = Cutter(case)
+        self._cutter = ExcerptCutter(case)
         self._case, self._outcome = case, outcome
         self._runner, self._tolerance, self._progress = runner, tolerance, progress
         self._trials = self._hangs = 0
@@ -53,11 +53,11 @@ class Shrinker:
                 return None
             end = first_failing(0, len(nodes), lambda count: self._fails(nodes[:count]))
             first_failing(0, end, lambda count: self._fails(nodes[end - count : end]))
-        least_failing(self._best.piece.nodes, self._fails)
-        piece, outcome = self._best
-        if len(piece.case.expected) > 1:
-            names = outcome.faulty_outputs(piece.case) or piece.case.expected
-            any(self._fails(piece.nodes, [name]) for name in names)
+        least_failing(self._best.excerpt.nodes, self._fails)
+        excerpt, outcome = self._best
+        if len(excerpt.case.expected) > 1:
+            names = outcome.faulty_outputs(excerpt.case) or excerpt.case.expected
+            any(self._fails(excerpt.nodes, [name]) for name in names)
         return self._best
 
     @property
@@ -72,16 +72,16 @@ class Shrinker:
         self._progress("shrinking", self._trials, _MOST_TRIALS)
         self._trials += 1
         try:
-            piece = self._cutter.cut(nodes, outputs)
-            if piece is None:
+            excerpt = self._cutter.cut(nodes, outputs)
+            if excerpt is None:
                 return False
-            outcome = self._runner.attempt(piece.case, self._tolerance)
+            outcome = self._runner.attempt(excerpt.case, self._tolerance)
         except Error:  # the cut made a model that the reference itself can't run
             return False
         self._hangs += outcome.symptom == "hang"
-        if outcome.symptom != self._outcome.symptom or not outcome.is_fault(piece.case):
+        if outcome.symptom != self._outcome.symptom or not outcome.is_fault(excerpt.case):
             return False
-        self._smallest = Failure(piece, outcome)
+        self._smallest = Failure(excerpt, outcome)
         return True
 
 

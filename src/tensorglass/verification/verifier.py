@@ -94,10 +94,10 @@ def verify(
         result = dataclasses.replace(result, subject=subject)
         if result.passed:
             return result
-        culprit, piece = diagnose(case, outcome, runner, tolerance, progress)
+        culprit, excerpt = diagnose(case, outcome, runner, tolerance, progress)
     result = dataclasses.replace(result, culprit=culprit)
     try:
-        return dataclasses.replace(result, minimal=files.save(piece, path)) if piece and path else result
+        return dataclasses.replace(result, minimal=files.save(excerpt, path)) if excerpt and path else result
     except InputError as error:  # the finding is worth more than the file
         return dataclasses.replace(result, notes=(str(error),))
 

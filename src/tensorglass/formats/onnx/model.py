@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -18,7 +17,7 @@ from tensorglass.formats.onnx.blocks import MAX_NESTING, Block, check_nesting, m
 from tensorglass.formats.onnx.program import Program
 from tensorglass.formats.onnx.reader import Reader
 from tensorglass.formats.onnx.tensors import TensorLoader
-from tensorglass.formats.stored import failed_download, map_file
+from tensorglass.formats.stored import map_model
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
@@ -97,14 +96,7 @@ class OnnxModel:
 
 
 def _parse(source: Path | bytes) -> onnx.ModelProto:
-    try:
-        content = map_file(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)
-    except OSError as error:
-        raise ModelError(f"it can't be read: {error.strerror}") from None
-    if not content.size:
-        raise ModelError("it is empty; download or export it again")
-    if impostor := failed_download(content):
-        raise ModelError(f"it is {impostor}")
+    content = map_model(source)
     try:
         return onnx.ModelProto.FromString(content.data)  # type: ignore[arg-type]
     except DecodeError as error:

@@ -9,6 +9,7 @@ import onnx
 
 import tensorglass.formats.onnx.operators  # noqa: F401  (fills the registry)
 from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.layers import describe_unknown, list_names
 from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, text_of
 from tensorglass.formats.onnx.registry import OPERATORS
 from tensorglass.formats.onnx.schemas import check_opset, domain_of, find_schema, opsets_of
@@ -16,7 +17,6 @@ from tensorglass.ir.printer import quote
 
 MAX_NODES = 1_000_000
 """With every call replaced by its function's body. A few functions that call each other twice can ask for billions."""
-_SHOWN_NODES = 3
 
 _Key = tuple[str, str, str]
 
@@ -44,8 +44,8 @@ class Program:
         if self.size > MAX_NODES:
             raise UnsupportedError(f"with its functions expanded, it is past the limit of {MAX_NODES:,} nodes")
         if self._unknown:
-            listed = "; ".join(f"{name} ({_list_nodes(nodes)})" for name, nodes in sorted(self._unknown.items()))
-            raise UnknownOperatorError(f"unknown operator{'s' * (len(self._unknown) > 1)}: {listed}")
+            listed = {name: list_names("node", nodes) for name, nodes in sorted(self._unknown.items())}
+            raise UnknownOperatorError(describe_unknown(listed))
 
     def function(self, node: onnx.NodeProto) -> Function | None:
         """The model's own function that this node calls."""
@@ -90,8 +90,3 @@ class Program:
 
 def _key(node: onnx.NodeProto) -> _Key:
     return domain_of(node.domain), node.op_type, node.overload
-
-
-def _list_nodes(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN_NODES} more" if len(names) > _SHOWN_NODES else ""
-    return f"node{'s' * (len(names) > 1)} {', '.join(map(repr, names[:_SHOWN_NODES]))}{more}"

@@ -31,9 +31,6 @@ class KernelLaunch(NamedTuple):
     """The position of its instruction."""
 
 
-Launch = KernelLaunch
-
-
 class Rows(NamedTuple):
     """For a copy of several runs of bytes: how many, and how far apart they start on each side."""
 

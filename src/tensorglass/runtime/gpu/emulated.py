@@ -22,7 +22,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import forks
 from tensorglass.runtime.gpu.code import KernelCode
 from tensorglass.runtime.gpu.dlpack import EXTENSION
-from tensorglass.runtime.gpu.driver import Card, Launch, Rows
+from tensorglass.runtime.gpu.driver import Card, KernelLaunch, Rows
 from tensorglass.runtime.host import memory_limit
 
 WINDOW_BITS = 40
@@ -36,7 +36,7 @@ Command = tuple[Any, ...]
 """The name of a method of the emulator, and its arguments."""
 
 
-def _commands(launches: Sequence[Launch]) -> list[Command]:
+def _commands(launches: Sequence[KernelLaunch]) -> list[Command]:
     return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, _ in launches]
 
 
@@ -76,7 +76,7 @@ class EmulatedDriver:
     def load(self, code: KernelCode) -> KernelCode:
         return code
 
-    def graph(self, launches: Sequence[Launch]) -> list[Command]:
+    def graph(self, launches: Sequence[KernelLaunch]) -> list[Command]:
         return _commands(launches)
 
     def stream(self) -> _Stream:
@@ -104,7 +104,7 @@ class _Stream:
     def copy(self, target: int, source: int, nbytes: int, rows: Rows | None = None) -> None:
         self._commands.append(("copy", target, source, nbytes, *(rows or (1, 0, 0))))
 
-    def launch(self, launches: Sequence[Launch]) -> None:
+    def launch(self, launches: Sequence[KernelLaunch]) -> None:
         self.replay(_commands(launches))
 
     def replay(self, graph: Sequence[Command]) -> None:
@@ -113,7 +113,7 @@ class _Stream:
     def synchronize(self) -> None:
         self._finish()
 
-    def time(self, launches: Sequence[Launch]) -> list[float]:
+    def time(self, launches: Sequence[KernelLaunch]) -> list[float]:
         self.launch(launches)
         return self._finish()[-len(launches) :]
 

@@ -43,8 +43,6 @@ class _ChainPorts(NamedTuple):
 class MixedModel(Model):
     """Each variant is cut up anew, since what a provider takes depends on the sizes and values that are fixed."""
 
-    _grows_caches_in_place = False
-
     def __init__(
         self,
         source: ModelSource,

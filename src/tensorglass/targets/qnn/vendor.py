@@ -8,12 +8,13 @@ import shutil
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
+from tensorglass.json_data import to_json_data
 from tensorglass.targets.qnn import worker
 from tensorglass.targets.qnn.plugin import require_plugin
 from tensorglass.targets.real_provider import Answer, ask_provider, read_assignment
@@ -37,7 +38,7 @@ class ContextBinary:
     """The compiler's own count of bytes to and from DDR, over all partitions. Only versions 2.3 to 2.5 print it."""
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(to_json_data(self))
 
 
 def confirm(view: View, soc: str) -> Assignment:

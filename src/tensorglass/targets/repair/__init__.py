@@ -1,5 +1,5 @@
 """Rewrites a model so that a target accepts more of it."""
 
-from tensorglass.targets.repair.workflow import Repair, repair
+from tensorglass.targets.repair.repairer import Repair, repair
 
 __all__ = ["Repair", "repair"]

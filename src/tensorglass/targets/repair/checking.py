@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorglass.compare.metrics import difference
-from tensorglass.compare.precision import computed_types, rounding_allowance
+from tensorglass.compare.tolerances import QUANTIZED_REWRITE, rewrite_bounds
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.graphs import CompiledGraph
 from tensorglass.errors import InputError, ModelError, RunError
@@ -21,8 +21,6 @@ from tensorglass.samples.seeded import complete_inputs
 from tensorglass.targets.repair.candidate import Candidate
 from tensorglass.targets.source import OnnxSource
 
-_QUANTIZED_TOLERANCE = 2e-2
-"""One rounding that falls the other way moves everything after it."""
 _MOST_INTERPRETED_FLOPS = 2e10
 """Up to here, NumPy has finished before native code would have been compiled."""
 
@@ -30,7 +28,7 @@ _MOST_INTERPRETED_FLOPS = 2e10
 def check(source: OnnxSource, candidate: Candidate, inputs: Mapping[str, Array]) -> str:
     """A line that says how close the two are. Raises `ModelError` if they differ."""
     feeds, original = _feeds(source, inputs), source.graph()
-    tolerance, kind = _tolerance(original), "the given inputs" if inputs else "seeded inputs"
+    bounds, kind = rewrite_bounds(original), "the given inputs" if inputs else "seeded inputs"
     try:
         expected = _run(original, feeds)
     except RunError as error:
@@ -47,8 +45,8 @@ def check(source: OnnxSource, candidate: Candidate, inputs: Mapping[str, Array])
     for name, reference in expected.items():
         error_of_output = difference(got[name], reference).relative_l2
         is_float = DType.of(reference.dtype).is_float
-        is_rounded = is_float or (DType.of(reference.dtype).bits <= 16 and tolerance == _QUANTIZED_TOLERANCE)
-        if not (error_of_output <= tolerance if is_rounded else np.array_equal(got[name], reference)):
+        is_rounded = is_float or (DType.of(reference.dtype).bits <= 16 and bounds == QUANTIZED_REWRITE)
+        if not (error_of_output <= bounds.good if is_rounded else np.array_equal(got[name], reference)):
             losses = "".join(
                 f"\n  {change.sentence}: {change.gives_up}" for change in candidate.changes if change.gives_up
             )
@@ -86,11 +84,6 @@ def _table_rows(source: OnnxSource) -> dict[str, int]:
         elif node.op_type != "Shape":
             other_uses.update(step.reads)
     return {name: length for name, length in rows.items() if name not in other_uses}
-
-
-def _tolerance(graph: Graph) -> float:
-    quantized = [_QUANTIZED_TOLERANCE] * any(node.op.name == "quantize" for node in graph.walk())
-    return max([rounding_allowance(computed_types(graph)), *quantized])
 
 
 def _run(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:

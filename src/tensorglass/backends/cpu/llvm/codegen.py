@@ -16,7 +16,7 @@ LLVM_VERSION = llvmlite.__version__
 
 _TRIPLES = {"linux": "unknown-linux-gnu", "macos": "apple-macosx11.0"}
 
-_lock = forks.postponed
+_lock = forks.new_lock()
 
 
 @functools.cache

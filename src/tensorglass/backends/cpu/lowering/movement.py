@@ -26,7 +26,7 @@ def _rows_of_tied_matmul(site: Site, table: Tensor) -> Tensor | None:
     """
     if table.rank != 2 or not table.dtype.is_float or (data := table.array()) is None:
         return None
-    for node in site.scheduler.products:
+    for node in site.scheduler.matmuls:
         x, weights = node.inputs[:2]
         if weights.is_constant and weights.shape == table.shape[::-1] and np.array_equal(weights.data, data.T):
             tile = microkernel.choose_tile(site.target, x.dtype, dims.product(x.shape[:-1]), table.shape[0])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 
-from tensorglass.errors import RunError
+from tensorglass.errors import ModelError, RunError
 from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
 from tensorglass.formats.onnx.editing.messages import as_model
+from tensorglass.formats.onnx.program import Program
 from tensorglass.formats.onnx.reader import Reader
 from tensorglass.ir import dims, partial
 from tensorglass.ir.folding_budget import FoldingBudget
@@ -35,10 +38,12 @@ def fold_constants(graph: OnnxGraph, most_elements: float = math.inf) -> None:
     """
     model = as_model(graph)
     reader = Reader(model.program, model.tensors)
-    reading = reader.read_model(input_types(graph), {}, graph.context.symbols.blank())
-    for operation in reading.nodes:
-        _fold(operation, reading.folding, most_elements)
-    found = {x: value for x in graph.values() if isinstance(value := reader.main_values.get(x.name), Value)}
+    found = _values(reader, graph, most_elements)
+    if reader.met_varying_ranks:  # where ranks vary, the reader keeps only the values that an output needs
+        names = [y.name for node in graph.nodes for y in node.writes]
+        program = Program(model.proto, dataclasses.replace(model.block, outputs=names))
+        with suppress(ModelError):
+            found = _values(Reader(program, model.tensors, any_rank=True), graph, most_elements) | found
     for x, value in found.items():
         x.tensor_type = x.tensor_type or value.type
     quantized: set[OnnxValue | None] = set()
@@ -50,6 +55,13 @@ def fold_constants(graph: OnnxGraph, most_elements: float = math.inf) -> None:
         elif len(known) == len(node.writes) and all(found[y].data.size <= most_elements for y in known):
             node.replace_with([OnnxValue.constant(found[y].data, y.name) for y in known])
     graph.remove_dead_code()
+
+
+def _values(reader: Reader, graph: OnnxGraph, most_elements: float) -> dict[OnnxValue, Value]:
+    reading = reader.read_model(input_types(graph), {}, graph.context.symbols.blank())
+    for node in reading.nodes:
+        _fold(node, reading.folding, most_elements)
+    return {x: value for x in graph.values() if isinstance(value := reader.main_values.get(x.name), Value)}
 
 
 def _fold(node: Node, budget: FoldingBudget, most_elements: float) -> None:

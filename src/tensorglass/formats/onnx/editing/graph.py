@@ -123,7 +123,7 @@ class OnnxNode(onnx_ir.Node):
     @property
     def captures(self) -> list[OnnxValue]:
         """The outer values that its subgraphs read."""
-        read = (x for body in self.bodies for node in body.nodes for x in node.reads if x.graph is not body)
+        read = (x for body in self.bodies for node in reversed(body.nodes) for x in node.reads if x.graph is not body)
         return [x for x in dict.fromkeys(read) if x not in self.inputs]
 
     @property

@@ -8,7 +8,7 @@ from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.formats.onnx.writer.promotion import promoted_type
 from tensorglass.formats.onnx.writer.quantization import channel_vector
 from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom, spelling
-from tensorglass.formats.patterns import is_per_channel, operands_of
+from tensorglass.formats.patterns import as_affine_norms, is_per_channel
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
@@ -93,29 +93,18 @@ def _layer_norm(scope: OnnxWriter, op: ops.Norm, x: Value, *parameters: OnnxValu
 
 
 @idiom("mul", "add")
-def affine_norm(scope: OnnxWriter, result: Value, first: Value, second: Value) -> OnnxValue | None:
+def affine_norm(scope: OnnxWriter, result: Value, *_: Value) -> OnnxValue | None:
     """A norm with its scale, and its bias if it has one."""
-    if operands_of(result, "mul"):
-        return _scaled_norm(scope, result)
-    attempts = (_scaled_norm(scope, term, bias) for term, bias in ((first, second), (second, first)) if term.sole_use)
-    return next(filter(None, attempts), None)
-
-
-def _scaled_norm(scope: OnnxWriter, scaled: Value, *bias: Value) -> OnnxValue | None:
-    factors = operands_of(scaled, "mul") or []
-    for normal, scale in zip(factors, factors[::-1], strict=True):
-        if not (made := normal.made_by(ops.Norm)) or not normal.sole_use or normal.dtype is DType.F64:
-            continue
-        op, (x,) = made
-        first, parameters = _first_axis(op, x), (scale, *bias)
-        if first is None:
+    for normal, op, x, parameters in as_affine_norms(result):
+        first = _first_axis(op, x)
+        if first is None or normal.dtype is DType.F64:
             continue
         row = x.shape[first:]
         if all(with_rank(p.shape, x.rank) == with_rank(row, x.rank) for p in parameters):
             rows = [channel_vector(scope, p) if len(row) == 1 else scope.reshape(scope[p], row) for p in parameters]
             scope.absorb(normal)
             return _layer_norm(scope, op, x, *rows)
-        if first == 2 and bias and all(is_per_channel(p, x, 1) for p in parameters):
+        if first == 2 and len(parameters) > 1 and all(is_per_channel(p, x, 1) for p in parameters):
             vectors = [channel_vector(scope, p) for p in parameters]
             scope.absorb(normal)
             return scope.compute("InstanceNormalization", scope[x], *vectors, epsilon=float(op.epsilon))

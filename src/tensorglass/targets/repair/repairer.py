@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from tensorglass.collector import collector_paused
 from tensorglass.formats.onnx.schemas import opsets_of
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.ir.dtypes import Array
+from tensorglass.json_data import to_json_data
 from tensorglass.sources.output_paths import check_model_destination
 from tensorglass.targets.repair.candidate import Candidate
 from tensorglass.targets.repair.checking import check
@@ -37,8 +37,7 @@ class Repair:
     """Each way in which the model may differ from the original, other than by the rounding of floats."""
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self).items()
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}
+        return dict(to_json_data(self))
 
 
 def repair(

@@ -21,14 +21,14 @@ from tensorglass.verification.cases import Case, CheckedModel
 _MOST_SIZES = 8
 
 
-class Piece(NamedTuple):
+class Excerpt(NamedTuple):
     proto: onnx.ModelProto
     case: Case
     nodes: Sequence[OnnxNode]
     """Without those that only prepare constants."""
 
 
-class Cutter:
+class ExcerptCutter:
     """`nodes` are those to choose from, in order. Those that make constants come along wherever they are read."""
 
     def __init__(self, case: Case) -> None:
@@ -55,7 +55,7 @@ class Cutter:
                 self._varying.update(node.writes)
         self.nodes = [n for n in self._graph.nodes if not self._varying.isdisjoint(n.writes)] or self._graph.nodes
 
-    def cut(self, nodes: Collection[OnnxNode], outputs: Collection[str] | None = None) -> Piece | None:
+    def cut(self, nodes: Collection[OnnxNode], outputs: Collection[str] | None = None) -> Excerpt | None:
         """By default its outputs are whatever the rest of the model reads from it. None if that is nothing."""
         chosen = set(nodes)
         made = [y for node in self.nodes if node in chosen for y in node.writes if y.name in self._arrays]
@@ -75,7 +75,7 @@ class Cutter:
             y.declare([None] * self._arrays[y.name].ndim)
         proto = to_message(part)
         proto.producer_name, proto.graph.name = "tensorglass", "minimal"
-        return Piece(proto, Case(CheckedModel(proto), feeds), [node for node in kept if node in chosen])
+        return Excerpt(proto, Case(CheckedModel(proto), feeds), [node for node in kept if node in chosen])
 
     def _feed(self, part: OnnxGraph) -> dict[str, Array]:
         """Sizes and axes that the model worked out become constants, since engines need to know them before a run."""
