@@ -165,6 +165,8 @@ def _through_the_bindings(folder):
     session = tg.InferenceSession(path, providers=[("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"])
     assert session.get_providers() == tg.get_available_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
     np.testing.assert_allclose(session.run(None, {"x": X})[0], Y, atol=1e-5)
+    session.set_providers([("CUDAExecutionProvider", {"use_tf32": 1})])
+    assert session._model.math == "tf32"
     session.set_providers(["CPUExecutionProvider"])
     assert session.get_providers() == ["CPUExecutionProvider"]
 

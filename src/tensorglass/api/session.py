@@ -12,7 +12,7 @@ from tensorglass.api.options import RunOptions, SessionOptions
 from tensorglass.api.providers import CPU, CUDA, ProviderOptions, Providers, choose_device
 from tensorglass.engine.model import Model
 from tensorglass.errors import InputError, RunError
-from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.samples.fitting import require_known
@@ -79,8 +79,7 @@ class InferenceSession:
         return self._options.intra_op_num_threads or None
 
     def _compiled(self, source: ModelSource, device: Device) -> Model:
-        sizes = _overridden_sizes(source, source.signature(in_parts=True), self._options)
-        return Model(source, None, sizes, None, device, Cache())
+        return Model(source, None, _overridden_sizes(source, self._options), None, device, Cache())
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -99,15 +98,15 @@ class InferenceSession:
             raise InputError(f"output_names must be a list of names or None, not {output_names!r}") from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(spec, _named_sizes(spec)) for spec in self._model.inputs]
+        return [NodeArg(spec.name, spec.type, _named_sizes(spec)) for spec in self._model.inputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_node_arg(spec, _named_sizes(spec)) for spec in self._model.optional_inputs]
+        return [NodeArg(spec.name, spec.type, _named_sizes(spec)) for spec in self._model.optional_inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         symbols = {size for argument in self.get_inputs() for size in argument.shape}
         return [
-            _node_arg(spec, _output_sizes(spec, self._declared_outputs.get(spec.name), symbols))
+            NodeArg(spec.name, spec.type, _output_sizes(spec, self._declared_outputs.get(spec.name), symbols))
             for spec in self._model.outputs
         ]
 
@@ -130,26 +129,23 @@ class InferenceSession:
     ) -> None:
         source = self._model._source
         device = choose_device(providers, provider_options, self._threads, source)
-        if device.name != self._model.device:
+        if (device.name, device.platform.math) != (self._model.device, self._model.math):
             self._model = self._compiled(source, device)
 
 
-def _overridden_sizes(source: ModelSource, signature: Signature, options: SessionOptions) -> dict[str, int]:
+def _overridden_sizes(source: ModelSource, options: SessionOptions) -> dict[str, int]:
     """One set of options often serves several models, so an override that matches nothing is no error."""
-    symbols = {size for spec in signature.inputs for size in spec.shape or ()}
+    inputs = source.signature(in_parts=True).inputs
+    symbols = {size for spec in inputs for size in spec.shape or ()}
     sizes = {name: size for name, size in options.sizes_by_name.items() if name in symbols}
     if options.sizes_by_denotation and source.format == "onnx":
         declared = cast("OnnxModel", source.parsed).proto.graph.input
         axes = {value.name: value.type.tensor_type.shape.dim for value in declared}
-        for spec in signature.inputs:
+        for spec in inputs:
             for symbol, axis in zip(spec.shape or (), axes.get(spec.name, ()), strict=False):
                 if isinstance(symbol, str) and axis.denotation.lower() in options.sizes_by_denotation:
                     sizes[symbol] = options.sizes_by_denotation[axis.denotation.lower()]
     return sizes
-
-
-def _node_arg(spec: TensorSpec, shape: list[int | str | None]) -> NodeArg:
-    return NodeArg(spec.name, spec.type, shape)
 
 
 def _named_sizes(spec: TensorSpec) -> list[int | str | None]:
