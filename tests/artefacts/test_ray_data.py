@@ -1,6 +1,7 @@
 import importlib.util
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from support.command_line import WEIGHTS
 from support.onnx_graphs import floats, parse
 
 import tensorglass as tg
-from tensorglass.api.ray_data import Predictor
+from tensorglass.api.ray_data import Predictor, _RayActor
 
 ROWS = floats(70, 8)
 EXPECTED = np.maximum(ROWS @ WEIGHTS, 0)
@@ -68,6 +69,13 @@ def test_any_number_of_rows_fits_any_batch(dims, rows):
     result = predictor({"x": ROWS[:rows], "id": np.arange(rows)})
     assert list(result) == ["id", "y"]
     np.testing.assert_allclose(result["y"], EXPECTED[:rows], atol=1e-5)
+
+
+def test_a_worker_keeps_the_math_of_the_model(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(get=lambda reference: reference))
+    actor = _RayActor([tg.load(dense_artefact(), math="exact")._to_bytes()], {}, threads=1)
+    assert actor._model.math == "exact"
+    np.testing.assert_allclose(actor({"x": ROWS})["y"], EXPECTED, atol=1e-5)
 
 
 def objects(rows):

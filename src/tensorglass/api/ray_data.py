@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.engine.devices import open_device, thread_count
-from tensorglass.engine.model import Model
+from tensorglass.engine.devices import thread_count
+from tensorglass.engine.model import Model, compile
 from tensorglass.errors import InputError, RunError
 from tensorglass.extras import require_extra
 from tensorglass.formats.artefact.index import Artefact
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache
 from tensorglass.samples.fitting import fit_value, list_names, require_known
-from tensorglass.sources.model_source import ModelSource, open_artefact
+from tensorglass.sources.model_source import open_artefact
 
 
 def map_batches(
@@ -55,20 +55,6 @@ def map_batches(
     return dataset.map_batches(
         _RayActor, fn_constructor_args=arguments, batch_size=batch_size, batch_format="numpy", **options
     )
-
-
-class _RayActor:
-    def __init__(self, references: Sequence[Any], columns: Mapping[str, str], threads: int) -> None:
-        import ray
-
-        cache = Cache()
-        source = ModelSource(Artefact(ray.get(references[0]), cache), cache)
-        self._predictor = Predictor(
-            Model(source, None, None, None, open_device("cpu", threads, cache=cache), cache), columns
-        )
-
-    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
-        return self._predictor(batch)
 
 
 class Predictor:
@@ -133,6 +119,13 @@ class Predictor:
             if output.shape[:1] != (rows,):
                 raise RunError(f"output {name!r} has the shape {list(output.shape)}, so not one row for each of {rows}")
         return outputs
+
+
+class _RayActor(Predictor):
+    def __init__(self, references: Sequence[Any], columns: Mapping[str, str], threads: int) -> None:
+        import ray
+
+        super().__init__(compile(Artefact(ray.get(references[0]), Cache()), threads=threads), columns)
 
 
 def _plain(row: Any) -> Any:
