@@ -19,7 +19,8 @@ def job(tmp_path):
 
 
 def assert_runs(engine, job):
-    with EngineProcess(engine, job) as process:
+    with EngineProcess(engine) as process:
+        process.load(job)
         np.testing.assert_allclose(process.run()[0], Y, atol=1e-5)
         assert 0 < process.time(0.01) < 1
         assert process.threads == 1
@@ -44,8 +45,8 @@ def test_torch_runs_the_program_beside_the_model(job):
 
 
 def test_torch_says_what_it_needs(job):
-    with pytest.raises(EngineError, match=r"m\.pt2"):
-        EngineProcess("torch", job)
+    with pytest.raises(EngineError, match=r"m\.pt2"), EngineProcess("torch") as process:
+        process.load(job)
 
 
 @pytest.mark.parametrize(
@@ -59,14 +60,15 @@ def test_torch_says_what_it_needs(job):
 def test_a_broken_engine_is_a_clear_error(package, message, job, tmp_path, monkeypatch):
     (tmp_path / "tract.py").write_text(package)
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(EngineError, match=message):
-        EngineProcess("tract", job)
+    with pytest.raises(EngineError, match=message), EngineProcess("tract") as process:
+        process.load(job)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_an_engine_is_suspended_between_requests_and_its_death_is_noticed(job):
     pytest.importorskip("onnxruntime")
-    with EngineProcess("onnxruntime", job) as child:
+    with EngineProcess("onnxruntime") as child:
+        child.load(job)
         child.time(0.01)
         deadline = time.monotonic() + 10
         while "T (stopped)" not in Path(f"/proc/{child.process.pid}/status").read_text():

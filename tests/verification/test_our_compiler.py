@@ -14,7 +14,7 @@ from tensorglass.schedule import graphs
 from tensorglass.verification.cases import Case, CheckedModel
 from tensorglass.verification.diagnosis import diagnose
 from tensorglass.verification.runners import EngineRunner
-from tensorglass.verification.search import first_failing, least_failing
+from tensorglass.verification.search import least_failing
 from tensorglass.verification.tolerance import Tolerance
 
 RANDOM = np.random.default_rng(0)
@@ -155,6 +155,5 @@ def test_tolerances():
     assert argmax.check("y", np.float32([[0, 9], [1, 0], [0, 1]]), np.float32([[1, 2], [1, 2], [3, 3]])).mismatched == 1
 
 
-def test_searches():
-    assert [first_failing(0, 9, lambda n, at=at: n >= at) for at in range(1, 10)] == list(range(1, 10))
+def test_the_search_keeps_only_what_must_be_there():
     assert least_failing(range(100), lambda kept: {3, 41, 97} <= set(kept)) == [3, 41, 97]

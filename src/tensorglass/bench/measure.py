@@ -160,7 +160,8 @@ def _measure(
 def _start(stack: ExitStack, engine: str, job: Job, progress: Progress) -> tuple[EngineProcess, list[Array]]:
     """A warmed-up engine, and its outputs."""
     progress(f"loading in {engine}", 0, 1)
-    process = stack.enter_context(EngineProcess(engine, job, progress))
+    process = stack.enter_context(EngineProcess(engine, job.threads, progress))
+    process.load(job)
     outputs = process.run()
     process.time(_TURN_SECONDS)
     return process, outputs

@@ -65,14 +65,14 @@ def pair_outputs(reference: Mapping[str, Array], subject: Mapping[str, Array]) -
 
 
 def pair_values(
-    reference: Trace, subject: Trace, feeds: Mapping[str, Array], subject_feeds: Mapping[str, Array] | None = None
+    reference: Trace, subject: Trace, feeds: Mapping[str, Array], subject_feeds: Mapping[str, Array]
 ) -> dict[str, str]:
     """The subject's name for each of the reference's tensors that it has too. Each trace is run once.
 
     Like names are paired, unless the values show that to be chance. The rest are paired by their values, and past a
     layer so wrong that values say nothing, by their places in the graph.
     """
-    ours, theirs = _sketches(reference, feeds), _sketches(subject, feeds if subject_feeds is None else subject_feeds)
+    ours, theirs = _sketches(reference, feeds), _sketches(subject, subject_feeds)
     alike = _by_values(_distinct(ours), _distinct(theirs))
     matches = {id(ours[name]): theirs[other] for name, other in alike.items()}
 

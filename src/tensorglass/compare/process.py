@@ -19,34 +19,28 @@ _LONGEST_SPIN = 0.25
 
 
 class EngineProcess(Child):
-    """Loads `job` in `engine`. Thread pools spin long after a run, so the process is suspended between requests.
+    """Runs jobs in `engine`. Thread pools spin long after a run, so the process is suspended between requests.
 
     Every failure is raised as an `Error`: tensorglass's own as they are, and all others as an `EngineError`.
     """
 
-    def __init__(self, engine: str, job: Job | None, progress: Progress | None = None) -> None:
-        self.engine, self._progress = engine, progress or silent
+    def __init__(self, engine: str, threads: int = 1, progress: Progress = silent) -> None:
+        self.engine, self._progress = engine, progress
         self.timeout: float | None = None
         """In seconds, for each later request."""
-        threads = str(job.threads if job else 1)
         super().__init__(
             "tensorglass.compare.worker:EngineWorker",
             engine,
             name=engine,
             error=EngineCrashError,
             hang_error=EngineHangError,
-            variables={"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads},
+            variables=dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)),
             # In a group of its own the child misses Ctrl-C, and the kernel ends it if we die while it is suspended.
             process_group=0 if _CAN_SUSPEND else None,
         )
-        try:
-            if job:
-                self.load(job)
-            else:
-                self._ask("start")
-        except BaseException:
-            self.close()
-            raise
+
+    def wait_for_start(self) -> None:
+        self._ask("start")
 
     def load(self, job: Job) -> None:
         """The job replaces the one that was loaded before."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 from tensorglass.compare.layers import LayerComparison
 from tensorglass.compare.traces import InterpretedTrace, NativeTrace
 from tensorglass.engine import compiler
@@ -16,7 +18,6 @@ from tensorglass.runtime.device import Device
 from tensorglass.verification.cases import Case
 from tensorglass.verification.results import Culprit
 from tensorglass.verification.runners import Outcome, judge
-from tensorglass.verification.search import first_failing
 from tensorglass.verification.tolerance import Tolerance
 
 
@@ -43,7 +44,7 @@ def blame(case: Case, outcome: Outcome, tolerance: Tolerance, device: Device) ->
             native.compiled.assume_nothing()
         return with_fallback(lambda: _blame_kernel(case, native), native.compiled)
     firings = [(log.name, firing) for log in whole.log for firing in log.firings]
-    count = first_failing(-1, len(firings) + 1, lambda count: fails(Driver(stop_after=count)))
+    count = bisect_left(range(len(firings) + 1), True, key=lambda count: fails(Driver(stop_after=count)))
     if count == 0:
         return Culprit("unknown", "the graph that is read for the usual case is wrong before any rule has fired")
     if count > len(firings):

@@ -29,7 +29,8 @@ class Float16Ranges:
     """Runs cases in both precisions. Magnitudes come from the wide run, where one overflow does not hide the next."""
 
     def __init__(self) -> None:
-        self._peaks: dict[tuple[Layer, _Role, int], float] = {}
+        self._peaks: dict[tuple[Layer, _Role, int, int], float] = {}
+        """Nodes are known by their numbers, since a later case may read the graph again."""
         self._broken: dict[Layer, float] = {}
 
     def attempt(self, case: Case, tolerance: Tolerance) -> Outcome:
@@ -43,7 +44,7 @@ class Float16Ranges:
         numbers = {node: number for number, node in enumerate(case.graph.walk())}
         for (node, role, position), peak in wide.peaks.items():
             for layer in list(node.provenance)[:1]:
-                key = layer, role, hash((numbers[node], position))
+                key = layer, role, numbers[node], position
                 self._peaks[key] = max(self._peaks.get(key, 0), peak)
                 if role == "result" and node in half.broken and node not in wide.broken:
                     self._broken.setdefault(layer, peak)
@@ -52,7 +53,7 @@ class Float16Ranges:
     def problems(self) -> tuple[RangeProblem, ...]:
         """In the model's order, with each layer's worst of each kind."""
         found: dict[tuple[Layer, str], RangeProblem] = {}
-        for (layer, role, _), peak in self._peaks.items():
+        for (layer, role, _, _), peak in self._peaks.items():
             if peak >= _OVERFLOWS or 0 < peak < _LEAST_NORMAL:
                 kind: Literal["overflow", "underflow"] = "overflow" if peak > 1 else "underflow"
                 known = found.get((layer, kind))

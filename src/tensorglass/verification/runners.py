@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -64,7 +63,7 @@ def judge(case: Case, tolerance: Tolerance, run: Callable[[], Mapping[str, Array
 
 
 class EngineRunner:
-    """A foreign engine keeps one child process for all cases, or until it dies."""
+    """A foreign engine runs all cases in one child process, which is replaced if it dies."""
 
     def __init__(self, engine: str, device: Device, timeout: float, folder: Path) -> None:
         self.engine, self.device, self.threads, self.timeout = engine, device, device.platform.threads, timeout
@@ -72,23 +71,20 @@ class EngineRunner:
         self._scratch = folder / "model.onnx"
         self._process: EngineProcess | None = None
         self._compiled: weakref.WeakKeyDictionary[CheckedModel, Model] = weakref.WeakKeyDictionary()
-        self._loaded_log = ""
 
     def attempt(self, case: Case, tolerance: Tolerance, switches: Switches | None = None) -> Outcome:
         if self.engine == OURS:
-            return judge(case, tolerance, functools.partial(self._run_here, case))
+            return judge(case, tolerance, lambda: self._run_here(case))
         job = self._job(case, switches or Switches())
-        return judge(case, tolerance, functools.partial(self._run_in_child, case, job))
+        return judge(case, tolerance, lambda: self._run_in_child(case, job))
 
     def log(self) -> str:
-        """What a foreign engine has printed."""
-        return self._process.log() if self._process else self._loaded_log
+        """What the foreign engine's latest process has printed, even if it has died."""
+        return self._process.log() if self._process else ""
 
     def close(self) -> None:
         if self._process:
-            self._loaded_log = self._process.log()
             self._process.close()
-            self._process = None
 
     def _run_here(self, case: Case) -> dict[str, Array]:
         """As `compile` does. The source has no digest, so kernels come from the cache but a program never does."""
@@ -109,15 +105,14 @@ class EngineRunner:
         return Job(path, opened.signature.inputs, feeds, self.threads, opened.shapes, opened.dims, switches=switches)
 
     def _run_in_child(self, case: Case, job: Job) -> dict[str, Array]:
-        self._process = process = self._process or EngineProcess(self.engine, None)
-        process.timeout = self.timeout
-        try:
-            process.load(job)
-            self.version = process.version
-            outputs = process.run()
-        except (EngineCrashError, EngineHangError):
+        if self._process is None or self._process.process.returncode is not None:
             self.close()
-            raise
+            self._process = EngineProcess(self.engine)
+            self._process.wait_for_start()  # the time limit is for the engine's work alone
+            self._process.timeout = self.timeout
+        self._process.load(job)
+        self.version = self._process.version
+        outputs = self._process.run()
         if len(outputs) != len(case.graph.output_names):
             raise EngineError(f"{self.engine} gave {len(outputs)} outputs, not {len(case.graph.output_names)}")
         return dict(zip(case.graph.output_names, map(np.asarray, outputs), strict=True))

@@ -1,4 +1,4 @@
-"""Searches that call a costly test as few times as they can."""
+"""Finds a small subset that still fails a costly test, in few calls of the test."""
 
 from __future__ import annotations
 
@@ -8,16 +8,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def first_failing(passing: int, failing: int, fails: Callable[[int], bool]) -> int:
-    """A number that fails where the one before it passes."""
-    while failing - passing > 1:
-        middle = (passing + failing) // 2
-        passing, failing = (passing, middle) if fails(middle) else (middle, failing)
-    return failing
-
-
 def least_failing(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
-    """Drops ever shorter runs from the end backwards, for as long as the rest fails. It keeps at least one item."""
+    """Tries to drop each half, then each quarter and so on, starting from the end. It keeps at least one item."""
     kept, length = list(items), len(items)
     while length > 1:
         length = (length + 1) // 2

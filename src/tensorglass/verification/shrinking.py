@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from tensorglass.progress import Progress
 from tensorglass.verification.cases import Case
 from tensorglass.verification.excerpts import Excerpt, ExcerptCutter
 from tensorglass.verification.runners import EngineRunner, Outcome
-from tensorglass.verification.search import first_failing, least_failing
+from tensorglass.verification.search import least_failing
 from tensorglass.verification.tolerance import Tolerance
 
 _LEAST_WINDOW, _MOST_WINDOWS = 16, 64
@@ -36,6 +37,9 @@ class Failure(NamedTuple):
 
 
 class Shrinker:
+    _smallest: Failure
+    """The last part that failed. Each search goes on from it."""
+
     def __init__(
         self, case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Tolerance, progress: Progress
     ) -> None:
@@ -43,7 +47,6 @@ class Shrinker:
         self._case, self._outcome = case, outcome
         self._runner, self._tolerance, self._progress = runner, tolerance, progress
         self._trials = self._hangs = 0
-        self._smallest: Failure | None = None
 
     def shrink(self) -> Failure | None:
         """None if no part shows the fault, as when the model only amplifies rounding."""
@@ -51,22 +54,17 @@ class Shrinker:
         if not any(map(self._fails, _windows(nodes))):
             if len(nodes) <= _LEAST_WINDOW or not (self._outcome.is_fault(self._case) and self._fails(nodes)):
                 return None
-            end = first_failing(0, len(nodes), lambda count: self._fails(nodes[:count]))
-            first_failing(0, end, lambda count: self._fails(nodes[end - count : end]))
-        least_failing(self._best.excerpt.nodes, self._fails)
-        excerpt, outcome = self._best
+            # No window fails, so find the shortest prefix that does, and then the shortest end of that prefix.
+            end = bisect_left(range(len(nodes)), True, lo=1, key=lambda count: self._fails(nodes[:count]))
+            bisect_left(range(end), True, lo=1, key=lambda count: self._fails(nodes[end - count : end]))
+        least_failing(self._smallest.excerpt.nodes, self._fails)
+        excerpt, outcome = self._smallest
         if len(excerpt.case.expected) > 1:
             names = outcome.faulty_outputs(excerpt.case) or excerpt.case.expected
             any(self._fails(excerpt.nodes, [name]) for name in names)
-        return self._best
-
-    @property
-    def _best(self) -> Failure:
-        assert self._smallest is not None
         return self._smallest
 
     def _fails(self, nodes: Sequence[OnnxNode], outputs: Sequence[str] | None = None) -> bool:
-        """Each search goes on from the last part that failed, so that one is kept."""
         if self._trials >= _MOST_TRIALS or self._hangs >= _MOST_HANGS:
             return False
         self._progress("shrinking", self._trials, _MOST_TRIALS)
