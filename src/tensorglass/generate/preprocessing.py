@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.generate.config import whole_number
 from tensorglass.ir.dtypes import Array
 from tensorglass.samples.image_files import decode_image, require_pillow
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 _LONGEST_SIDE = 2**13
 _MOST_PIXELS = 2**28
@@ -51,11 +48,15 @@ class Preprocessor:
 
     def read(self, path: Path) -> Array:
         """float32[1, 3, height, width]."""
+        from PIL import Image
+
         image = decode_image(path, 3, on_white=True).convert("RGB")
         if self._background is not None:
             side = max(image.size)
             _require_room(path, side, side)
-            image = _squared(image, tuple(int(level) for level in self._background))
+            square = Image.new("RGB", (side, side), tuple(int(level) for level in self._background))
+            square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+            image = square
         if self._size is not None:
             size = self._size
             if isinstance(size, int):
@@ -107,12 +108,3 @@ def _per_channel(numbers: Any) -> Array:
 def _require_room(path: Path, width: int, height: int) -> None:
     if width * height > _MOST_PIXELS:
         raise InputError(f"{path} is too long and thin: the model would make it {width}x{height}; crop it first")
-
-
-def _squared(image: Image, background: tuple[int, ...]) -> Image:
-    from PIL.Image import new
-
-    side = max(image.size)
-    square = new("RGB", (side, side), background)
-    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
-    return square

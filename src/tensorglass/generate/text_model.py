@@ -82,7 +82,7 @@ class TextModel:
         def start() -> tuple[int, Iterator[int]]:
             rows = decoder.encode(tokens)
             if vision and pixels is not None:
-                rows = vision.splice(tokens, rows[None], pixels)[0]
+                rows = vision.splice(tokens, rows, pixels)
                 self._require_room(len(rows))
             # Some decoders let an image's tokens see each other, so those must not be split.
             return len(rows), self._continuation(rows, sampler, whole=vision is not None)

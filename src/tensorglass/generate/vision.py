@@ -22,17 +22,14 @@ class Vision:
         self._encoder, self.token = encoder, token
 
     def splice(self, tokens: Sequence[int], embeddings: Array, pixels: Array) -> Array:
-        """`embeddings`, of shape [1, len(tokens), width], with the image's rows in place of its token's row."""
+        """`embeddings`, which has a row for each token, with the image's rows in place of its token's row."""
         places = [place for place, token in enumerate(tokens) if token == self.token]
         if len(places) != 1:
             raise InputError(f"the prompt must mark the image's place once, but it does {len(places)} times")
-        features, width = self._features(pixels), embeddings.shape[-1]
+        (spec,), width = self._encoder.inputs, embeddings.shape[-1]
+        outputs = self._encoder.run({spec.name: pixels.astype(spec.dtype, copy=False)})
+        features = outputs.get("image_features", next(iter(outputs.values())))
         if features.shape[-1:] != (width,):
             raise ModelError(f"the vision encoder gives the shape {features.shape}, but embeddings are {width} wide")
-        image = features.reshape(1, -1, width).astype(embeddings.dtype)
-        return np.concatenate([embeddings[:, : places[0]], image, embeddings[:, places[0] + 1 :]], axis=1)
-
-    def _features(self, pixels: Array) -> Array:
-        (spec,) = self._encoder.inputs
-        outputs: dict[str, Array] = self._encoder.run({spec.name: pixels.astype(spec.dtype, copy=False)})
-        return outputs.get("image_features", next(iter(outputs.values())))
+        image = features.reshape(-1, width).astype(embeddings.dtype)
+        return np.concatenate([embeddings[: places[0]], image, embeddings[places[0] + 1 :]])

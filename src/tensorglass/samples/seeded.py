@@ -19,6 +19,7 @@ from tensorglass.samples.arrays import stored_as
 from tensorglass.samples.fitting import bind_sizes, fit_value
 
 _TOKENS, _PIXELS, _SAMPLES, _SAMPLE_RATE = 16, 224, 512, 16_000
+_SIZES_BY_NAME = {"batch": 1, "channel": 3, "height|width": _PIXELS, "seq|len|token": _TOKENS}
 _LARGEST_SEEDED_INPUT = 2**30
 _PRESENT, _PAST, _TOTAL = "sequence_length", "past_sequence_length", "total_sequence_length"
 _SUM = re.compile(r"\w+( ?\+ ?\w+)+")
@@ -75,25 +76,15 @@ def _choose_shape(spec: TensorSpec, sizes: dict[str, int]) -> tuple[int, ...]:
     # A recurrent state has its layers first.
     batch_axis = 1 if len(shape) == 3 and not is_image and isinstance(shape[0], int) and shape[0] > 1 else 0
     is_signal = len(shape) <= 2 and spec.element.is_float
+    usual = _PIXELS if is_image else _SAMPLES if is_signal else _TOKENS
 
     def choose(size: int | str, axis: int) -> int:
         if isinstance(size, int) or size.isdecimal():
             return int(size)
-        if size not in sizes:
-            name = size.lower()
-            if _SUM.fullmatch(size):
-                sizes[size] = sum(choose(term.strip(), axis) for term in size.split("+"))
-            elif "batch" in name:
-                sizes[size] = 1
-            elif "channel" in name:
-                sizes[size] = 3
-            elif "height" in name or "width" in name:
-                sizes[size] = _PIXELS
-            elif re.search("seq|len|token", name):
-                sizes[size] = _TOKENS
-            else:
-                sizes[size] = 1 if axis == batch_axis else _PIXELS if is_image else _SAMPLES if is_signal else _TOKENS
-        return sizes[size]
+        if size not in sizes and _SUM.fullmatch(size):
+            sizes[size] = sum(choose(term.strip(), axis) for term in size.split("+"))
+        by_name = (number for words, number in _SIZES_BY_NAME.items() if re.search(words, size.lower()))
+        return sizes.setdefault(size, next(by_name, 1 if axis == batch_axis else usual))
 
     return tuple(choose(size, axis) for axis, size in enumerate(shape))
 
