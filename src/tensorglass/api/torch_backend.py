@@ -76,7 +76,7 @@ def backend(graph_module: GraphModule, example_inputs: Sequence[Any], **options:
 
 
 def _home_of(inputs: Sequence[Any]) -> torch.device:
-    """A graph on a card may have some small tensors on the CPU."""
+    """A graph on a GPU may have some small tensors on the CPU."""
     cards = {x.device for x in inputs if isinstance(x, torch.Tensor) and x.device.type != "cpu"}
     if len(cards) > 1 or any(card.type != "cuda" for card in cards):
         places = " and ".join(sorted(map(str, cards)))

@@ -24,10 +24,10 @@ def snapshot_of(tensor: torch.Tensor) -> WeightSnapshot:
 
 
 class WeightSnapshot:
-    """A tensor's version counter misses writes through `.data`. Memory that is copied on write misses none.
+    """Detects writes by copy-on-write memory, since a tensor's version counter misses those through `.data`.
 
-    Where PyTorch owns the memory alone, the snapshot shares it in that way, so the tensor is unchanged for as long as
-    it lies there. The system does the same for a checkpoint that is mapped. Any other memory is copied, and compared.
+    If PyTorch alone owns the memory, the snapshot is a lazy clone, and a write moves the tensor to a new address. For a
+    mapped checkpoint, the system copies each page that is written. Any other memory is copied, and compared.
     """
 
     def __init__(self, tensor: torch.Tensor) -> None:
@@ -49,7 +49,7 @@ class WeightSnapshot:
         return True
 
     def array(self) -> Array:
-        """The contents, where they lie if that is on the host."""
+        """The contents, without a copy if they are on the host."""
         held = self._held
         if held.is_complex() or held.is_neg() or held.numel() == 0 or not held.is_cpu:
             return array_of(held.clone())

@@ -33,7 +33,7 @@ def prepare(
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
 ) -> Prepared:
-    """With no inputs and no sizes given, NAME.npz beside NAME.onnx gives the inputs, if it holds nothing else."""
+    """With no inputs and no sizes given, NAME.npz beside NAME.onnx gives the inputs, if it holds only inputs."""
     file, function = split_function(source)
     path = locate(file)
     model_source = ModelSource(source, Cache(enabled=False))

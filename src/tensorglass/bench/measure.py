@@ -80,7 +80,7 @@ def bench(
     `error`, and the others still run. A model that seems slower than in `baseline` is measured a second time, and the
     better result counts. `inputs`, `shapes`, `dims` and `values` apply to every model.
 
-    On a card, the peer "torch" is `torch.compile` replayed as a CUDA graph. The other peers stay on the CPU.
+    On a GPU, the peer "torch" is `torch.compile` replayed as a CUDA graph. The other peers stay on the CPU.
     """
     peers = list(dict.fromkeys([vs] if isinstance(vs, str) else vs))
     if unknown := [name for name in (engine, *peers) if name not in ENGINES]:

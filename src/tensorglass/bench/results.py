@@ -75,12 +75,12 @@ class ModelResult:
 
     @property
     def noise(self) -> float:
-        """Relative: the spread of the rounds, or the gap between the engine and its twin if that is wider."""
+        """The relative spread of the rounds, or the gap between the engine and its copy if that is wider."""
         return max(self.engines[0].noise, abs(self.calibration.ratio - 1) if self.calibration else 0.0)
 
     @property
     def peers(self) -> list[EngineResult]:
-        """Those that ran."""
+        """The peers that ran without an error."""
         return [peer for peer in self.engines[1:] if not peer.error]
 
     def speedup(self, peer: EngineResult) -> float:

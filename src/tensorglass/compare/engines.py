@@ -42,7 +42,7 @@ class Switches:
 
     optimise: bool = True
     disabled: Sequence[str] = ()
-    """Graph transformers and rewrite rules. It ignores a name that it does not know."""
+    """The names of graph transformers and rewrite rules. Unknown names are ignored."""
     exact_integers: bool = False
     log_transformers: bool = False
 
@@ -60,11 +60,11 @@ class Job:
     dims: Mapping[str, int] = field(default_factory=dict)
     pinned_values: Sequence[str] = ()
     function: str | None = None
-    """Which one of a Core ML model's."""
+    """The function to run, in a Core ML model that has several."""
     switches: Switches = Switches()
     device: str = "cpu"
     math: str | None = None
-    """Only tensorglass and torch heed these two."""
+    """Only tensorglass and torch use `device` and `math`."""
 
     @property
     def source(self) -> str:

@@ -24,10 +24,10 @@ class LayerError(Generic[K]):
     value: str = ""
     """The reference's name for the tensor."""
     layers: tuple[Layer, ...] = ()
-    """Those of the reference that make it from the compared tensors before it. The main one comes first."""
+    """The reference's layers that compute it from the earlier compared tensors, by falling arithmetic."""
     accumulated: Deviation = field(default_factory=Deviation)
     added: Deviation = field(default_factory=Deviation)
-    """From a reference that is given the subject's own inputs to these layers."""
+    """The error when the reference's layers are given the same inputs as the subject's."""
 
 
 def measure_sample(
@@ -81,8 +81,8 @@ class LayerComparison:
 class TwoWayComparison:
     """Compares two different models, each of which is the other's reference in turn.
 
-    A tensor with a spoiled scale can't hold the other model's values, which would put blame on its readers too. So a
-    layer is charged with the lesser of its two added errors.
+    A quantized tensor with a wrong scale can't represent the other model's values, so its readers would seem to add
+    error too. A layer's added error is therefore the lesser of those from the two directions.
     """
 
     def __init__(self, reference: Trace, subject: Trace, pairs: Mapping[str, str]) -> None:
@@ -103,7 +103,7 @@ class TwoWayComparison:
 
 
 def layer_groups(graph: Graph, compared: Collection[Value]) -> dict[Value, tuple[Layer, ...]]:
-    """Each node goes to the first compared value that needs it."""
+    """The layers of each compared value. A node belongs to the first of them that depends on it."""
     groups: dict[Value, tuple[Layer, ...]] = {}
     taken: set[Node] = set()
     for root in graph.nodes:
@@ -126,7 +126,7 @@ def take_ancestors(root: K, parents: Callable[[K], Iterable[K]], taken: set[K]) 
 
 def _arithmetic(node: Node) -> int:
     if node.op.name in ("quantize", "dequantize"):
-        return -1  # they serve a layer of the float model
+        return -1  # so that the float model's own layer comes first
     if len(node.outputs) != 1:
         return 0
     return dims.estimate(node.op.flops([value.type for value in node.inputs], node.output.type))

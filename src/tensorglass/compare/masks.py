@@ -14,13 +14,13 @@ from tensorglass.ir.dtypes import Array
 
 _LEAST_MASK = 2.0**13
 _GAP = 5
-"""In octaves."""
+"""The least number of octaves between a mask and the values below it."""
 _OF_ZERO = -1075
-"""Below the octave of any other float."""
+"""The octave given to zero, which is below that of any other float."""
 
 
 def by_octave(x: Array) -> dict[int, Any]:
-    """An index into a vector of finite floats for each binary exponent. All that are too small for a mask share one."""
+    """Indexes a vector of finite floats by binary exponent. Elements too small to be masks form one group."""
     magnitudes = np.abs(x)
     if (peak := magnitudes.max(initial=0)) < _LEAST_MASK:
         return {_octave(peak): slice(None)}
@@ -30,7 +30,7 @@ def by_octave(x: Array) -> dict[int, Any]:
 
 
 def bands(octaves: Iterable[int]) -> list[list[int]]:
-    """The octaves of each mask, and then the rest. A mask lies much further above the rest than it is wide."""
+    """Groups octaves into one band for each mask and one for the rest. A wide gap below a mask ends its band."""
     found: list[list[int]] = []
     for octave in sorted(octaves, reverse=True):
         if not found or _ends_mask(found[-1], octave):

@@ -24,7 +24,7 @@ _ALIKE = 0.4
 
 
 def map_feeds(feeds: Mapping[str, Array], inputs: Sequence[TensorSpec] | Graph) -> dict[str, Array]:
-    """One model's feeds as another's, in its types: by name, and else the first that is left and fits."""
+    """Converts one model's feeds for another. An input takes the feed of its name, or else an unused one that fits."""
     specs = _specs_of(inputs) if isinstance(inputs, Graph) else inputs
     chosen = _by_name([spec.name for spec in specs], feeds)
     for spec in specs:
@@ -69,8 +69,8 @@ def pair_values(
 ) -> dict[str, str]:
     """The subject's name for each of the reference's tensors that it has too. Each trace is run once.
 
-    Like names are paired, unless the values show that to be chance. The rest are paired by their values, and past a
-    layer so wrong that values say nothing, by their places in the graph.
+    Tensors of the same name are paired, unless their values show that the name is a coincidence. The rest are paired by
+    their values, or, after a layer so wrong that no values match, by their places in the graph.
     """
     ours, theirs = _sketches(reference, feeds), _sketches(subject, subject_feeds)
     alike = _by_values(_distinct(ours), _distinct(theirs))
@@ -168,7 +168,7 @@ def _sketch(array: Array, place: float) -> _Sketch:
 
 
 def _sketches(trace: Trace, feeds: Mapping[str, Array]) -> dict[str, _Sketch]:
-    """In the order of the run. Names for the same thing share one object."""
+    """A sketch for each name, in the order of the run. Names of the same tensor share one sketch."""
     held: dict[Value, dict[str, Holder[Value]]] = defaultdict(dict)
     weights = _weights(trace.graph)
     for name, holder in trace.holders.items():
@@ -203,7 +203,7 @@ def _distance(a: _Sketch, b: _Sketch) -> float:
 
 
 def _distances(ours: Sequence[_Sketch], theirs: Sequence[_Sketch]) -> Array:
-    """Mostly a matter of correlation, so that a tensor with a wrong scale still finds its counterpart."""
+    """The distance is mostly one of correlation, so that a tensor with a wrong scale still finds its counterpart."""
     a, b = (np.array([sketch.elements for sketch in side], np.float64) for side in (ours, theirs))
     energy = (a * a).sum(1)[:, None] + (b * b).sum(1)
     apart: Array = np.sqrt(np.maximum(energy - 2 * a @ b.T, 0) / np.maximum(energy, 1e-300))

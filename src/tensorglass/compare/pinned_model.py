@@ -41,7 +41,7 @@ class PinnedModel:
     def samples(
         self, data: datasets.Source | None, inputs: Mapping[str, Any], images: ImageOptions | None, labels: bool
     ) -> datasets.Samples:
-        """Those of `data`, or else the one that `inputs` make."""
+        """The samples in `data`, or else one sample that is made from `inputs`."""
         if data is not None:
             return datasets.open_samples(data, self.pinned.inputs, images, labels)
         datasets.refuse_sample_options(images, labels)

@@ -11,7 +11,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
 
 _MOST_PAIRS, _MOST_PRODUCTS = 2**22, 2**30
-"""Past either, rows are paired as they come."""
+"""Above either limit, rows are paired by position."""
 _LARGEST = 1e5
 
 
@@ -22,7 +22,7 @@ def counted_axes(graph: Graph) -> list[list[int]]:
 
 
 def line_up(got: Array, reference: Array, axes: list[int]) -> tuple[Array, Array]:
-    """Both in one shape, in which a row that only one side has faces zeros, and so counts wholly as error.
+    """Gives both one shape. A row that only one side has is paired with zeros, and so counts wholly as error.
 
     Rows keep their order, which may have a meaning.
     """
@@ -40,7 +40,7 @@ def line_up(got: Array, reference: Array, axes: list[int]) -> tuple[Array, Array
 
 
 def _pairing(a: Array, b: Array) -> tuple[list[int], list[int]]:
-    """The rows that face each other in the alignment of least squared error. -1 stands for none.
+    """The indices of the paired rows in the alignment with the least squared error. -1 stands for no row.
 
     Pairing two rows saves twice their dot product, so this is a heaviest common subsequence.
     """

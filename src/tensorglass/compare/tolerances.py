@@ -25,7 +25,7 @@ FLOAT16 = ErrorBounds(1e-2, 1e-1)
 BFLOAT16 = ErrorBounds(8e-2, FLOAT16.bad)
 """The same in bfloat16, for checks that pass or fail. A report can warn instead, and does so from `FLOAT16.good`."""
 QUANTIZED_REWRITE = ErrorBounds(2e-2, 0.3)
-"""Two spellings of one quantized model, on one engine. Only a rewritten layer can make a rounding fall the other way,
+"""Two forms of one quantized model, on one engine. Only a rewritten layer can make a rounding fall the other way,
 though that moves everything after it."""
 QUANTIZED = ErrorBounds(0.1, 0.3)
 """A quantized model against its float original, or against itself on another engine. There, any layer can make a

@@ -33,7 +33,7 @@ class Holder(NamedTuple, Generic[K]):
     zero: Array | None = None
 
     def decode(self, stored: Array) -> Array:
-        """A copy, in the user's own terms."""
+        """A copy, which is dequantized if the tensor holds codes."""
         if self.scale is None or self.zero is None:
             return stored.copy(order="K")
         real: Array = (stored.astype(np.float32) - self.zero.astype(np.float32)) * self.scale.astype(np.float32)
@@ -68,7 +68,7 @@ class Trace(ABC):
         return self._find_holders(self.graph)
 
     def _find_holders(self, graph: Graph) -> dict[str, Holder[Value]]:
-        """By the user's name. Of a float tensor and its codes, the codes are what later layers read."""
+        """By the user's names. If both a float tensor and its codes exist, the codes count: later layers read those."""
         values = [value for node in graph.nodes for value in node.outputs]
         named = [(name, value) for value in values for name in value.names]
         holders = {name: Holder(value) for name, value in named if name not in self._encodings}
@@ -80,7 +80,7 @@ class Trace(ABC):
 
     @abstractmethod
     def run(self, feeds: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
-        """Yields at least each holder in order. An array is valid until the next, and later layers see writes."""
+        """Yields every holder's tensor in order. Each array is valid until the next, and later layers see changes."""
 
     @abstractmethod
     def outputs(self, feeds: Mapping[str, Array]) -> list[Array]: ...
@@ -102,7 +102,7 @@ class InterpretedTrace(Trace):
 
 
 class NativeTrace(Trace):
-    """The very kernels that `compile` makes, with a pause after each. `graph` is the fused one.
+    """The same kernels that `compile` makes, with a pause after each. `graph` is the fused one.
 
     A run may raise `AssumptionError`, as on a NaN, so use it inside `with_fallback`.
     """

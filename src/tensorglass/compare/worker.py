@@ -44,7 +44,7 @@ class EngineWorker:
         return self._loaded.version, self._loaded.threads, self._loaded.device, self._loaded.math
 
     def run(self) -> list[Any]:
-        """As numbers, which can be compared: a string is given as its hash."""
+        """The outputs. Strings become their hashes, so that they can be compared like numbers."""
         arrays = as_arrays({str(position): y for position, y in enumerate(self._loaded.run())}).values()
         hashed = np.vectorize(lambda text: zlib.crc32(text.encode()), [np.int64])
         return [hashed(y) if y.dtype.kind in "OU" else y for y in arrays]

@@ -22,7 +22,7 @@ from tensorglass.sources.model_source import ModelSource
 _CHUNK_TOKENS = 256
 _KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
 
-# An input's values, from the position of a call's first token and the one after its last.
+# Makes each of these inputs for a call whose tokens have the positions in range(start, end).
 _COUNTED: dict[str, Callable[[int, int, np.dtype[np.generic]], Array]] = {
     "attention_mask": lambda start, end, dtype: np.ones(end, dtype),
     "position_ids": lambda start, end, dtype: np.arange(start, end, dtype=dtype),
@@ -53,7 +53,7 @@ class Decoder:
         state = self.model.new_state(progress=progress)
         others = [spec for spec in self.model.inputs if spec.name not in {*known, *state.inputs}]
         self.presents = {spec.name: self._present_name(spec) for spec in others}
-        """The caches that the state does not hold: each one's output, by its input."""
+        """For each cache that the state does not hold, the name of its output by the name of its input."""
         self.empty_pasts = {spec.name: self._empty(spec, config.head_size(folder)) for spec in others}
         self.has_cache = bool(others or state.inputs)
 

@@ -24,7 +24,7 @@ class Generation(Iterator[str]):
         max_tokens: int,
     ) -> None:
         self.tokens: list[int] = []
-        """With the end token, if one came."""
+        """The generated tokens, with the end token if one came."""
         self.text = ""
         self.prompt_length: int | None = None
         self.finish_reason: FinishReason | None = None
@@ -39,7 +39,7 @@ class Generation(Iterator[str]):
 
     @property
     def tokens_per_second(self) -> float | None:
-        """Of the tokens after the first. The time that the caller takes between pieces does not count."""
+        """The rate after the first token. The time that the caller takes between pieces does not count."""
         return (len(self.tokens) - 1) / self._later_seconds if self._later_seconds else None
 
     def to_json(self) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Preprocessor:
             raise ModelError(f"the model's preprocessor_config.json is not valid: {reason}") from None
 
     def read(self, path: Path) -> Array:
-        """float32[1, 3, height, width]."""
+        """The pixels, as float32[1, 3, height, width]."""
         from PIL import Image
 
         image = decode_image(path, 3, on_white=True).convert("RGB")

@@ -20,7 +20,7 @@ class Tokenizer:
             raise ModelError(f"{folder.label} has no tokenizer.json; copy it from the model's repository")
         try:
             loaded: Any = tokenizers.Tokenizer.from_str(text)
-            # Version 1 of the library changed its interface, and transformers may hold it to an earlier one.
+            # Version 1 of the library changed its interface, and transformers may require an earlier one.
             if hasattr(loaded, "compile"):
                 loaded.padding = loaded.truncation = None
                 loaded = loaded.compile()

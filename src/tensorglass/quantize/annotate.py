@@ -1,4 +1,4 @@
-"""The first stage: which layers can be quantized, and which tensors that makes narrow. It changes nothing."""
+"""The first stage: which layers can be quantized, and which tensors with them. The graph is unchanged."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class WeightLayer:
 
     @property
     def channel_axis(self) -> int:
-        """Of the input and of the result."""
+        """The axis of the channels, in both the input and the result."""
         return 1 if isinstance(self.node.op, ops.Conv) else self.result.rank - 1
 
 
@@ -90,7 +90,7 @@ class Annotation:
         return self.scheme
 
     def reads(self, layers: Collection[WeightLayer]) -> list[TensorRead]:
-        """The uses that see a quantized tensor when just these layers are quantized. Fewer layers never add one."""
+        """The reads that get a quantized tensor when only `layers` are quantized. Removing a layer never adds one."""
         if not self.scheme.activations:
             return []
         matmuls = [layer for layer in layers if not layer.is_table and not layer.is_nested]
@@ -146,7 +146,7 @@ def _layer_at(node: Node, scheme: Scheme, quantizes_all: bool) -> WeightLayer | 
 
 
 def _fingerprint(layer: WeightLayer) -> object:
-    """By content, since each body folds its own copy of a weight that it transposes or scales."""
+    """Weights are matched by content, since each body has its own copy of one that it transposes or scales."""
     return (
         layer.node.op.name,
         layer.weights.shape,
@@ -176,14 +176,14 @@ def _is_table(value: Value, scheme: Scheme) -> bool:
 
 
 def _bias_node(layer: WeightLayer) -> Node | None:
-    product = layer.result
-    node = product.sole_use
-    if node is None or node.op.name != "add" or node.output.shape != product.shape:
+    y = layer.result
+    node = y.sole_use
+    if node is None or node.op.name != "add" or node.output.shape != y.shape:
         return None
     bias = WeightLayer(layer.node, node).bias
     if bias is None or not np.isfinite(bias.data).all():
         return None
-    sizes = with_rank(bias.shape, product.rank)
+    sizes = with_rank(bias.shape, y.rank)
     return node if all(size == 1 or axis == layer.channel_axis for axis, size in enumerate(sizes)) else None
 
 
@@ -210,7 +210,7 @@ def _carried(node: Node) -> list[Value]:
 
 
 def _reads_between(graph: Graph, matmuls: Collection[WeightLayer]) -> Iterator[TensorRead]:
-    """Pooling, joins and sums are quantized where they lie on a way from one quantized matmul to another."""
+    """Pooling, concatenation and addition are quantized where they lie on a path between two quantized matmuls."""
     wanted = {layer.input for layer in matmuls}
     narrow = wanted | {layer.result for layer in matmuls}
     between = []

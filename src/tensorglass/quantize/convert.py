@@ -106,8 +106,8 @@ class Converter:
     def _multiply(self, layer: WeightLayer, x: Value) -> Value:
         scheme, op = self._annotation.scheme_of(layer), layer.node.op
         if scheme.weights == "float16":
-            product = tb.emit(op, x, tb.cast(tb.constant(layer.weights.data, DType.F16), DType.F32))
-            return product + tb.constant(layer.bias.data) if layer.bias else product
+            y = tb.emit(op, x, tb.cast(tb.constant(layer.weights.data, DType.F16), DType.F32))
+            return y + tb.constant(layer.bias.data) if layer.bias else y
 
         input_scale = self._calibration.encodings[layer.input].scale if self.is_static(layer) else None
         rounded = round_weights(layer, self._annotation, input_scale)
@@ -115,29 +115,29 @@ class Converter:
         if scheme.is_dynamic:
             steps, scale, zero = quantize_dynamically(x)
             total = tb.emit(op, tb.cast(steps, DType.I32) - tb.cast(zero, DType.I32), tb.cast(codes, DType.I32))
-            product = tb.cast(total, DType.F32) * (scale * _by_channel(layer, rounded.scale))
+            y = tb.cast(total, DType.F32) * (scale * _by_channel(layer, rounded.scale))
         else:
             scale = tb.constant(rounded.scale if rounded.scale.size > 1 else rounded.scale.reshape(()))
             weights = tb.apply("dequantize", codes, scale, tb.scalar(0, codes.dtype))
-            product = tb.emit(op, x, tb.reshape(weights, layer.weights.shape))
-        return self._add_bias(layer, product, rounded, input_scale)
+            y = tb.emit(op, x, tb.reshape(weights, layer.weights.shape))
+        return self._add_bias(layer, y, rounded, input_scale)
 
-    def _add_bias(self, layer: WeightLayer, product: Value, rounded: Codes, input_scale: float | None) -> Value:
+    def _add_bias(self, layer: WeightLayer, y: Value, rounded: Codes, input_scale: float | None) -> Value:
         means = self._calibration.input_means.get(layer)
         if layer.bias is None and means is None:
-            return product
+            return y
         bias = np.zeros(layer.channels) + (layer.bias.data.ravel() if layer.bias else 0)
         if means is not None:
             bias -= mean_error(layer, rounded, means)
         tb.current().provenance = (layer.bias_node or layer.node).provenance
-        is_operand = isinstance(layer.node.op, ops.Conv) or product.rank == 2
+        is_operand = isinstance(layer.node.op, ops.Conv) or y.rank == 2
         if input_scale is None or not is_operand:
-            return product + _by_channel(layer, bias.astype(np.float32))
+            return y + _by_channel(layer, bias.astype(np.float32))
         # Integer engines add the bias of a Conv or a Gemm to the sum itself, so it must have the sum's scale.
         scale = np.float32(input_scale) * rounded.scale.ravel()
         codes = np.clip(np.rint(bias / scale), *DType.I32.finite_range).astype(np.int32)
         zero = tb.scalar(0, DType.I32)
-        return product + tb.apply("dequantize", _by_channel(layer, codes), _by_channel(layer, scale), zero)
+        return y + tb.apply("dequantize", _by_channel(layer, codes), _by_channel(layer, scale), zero)
 
 
 def _by_channel(layer: WeightLayer, values: Array) -> Value:

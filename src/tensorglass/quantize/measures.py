@@ -19,7 +19,7 @@ from tensorglass.samples.evaluation import run_samples
 
 
 class FloatModel(NamedTuple):
-    """The float model."""
+    """The original model, and the axes of each output whose sizes depend on the data."""
 
     model: Model
     counted_axes: list[list[int]]

@@ -83,7 +83,7 @@ def quantize_model(
     is_hopeless = not chosen
     chosen = chosen or list(ranking)[-1:]  # the figures then show how near the best choice came
 
-    # What is measured is the very file that will be written, and not a simulation of it.
+    # The file that will be written is measured, and not a simulation of it.
     written = write_model(convert(annotation, calibration, chosen), model.signature)
     quantized = compile(written, threads=threads, progress=progress)
     error, top1 = judge(original, quantized, held_out, progress)

@@ -1,4 +1,4 @@
-"""What quantizing a model came to."""
+"""What `quantize_model` returns."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class LayerChoice:
     name: str
     quantized: bool
     error: float | None
-    """Of the outputs, when this layer alone is quantized. Measured only under a budget."""
+    """The outputs' error when this layer alone is quantized. It is measured only under a budget."""
 
 
 class TensorRange(NamedTuple):
@@ -28,7 +28,7 @@ class Figures:
     file_bytes: int | None
     """None for a model that was not written."""
     seconds: float
-    """For one held-out sample."""
+    """The latency for one held-out sample."""
     top1: float | None
     """The share of the labelled held-out samples whose first output is largest at their label."""
 

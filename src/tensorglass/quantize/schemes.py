@@ -13,7 +13,7 @@ class Scheme(NamedTuple):
     is_dynamic: bool = False
     """Each matmul finds the range of its input as it runs."""
     block: int | None = None
-    """How many neighbours along a sum share a scale. Without it, a whole output channel does."""
+    """How many consecutive weights along the reduced axis share a scale. Without it, a whole output channel does."""
 
 
 SCHEMES = {

@@ -40,7 +40,7 @@ def _parts(annotation: Annotation, layers: Collection[WeightLayer]) -> list[Weig
 
 
 class _SwitchingConverter(Converter):
-    """A last input has a switch for each layer and each read. A layer is a branch, so only one side of it runs."""
+    """Adds an input with a switch for each layer and each read. Each layer becomes an `If`, so only one form runs."""
 
     def __init__(self, annotation: Annotation, calibration: CalibrationResult) -> None:
         super().__init__(annotation, calibration, annotation.layers)
@@ -69,7 +69,7 @@ class _SwitchingConverter(Converter):
             return [self.quantized_layer(layer, rounded)]
 
         def in_float() -> list[Value]:
-            product = tb.emit(layer.node.op, *(self.copy[value] for value in layer.node.inputs))
-            return [product + self.copy[layer.bias] if layer.bias else product]
+            y = tb.emit(layer.node.op, *(self.copy[value] for value in layer.node.inputs))
+            return [y + self.copy[layer.bias] if layer.bias else y]
 
         return tb.if_(self._conditions[layer], quantized, in_float)[0]

@@ -14,7 +14,7 @@ _LARGEST_BIAS_CODE = 2**30
 
 
 class Codes(NamedTuple):
-    """Symmetric. With blocks, the axis of the sum is split in two, so that `scale` broadcasts against `codes`."""
+    """Symmetric codes. With blocks, the reduced axis is split in two, so that `scale` broadcasts against `codes`."""
 
     codes: Array
     scale: Array
@@ -57,7 +57,7 @@ def _can_saturate(layer: WeightLayer, annotation: Annotation) -> bool:
 def _largest_pair(weights: Array, depth: int) -> Array:
     """The magnitudes of the sums of neighbours. Scaled to 127, two round to at most 128, and 128 * 255 fits 16 bits.
 
-    That keeps about half a bit more than 7-bit weights do. With an odd depth, who is a neighbour depends on the engine.
+    That keeps about half a bit more than 7-bit weights do. With an odd depth, the pairs depend on the engine.
     """
     if weights.shape[depth] % 2:
         return 2 * np.abs(weights)

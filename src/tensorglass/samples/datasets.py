@@ -64,7 +64,7 @@ class Samples(Sequence[Sample]):
             raise InputError(f"{entry.name}: {error}") from None
 
     def split(self) -> tuple[Samples, Samples]:
-        """Those to calibrate on and those held out. They interleave, since files are often sorted by class.
+        """The samples to calibrate on and those to hold out. They interleave, since files are often sorted by class.
 
         A single sample has to serve as both.
         """
@@ -99,7 +99,7 @@ def open_samples(
 
 
 def refuse_sample_options(images: ImageOptions | None, labels: bool = False) -> None:
-    """For a caller that was given no samples."""
+    """Refuses the options that need samples, for a caller that was given none."""
     if labels or images not in (None, ImageOptions()):
         raise InputError("labels and the options for images need samples; give them with --data")
 
@@ -121,7 +121,7 @@ def _is_archive(path: Path) -> bool:
 
 
 def sample_files(source: Path) -> list[Path]:
-    """All of one kind, in the order of their paths."""
+    """The paths in order. They must be all `.npz` files or all images."""
     found = [source] if os.path.isfile(source) else _files_under(source)
     paths = [path for path in found if _is_archive(path) or path.suffix.lower() in IMAGE_SUFFIXES]
     if not paths:
@@ -146,7 +146,7 @@ def _files_under(root: Path) -> Iterator[Path]:
 
 
 def _labels(root: Path, paths: Sequence[Path]) -> dict[Path, int]:
-    """The folders' names if all are numbers, and else their places in sorted order."""
+    """An image's class is its folder's name if all the names are numbers, and else the name's place when sorted."""
     if loose := next((path for path in paths if root in (path, path.parent)), None):
         raise InputError(f"{loose} has no label; --labels needs each image in a folder for its class")
     classes = {path: path.relative_to(root).parts[0] for path in paths}

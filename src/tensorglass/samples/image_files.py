@@ -19,7 +19,7 @@ def require_pillow() -> None:
 
 
 def decode_image(path: Path, channels: int, on_white: bool = False) -> Image:
-    """Upright, without alpha, and with white at 255. Deep grey images stay in one channel of floats.
+    """The image upright, without alpha, and with white at 255. A grey one of over 8 bits stays grey, in floats.
 
     Alpha is ignored, unless the image is to be laid `on_white`.
     """

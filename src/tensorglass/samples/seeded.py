@@ -113,6 +113,6 @@ def _seeded(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generato
         values = random.integers(int(low), int(high), shape, endpoint=True)
     elif math.prod(shape) == 1:  # often a count or a divisor
         values = 1
-    else:  # the size of the table is unknown, and few have only one row
+    else:  # probably indices into a table of unknown size, which 0 and 1 are likely to fit
         values = random.integers(0, 2, shape)
     return np.broadcast_to(values, shape).astype(spec.dtype, order="C")

@@ -33,14 +33,14 @@ def _shaped_like(array: Array, like: Array) -> Array:
 def rank_layers(case: Case, reference: Case) -> tuple[LayerCheck, ...]:
     ours, theirs = InterpretedTrace(case.graph), InterpretedTrace(reference.graph)
     comparison = TwoWayComparison(theirs, ours, pair_values(theirs, ours, reference.feeds, case.feeds))
-    # Only a quantized reference rounds what it is handed, so any other needs just the one direction.
+    # Only a quantized reference rounds the values that are written into it, so any other is compared one way.
     is_quantized = any(holder.scale is not None for holder in theirs.holders.values())
     (comparison if is_quantized else comparison.forward).include(reference.feeds, case.feeds)
     return ranked_checks(comparison.errors())
 
 
 def ranked_checks(errors: Iterable[tuple[LayerError[Value], LayerError[Value]]]) -> tuple[LayerCheck, ...]:
-    """Of each pair, the first has the figures, and the second names the tensor and the layers of the checked model."""
+    """In each pair, the first error gives the figures, and the second gives the checked model's names."""
     checks = []
     for error, own in errors:
         name, op_type = own.layers[0][:2] if own.layers else (own.value, "")

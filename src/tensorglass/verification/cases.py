@@ -21,11 +21,11 @@ from tensorglass.sources.locating import locate
 from tensorglass.sources.pins import Variant
 
 _ROUNDING = {DType.F16: 2**-11, DType.BF16: 2**-8, DType.F32: 2**-20, DType.F64: 2**-49}
-"""What another correct kernel may differ by. A 16-bit result is rounded once, and a wide sum many times."""
+"""The relative difference between two correct kernels. A 16-bit result is rounded once, a wider sum many times."""
 
 
 class CheckedModel(PinnedModel):
-    """It reads its graph once for all samples, unless the graph's structure depends on them."""
+    """A model whose graph is read once for all samples, unless the graph's structure depends on them."""
 
     _last: tuple[object, Graph] | None = None
 
@@ -37,7 +37,7 @@ class CheckedModel(PinnedModel):
         return [*self.pinned.inputs, *(spec for spec in self.signature.optional_inputs if spec.name in names)]
 
     def read(self, feeds: Mapping[str, Array]) -> tuple[Variant, Graph]:
-        """Sizes stay symbolic and inputs free as far as they can, as they do in `compile`."""
+        """As in `compile`, sizes and values are built into the graph only where it needs them."""
         specs = self.specs(feeds)
         shapes = {name: x.shape for name, x in feeds.items()}
         is_static = any(spec.shape is None for spec in specs) or bool(conflicting_sizes(specs, shapes))

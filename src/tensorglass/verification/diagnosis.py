@@ -1,4 +1,4 @@
-"""From a case that an engine fails to the culprit, and a small model that fails too."""
+"""Finds why an engine fails a case, and a small model that fails too."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ def diagnose(
         explanation = "the model draws random numbers, which differ from run to run; make them inputs to verify it"
         return Culprit("random", explanation, tuple(drawn), drawn[0]), None
 
-    # Inner tensors are not scores, so their largest element says little.
+    # The outputs of an excerpt are not class scores, so their argmax means nothing.
     tolerance = dataclasses.replace(tolerance, argmax=False)
     try:
         failure = Shrinker(case, outcome, runner, tolerance, progress).shrink()
-    except UnsupportedError:  # it has no form as ONNX
+    except UnsupportedError:  # the model can't be written as ONNX
         failure = None
     if failure is None and not outcome.is_fault(case):
         return _rounding(case, outcome), None

@@ -1,4 +1,4 @@
-"""Cuts some nodes out of an ONNX graph as a model of their own, fed with what the reference gave them."""
+"""Cuts some nodes out of an ONNX graph as a model of their own, whose inputs are the reference's tensors."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ class Excerpt(NamedTuple):
     proto: onnx.ModelProto
     case: Case
     nodes: Sequence[OnnxNode]
-    """Without those that only prepare constants."""
+    """The chosen nodes, without those that only compute constants."""
 
 
 class ExcerptCutter:
-    """`nodes` are those to choose from, in order. Those that make constants come along wherever they are read."""
+    """`nodes` lists the nodes to choose from. A node that computes a constant is copied along with its readers."""
 
     def __init__(self, case: Case) -> None:
         if not isinstance(case.model.source.parsed, OnnxModel):
@@ -63,7 +63,7 @@ class ExcerptCutter:
             outputs = {y.name for y in made if y.is_graph_output() or not chosen.issuperset(y.readers)}
         if not (results := [y for y in made if y.name in outputs]):
             return None
-        # What is not chosen is left out, if a tensor can be fed in its place. A sequence, for one, can't be.
+        # A node that is not chosen stays if its result can't be fed as a tensor, as with a sequence.
         needed = ancestors(
             results, lambda x: x.producer() in chosen or not (x in self._varying and x.name in self._arrays)
         )

@@ -1,4 +1,4 @@
-"""Where a minimal model goes."""
+"""Chooses the path of a minimal model, and writes it with its inputs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tensorglass.verification.results import Minimal
 
 
 def destination(wish: FilePath | bool | None, model: CheckedModel) -> Path | None:
-    """For True, a name in the current folder that nothing has yet."""
+    """True asks for an unused name in the current folder."""
     if wish is None or wish is False:
         return None
     if wish is True:

@@ -56,7 +56,7 @@ def blame(case: Case, outcome: Outcome, runner: EngineRunner, tolerance: Toleran
 def _rule_names() -> list[str]:
     """ONNX Runtime neither logs nor lists the rules within a transformer, so they are read from its library's strings.
 
-    That gives other names too, which do no harm.
+    Some of the strings are not rules, but ONNX Runtime ignores names that it does not know.
     """
     spec = importlib.util.find_spec("onnxruntime")
     names = set()

@@ -20,13 +20,13 @@ from tensorglass.verification.tolerance import Tolerance
 
 _LARGEST, _LEAST_NORMAL = 65504.0, 2.0**-14
 _OVERFLOWS = 65520.0
-"""Anything less rounds to the largest."""
+"""The least magnitude that rounds to infinity."""
 
 _Role = Literal["input", "constant", "result"]
 
 
 class Float16Ranges:
-    """Runs cases in both precisions. Magnitudes come from the wide run, where one overflow does not hide the next."""
+    """Runs cases in both precisions. Magnitudes come from the original one, where no overflow hides another."""
 
     def __init__(self) -> None:
         self._peaks: dict[tuple[Layer, _Role, int, int], float] = {}
@@ -51,7 +51,7 @@ class Float16Ranges:
         return outputs
 
     def problems(self) -> tuple[RangeProblem, ...]:
-        """In the model's order, with each layer's worst of each kind."""
+        """Each layer's worst problem of each kind, in the model's order."""
         found: dict[tuple[Layer, str], RangeProblem] = {}
         for (layer, role, _, _), peak in self._peaks.items():
             if peak >= _OVERFLOWS or 0 < peak < _LEAST_NORMAL:
@@ -138,7 +138,7 @@ class _Half(Interpreter):
     def __init__(self) -> None:
         super().__init__(round_each_op=True)
         self.broken: set[Node] = set()
-        """Those that make infinities or NaNs of finite numbers."""
+        """The nodes whose inputs are finite and whose results are not."""
 
     def _step(self, node: Node, inputs: list[Array], sizes: Sizes) -> list[Array]:
         inputs = list(map(_halved, inputs))

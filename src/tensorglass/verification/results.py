@@ -13,13 +13,13 @@ Symptom: TypeAlias = Literal["mismatch", "refusal", "crash", "hang"]
 
 @dataclass(frozen=True)
 class OutputCheck:
-    """Over several samples, it is the worst one's."""
+    """How one output compares with the reference's, on the sample where it does worst."""
 
     name: str
     passed: bool
     mismatched: int
     elements: int
-    """With `argmax`, both count rows."""
+    """With `argmax`, this and `mismatched` count rows."""
     max_absolute: float
     relative_l2: float
     cosine: float
@@ -32,13 +32,13 @@ class LayerCheck:
     name: str
     op_type: str
     nodes: tuple[str, ...]
-    """All the layers between this comparison and those before it."""
+    """All the layers between this tensor and the compared tensors before it."""
     value: str
     counterpart: str
     """The reference's name for `value`."""
     added: float
     accumulated: float
-    """Both are the norm of the error over the norm of the reference."""
+    """This and `added` are relative L2 errors."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class RangeProblem:
     kind: Literal["overflow", "underflow", "not finite"]
     tensor: Literal["input", "constant", "result"]
     magnitude: float
-    """The tensor's largest, in the model's own precision."""
+    """The tensor's largest magnitude, in the model's own precision."""
     remedy: str
 
 
@@ -92,7 +92,7 @@ class Verification:
     culprit: Culprit | None = None
     minimal: Minimal | None = None
     layers: tuple[LayerCheck, ...] = ()
-    """The one that adds the most error comes first."""
+    """The layer that adds the most error comes first."""
     ranges: tuple[RangeProblem, ...] = ()
     notes: tuple[str, ...] = ()
 

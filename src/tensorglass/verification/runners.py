@@ -87,7 +87,7 @@ class EngineRunner:
             self._process.close()
 
     def _run_here(self, case: Case) -> dict[str, Array]:
-        """As `compile` does. The source has no digest, so kernels come from the cache but a program never does."""
+        """The source has no digest, so kernels may come from the cache, but the passes always run."""
         opened = case.model
         if opened not in self._compiled:
             pins = opened.shapes, opened.dims, opened.pinned.values

@@ -19,7 +19,7 @@ from tensorglass.verification.tolerance import Tolerance
 _LEAST_WINDOW, _MOST_WINDOWS = 16, 64
 _MOST_TRIALS = 300
 _MOST_HANGS = 8
-"""Each costs the whole time limit."""
+"""Each hang costs the whole time limit."""
 
 
 class Failure(NamedTuple):
@@ -28,7 +28,7 @@ class Failure(NamedTuple):
 
     @property
     def layer(self) -> str:
-        """The first whose result is seen to be wrong, or the last if the engine gave no results."""
+        """The first node with a wrong output, or the last node if the engine gave no outputs."""
         wrong, nodes = set(self.outcome.faulty_outputs(self.excerpt.case)), self.excerpt.nodes
         found = next((node for node in nodes if any(y.name in wrong for y in node.writes)), nodes[-1])
         while found.op_type in QUANTIZERS and (before := found.reads[0].producer()) and before in nodes:
@@ -84,6 +84,6 @@ class Shrinker:
 
 
 def _windows(nodes: Sequence[OnnxNode]) -> list[Sequence[OnnxNode]]:
-    """They overlap by half, so that a short pattern lies whole in one of them."""
+    """Runs of nodes that overlap by half, so that a short pattern lies wholly in one of them."""
     stride = max(_LEAST_WINDOW // 2, -(-len(nodes) // _MOST_WINDOWS))
     return [nodes[start : start + 2 * stride] for start in range(0, max(len(nodes) - stride, 1), stride)]

@@ -23,7 +23,7 @@ class Tolerance:
 
     @staticmethod
     def choose(types: Iterable[DType], rtol: float | None, atol: float | None, argmax: bool) -> Tolerance:
-        """What is not given follows from the narrowest of the types in which the models compute."""
+        """The default for `rtol` and `atol` depends on the narrowest type in which the models compute."""
         default = rounding_bounds(types).good
         if rtol is None and atol is None:
             return Tolerance(default, default, argmax)
@@ -48,7 +48,7 @@ class Tolerance:
             return np.asarray(got == expected)
         a, b = got.astype(np.float64), expected.astype(np.float64)
         if self.argmax and is_float and b.size and b.ndim and b.shape[-1] > 1:
-            # Any of the reference's tied best will do.
+            # If the reference has several equal maxima, any of them is right.
             chosen = np.take_along_axis(b, a.argmax(-1, keepdims=True), -1)[..., 0]
             return np.asarray(
                 np.where(np.isnan(b).any(-1) | np.isnan(a).any(-1), _same_nans(a, b), chosen == b.max(-1))
@@ -62,7 +62,7 @@ def _same_nans(a: Array, b: Array) -> Array:
 
 
 def worst(checks: Iterable[OutputCheck]) -> tuple[OutputCheck, ...]:
-    """One for each output."""
+    """The worst check of each output."""
     kept: dict[str, OutputCheck] = {}
     for check in checks:
         kept[check.name] = max(kept.get(check.name, check), check, key=lambda c: (not c.passed, c.relative_l2))

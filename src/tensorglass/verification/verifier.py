@@ -32,7 +32,7 @@ from tensorglass.verification.tolerance import Tolerance, is_amount, worst
 ENGINES = (OURS, "onnxruntime", "openvino", "tract")
 _INTERPRETER = "the unoptimised reference"
 _ROUNDS_TO = {"tf32": {DType.F16}, "fp16": {DType.F16}, "bf16": {DType.BF16}}
-"""TF32 has the digits of float16."""
+"""TF32 has as many significant bits as float16."""
 
 
 def verify(
@@ -174,7 +174,7 @@ def _check_options(
 def _samples(
     model: CheckedModel, feeds: Mapping[str, Any] | None, data: datasets.Source | None, images: ImageOptions | None
 ) -> tuple[Sequence[datasets.Sample], dict[str, tuple[int, ...]]]:
-    """With the shapes of the inputs that had to be seeded."""
+    """The samples, and the shapes of the inputs that had to be seeded."""
     require_dicts(inputs=feeds)
     if data is not None:
         if feeds:
