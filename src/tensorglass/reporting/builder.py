@@ -12,7 +12,6 @@ from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.compare.tolerances import QUANTIZED, ErrorBounds, report_bounds
 from tensorglass.errors import InputError
 from tensorglass.ir import ops
-from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature
 from tensorglass.progress import Progress, silent
 from tensorglass.quantize.quantizer import check_choices
@@ -53,33 +52,30 @@ class ReportBuilder:
             self._notes.append(f"Seeded values stand in for {list_names(seeded)}. Give real samples with --data.")
 
     def alone(self) -> Archive:
-        graph = self._read()
-        recorder = self._recorder(graph, self._samples)
-        if not rounds_activations(graph):
+        recorder = self._recorder(self._samples)
+        if not rounds_activations(recorder.imported):
             recorder.record_plain()
-            return self._archive(recorder, graph, report_bounds(graph), "the compiled model", "the imported graph")
+            return self._archive(recorder, report_bounds(recorder.imported), "the compiled model", "the imported graph")
         recorder.record_rounded()
         self._notes.append(
             "The reference has the same quantized weights, so their error is not seen. "
             "Give the float model with --against to see it."
         )
-        return self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference.name)
+        return self._archive(recorder, QUANTIZED, "the quantized model", recorder.reference.name)
 
     def against(self, source: Source) -> Archive:
         other_model = PinnedModel(source)
         with collector_paused():
             other = other_model.source.read(self._same_pins(other_model.signature))
-        graph, label = self._read(), other_model.source.label
+        recorder, label = self._recorder(self._samples), other_model.source.label
         name = _title(other_model) if label and _title(other_model) != _title(self._model) else label
-        recorder = self._recorder(graph, self._samples)
         recorder.record_against(other, name or "the other model")
-        return self._archive(recorder, graph, report_bounds(graph, other), "this model", recorder.reference.name)
+        return self._archive(recorder, report_bounds(recorder.imported, other), "this model", recorder.reference.name)
 
     def quantized(self, scheme: str, method: str) -> Archive:
         check_choices(scheme, method, "cpu", None, has_data=True)
         known, held_out = self._samples.split()
-        graph = self._read()
-        recorder = self._recorder(graph, held_out)
+        recorder = self._recorder(held_out)
         with self._model.source.naming_errors():
             recorder.record_quantization(known, scheme, method, correct_biases=self._has_data)
         self._notes.append(
@@ -87,7 +83,7 @@ class ReportBuilder:
             if len(self._samples) > 1
             else "There is only one sample, so the error is measured on what was calibrated on."
         )
-        archive = self._archive(recorder, graph, QUANTIZED, "the quantized model", recorder.reference.name)
+        archive = self._archive(recorder, QUANTIZED, "the quantized model", recorder.reference.name)
         archive.about.append(Fact("quantization", f"{scheme}, {method}"))
         return archive
 
@@ -98,7 +94,8 @@ class ReportBuilder:
         pins: tuple[dict[str, Any], ...] = self._model.shapes, self._model.dims, self._model.values
         return pin(signature, *({name: v for name, v in each.items() if name in names} for each in pins))
 
-    def _read(self) -> Graph:
+    def _recorder(self, samples: Samples) -> StageRecorder:
+        """Reads the model. An input of unknown rank takes its shape from the first sample."""
         variant = self._model.pinned
         if any(spec.shape is None for spec in variant.inputs):
             feeds = self._samples[0].feeds
@@ -107,17 +104,12 @@ class ReportBuilder:
         with collector_paused():
             graph = self._model.source.read(variant)
         self._model.source.release()
-        return graph
-
-    def _recorder(self, graph: Graph, samples: Samples) -> StageRecorder:
         return StageRecorder(graph, samples, self._lenses, self._device, self._progress)
 
-    def _archive(
-        self, recorder: StageRecorder, graph: Graph, bounds: ErrorBounds, subject: str, reference: str
-    ) -> Archive:
+    def _archive(self, recorder: StageRecorder, bounds: ErrorBounds, subject: str, reference: str) -> Archive:
         archive = Archive(_title(self._model), recorder.table.layers, recorder.stages)
         archive.summary = summarise(archive, bounds, subject, reference)
-        if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in graph.walk()):
+        if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in recorder.imported.walk()):
             archive.summary.status = "unknown"
             self._notes.append("The model draws random numbers, so no two runs of it agree.")
         if self._device.name == "emulated-gpu":

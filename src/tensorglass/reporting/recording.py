@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorglass.collector import collector_paused
@@ -39,10 +39,10 @@ from tensorglass.samples.evaluation import CachedOutputs, run_sample, run_sample
 from tensorglass.schedule.steps import Schedule
 
 _INTERPRETED_FLOPS = 20 * 10**9
-"""What NumPy gets through in a second or two. Each stage may use this much, and always gets one sample."""
+"""NumPy does this much in a second or two. A stage runs on as many samples as fit in it, and on at least one."""
 _FLOPS_PER_NUMPY_CALL = 10**6
 _LAYER_SAMPLES = 8
-"""The most that layers are compared on. Each tensor has many elements, so its error settles early."""
+"""The most samples that layers are compared on. Each tensor has many elements, so its error settles early."""
 
 _DESCRIPTIONS = {
     "imported": "The model as it was read, before any rewrite.",
@@ -55,10 +55,13 @@ _DESCRIPTIONS = {
 }
 
 
-class StageReference(NamedTuple):
+class _Measured(NamedTuple):
+    """One form of the model, with its outputs for the samples."""
+
+    trace: Trace
+    outputs: CachedOutputs
     name: str
-    outputs: Iterable[Outputs]
-    measure_layers: Callable[[NativeTrace], ErrorsByName]
+    """What the report calls it, if it serves as a reference."""
 
 
 class StageRecorder:
@@ -67,7 +70,7 @@ class StageRecorder:
     def __init__(
         self, imported: Graph, samples: Samples, lenses: Sequence[Lens], device: Device, progress: Progress
     ) -> None:
-        self._imported, self._samples, self._lenses = imported, samples, lenses
+        self.imported, self._samples, self._lenses = imported, samples, lenses
         self._device, self._progress = device, progress
         self._first = samples[0]
         self._sizes = SampleSizes(imported, self._first.feeds)
@@ -76,30 +79,25 @@ class StageRecorder:
         self._few = samples[: max(self._affordable_runs, 1)]
         self._compared: Sequence[int] = range(len(imported.outputs))
         """The outputs that the reference has too."""
-        interpreted = InterpretedTrace(imported)
-        self._original = self._results(interpreted, self._few)
-        self.reference = StageReference(
-            "the imported graph, in NumPy",
-            self._original,
-            lambda subject: measure_twin(interpreted, subject, self._few[:2], progress),
-        )
+        self._measure_layers = measure_twin
+        self.reference = self._original = self._measured(InterpretedTrace(imported), "the imported graph, in NumPy")
         self.table = LayerTable(imported, self._sizes)
         self.stages: list[archive.Stage] = []
 
     def record_plain(self) -> None:
-        self._record_all(self._compile(self._imported))
+        self._record_all(self._compile(self.imported))
 
     def record_rounded(self) -> None:
         """For a model that is quantized already."""
-        subject, unrounded = self._compile(self._imported), self._compile(without_rounding(self._imported))
-        self.reference = self._twin("the same model with float activations", unrounded)
+        subject, unrounded = self._compile(self.imported), self._compile(without_rounding(self.imported))
+        self.reference = self._measured(unrounded, "the same model with float activations")
         self._record_all(subject)
 
     def record_against(self, graph: Graph, name: str) -> None:
         feeds = self._first.feeds
         mapped = map_feeds(feeds, graph)
-        subject, other = self._compile(self._imported), NativeTrace(graph, self._device, self._progress)
-        ours, theirs = self._imported.output_names, graph.output_names
+        subject, other = self._compile(self.imported), NativeTrace(graph, self._device, self._progress)
+        ours, theirs = self.imported.output_names, graph.output_names
         pairs = pair_outputs(
             dict(zip(ours, subject.outputs(feeds), strict=True)), dict(zip(theirs, other.outputs(mapped), strict=True))
         )
@@ -109,11 +107,8 @@ class StageRecorder:
             outputs = other.outputs(map_feeds(feeds, graph))
             return [outputs[theirs.index(output)] for output in pairs.values()]
 
-        self.reference = StageReference(
-            name,
-            CachedOutputs(functools.partial(run_sample, expected), self._samples, self._progress),
-            lambda subject: measure_other(*self._for_layers(other, subject), self._progress),
-        )
+        self.reference = _Measured(other, self._cached(expected, self._samples), name)
+        self._measure_layers = measure_other
         self._record_all(subject)
 
     def record_quantization(self, known: Samples, scheme: str, method: str, correct_biases: bool) -> None:
@@ -121,18 +116,16 @@ class StageRecorder:
         annotation = require_layers(annotate(simplified, SCHEMES[scheme]))
         unrounded = self._compile(simplified)
         self._record_portable(simplified, rewrites)
-        twin = self._twin("the float model", unrounded)
-        self._record("annotated", simplified, twin.outputs, unrounded.method, Choices(annotation, self.table))
+        twin = self._measured(unrounded, "the float model")
+        self._record("annotated", simplified, twin, Choices(annotation, self.table))
         settings = annotation, known, method, correct_biases, self._device, self._progress
         calibration = with_fallback(lambda: calibrate(*settings, unrounded), unrounded.compiled)
         ranges = CalibratedRanges(annotation, calibration, len(known), self.table)
-        self._record("calibrated", simplified, twin.outputs, unrounded.method, ranges)
+        self._record("calibrated", simplified, twin, ranges)
 
         self.reference = twin
         quantized = TracedConverter(annotation, calibration, annotation.layers).build()
-        self._record(
-            "quantized", quantized, self._results(InterpretedTrace(quantized), self._few), InterpretedTrace.method
-        )
+        self._record("quantized", quantized, self._measured(InterpretedTrace(quantized)))
         self._record_compiled(self._compile(quantized), passes_seen=0)
 
     def _record_all(self, subject: NativeTrace) -> None:
@@ -140,62 +133,60 @@ class StageRecorder:
         self._record_compiled(subject, passes_seen=len(pipeline.SIMPLIFY))
 
     def _record_portable(self, simplified: Graph, rewrites: Rewrites) -> None:
-        self._record("imported", self._imported, self._original, InterpretedTrace.method)
-        outputs = self._results(InterpretedTrace(simplified), self._few)
-        self._record("simplified", simplified, outputs, InterpretedTrace.method, rewrites)
+        self._record("imported", self.imported, self._original)
+        self._record("simplified", simplified, self._measured(InterpretedTrace(simplified)), rewrites)
 
     def _record_compiled(self, subject: NativeTrace, passes_seen: int) -> None:
         # These are taken first, since a sample with a NaN makes the subject compile anew.
         compiled = subject.compiled
         fused, plan, log = compiled.fused, compiled.plan, compiled.log[passes_seen:]
         timing = Timing(compiled, self._first.feeds, self.table)
-        outputs = self._results(subject, self._samples)
-        errors = LayerErrors(functools.partial(self.reference.measure_layers, subject), self._imported, self.table)
-        self._record("fused", fused, outputs, subject.method, errors, Rewrites(log, self.table))
-        self._record("scheduled", plan, outputs, subject.method, timing, Arena(plan, self._sizes, self.table))
+        measured = self._measured(subject)
+        errors = LayerErrors(functools.partial(self._layer_errors, subject), self.imported, self.table)
+        self._record("fused", fused, measured, errors, Rewrites(log, self.table))
+        self._record("scheduled", plan, measured, timing, Arena(plan, self._sizes, self.table))
 
-    def _record(
-        self, name: str, graph: Graph | Schedule, outputs: Iterable[Outputs], method: str, *lenses: Lens
-    ) -> None:
+    def _record(self, name: str, graph: Graph | Schedule, measured: _Measured, *lenses: Lens) -> None:
         nodes = draw_graph(graph, self.table) if isinstance(graph, Graph) else draw_schedule(graph, self.table)
-        stage = StageView(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples, outputs)
-        stage.method, counted = method, counted_axes(self._imported)
+        stage = StageView(name, self.table.layers, nodes, _DESCRIPTIONS[name], graph, self._samples, measured.outputs)
+        stage.method, counted = measured.trace.method, counted_axes(self.imported)
         stage.counted_axes = [counted[place] for place in self._compared]
-        if outputs is not self.reference.outputs:
+        if measured is not self.reference:
             stage.expected, stage.reference = self.reference.outputs, self.reference.name
         self.stages.append(examine(stage, [Metadata(), Accuracy(), *lenses, *self._lenses]))
 
     def _simplify(self) -> tuple[Graph, Rewrites]:
         with collector_paused():
-            graph, driver = GraphCopy(self._imported).whole(), Driver()
+            graph, driver = GraphCopy(self.imported).whole(), Driver()
             driver.run(graph, pipeline.SIMPLIFY)
         return graph, Rewrites(driver.log, self.table)
 
     def _compile(self, graph: Graph) -> NativeTrace:
-        """Samples or labels that don't fit the model are the user's error, and not one lens's failure."""
+        """Also tries the first sample, so that inputs or labels that don't fit raise here, and not inside a lens."""
         compiled = NativeTrace(graph, self._device, self._progress)
         ((_, outputs),) = run_samples(compiled.outputs, self._samples[:1], "measuring", self._progress)
         if self._first.label is not None and outputs:
             Hits().include(outputs[0], self._first.label)
         return compiled
 
-    def _twin(self, name: str, twin: NativeTrace) -> StageReference:
-        outputs = self._results(twin, self._samples)
-        return StageReference(
-            name, outputs, lambda subject: measure_twin(*self._for_layers(twin, subject), self._progress)
-        )
+    def _layer_errors(self, subject: Trace) -> ErrorsByName:
+        reference, samples = self.reference.trace, self._samples[:_LAYER_SAMPLES]
+        if self.reference is self._original:
+            samples = self._few[:2]
+        elif affordable := self._affordable_runs // 3:  # a comparison runs its reference twice
+            # NumPy shows every tensor, while kernels may fuse away both operands of a residual sum.
+            reference, subject = InterpretedTrace(reference.source), InterpretedTrace(subject.source)
+            samples = samples[:affordable]
+        compare = functools.partial(self._measure_layers, reference, subject, samples, self._progress)
+        return with_fallback(compare, reference.compiled, subject.compiled)
 
-    def _for_layers(self, reference: Trace, subject: Trace) -> tuple[Trace, Trace, Samples]:
-        """NumPy shows every tensor, while kernels may fuse away both operands of a residual sum."""
-        affordable = self._affordable_runs // 3  # a comparison runs its reference twice
-        if not affordable:
-            return reference, subject, self._samples[:_LAYER_SAMPLES]
-        samples = self._samples[: min(affordable, _LAYER_SAMPLES)]
-        return InterpretedTrace(reference.source), InterpretedTrace(subject.source), samples
-
-    def _results(self, trace: Trace, samples: Samples) -> CachedOutputs:
+    def _measured(self, trace: Trace, name: str = "") -> _Measured:
         def run(feeds: Feeds) -> list[Array]:
             outputs = trace.outputs(feeds)
             return [outputs[place] for place in self._compared]
 
+        samples = self._few if isinstance(trace, InterpretedTrace) else self._samples
+        return _Measured(trace, self._cached(run, samples), name)
+
+    def _cached(self, run: Callable[[Feeds], Outputs], samples: Samples) -> CachedOutputs:
         return CachedOutputs(functools.partial(run_sample, run), samples, self._progress)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorglass.compare.layers import LayerComparison, LayerError, TwoWayComparison, layer_groups
 from tensorglass.compare.pairing import map_feeds, pair_values
 from tensorglass.compare.traces import Trace
-from tensorglass.engine.graphs import with_fallback
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.progress import Progress
 from tensorglass.reporting.archive import Cell, Series
@@ -34,7 +33,7 @@ class ErrorRow(NamedTuple):
 
 
 def write_errors(found: Notebook, name_headings: Sequence[str], rows: Sequence[ErrorRow]) -> None:
-    """There is a row for each compared tensor, in the model's order. A layer that leads several shows its worst."""
+    """`rows` has one for each compared tensor, in the model's order. A column shows each layer's worst row."""
     if not rows:
         return
     ranked = sorted(rows, key=lambda row: -row.added)
@@ -82,27 +81,19 @@ class LayerErrors(Lens):
 
 def measure_twin(reference: Trace, subject: Trace, samples: Samples, progress: Progress) -> ErrorsByName:
     """For two forms of one model, whose tensors have the same names."""
-
-    def measure() -> ErrorsByName:
-        comparison = LayerComparison(reference, subject)
-        list(run_samples(comparison.include, samples, "comparing layers", progress))
-        return {error.value: error for error in comparison.errors}
-
-    return with_fallback(measure, reference.compiled, subject.compiled)
+    comparison = LayerComparison(reference, subject)
+    list(run_samples(comparison.include, samples, "comparing layers", progress))
+    return {error.value: error for error in comparison.errors}
 
 
-def measure_other(other: Trace, subject: Trace, samples: Samples, progress: Progress) -> ErrorsByName:
+def measure_other(reference: Trace, subject: Trace, samples: Samples, progress: Progress) -> ErrorsByName:
     """For two different models, whose tensors are paired on the first sample."""
+    first = samples[0].feeds
+    pairs = pair_values(reference, subject, map_feeds(first, reference.source), first)
+    comparison = TwoWayComparison(reference, subject, pairs)
 
-    def measure() -> ErrorsByName:
-        first = samples[0].feeds
-        pairs = pair_values(other, subject, map_feeds(first, other.source), first)
-        comparison = TwoWayComparison(other, subject, pairs)
+    def include(feeds: Feeds) -> None:
+        comparison.include(map_feeds(feeds, reference.source), feeds)
 
-        def include(feeds: Feeds) -> None:
-            comparison.include(map_feeds(feeds, other.source), feeds)
-
-        list(run_samples(include, samples, "comparing layers", progress))
-        return {pairs[error.value]: error for error, _ in comparison.errors()}
-
-    return with_fallback(measure, other.compiled, subject.compiled)
+    list(run_samples(include, samples, "comparing layers", progress))
+    return {pairs[error.value]: error for error, _ in comparison.errors()}
