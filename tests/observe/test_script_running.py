@@ -91,7 +91,7 @@ def test_a_patch_reaches_every_name_and_leaves_no_trace(tmp_path, monkeypatch, e
     write(tmp_path, "def make(k):\n    return lambda x, y=2, *, z=3: k * x * y * z\nf = make(5)", f"{name}.py")
     monkeypatch.syspath_prepend(tmp_path)
     f = importlib.import_module(name).f if early else None
-    with Patches({name: {"f": lambda original, *args, **kwargs: -original(*args, **kwargs)}}):
+    with Patches({name: {"f": lambda call: -call()}}):
         f = f or importlib.import_module(name).f
         assert (f(1), f(1, z=1)) == (-30, -10)
         assert str(inspect.signature(f)) == "(x, y=2, *, z=3)"

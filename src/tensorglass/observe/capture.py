@@ -17,11 +17,6 @@ class InputTap:
     def __init__(self, sink: Callable[[list[Any]], None] | None = None) -> None:
         self._sink = sink
 
-    def attach(self, module: torch.nn.Module) -> Callable[[], None]:
-        """Returns what removes it."""
-        remove: Callable[[], None] = module.register_forward_pre_hook(self, with_kwargs=True).remove
-        return remove
-
     def __call__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._sink and not torch.compiler.is_compiling():
             with suppress(Exception):  # the module's own complaint about bad arguments is the one to see

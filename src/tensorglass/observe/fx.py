@@ -6,7 +6,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,21 +49,15 @@ class WeightCopies:
         return self._copies[key]
 
 
-class _Call(NamedTuple):
-    function: Callable[..., Any]
-    args: Any
-    kwargs: Any
-
-
 class FxSnapshot(GraphSnapshot):
     engine = "PyTorch"
 
     def __init__(self, source: ExportedProgram | GraphModule, weights: WeightCopies) -> None:
         self.steps, self._weights = [], weights
-        self._calls: dict[SnapshotStep, _Call] = {}
+        self._calls: dict[SnapshotStep, tuple[Callable[..., Any], Any, Any]] = {}
         self._constants: dict[SnapshotStep, Any] = {}
         self._traced: dict[SnapshotStep, Any] = {}
-        self._graphs: list[object] = []  # a mark holds a graph's address, which no other may then take
+        self._graphs: list[object] = []  # kept alive, so that no other graph gets the `id` that a mark holds
         self._partitions = 0
         self._arguments = [self._argument(node) for node in _user_placeholders(source)]
         results = pytree.tree_leaves(self._add(source, self._arguments))
@@ -106,7 +100,7 @@ class FxSnapshot(GraphSnapshot):
 
         for step in self.steps:
             if call := self._calls.get(step):
-                function, args, kwargs = map_aggregate(tuple(call), value_of)
+                function, args, kwargs = map_aggregate(call, value_of)
                 with torch.no_grad(), torch.random.fork_rng(devices=[]):  # a dropout must not draw the script's numbers
                     live[step] = function(*args, **kwargs)
             elif step.role == "constant" and step not in self.outputs:
@@ -131,7 +125,7 @@ class FxSnapshot(GraphSnapshot):
         return step
 
     def _add(self, source: ExportedProgram | GraphModule, arguments: Sequence[Any], backend: str = "") -> list[Any]:
-        """Returns the user's outputs."""
+        """Adds a step for each node of `source`, and returns the user's outputs."""
         module = source.graph_module if isinstance(source, ExportedProgram) else source
         self._graphs.append(module.graph)
         values: dict[Node, Any] = dict(zip(_user_placeholders(source), arguments, strict=True))
@@ -162,10 +156,8 @@ class FxSnapshot(GraphSnapshot):
         if node.op == "call_method":
             function = functools.partial(_call_method, node.target)
         elif node.op == "call_function":
-            step.op, step.role = (
-                op_type(node).removeprefix("python::").removeprefix("quantized_decomposed::"),
-                _role(node),
-            )
+            step.op = op_type(node).removeprefix("python::").removeprefix("quantized_decomposed::")
+            step.role = _role(node)
             step.details = {"target": name_of(node.target), "arguments": _settings(node)}
         else:
             callee = module.get_submodule(node.target)
@@ -176,7 +168,7 @@ class FxSnapshot(GraphSnapshot):
         if node.target is operator.getitem and step.inputs and "qparams" in step.inputs[0].op:
             step.role = "encoding"
         self.steps.append(step)
-        self._calls[step] = _Call(function, args, kwargs)
+        self._calls[step] = function, args, kwargs
         return step
 
 
@@ -265,7 +257,7 @@ def _type_of(value: Any) -> str:
 
 
 def _array(value: Any) -> Array | None:
-    """It shares a tensor's memory. None for what NumPy can't hold."""
+    """An array that shares the tensor's memory, or None if NumPy can't hold the value."""
     if isinstance(value, bool | int | float | np.ndarray):
         return np.asarray(value)
     if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.is_meta:
@@ -295,7 +287,7 @@ def _unchanged(value: Any) -> Any:
 
 
 def _call_copy(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-    """A fake quantizer learns from every call."""
+    """Calls a copy, since a fake quantizer updates its range on every call."""
     return copy.deepcopy(module)(*args, **kwargs)
 
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from tensorglass.observe.patching import Hook
+from tensorglass.observe.patching import Call, Hook
 from tensorglass.observe.recorder import ScriptRecorder
 
 _LIBRARIES = ("torch.", "torchao.", "executorch.")
 _HELPERS = ("executorch.examples.", "executorch.extension.", "executorch.export.")
 """These packages export the user's model. The rest of each library exports only its own patterns."""
+
+_LOWER = "to_edge_transform_and_lower"
+_TRANSFORM, _TO_BACKEND = "EdgeProgramManager.transform", "EdgeProgramManager.to_backend"
 
 _DESCRIPTIONS = {
     "exported": "What torch.export.export made of the module.",
@@ -32,8 +34,9 @@ _DESCRIPTIONS = {
 class _Calls(threading.local):
     def __init__(self) -> None:
         self.open: list[str] = []
+        """The intercepted functions that are running, the outermost first."""
         self.has_edge = False
-        """Whether the lowering under way has shown its edge graph."""
+        """Whether the lowering under way has had its edge graph recorded."""
 
 
 class Hooks:
@@ -41,71 +44,52 @@ class Hooks:
         self._recorder, self._calls = recorder, _Calls()
 
     def table(self) -> dict[str, dict[str, Hook]]:
-        def hook(handler: Hook) -> Hook:
-            return functools.partial(self._intercept, handler)
-
-        quantizing = {
-            "prepare_pt2e": hook(self._prepare),
-            "prepare_qat_pt2e": hook(self._prepare),
-            "convert_pt2e": hook(self._convert),
-        }
-        return {
-            "torch.export": {"export": hook(self._export), "export_for_training": hook(self._export)},
+        quantizing = {"prepare_pt2e": self._prepare, "prepare_qat_pt2e": self._prepare, "convert_pt2e": self._convert}
+        handlers: Mapping[str, Mapping[str, Hook]] = {
+            "torch.export": {"export": self._export, "export_for_training": self._export},
             "torchao.quantization.pt2e.quantize_pt2e": quantizing,
             "torch.ao.quantization.quantize_pt2e": quantizing,
             "executorch.exir.program._program": {
-                "to_edge": hook(self._to_edge),
-                "to_edge_transform_and_lower": hook(self._lower),
-                "EdgeProgramManager.transform": functools.partial(self._edge_step, "transformed"),
-                "EdgeProgramManager.to_backend": functools.partial(self._edge_step, "partitioned"),
-                "EdgeProgramManager.to_executorch": hook(functools.partial(self._after, "executorch")),
+                "to_edge": self._to_edge,
+                _LOWER: self._lower,
+                _TRANSFORM: functools.partial(self._edge_step, "transformed"),
+                _TO_BACKEND: functools.partial(self._edge_step, "partitioned"),
+                "EdgeProgramManager.to_executorch": functools.partial(self._after, "executorch"),
             },
         }
+        return {
+            module: {name: functools.partial(self._intercept, name, handler) for name, handler in own.items()}
+            for module, own in handlers.items()
+        }
 
-    def _intercept(self, handler: Hook, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if self._calls.open:
-            with self._inside("nested"):
-                return function(*args, **kwargs)
-        with self._inside("lower" if handler == self._lower else "call"):
-            return handler(functools.partial(function, *args, **kwargs))
-
-    def _edge_step(self, name: str, function: Callable[..., Any], /, manager: Any, *args: Any, **kwargs: Any) -> Any:
-        """These two are stages of `to_edge_transform_and_lower` as well as calls of their own."""
-        if self._calls.open != ["lower"]:
-            return self._intercept(functools.partial(self._after, name), function, manager, *args, **kwargs)
-        with self._inside("call"):
-            if not self._calls.has_edge:
-                self._calls.has_edge = True
-                self._record("edge", manager)
-            return self._after(name, functools.partial(function, manager, *args, **kwargs))
-
-    @contextmanager
-    def _inside(self, call: str) -> Iterator[None]:
-        self._calls.open.append(call)
+    def _intercept(self, name: str, handler: Hook, call: Call) -> Any:
+        """A call inside another is not recorded, except for the steps that a lowering itself takes."""
+        is_recorded = not self._calls.open or (self._calls.open == [_LOWER] and name in (_TRANSFORM, _TO_BACKEND))
+        self._calls.open.append(name)
         try:
-            yield
+            return handler(call) if is_recorded else call()
         finally:
             self._calls.open.pop()
 
-    def _export(self, call: functools.partial[Any]) -> Any:
+    def _export(self, call: Call) -> Any:
         self._record("exported", program := call(), source=_first_argument(call, "mod"))
         return program
 
-    def _prepare(self, call: functools.partial[Any]) -> Any:
+    def _prepare(self, call: Call) -> Any:
         self._record_if_unseen(_first_argument(call, "model"))
         self._record("annotated", prepared := call(), taps=True)
         return prepared
 
-    def _convert(self, call: functools.partial[Any]) -> Any:
+    def _convert(self, call: Call) -> Any:
         self._recorder.untap(model := _first_argument(call, "model"))
         self._record("calibrated", model)
         return self._after("quantized", call)
 
-    def _to_edge(self, call: functools.partial[Any]) -> Any:
+    def _to_edge(self, call: Call) -> Any:
         self._record_if_unseen(_first_argument(call, "programs"))
         return self._after("edge", call)
 
-    def _lower(self, call: functools.partial[Any]) -> Any:
+    def _lower(self, call: Call) -> Any:
         self._calls.has_edge = False
         self._record_if_unseen(_first_argument(call, "programs"))
         manager = call()
@@ -113,7 +97,13 @@ class Hooks:
             self._record("edge", manager)
         return manager
 
-    def _after(self, name: str, call: functools.partial[Any]) -> Any:
+    def _edge_step(self, name: str, call: Call) -> Any:
+        if _LOWER in self._calls.open and not self._calls.has_edge:
+            self._calls.has_edge = True
+            self._record("edge", call.args[0])
+        return self._after(name, call)
+
+    def _after(self, name: str, call: Call) -> Any:
         self._record(name, result := call(), partitioned=name in ("partitioned", "executorch"))
         return result
 
@@ -130,7 +120,7 @@ class Hooks:
             self._recorder.notes.append(f"The stage {name!r} could not be recorded: {type(error).__name__}: {error}")
 
 
-def _first_argument(call: functools.partial[Any], name: str) -> Any:
+def _first_argument(call: Call, name: str) -> Any:
     return call.args[0] if call.args else call.keywords.get(name)
 
 

@@ -30,9 +30,9 @@ class Recorded:
     family: Family
     origin: dict[SnapshotStep, int]
     """The layer whose work a step does, where that is known."""
-    layers: dict[SnapshotStep, list[int]] = field(default_factory=dict)
+    layers: dict[SnapshotStep, list[int]]
     """Each step's layers, including those that were folded into it and those that it serves as a quantizer."""
-    holders: dict[int, SnapshotStep] = field(default_factory=dict)
+    holders: dict[int, SnapshotStep]
     """Where each layer's result is, as the next layer reads it. A layer is left out if there is any doubt."""
 
 
@@ -63,11 +63,8 @@ class Lineage:
             if step.role == "part" and step.inputs and step.inputs[0] in origin:
                 origin[step] = origin[step.inputs[0]]
         self._marks |= {step.marks[0]: (family, layer) for step, layer in origin.items() if step.marks}
-        stage = Recorded(self._unused(name), description, snapshot, family, origin)
-        stage.layers, stage.holders = (
-            {step: [layer] for step, layer in origin.items()},
-            _holders(snapshot, origin),
-        )
+        layers = {step: [layer] for step, layer in origin.items()}
+        stage = Recorded(self._unused(name), description, snapshot, family, origin, layers, _holders(snapshot, origin))
         if family.stages:
             _account_for_lost_layers(stage, family.stages[0])
         _spread(stage)

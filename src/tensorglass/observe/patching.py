@@ -11,8 +11,9 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Self, TypeAlias
 
-Hook: TypeAlias = Callable[..., Any]
-"""Is called with the original function, and then its arguments."""
+Call: TypeAlias = functools.partial[Any]
+"""The original function, bound to the arguments that it was called with."""
+Hook: TypeAlias = Callable[[Call], Any]
 
 
 class Patches:
@@ -67,7 +68,7 @@ class _PatchingLoader:
 
 
 def _divert(function: FunctionType, hook: Hook) -> Callable[[], None]:
-    """Returns what undoes it.
+    """Sends the calls of `function` to `hook`, and returns a function that undoes that.
 
     The function's code is swapped, and not its name: `from library import function` may have run already, and a wrapper
     that such a line had copied could never be taken back.
@@ -76,7 +77,9 @@ def _divert(function: FunctionType, hook: Hook) -> Callable[[], None]:
     original = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
     original.__kwdefaults__ = keywords
     vars(function)["__signature__"] = inspect.signature(function)
-    function.__kwdefaults__ = {"_tensorglass_hook": functools.partial(hook, original)}
+    function.__kwdefaults__ = {
+        "_tensorglass_hook": lambda args, kwargs: hook(functools.partial(original, *args, **kwargs))
+    }
     function.__code__ = _trampoline(len(code.co_freevars))
 
     def restore() -> None:
@@ -93,7 +96,7 @@ def _trampoline(cells: int) -> CodeType:
         f"def enclose({names}):\n"
         f"    def observed(*args, _tensorglass_hook, **kwargs):\n"
         f"        [{names}]\n"
-        f"        return _tensorglass_hook(*args, **kwargs)\n"
+        f"        return _tensorglass_hook(args, kwargs)\n"
         f"    return observed\n"
     )
     scope: dict[str, Any] = {}

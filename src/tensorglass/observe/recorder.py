@@ -38,7 +38,7 @@ class ScriptRecorder:
         only_if_new: bool = False,
         only_if_known: bool = False,
     ) -> None:
-        """A stage for each method. With `taps`, the inputs that the module is given from now on are kept.
+        """Adds a stage for each method. With `taps`, the inputs that the module is given from now on are kept.
 
         A graph is known if it derives from one that has been recorded.
         """
@@ -59,7 +59,7 @@ class ScriptRecorder:
                     from tensorglass.observe.capture import InputTap
 
                     tap = InputTap(functools.partial(self._keep, stage.family, snapshot))
-                    self._taps.append((graph, tap.attach(graph)))
+                    self._taps.append((graph, graph.register_forward_pre_hook(tap, with_kwargs=True).remove))
 
     def untap(self, module: object = None) -> None:
         """Stops keeping the inputs of `module`, or by default of every module."""
