@@ -8,11 +8,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensorglass.cli.text import printable
+
+if TYPE_CHECKING:
+    import rich.progress
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 _QUIET_SECONDS = 0.3
@@ -48,7 +51,7 @@ def discard_output() -> None:
 
 @contextmanager
 def native_output_aside() -> Iterator[None]:
-    """A vendor's library may print to standard output, which is for our results. That goes to standard error."""
+    """Sends what a vendor's library prints to standard error, since standard output is for our results."""
     import ctypes
 
     sys.stdout.flush()
@@ -69,34 +72,26 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    quiet_until = time.monotonic() + _QUIET_SECONDS
-    draw: Callable[[str, int, int], None] | None = None
+    bar: rich.progress.Progress | None = None
+    shown, due = "", time.monotonic() + _QUIET_SECONDS
 
     def update(phase: str, done: int, total: int) -> None:
-        nonlocal draw
-        if time.monotonic() >= quiet_until:
-            draw = draw or stack.enter_context(_bar())
-            draw(phase, done, total)
+        nonlocal bar, shown, due
+        if time.monotonic() >= due or (bar and phase != shown):
+            bar = bar or stack.enter_context(_bar())
+            bar.update(bar.task_ids[0], description=printable(phase), completed=done, total=total, refresh=True)
+            shown, due = phase, time.monotonic() + 0.1
 
     with ExitStack() as stack:
         yield update
 
 
-@contextmanager
-def _bar() -> Iterator[Callable[[str, int, int], None]]:
+def _bar() -> rich.progress.Progress:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     # No refreshing thread: it would take a core from a benchmark.
     bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
-    task, shown, drawn_at = bar.add_task(""), "", 0.0
-
-    def draw(phase: str, done: int, total: int) -> None:
-        nonlocal shown, drawn_at
-        if phase != shown or time.monotonic() > drawn_at + 0.1:
-            bar.update(task, description=printable(phase), completed=done, total=total, refresh=True)
-            shown, drawn_at = phase, time.monotonic()
-
-    with bar:
-        yield draw
+    bar.add_task("")
+    return bar
