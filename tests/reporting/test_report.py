@@ -1,4 +1,4 @@
-"""Whole reports of small models, held to ONNX Runtime and plain NumPy."""
+"""Whole reports of small models, compared with ONNX Runtime and plain NumPy."""
 
 import json
 

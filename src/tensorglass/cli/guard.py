@@ -15,7 +15,7 @@ from tensorglass.files import protecting, require_unprotected
 
 _OUTPUTS = ("output", "second_output", "context_binary")
 _MODELS = ("source", "sources", "against")
-"""Any other parameter that names a file is an input too."""
+"""A model may have several files. Any other parameter that names a file is an input too."""
 _READ_WHILE_PARSING = "tensorglass.inputs"
 
 

@@ -33,7 +33,7 @@ class Recorded:
     layers: dict[SnapshotStep, list[int]]
     """Each step's layers, including those that were folded into it and those that it serves as a quantizer."""
     holders: dict[int, SnapshotStep]
-    """Where each layer's result is, as the next layer reads it. A layer is left out if there is any doubt."""
+    """The step that yields each layer's result, as the next layer reads it. A layer in any doubt is left out."""
 
 
 class Lineage:
@@ -121,7 +121,7 @@ def _holders(snapshot: GraphSnapshot, origin: dict[SnapshotStep, int]) -> dict[i
         return found
 
     def as_read(step: SnapshotStep) -> SnapshotStep:
-        """Past a quantizer and its dequantizer, unless something reads the value unrounded."""
+        """Follows `step` past a quantizer and its dequantizer, unless something reads the value unrounded."""
         while step not in outputs and readers[step] and all(r.role in ("encoding", "observer") for r in readers[step]):
             if any("qparams" in reader.op for reader in readers[step]):
                 break  # dynamic quantization is the work of the layer that reads

@@ -67,7 +67,7 @@ class Observer:
 class ScriptResult(NamedTuple):
     report: Report
     status: int
-    """The one with which `python SCRIPT.py` would have exited."""
+    """The status with which `python SCRIPT.py` would have exited."""
 
 
 @contextmanager

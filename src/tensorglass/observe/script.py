@@ -13,7 +13,7 @@ FAILED, INTERRUPTED = 1, 130
 
 
 def run_script(script: str, args: Sequence[str]) -> BaseException | None:
-    """Returns what stopped it, having printed what Python would."""
+    """Returns the exception that stopped the script, if any, after printing it as Python would."""
     with _as_main(script, args):
         try:
             runpy.run_path(script, run_name="__main__")
@@ -31,14 +31,14 @@ def run_script(script: str, args: Sequence[str]) -> BaseException | None:
 
 
 def status_of(stop: BaseException | None) -> int:
-    """The one with which Python would exit."""
+    """The status with which Python would exit."""
     if isinstance(stop, SystemExit):
         return int(stop.code or 0) if isinstance(stop.code, int | None) else FAILED
     return 0 if stop is None else INTERRUPTED if isinstance(stop, KeyboardInterrupt) else FAILED
 
 
 def describe(stop: BaseException | None) -> str:
-    """Empty if all went well."""
+    """How the script ended, in words that follow its name. They are empty if all went well."""
     if stop is None or not status_of(stop):
         return ""
     if isinstance(stop, KeyboardInterrupt):

@@ -15,7 +15,7 @@ from tensorglass.ir.signature import TensorSpec
 from tensorglass.samples.fitting import fits_shape
 
 Inputs: TypeAlias = Sequence[Array]
-"""By position, since names change from stage to stage."""
+"""A graph's inputs by position, since their names change from stage to stage."""
 
 Role: TypeAlias = Literal["input", "constant", "op", "part", "size", "encoding", "observer"]
 """A `part` picks one of an op's results. An `encoding` quantizes or dequantizes. An `observer` changes nothing."""
@@ -39,7 +39,7 @@ class SnapshotStep:
     layer: Layer | None = None
     """The layer that it defines, if this graph is the first stage of its model."""
     marks: list[Mark] = field(default_factory=list)
-    """Its own, and then those of its ancestors, the nearest first."""
+    """Its own mark, and then those of the nodes that it was derived from, the nearest first."""
     backend: str = ""
     """The back end that it is delegated to."""
     partition: int = 0
@@ -55,7 +55,7 @@ class GraphSnapshot(ABC):
     inputs: list[TensorSpec] | None
     """None if the graph does not say what it takes."""
     example: Inputs | None = None
-    """What it was exported with."""
+    """The inputs that it was exported with."""
     engine: str
     """What runs it."""
     is_traceable = True

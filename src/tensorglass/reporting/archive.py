@@ -41,11 +41,11 @@ class Node:
     op: str
     label: str = ""
     type: str = ""
-    """Of its results, such as `f32[1,64,56,56]`."""
+    """The types of its results, such as `float32[1, 64, 56, 56]`."""
     inputs: list[int] = field(default_factory=list)
     """The earlier nodes that it reads."""
     layers: list[int] = field(default_factory=list)
-    """Those that it came from, the main one first. Nodes of two stages correspond if they share one."""
+    """The layers that it came from, the main one first. Nodes of two stages correspond if they share one."""
     details: dict[str, str] = field(default_factory=dict)
     kind: Kind = "op"
 
@@ -87,7 +87,7 @@ class Table:
     headings: list[Heading]
     rows: list[list[Cell]]
     layers: list[list[int]] = field(default_factory=list)
-    """Those that each row is about, or empty."""
+    """The layers that each row is about, or empty."""
     note: str = ""
 
 
@@ -105,7 +105,7 @@ class Series:
     y: list[float]
     style: Literal["line", "steps", "points"] = "line"
     layers: list[list[int]] = field(default_factory=list)
-    """Those that each point is about, or empty."""
+    """The layers that each point is about, or empty."""
 
 
 @dataclass
@@ -191,7 +191,7 @@ class Archive:
     about: list[Fact] = field(default_factory=list)
     """The model, the data and the machine."""
     findings: list[Findings] = field(default_factory=list)
-    """Those that belong to no one stage, such as the differences between two runs. Their columns are over layers."""
+    """Findings about no one stage, such as the differences between two runs. Their columns are over layers."""
     runs: list[Run] = field(default_factory=list)
     """Two in a comparison, the earlier first, and otherwise none."""
 

@@ -77,7 +77,7 @@ def compare(before: Archive, after: Archive) -> Archive:
 
 
 def _merge_layers(own: list[Layer], known: dict[tuple[str, str, int], int], merged: list[Layer]) -> list[int]:
-    """The place of each in `merged`. Namesakes are matched in order."""
+    """Adds new layers to `merged`, and returns the place of each there. Layers of one name are matched in order."""
     seen: Counter[tuple[str, str]] = Counter()
     places = []
     for layer in own:

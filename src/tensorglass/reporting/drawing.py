@@ -52,7 +52,7 @@ class LayerTable:
         self._places |= {layer[:2]: place for place, layer in enumerate(work)}  # a program keeps no source lines
 
     def places(self, layers: Iterable[tuple[str, ...]]) -> list[int]:
-        """The one that does the most arithmetic comes first."""
+        """The places of these layers in the table. The one that does the most arithmetic comes first."""
         found = {self._places[layer] for layer in layers if layer in self._places}
         return sorted(found, key=lambda place: (-self.flops[place], place))
 

@@ -32,11 +32,11 @@ class StageView:
     outputs: Iterable[Outputs] | None = None
     """What this stage computes from each sample in turn. A slow stage may stop early."""
     expected: Iterable[Outputs] = ()
-    """The same from the reference."""
+    """What the reference computes from each sample in turn."""
     method: str = ""
     """How `outputs` are computed."""
     reference: str = ""
-    """How `expected` are."""
+    """The name of the reference."""
     counted_axes: Sequence[list[int]] = ()
     """For each of `outputs`, the axes whose sizes depend on the data, if those are known."""
 
@@ -100,7 +100,7 @@ class Notebook:
         self.findings.charts += self._checked(charts=[chart]).charts
 
     def _checked(self, **parts: Any) -> Findings:
-        """A mistake is the lens's own failure now, and not an archive that can't be read later."""
+        """Checks them as loading does, so that a mistake fails the lens and does not make the archive unreadable."""
         findings = decode(Findings, encode(Findings(self._lens, **parts)))
         archive.check_findings(findings, len(self._stage.layers), len(self._stage.nodes))
         return findings
@@ -126,7 +126,7 @@ def require_lenses(lenses: Iterable[Lens]) -> list[Lens]:
 
 
 def examine(stage: StageView, lenses: Iterable[Lens]) -> archive.Stage:
-    """The record of a stage. A lens that finds nothing leaves no trace."""
+    """Shows the stage to each lens, and returns its record. A lens that finds nothing is left out."""
     record = archive.Stage(stage.name, stage.nodes, stage.description)
     for lens in lenses:
         name = str(lens.name or type(lens).__name__)

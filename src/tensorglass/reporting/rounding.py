@@ -16,7 +16,10 @@ _RELU6_BOUND = 6.0
 
 
 class TracedConverter(Converter):
-    """Quantizing belongs to the layer whose result it rounds. Where it does a ReLU's work, it stands for that ReLU."""
+    """Credits each quantize node to the layer whose result it rounds.
+
+    Where saturation replaces a ReLU, the rounded tensor takes the name of that ReLU's result.
+    """
 
     def round_trip(self, value: Value, source: Value) -> Value:
         rounded = super().round_trip(value, source)

@@ -73,7 +73,7 @@ def latest_facts(stages: list[Stage]) -> dict[str, Fact]:
 
 
 def ranking(stages: list[Stage], role: str) -> list[Ranked]:
-    """From the last stage that has a column in this role, the highest first."""
+    """The layers by their values in the last column that has this role, the highest first."""
     for found in (found for stage in reversed(stages) for found in stage.findings):
         for column in found.columns:
             if column.role == role and column.over == "layers":

@@ -24,7 +24,7 @@ class Timing(Lens):
     name = "time"
 
     def __init__(self, compiled: CompiledGraph, feeds: Mapping[str, Array], table: LayerTable) -> None:
-        """A later fallback does not change what is timed."""
+        """`compiled` is copied, since a later fallback would replace the code that is to be timed."""
         self._compiled, self._arguments, self._table = copy.copy(compiled), compiled.arguments(feeds), table
 
     def look(self, stage: StageView, found: Notebook) -> None:

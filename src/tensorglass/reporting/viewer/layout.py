@@ -107,7 +107,7 @@ def _layer(topology: Topology) -> _Layered:
 
 
 def _arrange(graphs: Sequence[_Layered]) -> list[dict[int, float]]:
-    """The x that fast-sugiyama gives each vertex, but for those of the bands that it did not finish."""
+    """The x that fast-sugiyama gives each vertex. The vertices of a band that it did not finish are left out."""
     bands = [(index, band) for index, graph in enumerate(graphs) for band in _bands(graph)]
     bands.sort(key=lambda entry: len(entry[1]) > 2 * _BAND_EDGES)  # The likeliest to hang go last.
     arranged: list[dict[int, float]] = [{} for _ in graphs]

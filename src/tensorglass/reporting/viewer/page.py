@@ -29,7 +29,7 @@ _EMBEDDED = re.compile(r'<script id="archive" type="application/(json|gzip)">([^
 
 
 def render(archive: Archive) -> str:
-    """The page is ASCII, holds the archive, and has a policy that lets it load nothing."""
+    """One ASCII file with the archive embedded. Its content security policy forbids loading anything else."""
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     return Template(_asset("page.html")).substitute(
