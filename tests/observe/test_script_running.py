@@ -113,6 +113,19 @@ def test_onnx_stages_are_compared_layer_by_layer(tmp_path):
     assert not any(other.value for other in others)
 
 
+@pytest.mark.parametrize(("narrow", "status"), [("int16", "warning"), ("float16", "good")])
+def test_only_a_16_bit_float_widens_the_tolerance(narrow, status):
+    def scaled(scale):
+        return onnx.parser.parse_model(f"""
+            <ir_version: 9, opset_import: ["": 19]>
+            g ({narrow}[3] x) => (float[3] y) <float k = {{{scale}}}> {{ a = Cast<to = 1>(x)  y = Mul(a, k) }}""")
+
+    with tg.observing(data=[{"x": np.ones(3, narrow)}]) as observer:
+        observer.record("before", scaled(1.0))
+        observer.record("after", scaled(1.005))
+    assert observer.report.summary.status == status
+
+
 def test_a_block_that_raises_still_has_its_report(tmp_path):
     with pytest.raises(ZeroDivisionError), tg.observing(tmp_path / "r.json") as observer:
         observer.record("only", model(1.0))

@@ -37,7 +37,7 @@ def _of_model(archive: Archive, records: dict[Recorded, Stage]) -> Summary:
     }
     judged, steps = next(reversed(errors), last), [step for stage in records for step in stage.snapshot.steps]
     is_quantized = any(step.role == "encoding" for step in steps)
-    bounds = QUANTIZED if is_quantized else FLOAT16 if any("16[" in step.type for step in steps) else FLOAT32
+    bounds = QUANTIZED if is_quantized else FLOAT16 if any("float16[" in step.type for step in steps) else FLOAT32
     stages = list(records.values())
     count = list(records).index(judged) + 1
     summary = summarise(
