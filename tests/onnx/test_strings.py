@@ -35,6 +35,11 @@ def test_equals_onnxruntime(op_type, inputs, outputs, attributes):
     assert_as_onnxruntime(*one_node(op_type, inputs, outputs, domain="", **attributes))
 
 
+def test_the_contributed_unique_keeps_the_order_of_first_occurrence():
+    outputs = run(*one_node("Unique", [texts("c", "c", "a", "b", "a")], 3, domain="com.microsoft"))
+    assert_alike(outputs, [texts("c", "a", "b"), np.array([0, 0, 1, 2, 1]), np.array([2, 2, 1])])
+
+
 def test_padding_is_the_empty_string():
     model = parsed("g (string[n] x) => (string[k] y) <int64[2] pads = {1, 2}> { y = Pad(x, pads) }")
     assert_alike(run(model, {"x": texts("a")}), [texts("", "a", "", "")])

@@ -183,7 +183,7 @@ class Reader:
         if schema and node.scope.prefix is not None:
             schema.check(node.proto, node.attributes)
         if operator := OPERATORS.get((domain, node.op_type)):
-            return convert_any(operator.convert, node)
+            return convert_any(operator, node)
         if schema and schema.has_body:
             return self.expand(schema, node)
         raise UnsupportedError(f"it needs the unknown operator {node.op_type!r}")

@@ -27,7 +27,9 @@ _SCALAR_FUNCTIONS = {
 _FOLDS = {"Sum": "add", "Mean": "add", "Min": "min", "Max": "max"}
 
 
-@operator(*_SCALAR_FUNCTIONS)
+@operator(*(name for name in _SCALAR_FUNCTIONS if name not in ("Equal", "Where")))
+@operator("Equal", strings="compare")
+@operator("Where", strings="move")
 def scalar_function(node: OnnxNode) -> Value:
     if node.has("axis"):
         raise UnsupportedError("broadcasting along an axis ended with opset 6; convert the model to a newer opset")

@@ -44,12 +44,12 @@ def constant_of_shape(node: OnnxNode) -> Value:
     return tb.broadcast_to(tb.constant(fill.reshape(())), tb.sizes_of(node[0]))
 
 
-@operator("Shape")
+@operator("Shape", strings="measure")
 def shape(node: OnnxNode) -> Value:
     return tb.sizes(node[0].shape[node.integer("start", 0) : node.integer("end", node[0].rank)])
 
 
-@operator("Size")
+@operator("Size", strings="measure")
 def size(node: OnnxNode) -> Value:
     return tb.scalar(node[0].size, DType.I64)
 
@@ -83,7 +83,7 @@ def eye_like(node: OnnxNode) -> Value:
     return tb.cast(tb.equal(diagonals, node.integer("k", 0)), node.dtype("dtype", x.dtype))
 
 
-@operator("OneHot")
+@operator("OneHot", strings="move")
 def one_hot(node: OnnxNode) -> Value:
     indices, values = tb.cast(node[0], DType.I64), tb.assume_shape(node[2], (2,))
     (depth,) = tb.sizes_of(tb.reshape(tb.cast(node[1], DType.I64), ()))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.operators import constants, convolution, indexing, quantization, sampling, shapes
 from tensorglass.formats.onnx.registry import contributed
@@ -15,11 +14,11 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
 contributed("ExpandDims")(shapes.unsqueeze)
-contributed("GatherND")(indexing.gather_nd)
+contributed("GatherND", strings="move")(indexing.gather_nd)
 contributed("GridSample")(sampling.grid_sample)
 contributed("MatMulInteger16")(quantization.matmul_integer)
-contributed("Pad")(shapes.pad)
-contributed("Trilu")(indexing.trilu)
+contributed("Pad", strings="fill")(shapes.pad)
+contributed("Trilu", strings="fill")(indexing.trilu)
 
 
 @contributed("Range")
@@ -37,8 +36,8 @@ def conv_transpose_with_dynamic_pads(node: OnnxNode) -> Value:
 
 
 @contributed("Unique", numpy_step=True)
-def unique(node: OnnxNode) -> list[Value]:
-    values, _, inverse, counts = indexing.distinct(flat(node[0]), 0, ascending=False)
+def unique(node: OnnxNode) -> list[Any]:
+    values, _, inverse, counts = indexing.distinct(node.elements(0), None, ascending=False)
     return [values, inverse, counts]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from tensorglass.formats.composite import indexing
+from tensorglass.formats.composite import indexing, strings
 from tensorglass.formats.composite.operands import flat
 from tensorglass.formats.onnx.node import OnnxNode
 from tensorglass.formats.onnx.registry import operator
@@ -20,7 +20,7 @@ def _reduction(node: OnnxNode) -> indexing.Combine:
     return None if name == "none" else cast(indexing.Combine, name)
 
 
-@operator("Gather")
+@operator("Gather", strings="move")
 def gather(node: OnnxNode) -> Value:
     x, indices = node[0], node[1]
     axis = tb.axis_of(node.integer("axis", 0), x.rank)
@@ -30,22 +30,22 @@ def gather(node: OnnxNode) -> Value:
     return tb.gather(x, indices, axis)
 
 
-@operator("GatherElements")
+@operator("GatherElements", strings="move")
 def gather_elements(node: OnnxNode) -> Value:
     return indexing.gather_elements(node[0], node[1], node.integer("axis", 0))
 
 
-@operator("GatherND")
+@operator("GatherND", strings="move")
 def gather_nd(node: OnnxNode) -> Value:
     return indexing.gather_nd(node[0], node[1], node.integer("batch_dims", 0))
 
 
-@operator("Scatter", "ScatterElements")
+@operator("Scatter", "ScatterElements", strings="move")
 def scatter_elements(node: OnnxNode) -> Value:
     return indexing.scatter_elements(node[0], node[1], node[2], node.integer("axis", 0), _reduction(node))
 
 
-@operator("ScatterND")
+@operator("ScatterND", strings="move")
 def scatter_nd(node: OnnxNode) -> Value:
     return indexing.scatter_nd(node[0], node[1], node[2], _reduction(node))
 
@@ -65,7 +65,7 @@ def tensor_scatter(node: OnnxNode) -> Value:
     return indexing.scatter_at(cache, [*outer, slots], update)
 
 
-@operator("ReverseSequence")
+@operator("ReverseSequence", strings="move")
 def reverse_sequence(node: OnnxNode) -> Value:
     x, batch_axis, time_axis = node[0], node.integer("batch_axis", 1), node.integer("time_axis", 0)
     expect(x.rank >= 2 and {batch_axis, time_axis} == {0, 1}, "batch and time must be the first two axes")
@@ -76,7 +76,7 @@ def reverse_sequence(node: OnnxNode) -> Value:
     return indexing.gather_at(x, [rows, sources] if time_axis else [sources, rows])
 
 
-@operator("Trilu")
+@operator("Trilu", strings="fill")
 def trilu(node: OnnxNode) -> Value:
     k = node.optional(1)
     return indexing.triangle(node[0], 0 if k is None else tb.reshape(k, ()), node.flag("upper", True))
@@ -87,20 +87,25 @@ def non_zero(node: OnnxNode) -> Value:
     return indexing.nonzero(node[0], 0)
 
 
-@operator("Compress")
+@operator("Compress", strings="move")
 def compress(node: OnnxNode) -> Value:
     x = node[0] if node.has("axis") else flat(node[0])
     return tb.gather(x, indexing.true_positions(node[1]), node.integer("axis", 0))
 
 
 @operator("Unique", numpy_step=True)
-def unique(node: OnnxNode) -> list[Value]:
-    x = node[0] if node.has("axis") else flat(node[0])
-    return distinct(x, tb.axis_of(node.integer("axis", 0), x.rank), node.flag("sorted", True))
+def unique(node: OnnxNode) -> list[Value | strings.Strings]:
+    return distinct(node.elements(0), node.integer("axis") if node.has("axis") else None, node.flag("sorted", True))
 
 
-def distinct(x: Value, axis: int, ascending: bool) -> list[Value]:
-    count = tb.fresh_symbol()
-    results = [TensorType(DType.I64, (size,)) for size in (count, x.shape[axis], count)]
-    firsts, inverse, counts = tb.host("unique", [x], results, [count], axis=axis, ascending=ascending)
-    return [tb.gather(x, firsts, axis), firsts, inverse, counts]
+def distinct(x: Value | strings.Strings, axis: int | None, ascending: bool) -> list[Value | strings.Strings]:
+    """The distinct slices or elements, where each first occurs, the inverse indices, and the counts."""
+    elements = x if isinstance(x, Value) else x.tensor
+    if axis is None:
+        elements, axis = flat(elements), 0
+    keys = elements if isinstance(x, Value) else strings.ranks(strings.Strings(elements, x.words))
+    axis, count = tb.axis_of(axis, keys.rank), tb.fresh_symbol()
+    results = [TensorType(DType.I64, (size,)) for size in (count, keys.shape[axis], count)]
+    firsts, inverse, counts = tb.host("unique", [keys], results, [count], axis=axis, ascending=ascending)
+    found = tb.gather(elements, firsts, axis)
+    return [found if isinstance(x, Value) else strings.Strings(found, x.words), firsts, inverse, counts]

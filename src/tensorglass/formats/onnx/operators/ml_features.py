@@ -23,7 +23,7 @@ from tensorglass.ir.types import expect
 _STRINGS = "Strings are looked up in a NumPy step."
 
 
-@classical("ArrayFeatureExtractor")
+@classical("ArrayFeatureExtractor", strings="move")
 def array_feature_extractor(node: OnnxNode) -> Value:
     x, indices = node[0], node[1]
     return tb.gather(tb.unsqueeze(x, 0) if x.rank == 1 else x, flat(indices), -1)

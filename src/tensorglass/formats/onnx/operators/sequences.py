@@ -39,40 +39,40 @@ def sequence_empty(node: OnnxNode) -> Listed | strings.Strings:
     return Listed(node.dtype("dtype", DType.F32))
 
 
-@operator("SequenceConstruct")
+@operator("SequenceConstruct", strings="move")
 def sequence_construct(node: OnnxNode) -> Listed:
     return Listed(node[0].dtype, tuple(node.inputs))
 
 
-@operator("SequenceLength")
+@operator("SequenceLength", strings="measure")
 def sequence_length(node: OnnxNode) -> Value:
     return tb.scalar(_sequence(node.operand(0)).length, DType.I64)
 
 
-@operator("SequenceAt", note=_ONE_RANK)
+@operator("SequenceAt", strings="move", note=_ONE_RANK)
 def sequence_at(node: OnnxNode) -> Value:
     return sequences.at(_sequence(node.operand(0)), _number(node[1]))
 
 
-@operator("SequenceInsert", note=_ONE_RANK)
+@operator("SequenceInsert", strings="move", note=_ONE_RANK)
 def sequence_insert(node: OnnxNode) -> TensorSequence:
     position = node.optional(2)
     return sequences.insert(_sequence(node.operand(0)), node[1], None if position is None else _number(position))
 
 
-@operator("SequenceErase", note=_ONE_RANK)
+@operator("SequenceErase", strings="move", note=_ONE_RANK)
 def sequence_erase(node: OnnxNode) -> TensorSequence:
     position = node.optional(1)
     return sequences.erase(_sequence(node.operand(0)), -1 if position is None else _number(position))
 
 
-@operator("ConcatFromSequence")
+@operator("ConcatFromSequence", strings="move")
 def concat_from_sequence(node: OnnxNode) -> Value:
     join = sequences.stack if node.flag("new_axis") else sequences.concat
     return join(_sequence(node.operand(0)), node.integer("axis"))
 
 
-@operator("SplitToSequence")
+@operator("SplitToSequence", strings="move")
 def split_to_sequence(node: OnnxNode) -> TensorSequence:
     x, sizes, axis = node[0], node.optional(1), node.integer("axis", 0)
     if sizes is None:
@@ -106,16 +106,16 @@ def sequence_map(node: OnnxNode) -> list[Datum]:
     return mapped
 
 
-@operator("Optional")
+@operator("Optional", strings="move")
 def optional(node: OnnxNode) -> Maybe:
     return Maybe.of(next(iter(node.operands), None))
 
 
-@operator("OptionalHasElement")
+@operator("OptionalHasElement", strings="measure")
 def optional_has_element(node: OnnxNode) -> Value:
     return optional(node).is_present
 
 
-@operator("OptionalGetElement")
+@operator("OptionalGetElement", strings="move")
 def optional_get_element(node: OnnxNode) -> Datum:
     return Maybe.of(node.operand(0)).get()

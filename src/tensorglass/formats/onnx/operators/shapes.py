@@ -21,7 +21,7 @@ from tensorglass.ir.types import expect, replace_at
 _INT32_MAX = 2**31 - 1
 
 
-@operator("Reshape")
+@operator("Reshape", strings="move")
 def reshape(node: OnnxNode) -> Value:
     x, given = node[0], tuple(tb.dims_of(node[1]))
     message = "can't reshape {} to {}"
@@ -50,12 +50,12 @@ def reshape(node: OnnxNode) -> Value:
     return tb.reshape(x, target)
 
 
-@operator("Flatten")
+@operator("Flatten", strings="move")
 def flatten(node: OnnxNode) -> Value:
     return as_matrix(node[0], node.integer("axis", 1))
 
 
-@operator("Squeeze")
+@operator("Squeeze", strings="move")
 def squeeze(node: OnnxNode) -> Value:
     x, axes = node[0], node.constant_integers(1, "axes")
     if axes is None:
@@ -77,7 +77,7 @@ def _is_one(node: OnnxNode, size: Dim) -> bool:
     return False
 
 
-@operator("Unsqueeze")
+@operator("Unsqueeze", strings="move")
 def unsqueeze(node: OnnxNode) -> Value:
     axes = node.constant_integers(1, "axes")
     if axes is None:
@@ -85,22 +85,22 @@ def unsqueeze(node: OnnxNode) -> Value:
     return tb.unsqueeze(node[0], *axes)
 
 
-@operator("Transpose")
+@operator("Transpose", strings="move")
 def transpose(node: OnnxNode) -> Value:
     return tb.transpose(node[0], node.integers("perm", range(node[0].rank)[::-1]))
 
 
-@operator("Expand")
+@operator("Expand", strings="move")
 def expand(node: OnnxNode) -> Value:
     return tb.broadcast_to(node[0], tb.broadcast_shape(node[0].shape, tb.sizes_of(node[1])))
 
 
-@operator("Tile")
+@operator("Tile", strings="move")
 def tile(node: OnnxNode) -> Value:
     return tb.tile(node[0], tb.sizes_of(node[1]))
 
 
-@operator("Concat")
+@operator("Concat", strings="move")
 def concat(node: OnnxNode) -> Value:
     """As ONNX Runtime does, it passes over a tensor of length 0 whose other sizes differ from the rest's."""
     parts, axis = node.inputs, node.integer("axis")
@@ -142,7 +142,7 @@ def _joinable(part: Value, model: Value, axis: int) -> Value:
     return tb.reshape(part, replace_at(shape, axis, dims.select(fits, length, 0)))
 
 
-@operator("Split")
+@operator("Split", strings="move")
 def split(node: OnnxNode) -> list[Value]:
     x, given, count = node[0], node.optional(1), len(node.proto.output)
     axis = tb.axis_of(node.integer("axis", 0), x.rank)
@@ -156,7 +156,7 @@ def split(node: OnnxNode) -> list[Value]:
     return tb.split(x, axis, lengths)
 
 
-@operator("Slice")
+@operator("Slice", strings="move")
 def slice_(node: OnnxNode) -> Value:
     x = node[0]
     starts, stops = _dims_or_attribute(node, 1, "starts"), _dims_or_attribute(node, 2, "ends")
@@ -175,7 +175,7 @@ def slice_(node: OnnxNode) -> Value:
     return x
 
 
-@operator("Pad")
+@operator("Pad", strings="fill")
 def pad(node: OnnxNode) -> Value:
     x, amounts = node[0], _dims_or_attribute(node, 1, "pads")
     axes = listed_axes(node.constant_integers(3, "axes"), x.rank)
@@ -206,7 +206,7 @@ def center_crop_pad(node: OnnxNode) -> Value:
     return x
 
 
-@operator("DepthToSpace", "SpaceToDepth")
+@operator("DepthToSpace", "SpaceToDepth", strings="move")
 def move_blocks(node: OnnxNode) -> Value:
     x, block = node[0], node.integer("blocksize")
     expect(x.rank == 4 and block > 0, f"can't move blocks of size {block} in {x.type}")
