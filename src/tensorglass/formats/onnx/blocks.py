@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import graphlib
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -150,31 +151,23 @@ def _producers(steps: Sequence[Step], given: set[str]) -> dict[str, int]:
 
 def _ordered(steps: Sequence[Step], producers: Mapping[str, int]) -> list[Step]:
     """The stored order, as far as it is valid."""
-    awaited = [{producers[name] for name in step.reads if name in producers} for step in steps]
-    users: list[list[int]] = [[] for _ in steps]
-    for position, needs in enumerate(awaited):
-        for need in needs:
-            users[need].append(position)
-    ready = [position for position, needs in enumerate(awaited) if not needs]
-    order = []
-    while ready:
-        position = heapq.heappop(ready)
-        order.append(steps[position])
-        for user in users[position]:
-            awaited[user].remove(position)
-            if not awaited[user]:
-                heapq.heappush(ready, user)
-    if len(order) < len(steps):
-        cycle = _cycle(awaited)
+    awaited = {
+        position: {producers[name] for name in step.reads if name in producers} for position, step in enumerate(steps)
+    }
+    sorter = graphlib.TopologicalSorter(awaited)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = sorted(set(error.args[1]))
         shown = ", ".join(describe(steps[position].layer) for position in cycle[:_SHOWN_OF_CYCLE])
-        raise ModelError(f"the graph has a cycle through {shown}{' and more' * (len(cycle) > _SHOWN_OF_CYCLE)}")
+        more = " and more" * (len(cycle) > _SHOWN_OF_CYCLE)
+        raise ModelError(f"the graph has a cycle through {shown}{more}") from None
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for position in sorter.get_ready():
+            heapq.heappush(ready, position)
+        earliest = heapq.heappop(ready)
+        order.append(steps[earliest])
+        sorter.done(earliest)
     return order
-
-
-def _cycle(awaited: Sequence[set[int]]) -> list[int]:
-    path: dict[int, int] = {}
-    position = next(position for position, needs in enumerate(awaited) if needs)
-    while position not in path:
-        path[position] = len(path)
-        position = min(awaited[position])
-    return sorted(list(path)[path[position] :])
