@@ -32,7 +32,6 @@ class Operator(NamedTuple):
     convert: Callable[..., Any]
     promote: Promotion
     keywords: frozenset[str]
-    numpy_step: bool
     note: str
 
     def call(self, arguments: Sequence[Any], **facts: Any) -> Any:
@@ -45,7 +44,7 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def aten(
-    *names: str, namespace: str = "aten", promote: Promotion = None, numpy_step: bool = False, note: str = ""
+    *names: str, namespace: str = "aten", promote: Promotion = None, note: str = ""
 ) -> Callable[[ConvertT], ConvertT]:
     """A name such as "div" serves every overload that has no entry such as "div.Tensor_mode" or "max.default".
 
@@ -59,7 +58,7 @@ def aten(
         keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY) & {"result", "count"}
         for name in names:
             assert f"{namespace}::{name}" not in OPERATORS, name
-            OPERATORS[f"{namespace}::{name}"] = Operator(convert, promote, keywords, numpy_step, note)
+            OPERATORS[f"{namespace}::{name}"] = Operator(convert, promote, keywords, note)
         return convert
 
     return register

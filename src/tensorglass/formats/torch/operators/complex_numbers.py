@@ -54,21 +54,18 @@ def _real_twins(names: str) -> list[tuple[str, Operator]]:
     return [(key, operator) for key, operator in entries if key.partition(".")[0] in wanted and ".dtype" not in key]
 
 
-def _on_each_part(real: Operator, positions: Sequence[int]) -> Callable[..., Any]:
+def _on_each_part(real: Operator, positions: Sequence[int], *arguments: Any, result: DType, count: int) -> Any:
     """For an operator that only moves or adds the elements of the arguments at `positions`."""
 
-    def convert(*arguments: Any, result: DType, count: int) -> Any:
-        def part_of(x: Any, name: str) -> Any:
-            return [part_of(item, name) for item in x] if isinstance(x, list) else getattr(_as_complex(x, result), name)
+    def part_of(x: Any, name: str) -> Any:
+        return [part_of(item, name) for item in x] if isinstance(x, list) else getattr(_as_complex(x, result), name)
 
-        def part(name: str) -> Any:
-            given = [part_of(x, name) if at in positions else x for at, x in enumerate(arguments)]
-            return real.call(given, result=result, count=count)
+    def part(name: str) -> Any:
+        given = [part_of(x, name) if at in positions else x for at, x in enumerate(arguments)]
+        return real.call(given, result=result, count=count)
 
-        first, second = part("real"), part("imag")
-        return list(map(Complex, first, second)) if isinstance(first, list) else Complex(first, second)
-
-    return convert
+    first, second = part("real"), part("imag")
+    return list(map(Complex, first, second)) if isinstance(first, list) else Complex(first, second)
 
 
 _PART_BY_PART = {
@@ -87,7 +84,7 @@ _PART_BY_PART = {
 }
 for _positions, _names in _PART_BY_PART.items():
     for _name, _real in _real_twins(_names):
-        of_complex(_name)(_on_each_part(_real, _positions))
+        of_complex(_name)(functools.partial(_on_each_part, _real, _positions))
 
 
 def _multilinear(multiply: Callable[..., Value], factors: Sequence[Number], dtype: DType) -> Complex:

@@ -15,7 +15,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
-from tensorglass.ir.types import expect
+from tensorglass.ir.types import expect, inverse_permutation
 
 _NEGATIVE = "A negative index counts from the end, where PyTorch raises an error."
 _COMBINE: dict[str | None, indexing.Combine] = {
@@ -98,10 +98,6 @@ class _Selection(NamedTuple):
         return [*range(count, count + self.place), *range(count), *range(count + self.place, rank)]
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 @aten("index.Tensor", "_unsafe_index.Tensor")
 def index(x: Value, indices: Sequence[Value | None]) -> Value:
     selection = _Selection.of(x, indices)
@@ -123,9 +119,9 @@ def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumula
     shape = places + moved.shape[len(selection.coordinates) :]
     order = selection.result_order(len(shape))
     values = tb.broadcast_to(tb.squeeze(values, *range(values.rank - len(shape))), [shape[axis] for axis in order])
-    updates = tb.transpose(values, _inverse(order))
+    updates = tb.transpose(values, inverse_permutation(order))
     written = indexing.scatter_at(moved, selection.coordinates, updates, "add" if accumulate else None)
-    return tb.transpose(written, _inverse(selection.order))
+    return tb.transpose(written, inverse_permutation(selection.order))
 
 
 @aten("nonzero")

@@ -33,13 +33,9 @@ for _name, _function in _UNARY.items():
     aten(_name, promote="result")(_function)
 
 
-def _binary(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+def _binary(function: Callable[[Value, Value], Value], a: Scalar, b: Scalar, *, result: DType) -> Value:
     """Either operand may be a number."""
-
-    def convert(a: Scalar, b: Scalar, *, result: DType) -> Value:
-        return function(as_tensor(a, result.wide), as_tensor(b, result.wide))
-
-    return convert
+    return function(as_tensor(a, result.wide), as_tensor(b, result.wide))
 
 
 def _truncate(x: Value) -> Value:
@@ -131,15 +127,12 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "remainder": functools.partial(tb.apply, "mod"),
 }
 for _name, _operation in _BINARY.items():
-    aten(_name, promote="result")(_binary(_operation))
+    aten(_name, promote="result")(functools.partial(_binary, _operation))
 
 
-def _comparison(function: Callable[[Value, Value], Value]) -> Callable[[Value, Scalar], Value]:
-    def convert(a: Value, b: Scalar) -> Value:
-        dtype = DType.U8 if a.dtype is DType.BOOL else a.dtype
-        return function(tb.cast(a, dtype), as_tensor(b, dtype))
-
-    return convert
+def _comparison(function: Callable[[Value, Value], Value], a: Value, b: Scalar) -> Value:
+    dtype = DType.U8 if a.dtype is DType.BOOL else a.dtype
+    return function(tb.cast(a, dtype), as_tensor(b, dtype))
 
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -151,15 +144,15 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "ge": lambda a, b: a >= b,
 }
 for _name, _operation in _COMPARISONS.items():
-    aten(_name, promote="common")(_comparison(_operation))
+    aten(_name, promote="common")(functools.partial(_comparison, _operation))
 
 
-def _logical(name: str) -> Callable[..., Value]:
-    return lambda *operands: tb.apply(name, *(tb.cast(x, DType.BOOL) for x in operands))
+def _logical(name: str, *operands: Value) -> Value:
+    return tb.apply(name, *(tb.cast(x, DType.BOOL) for x in operands))
 
 
 for _name in ("and", "or", "xor", "not"):
-    aten(f"logical_{_name}")(_logical(_name))
+    aten(f"logical_{_name}")(functools.partial(_logical, _name))
 
 
 @aten("isnan")

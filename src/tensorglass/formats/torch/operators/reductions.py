@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from tensorglass.formats.composite.indexing import gather_elements, true_positions
@@ -37,17 +37,14 @@ def _accumulable(x: Value, result: DType) -> Value:
     return tb.cast(x, DType.I64) if result is DType.BOOL else x
 
 
-def _total(kind: ops.ReduceKind) -> Callable[..., Value]:
-    def convert(x: Value, *options: Any, result: DType) -> Value:
-        axes, keep, _ = options if len(options) > 1 else (None, False, None)
-        return tb.reduce(kind, _accumulable(x, result), _listed(x, axes), keep)
-
-    return convert
+def _total(kind: ops.ReduceKind, x: Value, *options: Any, result: DType) -> Value:
+    axes, keep, _ = options if len(options) > 1 else (None, False, None)
+    return tb.reduce(kind, _accumulable(x, result), _listed(x, axes), keep)
 
 
-aten("sum")(_total("sum"))
-aten("mean")(_total("mean"))
-aten("prod")(_total("prod"))
+aten("sum")(functools.partial(_total, "sum"))
+aten("mean")(functools.partial(_total, "mean"))
+aten("prod")(functools.partial(_total, "prod"))
 
 
 def _extreme(kind: Literal["max", "min"], x: Value, axes: Axes = None, keep: bool = False) -> Value:
@@ -122,15 +119,12 @@ def pairwise_distances(x: Value, order: float) -> Value:
     return vector_norm(tb.gather(x, pairs / count, 0) - tb.gather(x, pairs % count, 0), order, 1, keep=False)
 
 
-def _cumulative(function: Literal["add", "mul"]) -> Callable[..., Value]:
-    def convert(x: Value, axis: int, _dtype: DType | None, *, result: DType) -> Value:
-        return tb.reshape(tb.cumulative(function, with_an_axis(_accumulable(x, result)), axis), x.shape)
-
-    return convert
+def _cumulative(function: Literal["add", "mul"], x: Value, axis: int, _dtype: DType | None, *, result: DType) -> Value:
+    return tb.reshape(tb.cumulative(function, with_an_axis(_accumulable(x, result)), axis), x.shape)
 
 
-aten("cumsum")(_cumulative("add"))
-aten("cumprod")(_cumulative("mul"))
+aten("cumsum")(functools.partial(_cumulative, "add"))
+aten("cumprod")(functools.partial(_cumulative, "mul"))
 
 
 def _orderable(x: Value) -> Value:

@@ -35,13 +35,10 @@ def _settled(value: Value) -> Scalar:
     return value if known is None else float(known)
 
 
-def _binary(on_sizes: Callable[[Any, Any], Dim], on_floats: Callable[[Value, Value], Value]) -> Callable[..., Scalar]:
-    def apply(a: Scalar, b: Scalar) -> Scalar:
-        if isinstance(a, int | Expr) and isinstance(b, int | Expr):
-            return on_sizes(a + 0, b + 0)  # the sum makes a bool an int
-        return _settled(on_floats(_real(a), _real(b)))
-
-    return apply
+def _binary(on_sizes: Callable[..., Dim], on_floats: Callable[..., Value], a: Scalar, b: Scalar) -> Scalar:
+    if isinstance(a, int | Expr) and isinstance(b, int | Expr):
+        return on_sizes(a + 0, b + 0)  # the sum makes a bool an int
+    return _settled(on_floats(_real(a), _real(b)))
 
 
 def _divisor(size: Dim) -> Dim:
@@ -65,22 +62,19 @@ _BINARY: dict[str, tuple[Callable[[Any, Any], Dim], Callable[[Value, Value], Val
     "gt": (lambda a, b: dims.at_most(b + 1, a), operator.gt),
 }
 for _name, _meanings in _BINARY.items():
-    python(_name)(_binary(*_meanings))
+    python(_name)(functools.partial(_binary, *_meanings))
 
 
-def _bitwise(function: str, on_conditions: Callable[[Dim, Dim], Dim] | None = None) -> Callable[[Dim, Dim], Scalar]:
-    def apply(a: Dim, b: Dim) -> Scalar:
-        if on_conditions and all(0 <= bound <= 1 for bound in (*dims.bounds(a), *dims.bounds(b))):
-            return on_conditions(a + 0, b + 0)
-        return _settled(tb.apply(function, a, b))
-
-    return apply
+def _bitwise(function: str, a: Dim, b: Dim, on_conditions: Callable[[Dim, Dim], Dim] | None = None) -> Scalar:
+    if on_conditions and all(0 <= bound <= 1 for bound in (*dims.bounds(a), *dims.bounds(b))):
+        return on_conditions(a + 0, b + 0)
+    return _settled(tb.apply(function, a, b))
 
 
-python("and_")(_bitwise("and", dims.both))
-python("or_")(_bitwise("or", dims.either))
-python("lshift")(_bitwise("shift_left"))
-python("rshift")(_bitwise("shift_right"))
+python("and_")(lambda a, b: _bitwise("and", a, b, dims.both))
+python("or_")(lambda a, b: _bitwise("or", a, b, dims.either))
+python("lshift")(lambda a, b: _bitwise("shift_left", a, b))
+python("rshift")(lambda a, b: _bitwise("shift_right", a, b))
 python("getitem")(lambda results, position: results[position])
 python("neg")(lambda number: -number)
 python("pos")(lambda number: number)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from tensorglass.formats.composite import windows
@@ -30,10 +30,13 @@ def _window(rank: int, strides: Sizes, padding: Sizes, dilations: Sizes) -> ops.
     return ops.Window(*(_per_axis(values, rank) for values in (strides, dilations, padding, padding)))
 
 
-def _in_batch(x: Value, rank: int, function: Callable[[Value], Sequence[Value]]) -> list[Value]:
-    if x.rank == rank + 2:
-        return list(function(x))
-    return [tb.squeeze(y, 0) for y in function(tb.unsqueeze(x, 0))]
+def _as_batch(x: Value, rank: int) -> Value:
+    return x if x.rank == rank + 2 else tb.unsqueeze(x, 0)
+
+
+def _batched_like(x: Value, y: Value) -> Value:
+    """The result `y`, without the axis that `_as_batch` may have added to `x`."""
+    return y if y.rank == x.rank else tb.squeeze(y, 0)
 
 
 @aten("convolution", "_convolution.default")
@@ -51,19 +54,16 @@ def convolution(
 ) -> Value:
     rank = w.rank - 2
     window = _window(rank, strides, [0] if isinstance(padding, str) else padding, dilations)
-
-    def convolve(x: Value) -> list[Value]:
-        if transposed:
-            after = [more - less for more, less in zip(_per_axis(extra, rank), window.after, strict=True)]
-            full = tb.conv_transpose(x, w, window.unpadded(), groups)
-            y = tb.pad(full, [0, 0, *(-amount for amount in window.before)], [0, 0, *after])
-        elif padding == "same":
-            y = tb.conv(x, w, windows.same_padding(window, x.shape[2:], w.shape[2:], extra_first=False), groups)
-        else:
-            y = tb.conv(x, w, window, groups)
-        return [y + tb.along(bias, 1, y.rank) if bias else y]
-
-    return _in_batch(x, rank, convolve)[0]
+    batch = _as_batch(x, rank)
+    if transposed:
+        after = [more - less for more, less in zip(_per_axis(extra, rank), window.after, strict=True)]
+        full = tb.conv_transpose(batch, w, window.unpadded(), groups)
+        y = tb.pad(full, [0, 0, *(-amount for amount in window.before)], [0, 0, *after])
+    elif padding == "same":
+        y = tb.conv(batch, w, windows.same_padding(window, batch.shape[2:], w.shape[2:], extra_first=False), groups)
+    else:
+        y = tb.conv(batch, w, window, groups)
+    return _batched_like(x, y + tb.along(bias, 1, y.rank) if bias else y)
 
 
 @aten("conv1d", "conv2d", "conv3d")
@@ -84,14 +84,12 @@ def max_pool(
     rank: int, with_indices: bool, x: Value, kernel: Sizes, strides: Sizes, padding: Sizes, dilations: Sizes, ceil: bool
 ) -> Value | list[Value]:
     taps, stated = _per_axis(kernel, rank), _window(rank, strides or kernel, padding, dilations)
-
-    def pool(x: Value) -> list[Value]:
-        window = windows.with_overhang(stated, x.shape[2:], taps) if ceil else stated
-        y = tb.pool("max", x, taps, window)
-        return [y, windows.max_pool_positions(x, y, taps, window)] if with_indices else [y]
-
-    results = _in_batch(x, rank, pool)
-    return results if with_indices else results[0]
+    batch = _as_batch(x, rank)
+    window = windows.with_overhang(stated, batch.shape[2:], taps) if ceil else stated
+    y = tb.pool("max", batch, taps, window)
+    if not with_indices:
+        return _batched_like(x, y)
+    return [_batched_like(x, result) for result in (y, windows.max_pool_positions(batch, y, taps, window))]
 
 
 def average_pool(
@@ -105,14 +103,11 @@ def average_pool(
     divisor: int | None = None,
 ) -> Value:
     taps, stated = _per_axis(kernel, rank), _window(rank, strides or kernel, padding, [1])
-
-    def pool(x: Value) -> list[Value]:
-        window = windows.with_overhang(stated, x.shape[2:], taps) if ceil else stated
-        if divisor:
-            return [tb.pool("mean", widen(x), taps, window) * (math.prod(taps) / divisor)]
-        return [windows.average_pool(x, taps, window, stated if counts_padding else stated.unpadded())]
-
-    return _in_batch(x, rank, pool)[0]
+    batch = _as_batch(x, rank)
+    window = windows.with_overhang(stated, batch.shape[2:], taps) if ceil else stated
+    if divisor:
+        return _batched_like(x, tb.pool("mean", widen(batch), taps, window) * (math.prod(taps) / divisor))
+    return _batched_like(x, windows.average_pool(batch, taps, window, stated if counts_padding else stated.unpadded()))
 
 
 def _bins(size: Dim, count: Dim) -> tuple[Value, Value]:
@@ -134,7 +129,7 @@ def _even_pool(kind: Literal["max", "mean"], x: Value, counts: Sizes) -> Value |
     ):
         return None
     taps = dims.static(size // count for size, count in pairs)
-    return _in_batch(x, rank, lambda x: [tb.pool(kind, x, taps, _window(rank, taps, [0], [1]))])[0]
+    return _batched_like(x, tb.pool(kind, _as_batch(x, rank), taps, _window(rank, taps, [0], [1])))
 
 
 @aten(
