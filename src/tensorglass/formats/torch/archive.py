@@ -134,16 +134,12 @@ def _vetted(entry: dict[str, Any]) -> dict[str, Any]:
 def _is_arithmetic(node: ast.AST) -> bool:
     match node:
         case ast.Call(function, _):
-            return (isinstance(function, ast.Name) and function.id[0].isupper()) or _is_rounding(function)
+            return isinstance(function, ast.Name) and (function.id[0].isupper() or function.id in ("floor", "ceiling"))
         case ast.Constant(str() as text):
             return text.replace(".", "").replace("-", "").replace("+", "").isalnum()
         case ast.Name(name):
             return not name.startswith("_")
     return isinstance(node, _ARITHMETIC + _OPERATIONS)
-
-
-def _is_rounding(function: ast.expr) -> bool:
-    return isinstance(function, ast.Name) and function.id in ("floor", "ceiling")
 
 
 def _replace_containers(module: dict[str, Any]) -> None:
@@ -181,8 +177,7 @@ def _quietly() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logger.setLevel(level)

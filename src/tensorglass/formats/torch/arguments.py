@@ -12,7 +12,7 @@ from tensorglass.errors import ModelError
 from tensorglass.formats.torch.complex_values import Complex
 from tensorglass.formats.torch.operators.scalars import as_tensor
 from tensorglass.formats.torch.registry import STORAGE_ARGUMENTS, Promotion
-from tensorglass.formats.torch.tensors import dtype_of, torch_dtype
+from tensorglass.formats.torch.tensors import dtype_of, element_type, torch_dtype
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Expr
 from tensorglass.ir.dtypes import DType
@@ -41,7 +41,7 @@ def bind(
         bound |= {name: as_tensor(bound[name], result.wide) for name in operands}
     else:
         numbers = [name for name in tensors if not isinstance(bound[name], Value | Complex | complex)]
-        bound |= {name: as_tensor(bound[name], _natural_dtype(bound[name])) for name in numbers}
+        bound |= {name: as_tensor(bound[name], element_type(bound[name])) for name in numbers}
     return list(bound.values())
 
 
@@ -56,10 +56,6 @@ def _argument(parameter: Any, given: Mapping[str, Any]) -> Any:
     if isinstance(value, int | Expr) and "List[int]" in str(parameter.type):
         return [value] * (parameter.N or 1)
     return value
-
-
-def _natural_dtype(number: Any) -> DType:
-    return DType.BOOL if isinstance(number, bool) else DType.F64 if isinstance(number, float) else DType.I64
 
 
 def _rounded(scalar: Any, dtype: DType) -> Any:

@@ -55,7 +55,7 @@ def operator_for(target: Any) -> Operator | None:
 
 
 def twin_of(target: Any) -> Any:
-    """An operator that works in place is read as its twin that does not. `preparation` sees that this is sound."""
+    """The out-of-place form of an in-place operator, which `preparation` makes safe to use. Others are unchanged."""
     schema = schema_of(target)
     if schema is None or not schema.is_mutable:
         return target
@@ -72,7 +72,7 @@ def _parameters(schema: Any) -> list[tuple[str, str]]:
 
 
 def layers_of(module: GraphModule) -> dict[Node, Layer]:
-    """A module that is one call has its path for a name. Each call of any other adds the node's own name."""
+    """A layer is named by its module's path, followed by the node's name if the module makes more than one call."""
     paths = {node: _module_path(node) for node in calls(module)}
     members: dict[str, list[Node]] = {}
     for node, path in paths.items():

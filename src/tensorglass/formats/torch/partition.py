@@ -46,7 +46,7 @@ def _refusal(node: Node, device: torch.device) -> str | None:
                 if user.target is operator.getitem:
                     read_call(user, {node: result})
     except (NeedsInputShapesError, NeedsInputValuesError):
-        return None  # a call will tell them
+        return None  # the subgraph can be compiled once a call gives the shapes or values
     except ModelError as error:
         return str(error).partition(": ")[2].partition("\n")[0]
     return None
@@ -121,7 +121,7 @@ class _Copy:
         self.copies: dict[Node, Node] = {}
 
     def add(self, nodes: Iterable[Node]) -> None:
-        """With the floating nodes that they need."""
+        """Copies these nodes, after any views and attributes that they read and that are not copied yet."""
         for node in nodes:
             self.add(x for x in node.all_input_nodes if x not in self.copies)
             self.copies[node] = self.graph.node_copy(node, self.copies.__getitem__)

@@ -15,9 +15,8 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.formats.torch.complex_values import Complex
 from tensorglass.formats.torch.operators.scalars import as_tensor
 from tensorglass.formats.torch.symbols import expression_of
-from tensorglass.formats.torch.tensors import dtype_of
+from tensorglass.formats.torch.tensors import element_type
 from tensorglass.formats.writing import Names
-from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.signature import TensorSpec
 
@@ -71,26 +70,13 @@ def spec_of(name: str, traced: Any) -> TensorSpec:
     """A number is a tensor of rank 0."""
     sizes = map(expression_of, traced.shape if isinstance(traced, torch.Tensor) else ())
     try:
-        return TensorSpec(name, _element(traced), tuple(s if isinstance(s, int) else str(s) for s in sizes))
+        return TensorSpec(name, element_type(traced), tuple(s if isinstance(s, int) else str(s) for s in sizes))
     except UnsupportedError as error:
         raise UnsupportedError(f"{name!r}: {error}") from None
 
 
 def as_output(result: Any, traced: Any) -> Value:
-    return result.pairs() if isinstance(result, Complex) else as_tensor(result, _element(traced))
-
-
-def _element(traced: Any) -> DType:
-    match traced:
-        case torch.Tensor():
-            return dtype_of(traced.dtype)
-        case bool() | torch.SymBool():
-            return DType.BOOL
-        case int() | torch.SymInt():
-            return DType.I64
-        case float() | torch.SymFloat():
-            return DType.F64
-    raise UnsupportedError(f"a {type(traced).__name__} is neither a tensor nor a number")
+    return result.pairs() if isinstance(result, Complex) else as_tensor(result, element_type(traced))
 
 
 def _leaf_paths(tree: Any, count: int) -> list[tuple[Any, ...]]:

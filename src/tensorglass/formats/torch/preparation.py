@@ -78,8 +78,7 @@ def _decomposed_further(program: ExportedProgram, usual: Decompositions) -> Expo
 
 
 def _decomposed(program: ExportedProgram, table: Decompositions) -> ExportedProgram:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         return program.run_decompositions(dict(table))
 
 

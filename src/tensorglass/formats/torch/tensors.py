@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from tensorglass.errors import UnsupportedError
@@ -21,6 +23,20 @@ def dtype_of(dtype: torch.dtype) -> DType:
         return DType.named(str(dtype).removeprefix("torch."))
     except KeyError:
         raise UnsupportedError(f"the element type {dtype} is not supported") from None
+
+
+def element_type(traced: Any) -> DType:
+    """Of a tensor, or of the tensor of rank 0 that holds a number."""
+    match traced:
+        case torch.Tensor():
+            return dtype_of(traced.dtype)
+        case bool() | torch.SymBool():
+            return DType.BOOL
+        case int() | torch.SymInt() | dims.Expr():
+            return DType.I64
+        case float() | torch.SymFloat():
+            return DType.F64
+    raise UnsupportedError(f"a {type(traced).__name__} is neither a tensor nor a number")
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
