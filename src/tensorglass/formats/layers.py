@@ -37,7 +37,7 @@ def describe_unknown(users: Mapping[str, str]) -> str:
 class LayerContext:
     def __init__(self) -> None:
         self._explained: Error | None = None
-        """An error names the innermost layer alone."""
+        """The last error that was given a layer's name. Enclosing layers do not add theirs to it."""
 
     @contextmanager
     def reading(self, layer: Layer, operands: Callable[[], Mapping[str, Any]]) -> Iterator[None]:

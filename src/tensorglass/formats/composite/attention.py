@@ -67,8 +67,8 @@ def attend(
     weights = tb.cast(tb.softmax(tb.cast(masked, (softmax_dtype or q.dtype).wide), -1), q.dtype)
     output = tb.matmul(weights, grouped(v))
     if zero_masked_rows and (bias or allowed):
-        # Judged by the masks and applied after the matmul: NaN from the operands still shows, and nothing comes
-        # between the softmax and the matmul that would keep them from fusing.
+        # Such rows are found from the masks, so NaN from the operands still shows. They are zeroed after the
+        # matmul, so that the softmax and the matmul can still fuse.
         blind = tb.equal(tb.reduce("max", penalty, range(penalty.rank)[-1:]), -math.inf)
         output, weights = tb.where(blind, 0, output), tb.where(blind, 0, weights)
     stages = (output, scores, capped, masked, weights)

@@ -44,7 +44,7 @@ class Maybe:
 
 
 def as_tensors(data: Sequence[Datum]) -> list[Value]:
-    """A tensor of varying rank must have its highest: lower ones come from sizes that happen to be 0 or 1."""
+    """A tensor of varying rank is required to have its highest rank. Lower ones arise only where a size is 0 or 1."""
     if any(isinstance(datum, Strings) for datum in data):
         raise UnsupportedError("its body gives strings where only numbers are supported")
     message = "its body gives a value of another rank than usual, where that can't vary"

@@ -94,5 +94,5 @@ def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
         return tb.reshape(stretched, (*factor.sizes(batch), *map(dims.product, parts)))
 
     left, right = matrices(a, rows, inner), matrices(b, inner, columns)
-    product = tb.matmul(left, right) if inner else left * right
-    return _Factor(tb.reshape(product, product.shape[:-2] + a.sizes(rows) + b.sizes(columns)), batch + rows + columns)
+    result = tb.matmul(left, right) if inner else left * right
+    return _Factor(tb.reshape(result, result.shape[:-2] + a.sizes(rows) + b.sizes(columns)), batch + rows + columns)

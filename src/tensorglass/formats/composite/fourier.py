@@ -36,8 +36,8 @@ def dft(x: Value, axis: int, length: Dim, inverse: bool, onesided: bool) -> Valu
     basis = tb.cast(basis / length if inverse else basis, x.dtype.wide)
 
     rows = merge_axes(tb.move_axis(widen(tb.narrow(x, axis, 0, used)), axis, -2), -2)
-    product = tb.cast(tb.matmul(rows, merge_axes(merge_axes(basis, 2), 0)), x.dtype)
-    return tb.move_axis(tb.reshape(product, (*rows.shape[:-1], *result_shape)), -2, axis)
+    result = tb.cast(tb.matmul(rows, merge_axes(merge_axes(basis, 2), 0)), x.dtype)
+    return tb.move_axis(tb.reshape(result, (*rows.shape[:-1], *result_shape)), -2, axis)
 
 
 def stft(signal: Value, step: Dim, length: Dim, window: Value | None, onesided: bool) -> Value:

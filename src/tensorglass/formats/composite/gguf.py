@@ -79,7 +79,7 @@ def _q3_k(b: _BlockFields) -> Value:
 
 def _q4_k_or_q5_k(b: _BlockFields, codes: Value) -> Value:
     def six_bits(start: int, shift: int) -> Value:
-        """Four fill the low bits of four bytes. Four more have the top bits of those, above a nibble from elsewhere."""
+        """Eight 6-bit numbers: four bytes' low 6 bits, then those bytes' top 2 bits, each above a separate nibble."""
         whole, nibbles = b.unsigned(start, 4), (b.unsigned(12, 4) >> shift) & 15
         return tb.concat([whole & 63, nibbles | (whole >> 6) << 4], 1)
 

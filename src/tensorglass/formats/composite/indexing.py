@@ -31,7 +31,7 @@ def flat_positions(coordinates: Sequence[Value], shape: Sequence[Dim]) -> Value:
         coordinate if (stride := dims.product(shape[axis + 1 :])) == 1 else coordinate * stride
         for axis, coordinate in enumerate(coordinates)
     ]
-    # Smallest first, so that the parts which don't depend on data meet and fold.
+    # The smallest terms are added first, so that those which don't depend on data fold into one constant.
     first, *rest = sorted(terms, key=lambda term: dims.estimate(term.size))
     return sum(rest, first)
 

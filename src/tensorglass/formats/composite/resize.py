@@ -184,7 +184,7 @@ def _taps(sources: Value, length: Dim, target: ResizedAxis, method: Method) -> t
     squeeze: Value | int = 1
     if method.antialias:
         squeeze = tb.minimum(_scale(length, target), 1)
-        # The limit binds only where the result is empty.
+        # The upper limit matters only where the result is empty, and the scale is therefore 0.
         needed = tb.clip(tb.cast(tb.ceil(radius / squeeze), DType.I64), radius, radius * (2 * length + 1))
         (reach,) = tb.sizes_of(needed)
     places = tb.floor(centres) + tb.cast(tb.iota(2 * reach) + (1 - reach), DType.F64)

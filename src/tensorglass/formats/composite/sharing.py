@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def once_per_graph(function: Callable[P, T]) -> Callable[P, T]:
-    """Caches results for each graph. Merging equal nodes later can't share fresh symbols or large new constants."""
+    """Caches results for each graph. The pass that merges equal nodes can't merge fresh symbols or large constants."""
     results: WeakKeyDictionary[tb.Builder, dict[object, T]] = WeakKeyDictionary()
 
     @functools.wraps(function)

@@ -22,7 +22,7 @@ _SHOWN_OF_CYCLE = 5
 
 @dataclass(eq=False, slots=True)
 class Step:
-    """A node."""
+    """A node, with its layer and its checked subgraphs."""
 
     proto: onnx.NodeProto
     layer: Layer
@@ -69,7 +69,7 @@ def check_nesting(depth: int) -> None:
 
 
 def walk_nodes(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeProto]:
-    """Those of subgraphs too."""
+    """These nodes, and those of their subgraphs."""
     check_nesting(depth)
     for node in nodes:
         yield node
@@ -150,7 +150,7 @@ def _producers(steps: Sequence[Step], given: set[str]) -> dict[str, int]:
 
 
 def _ordered(steps: Sequence[Step], producers: Mapping[str, int]) -> list[Step]:
-    """The stored order, as far as it is valid."""
+    """A topological order, which is the stored order if that is one."""
     awaited = {
         position: {producers[name] for name in step.reads if name in producers} for position, step in enumerate(steps)
     }

@@ -80,7 +80,7 @@ class OnnxModel:
         except ModelError:
             if not (any_rank and reader.met_varying_ranks):
                 raise
-            # The rare ranks may be too many, or lead to what is not supported. The usual ones should run regardless.
+            # Reading every possible rank may hit a limit or an unsupported case, so try again with the usual ranks.
             with contextlib.suppress(ModelError):
                 return self.read(inputs, values, speculative)
             raise

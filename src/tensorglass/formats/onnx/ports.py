@@ -30,7 +30,7 @@ def is_typed(value: onnx.ValueInfoProto) -> bool:
 
 
 def declared(value: onnx.ValueInfoProto) -> tuple[TensorSpec, Structure]:
-    """The spec is that of the first part."""
+    """The structure of an input or output, and the spec of the first of the tensors in which it is passed."""
     if not isinstance(value.name, str) or MARK in value.name:
         raise ModelError(f"the name {value.name!r} is not valid UTF-8 text")
     if not is_typed(value):

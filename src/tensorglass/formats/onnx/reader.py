@@ -32,7 +32,7 @@ from tensorglass.ir.types import TensorType
 
 READS_PER_NODE, SPARE_READS = 16, 20_000
 """A loop's body is read again when a size varies, and nodes after a change of rank are read once for each rank.
-Nesting multiplies both, so the total is held to this many reads for each node of the model, and this many more."""
+Nesting multiplies both, so the total is limited to this many reads for each node of the model, and this many more."""
 
 
 class Reader:
@@ -42,7 +42,7 @@ class Reader:
         """Whether a symbolic size was taken not to be 1, in order to give some value a rank."""
         self.met_varying_ranks = False
         self.main_values: Mapping[str, Any] = {}
-        """What each name of the main graph holds once it is read. One whose rank varies is absent, or no `Value`."""
+        """The main graph's values by name, once it is read. One whose rank varies is absent, or is not a `Value`."""
         self._program = program
         self._reads_left = READS_PER_NODE * program.size + SPARE_READS
         self._depth = -1
@@ -119,7 +119,7 @@ class Reader:
                 position = self._read_both_ways(error, block, position, stop, scope)
 
     def _read_both_ways(self, cause: tb.BranchRankError, block: Block, start: int, stop: int, scope: Scope) -> int:
-        """Reads on from a node whose rank hangs on a condition, once for each outcome, and returns how far it got.
+        """Reads on from a node whose rank depends on a condition, once for each outcome, and returns how far it got.
 
         The stretch doubles until the two agree on all ranks again, or until one of them turns out to be impossible.
         What still differs at the end of the block becomes an `AnyRank`.

@@ -45,7 +45,7 @@ class Schema(NamedTuple):
         return {name: a.default_value for name, a in self.definition.attributes.items() if a.default_value.type}
 
     def check(self, node: onnx.NodeProto, attributes: Iterable[str]) -> None:
-        """What an operator's function would silently pass over."""
+        """Refuses surplus inputs and unknown attributes, which an operator's function would silently ignore."""
         if len(node.input) > self.definition.max_input and any(node.input[self.definition.max_input :]):
             raise ModelError(f"it has {len(node.input)} inputs, but takes at most {self.definition.max_input}")
         for name in attributes:

@@ -26,7 +26,7 @@ _ALLOCATING = frozenset(
     {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "linear", "matmul"}
     | {"batch_norm", "layer_norm", "group_norm", "instance_norm", "max_pool2d", "adaptive_avg_pool2d"}
 )
-"""Composite operators whose result is known to be new. Another, such as dropout, may return its operand unannounced."""
+"""Composite operators whose result is known to be new. Others, such as dropout, may return their operand."""
 
 
 def prepared(program: ExportedProgram) -> ExportedProgram:
@@ -46,7 +46,7 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
 
 
 def _with_aliases_shown(program: ExportedProgram) -> ExportedProgram:
-    """Tracing takes some calls that return their operand for copies, so that a later write would miss it."""
+    """Turns calls that return their operand into aliases. Tracing treats them as copies, and would lose a write."""
     if not any(map(_returns_operand, calls(program.graph_module))):
         return program
     module = copy.deepcopy(program.graph_module)

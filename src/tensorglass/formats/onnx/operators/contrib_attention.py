@@ -96,7 +96,7 @@ def _unpadded(mask: Value, batch: Dim, keys: Dim) -> Value:
     if mask.rank != 1:
         raise UnsupportedError(f"a mask of {mask.rank} axes is not supported")
     has_starts = dims.equal(mask.size, 2 * batch)
-    # The longest form adds offsets into packed sequences, which say nothing more of padded ones.
+    # The longest form also holds offsets into packed sequences, which padded sequences don't need.
     fits = dims.either(has_starts, dims.either(dims.equal(mask.size, batch), dims.equal(mask.size, 3 * batch + 2)))
     tb.require(fits, "a mask of {} must hold the ends of {} samples, and may then hold their starts", mask.shape, batch)
     used = tb.narrow(tb.cast(mask, DType.I64), 0, 0, batch + batch * has_starts)

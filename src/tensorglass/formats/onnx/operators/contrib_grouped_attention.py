@@ -68,7 +68,7 @@ def group_query_attention(node: OnnxNode) -> list[Value]:
     )
     y, sink = result.output, node.optional(11)
     if sink or node.integer("smooth_softmax", 0) == 1:
-        # One more score joins the softmax, and has no value to add.
+        # The sink is one more score in the softmax's denominator, with a value of zero.
         y *= tb.sigmoid(log_sum_exp(result.masked, [-1]) - (fitting_along(widen(sink), y, 1) if sink else 0))
     return [join_heads(tb.cast(y, q.dtype)), *presents]
 

@@ -33,7 +33,7 @@ def embed_layer_normalization(node: OnnxNode) -> list[Value]:
 
 
 def embed_and_normalize(node: OnnxNode, positions: Value | None, real: Callable[[int, Value], Value]) -> list[Value]:
-    """`real` gives the numbers for elements of the input at some position, which may be stored as codes."""
+    """`real` takes an input's position and elements of that input, and dequantizes them if they are quantized."""
     words, segments, mask = node[0], node.optional(1), node.optional(7)
     expect(words.rank == 2, f"the ids must be a matrix, but they are {words.type}")
     places = tb.gather(node[3], positions, 0) if positions else tb.narrow(node[3], 0, 0, words.shape[1])

@@ -62,10 +62,10 @@ def _kernel(node: OnnxNode, x: Value, count: int) -> Value:
         # Expanding the square into a matmul would cancel away the distance between close points far from the origin.
         gaps = tb.unsqueeze(tb.assume_shape(x, (x.shape[0], vectors.shape[1])), 2) - tb.constant(vectors.T)
         return tb.exp(tb.reduce("sum", gaps * gaps, [1], keep=False) * -gamma)
-    products = _affine(x, vectors, ())
+    dots = _affine(x, vectors, ())
     if kind == "LINEAR":
-        return products
-    return tb.power(products * gamma + offset, degree) if kind == "POLY" else tb.tanh(products * gamma + offset)
+        return dots
+    return tb.power(dots * gamma + offset, degree) if kind == "POLY" else tb.tanh(dots * gamma + offset)
 
 
 @classical("SVMRegressor")
@@ -119,7 +119,7 @@ def _against_each_other(pairs: Value, classes: int) -> Value:
 
 
 def _coupled(chances: Value, classes: int) -> Value:
-    """Wu, Lin and Weng's second method. It stops well short of its limit, so each row must stop where LIBSVM would."""
+    """Wu, Lin and Weng's second method. LIBSVM stops well before it converges, so each row must stop there too."""
     against = tb.swap_last_axes(chances)
     diagonal = tb.reduce("sum", against * against, [2])
     q = tb.where(tb.constant(np.eye(classes, dtype=bool)), diagonal, -(against * chances))

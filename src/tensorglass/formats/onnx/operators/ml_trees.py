@@ -115,7 +115,7 @@ def tree_ensemble_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
     voted = np.unique(classes).tolist()
     is_probability = bool((_reals(node, "class_weights") >= 0).all()) and transform != "LOGISTIC"
     threshold = 0.5 if is_probability else 0.0
-    if len(labels) == 2 and voted == [0] and len(base) < 2:  # so exporters write the score of the second class
+    if len(labels) == 2 and voted == [0] and len(base) < 2:  # exporters write the second class's score this way
         score = _plus(_listed_trees(node, "class", classes, 1, "SUM"), base)
         both = ml_scores.both_classes(score, is_probability, transform)
         return ml_scores.either_label(score > threshold, labels), tb.cast(both, DType.F32)

@@ -39,8 +39,8 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
         axes = [0, *range(2, x.rank)] if per_channel else [0]
         y = tb.norm(x, axes, _epsilon(node), centered=True) * scale + bias
         momentum, current = node.real("momentum", 0.9), moments(x, axes)
-        running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), current, strict=True)]
-        statistics = [*running, *current]
+        updated = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), current, strict=True)]
+        statistics = [*updated, *current]
     else:
         y = norms.affine(x, *norms.batch_norm_affine(scale, bias, mean, variance, _epsilon(node)))
     y = tb.squeeze(y, 1) if node[0].rank == 1 else y

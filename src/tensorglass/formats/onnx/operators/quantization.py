@@ -30,7 +30,7 @@ def quantize_linear(node: OnnxNode) -> Value:
     x, scale, zero = node[0], node[1], node.optional(2)
     stored = _chosen_dtype(node, "output_dtype", zero.dtype if zero else DType.U8)
     expect(zero is None or zero.dtype is stored, f"the zero point must be {stored}, like the output")
-    # Neither integers nor bare exponents can hold a quotient.
+    # A scale of int32 or float8e8m0 is widened, since neither type can hold the quotient.
     real = {DType.I32: DType.F64, DType.F8E8M0: DType.F32}.get(scale.dtype, scale.dtype)
     real = _chosen_dtype(node, "precision", real)
 

@@ -27,10 +27,10 @@ def reshape(node: OnnxNode) -> Value:
     message = "can't reshape {} to {}"
     target: list[Dim] = []
     open_axes: dict[int, Dim] = {}
-    """The condition on which each is -1."""
+    """For each axis whose size may be -1, the condition on which it is."""
     for axis, size in enumerate(given):
         if dims.symbols(size) and all(symbol.low >= 0 for symbol in dims.symbols(size)):
-            # Made of other sizes, so meant as one: the rule for 0 would only hide which sizes are equal.
+            # A size computed from other sizes is taken literally. The rule for 0 would hide which sizes are equal.
             tb.require(dims.at_most(0, size), message, x.shape, given)
             target.append(size)
             continue
@@ -64,7 +64,7 @@ def squeeze(node: OnnxNode) -> Value:
 
 
 def _is_one(node: OnnxNode, size: Dim) -> bool:
-    """Where the inputs' shapes decide, code for those shapes is better than a branch around all that follows."""
+    """If the inputs' shapes decide it, this assumes no: recompiling for a 1 beats branching around later nodes."""
     is_one, can_be_pinned = dims.equal(size, 1), tb.follows_from_shapes(size)
     message = RANK_GUESS + "; pin the input's shape" * can_be_pinned
     try:
@@ -127,7 +127,7 @@ def _joinable(part: Value, model: Value, axis: int) -> Value:
     details = ("can't join {} and {} along axis {}", model.shape, part.shape, axis)
     is_empty = dims.equal(length if part.rank == model.rank else part.size, 0)
     if tb.follows_from_shapes(fits):
-        # A call that is plainly wrong compiles nothing more.
+        # Shapes that can never be joined are an error at once, and do not cause a compilation.
         tb.require(dims.either(fits, dims.either(is_empty, dims.equal(model.size, 0))), *details)
     if fits == 0:
         tb.require_unless_pinned(is_empty, *details)

@@ -127,7 +127,7 @@ def bucketize(x: Scalar, boundaries: Value, narrow: bool, right: bool) -> Value:
 
 @aten("histc.default", promote="result")
 def histogram(x: Value, bins: int, least: Scalar, greatest: Scalar) -> Value:
-    """Equal bounds stand for those of the data. A spare bin takes what lies outside."""
+    """Equal bounds mean the range of the data. Elements outside the range go to a spare bin, which is dropped."""
     x = flat(x)
     low, high = as_tensor(least, x.dtype), as_tensor(greatest, x.dtype)
     if least == greatest and x.size != 0:

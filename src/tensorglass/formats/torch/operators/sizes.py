@@ -149,4 +149,4 @@ def constrain_range(size: Dim, low: int | None, high: int | None) -> None:
 
 @aten("_assert_tensor_metadata")
 def assert_metadata(*_: object) -> None:
-    """Types are settled before a run."""
+    """There is nothing to check at run time, since types are fixed when the model is compiled."""
