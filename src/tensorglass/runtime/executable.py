@@ -220,12 +220,9 @@ class Frame(ABC):
         return RunError(f"{where}: {abi.BAD_INDEX_MESSAGE.format(value, limit)}")
 
     def _failed_check(self, site: CheckSite) -> RunError:
-        def size(register: int | None) -> int | str:
-            return "?" if register is None else self.registers[register]
-
         message = site.message
         for detail in site.details:
-            shown = format_shape([*map(size, detail)]) if isinstance(detail, Sequence) else size(detail)
+            shown = self.registers[detail] if isinstance(detail, int) else format_shape(self._shape(detail))
             message = message.replace("{}", str(shown), 1)
         sources = [
             f"input {port.name!r} has the shape {format_shape(self._shape(port.slot.shape))}"

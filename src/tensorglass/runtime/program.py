@@ -78,8 +78,8 @@ class LaunchSite(NamedTuple):
 class CheckSite(NamedTuple):
     layers: Layers
     message: str
-    details: Sequence[int | Sequence[int | None] | None]
-    """A register or a shape of registers for each `{}` of the message. None is a size that data has yet to decide."""
+    details: Sequence[int | Sequence[int]]
+    """A register or a shape of registers for each `{}` of the message."""
     symbols: Sequence[str]
     kind: str
 

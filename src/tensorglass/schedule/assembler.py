@@ -279,11 +279,7 @@ class Assembler:
 
     def _check(self, step: CheckSizes, section: list[_Instruction]) -> None:
         op = step.op
-
-        def shown(size: Dim) -> int | None:
-            return self._dim(size) if section is self._body or self._is_early(size) else None
-
-        details = [[*map(shown, d)] if isinstance(d, tuple) else shown(d) for d in op.details]
+        details = [[*map(self._dim, d)] if isinstance(d, tuple) else self._dim(d) for d in op.details]
         site = CheckSite(
             layers_of(step.provenance), op.message, details, sorted(s.name for s in dims.symbols(op.condition)), op.kind
         )

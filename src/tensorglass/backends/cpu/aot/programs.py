@@ -99,11 +99,11 @@ def _sites(tables: Tables, plan: Schedule, program: Program, end: int) -> list[i
 
 
 def _message(tables: Tables, site: CheckSite, inputs: Sequence[Port]) -> int:
-    def shape(registers: Sequence[int | None]) -> list[str | int | None]:
+    def shape(registers: Sequence[int]) -> list[str | int]:
         return ["[", *[part for register in registers for part in (", ", register)][1:], "]"]
 
     first, *rest = site.message.split("{}", len(site.details))
-    parts: list[str | int | None] = [first]
+    parts: list[str | int] = [first]
     for detail, text in zip(site.details, rest, strict=False):
         parts += [*(shape(detail) if isinstance(detail, Sequence) else [detail]), text]
     for port in inputs:
@@ -115,5 +115,5 @@ def _message(tables: Tables, site: CheckSite, inputs: Sequence[Port]) -> int:
             words += [tables.text(text), part]
             text = ""
         else:
-            text += "?" if part is None else part
+            text += part
     return tables.words([*words, tables.text(text), -1])
