@@ -105,8 +105,8 @@ def examine(case):
     """One case in four goes the user's way exactly. The others have guard pages, so that a stray access is a crash."""
     side = (None, "end", "start", "end")[case.seed % 4]
 
-    def cached_object_code(toolchain, _):
-        return ObjectCode(toolchain, Cache(True))
+    def cached_object_code(backend, _):
+        return ObjectCode(backend, Cache(True))
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -14,7 +14,8 @@ from tensorglass.engine.devices import open_device
 from tensorglass.ir.printer import format_graph
 from tensorglass.runtime.abi import Register
 from tensorglass.runtime.cache import Cache
-from tensorglass.schedule import programs
+from tensorglass.schedule import assembler
+from tensorglass.schedule.constants import Constants
 from tensorglass.schedule.steps import buffers_of, walk
 
 GPU = os.environ.get("TENSORGLASS_TEST_GPU", "emulated-gpu")
@@ -32,9 +33,9 @@ def compile_guarded(graph, math="default", speculative=True):
     buffers = {buffer for step in walk(plan.steps) for buffer in buffers_of(step) if buffer.data is not None}
     held = {buffer: device.keep(buffer.data) for buffer in buffers}
     nothing, unused_base = np.empty(0, np.uint8), Register.POOL
-    constants = programs.Constants(nothing, nothing, {b: (unused_base, x._address) for b, x in held.items()})
-    with mock.patch.object(programs, "plan_memory", guard_pages.one_block_each):
-        with mock.patch.object(programs.Constants, "of", lambda _: constants):
+    constants = Constants(nothing, nothing, {b: (unused_base, x._address) for b, x in held.items()})
+    with mock.patch.object(assembler, "plan_memory", guard_pages.one_block_each):
+        with mock.patch.object(Constants, "of", lambda _: constants):
             linked = link_schedule(plan, compiler.backend_for(device.platform, speculative), Cache())
     return lambda *arrays, _held=held: device.load(*linked).run([np.asarray(x, order="C") for x in arrays])
 

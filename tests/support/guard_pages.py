@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.runtime import cpu, executable, memory, memory_budget
-from tensorglass.schedule import planner, programs
+from tensorglass.schedule import assembler, constants, planner
 from tensorglass.schedule.tensors import MemoryBlock, Tensor
 
 SIDES = ("end", "start")
@@ -90,8 +90,8 @@ def guarded(side, apart=True):
 def _taking_apart(side):
     alive, shared_scratch = [], Kernel.scratch
 
-    def lay_out(constants):
-        contents = {buffer: b"".join(part.tobytes() for part in programs._parts(buffer)) for buffer in constants}
+    def lay_out(buffers):
+        contents = {buffer: b"".join(part.tobytes() for part in constants._parts(buffer)) for buffer in buffers}
         base, copies = allocate(0, side), {b: _copy(np.frombuffer(x, np.uint8), side) for b, x in contents.items()}
         alive.append(copies)
         return base, {buffer: memory.address(copy) - memory.address(base) for buffer, copy in copies.items()}
@@ -100,9 +100,9 @@ def _taking_apart(side):
         return k.pointer(Tensor.temporary(dtype, [count])) if k.target.threads == 1 else shared_scratch(k, dtype, count)
 
     return [
-        (programs, "plan_memory", one_block_each),
-        (programs, "_WEIGHT_BYTES", 0),
-        (programs, "lay_out", lay_out),
+        (assembler, "plan_memory", one_block_each),
+        (constants, "_WEIGHT_BYTES", 0),
+        (constants, "lay_out", lay_out),
         (Kernel, "scratch", scratch),
     ]
 

@@ -1,16 +1,17 @@
-"""The object code of a model's kernels, from the cache or from a back end's toolchain."""
+"""Compiles a schedule's kernels, or finds them in the cache, and links them into a program."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 from tensorglass.backends import parallel
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
 from tensorglass.runtime.program import Program
-from tensorglass.schedule.backend import Backend, Toolchain
-from tensorglass.schedule.programs import Constants, assemble
+from tensorglass.schedule.assembler import Assembler
+from tensorglass.schedule.backend import Backend
+from tensorglass.schedule.constants import Constants
 from tensorglass.schedule.steps import Schedule
 
 _recent: dict[str, bytes] = {}
@@ -20,9 +21,9 @@ _MOST_RECENT = 1024
 class ObjectCode:
     """A kernel that is requested as soon as it is written may be compiled while the rest are written."""
 
-    def __init__(self, toolchain: Toolchain, cache: Cache) -> None:
-        self._toolchain, self._cache = toolchain, cache
-        self._compilers = parallel.Compilers(toolchain)
+    def __init__(self, backend: Backend[Any], cache: Cache) -> None:
+        self._backend, self._toolchain, self._cache = backend, backend.toolchain(), cache
+        self._compilers = parallel.Compilers(self._toolchain)
         self._keys: dict[str, str] = {}
         self._objects: dict[str, bytes] = {}
 
@@ -40,9 +41,10 @@ class ObjectCode:
             else:
                 self._compilers.add(source)
 
-    def gather(self, sources: Sequence[str], progress: Callable[[int, int], None]) -> dict[str, bytes]:
-        """The toolchain's own sources come first. Nothing may be requested afterwards."""
-        sources = [*self._toolchain.support, *sources]
+    def link(self, plan: Schedule, progress: Callable[[int, int], None] = lambda *_: None) -> tuple[Program, Array]:
+        """A program and its weights. Nothing may be requested afterwards."""
+        weights, data, places = Constants.of(plan)  # first, as children may still be compiling
+        sources = [*self._toolchain.support, *(launch.source for launch in plan.launches())]
         for source in sources:
             self.request(source)
         for source, code in self._compilers.finish():
@@ -52,19 +54,12 @@ class ObjectCode:
         if len(_recent) >= _MOST_RECENT:
             _recent.clear()
         _recent.update((self._keys[source], code) for source, code in self._objects.items())
-        return {source: self._objects[source] for source in sources}
+        code, symbols, entries = self._backend.link({source: self._objects[source] for source in sources})
+        program = Assembler(plan, entries, places).assemble()
+        return program._replace(code=code, symbols=symbols, data=data.tobytes()), weights
 
 
 def link_schedule(plan: Schedule, backend: Backend[Any], cache: Cache) -> tuple[Program, Array]:
     """For a schedule that was made by hand, or whose kernels are in the cache."""
-    with ObjectCode(backend.toolchain(), cache) as objects:
-        return link(plan, backend, objects, lambda *_: None)
-
-
-def link(
-    plan: Schedule, backend: Backend[Any], objects: ObjectCode, progress: Callable[[int, int], None]
-) -> tuple[Program, Array]:
-    """A program and its weights."""
-    constants = Constants.of(plan)  # first, as children may still be compiling
-    compiled = objects.gather([launch.source for launch in plan.launches()], progress)
-    return assemble(plan, constants, backend.link(compiled)), constants.weights
+    with ObjectCode(backend, cache) as objects:
+        return objects.link(plan)

@@ -91,6 +91,6 @@ def build(
     taps: Taps = lambda _: (),
 ) -> Built:
     """Rewrites `graph` in place."""
-    with objects.ObjectCode(backend.toolchain(), cache) as code:
+    with objects.ObjectCode(backend, cache) as code:
         plan, log = schedule(graph, backend, progress, stateful=stateful, taps=taps, on_kernel=code.request)
-        return Built(*objects.link(plan, backend, code, functools.partial(progress, "compiling kernels")), plan, log)
+        return Built(*code.link(plan, functools.partial(progress, "compiling kernels")), plan, log)

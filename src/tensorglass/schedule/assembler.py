@@ -22,7 +22,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Provenance
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
 from tensorglass.runtime.program import CachePort, CheckSite, HostSite, LaunchSite, Layers, Port, Program, Slot, TapSite
-from tensorglass.schedule.planner import MemoryPlan
+from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.steps import (
     Address,
     Argument,
@@ -53,14 +53,10 @@ class _Instruction:
 
 class Assembler:
     def __init__(
-        self,
-        plan: Schedule,
-        memory: MemoryPlan,
-        kernels: Mapping[str, int],
-        constants: Mapping[Buffer, tuple[Register, int]],
+        self, plan: Schedule, kernels: Mapping[str, int], constants: Mapping[Buffer, tuple[Register, int]]
     ) -> None:
         """`kernels` has each source's entry, and `constants` the base and offset of each constant."""
-        self._plan, self._memory, self._kernels, self._constants = plan, memory, kernels, constants
+        self._plan, self._memory, self._kernels, self._constants = plan, plan_memory(plan), kernels, constants
         self._registers = [0] * Register.FIRST_FREE
         self._early = {int(Register.WEIGHTS), int(Register.DATA), int(Register.FRAME), int(Register.TICKS)}
         """The registers that have their final values by the end of the preamble."""

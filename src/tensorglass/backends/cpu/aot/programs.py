@@ -16,8 +16,7 @@ from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
 from tensorglass.runtime.program import CheckSite, Port, Program, describe_layers
 from tensorglass.schedule.assembler import Assembler, layers_of
-from tensorglass.schedule.planner import plan_memory
-from tensorglass.schedule.programs import lay_out
+from tensorglass.schedule.constants import lay_out
 from tensorglass.schedule.steps import Schedule
 from tensorglass.schedule.tensors import Buffer
 
@@ -42,7 +41,7 @@ class Programs:
         self.weights, self._offsets = lay_out(constants | {self._initial[name]: x for name, x in initial.items()})
 
         places = {buffer: (Register.WEIGHTS, offset) for buffer, offset in self._offsets.items()}
-        programs = [Assembler(plan, plan_memory(plan), numbers, places).assemble() for plan in plans]
+        programs = [Assembler(plan, numbers, places).assemble() for plan in plans]
         self.inputs = tuple(port.spec for port in programs[0].inputs)
         self.outputs = tuple(port.spec for port in programs[0].outputs)
         distinct = {(p.instructions, p.registers): (plan, p) for plan, p in zip(plans, programs, strict=True)}

@@ -1,4 +1,4 @@
-"""From a schedule and its linked kernels to a program and its weights."""
+"""Lays a schedule's constants out in blocks of bytes."""
 
 from __future__ import annotations
 
@@ -10,10 +10,6 @@ import numpy as np
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.abi import ALIGNMENT, Register
-from tensorglass.runtime.program import Program
-from tensorglass.schedule.assembler import Assembler
-from tensorglass.schedule.backend import Linked
-from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.steps import Schedule
 from tensorglass.schedule.tensors import Buffer
 
@@ -33,11 +29,6 @@ class Constants(NamedTuple):
         data, small = lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
         places = {b: (Register.WEIGHTS, at) for b, at in large.items()}
         return Constants(weights, data, places | {b: (Register.DATA, at) for b, at in small.items()})
-
-
-def assemble(plan: Schedule, constants: Constants, linked: Linked) -> Program:
-    program = Assembler(plan, plan_memory(plan), linked.entries, constants.places).assemble()
-    return program._replace(code=linked.code, symbols=linked.symbols, data=constants.data.tobytes())
 
 
 def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
