@@ -30,25 +30,22 @@ class Destinations:
         self._overwritten: set[Buffer] = set()
         """Those that a scatter updates in place. What is put there must have no other reader."""
 
-    def place(self, value: Value, order: AxisOrder) -> Tensor:
-        """A home for `value`, whose producer would write `order` fastest, but can write any."""
+    def is_sized(self, *sizes: Dim) -> bool:
+        """Whether these sizes are known at this point of the schedule."""
+        return dims.symbols(*sizes) <= self.bound
+
+    def place(self, value: Value, order: AxisOrder, depth: int = _LOOKAHEAD) -> Tensor:
+        """Where to write `value`. Its producer can write any axis order, and `order` is its fastest."""
         if value not in self._chosen:
-            self._chosen[value] = self._from_uses(value, order, _LOOKAHEAD) or self._fresh(value, order)
+            wanted = self._from_uses(value, order, depth)
+            self._chosen[value] = wanted or Tensor.temporary(self._storage_type(value), value.shape, order)
         return self._chosen[value]
 
     def _place_ahead(self, value: Value, order: AxisOrder, depth: int) -> Tensor | None:
-        if value not in self._chosen and depth and self._is_sized(*value.shape):
-            self._chosen[value] = self._from_uses(value, order, depth - 1) or self._fresh(value, order)
-        return self._chosen.get(value)
-
-    def _fresh(self, value: Value, order: AxisOrder) -> Tensor:
-        return Tensor.temporary(self._storage_type(value), value.shape, order)
-
-    def _is_sized(self, *sizes: Dim) -> bool:
-        return dims.symbols(*sizes) <= self.bound
+        return self.place(value, order, depth - 1) if depth and self.is_sized(*value.shape) else self._chosen.get(value)
 
     def _from_uses(self, value: Value, order: AxisOrder, depth: int) -> Tensor | None:
-        if (home := self.required.get(value)) and self._is_sized(home.buffer.nbytes, home.layout.offset):
+        if (home := self.required.get(value)) and self.is_sized(home.buffer.nbytes, home.layout.offset):
             return home if _suits(home, order) else None
         for user in value.uses:
             tensor = self._from_use(value, user, order, depth)
@@ -64,7 +61,7 @@ class Destinations:
             position = user.inputs.index(value)
             if not _can_fill_slot(value, user, position):
                 return None
-            whole = self._is_sized(*slot_starts(user, position)) and self._place_ahead(user.output, order, depth)
+            whole = self.is_sized(*slot_starts(user, position)) and self._place_ahead(user.output, order, depth)
             return slot(whole, user, position) if whole else None
         if value.sole_use is None:
             return None

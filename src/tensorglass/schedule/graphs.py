@@ -59,10 +59,9 @@ def _given(dtype: DType, shape: Shape, role: Literal["input", "output"]) -> Tens
 
 def _output(scheduler: Scheduler[Any], dtype: DType, shape: Shape) -> Tensor:
     """The caller can provide the memory only if the size is known before the run."""
-    tensor = _given(dtype, shape, "output")
-    if not dims.symbols(*shape) <= scheduler.destinations.bound:
-        tensor.buffer.role, tensor.buffer.block = "temporary", MemoryBlock()
-    return tensor
+    if scheduler.destinations.is_sized(*shape):
+        return _given(dtype, shape, "output")
+    return Tensor.temporary(dtype, shape, block=MemoryBlock())
 
 
 def _resized(cache: Tensor, shape: Shape) -> Tensor:
@@ -88,7 +87,7 @@ def _lower_body(
     for value, home in zip(results, homes, strict=True):
         if value.producer:
             scheduler.destinations.required.setdefault(value, home)
-        if dims.symbols(*home.shape) <= scheduler.destinations.bound:  # or else each branch that writes it checks
+        if scheduler.destinations.is_sized(*home.shape):  # or else each branch that writes it checks
             scheduler.steps += _checks_for_room(home)
     for done, node in enumerate(graph.nodes):
         progress(done, len(graph.nodes))
@@ -98,15 +97,9 @@ def _lower_body(
         scheduler.copy(scheduler.tensor(value), home)
 
 
-def _in_block(value: Value, dtype: DType, block: MemoryBlock) -> Tensor:
-    tensor = Tensor.temporary(dtype, value.shape)
-    tensor.buffer.block = block
-    return tensor
-
-
 def _result(scheduler: Scheduler[Any], value: Value, op: ops.ControlFlow) -> Tensor:
     if set(value.shape) & set(op.fresh):
-        return _in_block(value, scheduler.backend.storage_type(value), MemoryBlock())
+        return Tensor.temporary(scheduler.backend.storage_type(value), value.shape, block=MemoryBlock())
     return scheduler.result(value)
 
 
@@ -127,8 +120,9 @@ def branch(site: Site[Any], op: ops.If) -> None:
     def home_for(value: Value, result: Tensor) -> Tensor:
         if result.buffer.capacity:
             return _resized(result, value.shape)
-        block = result.buffer.block
-        return _in_block(value, result.dtype, block) if block and set(result.shape) & set(op.fresh) else result
+        if result.buffer.block and set(result.shape) & set(op.fresh):
+            return Tensor.temporary(result.dtype, value.shape, block=result.buffer.block)
+        return result
 
     results, sides = list(map(result_for, site.node.outputs)), []
     for body in op.bodies:
@@ -148,13 +142,11 @@ def loop(site: Site[Any], op: ops.Loop) -> None:
     go_on, following, items = body.outputs[0], body.outputs[1 : 1 + count], body.outputs[1 + count :]
     blocks = [(MemoryBlock(), MemoryBlock()) for _ in range(count)]
     carried_shapes = [value.shape for value in body.inputs[:count]]
-    varying = [
-        size for shape in carried_shapes for size in shape if not dims.symbols(size) <= scheduler.destinations.bound
-    ]
+    varying = [size for shape in carried_shapes for size in shape if not scheduler.destinations.is_sized(size)]
 
     def carried(values: Sequence[Value], spare: bool = False) -> list[Tensor]:
-        dtypes = map(scheduler.backend.storage_type, site.node.outputs)
-        return [_in_block(v, dtype, pair[spare]) for v, dtype, pair in zip(values, dtypes, blocks, strict=False)]
+        parts = zip(values, map(scheduler.backend.storage_type, site.node.outputs), blocks, strict=False)
+        return [Tensor.temporary(dtype, value.shape, block=pair[spare]) for value, dtype, pair in parts]
 
     for first, home in zip(site.tensors, carried(site.operands), strict=False):
         scheduler.copy(first, home)

@@ -28,7 +28,7 @@ class Buffer:
     data: Array | None = None
     """A constant's elements, in row-major order."""
     block: MemoryBlock | None = None
-    """Set where control flow makes several buffers stand for one place. The planner houses the other temporaries."""
+    """Set where control flow makes several buffers stand for one place. The planner places the other temporaries."""
     capacity: Shape | None = None
     """For a cache, the sizes that it has room for."""
     grows: bool = False
@@ -44,8 +44,11 @@ class Tensor(NamedTuple):
     layout: Layout
 
     @staticmethod
-    def temporary(dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None) -> Tensor:
-        return Tensor(Buffer(dims.product(shape) * dtype.itemsize), dtype, Layout.dense(tuple(shape), order))
+    def temporary(
+        dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None, block: MemoryBlock | None = None
+    ) -> Tensor:
+        buffer = Buffer(dims.product(shape) * dtype.itemsize, block=block)
+        return Tensor(buffer, dtype, Layout.dense(tuple(shape), order))
 
     @staticmethod
     def constant(data: Array, order: Sequence[int] | None = None) -> Tensor:
