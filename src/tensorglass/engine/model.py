@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorglass.engine import loader, structures
 from tensorglass.engine.devices import open_device
-from tensorglass.engine.state import BufferState, CacheState, State
+from tensorglass.engine.state import CacheState, State
 from tensorglass.engine.variants import Pinning, Runnable, Variants
 from tensorglass.errors import InputError, ModelError, UnsupportedError
 from tensorglass.formats.artefact.index import Artefact, Native, write_artefact
@@ -164,7 +164,7 @@ class Model:
             return CacheState(self._variants, self._device, executable, self._specs)
         initial = self._initial_buffers
         self._variants.as_declared(progress or silent, also=[buffer.spec for buffer in self._buffers])
-        return BufferState(self._variants, self._device, self._buffers, initial)
+        return State(self._variants, self._device, {spec.name: updated for spec, updated in self._buffers}, initial)
 
     @functools.cached_property
     def _initial_buffers(self) -> dict[str, Resident]:
@@ -239,7 +239,7 @@ class Model:
                 except AssumptionError:
                     speculative = False
             # Buffers are always passed as ordinary inputs. So are caches in an unusual call, which costs a copy.
-            feeds = {**arrays, **state._contents(state.inputs)}
+            feeds = arrays | {name: state._tensor(name) for name in state.inputs}
             outputs = self.run(feeds) if speculative else self._call(feeds, _named_outputs, speculative)
             state._replace([outputs.pop(name) for name in state.outputs])
             return {name: self._device.fetch(x) for name, x in outputs.items()} if _are_on_host(arrays) else outputs
