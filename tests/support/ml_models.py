@@ -11,7 +11,6 @@ from support.onnx_models import assert_same, run_onnxruntime
 from tensorglass.engine import structures
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.ir.interpreter import Interpreter
-from tensorglass.samples.fitting import as_array
 
 ML = "ai.onnx.ml"
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
@@ -60,7 +59,7 @@ def run(model, feeds):
         return tg.InferenceSession(model).run(None, feeds)
     signature = OnnxModel(model).signature()
     specs = {spec.name: spec for spec in signature.inputs}
-    parts = structures.split(feeds, specs, {k: v for k, v in signature.structures.items() if k in specs}, as_array)
+    parts = structures.split(feeds, specs, {k: v for k, v in signature.structures.items() if k in specs})
     results = Interpreter().run(onnx_models.read(model, parts), parts)
     return list(structures.assembler(tuple(results))(list(results.values())).values())
 

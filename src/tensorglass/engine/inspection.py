@@ -10,13 +10,14 @@ from typing import Any
 from tensorglass.collector import collector_paused
 from tensorglass.engine import compiler
 from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device
-from tensorglass.engine.structures import input_specs, output_specs
+from tensorglass.engine.structures import input_specs, output_specs, spec_to_json
 from tensorglass.errors import InputError
 from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Graph
 from tensorglass.ir.printer import format_graph
-from tensorglass.ir.signature import StructureSpec, TensorSpec
+from tensorglass.ir.signature import TensorSpec
+from tensorglass.json_data import to_json_data
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Platform
@@ -67,11 +68,8 @@ class Inspection:
     """The layers that need a size or a condition from data. On a GPU, the host stops to wait for each."""
 
     def to_json(self) -> dict[str, Any]:
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        for side in ("inputs", "outputs"):
-            fields[side] = [{"name": s.name, "dtype": _type_name(s), "shape": _listed(s.shape)} for s in fields[side]]
-        lists = {name: list(fields[name]) for name in ("numpy_steps", "host_reads")}
-        return fields | lists | {"passes": list(map(dataclasses.asdict, self.passes))}
+        ports = {"inputs": [*map(spec_to_json, self.inputs)], "outputs": [*map(spec_to_json, self.outputs)]}
+        return {**to_json_data(self), **ports}
 
 
 def inspect(
@@ -154,14 +152,6 @@ def _compiled(
         passes=tuple(PassSummary(p.name, p.nodes_before, p.nodes_after, p.fired(), p.declined()) for p in log),
         stage_text=texts.get(stage),
     )
-
-
-def _type_name(spec: TensorSpec) -> str:
-    return spec.type if isinstance(spec, StructureSpec) else spec.element.label
-
-
-def _listed(shape: tuple[int | str, ...] | None) -> list[int | str] | None:
-    return None if shape is None else list(shape)
 
 
 def _shown(dim: Dim) -> int | str:

@@ -268,7 +268,7 @@ class Model:
         if doubled := [name for name in feeds if name in held]:
             raise InputError(f"the state holds {list_names(doubled)}; leave it out")
         require_known("input", feeds, self._specs)
-        feeds = structures.split(feeds, self._specs, self._structures, as_array)
+        feeds = structures.split(feeds, self._specs, self._structures)
         given = {*feeds, *held}
         if missing := [spec.name for spec in self.inputs if spec.name not in given]:
             raise InputError(f"no value was given for the input {list_names(missing)}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from tensorglass.backends.cpu import aot
 from tensorglass.collector import collector_paused
 from tensorglass.engine import object_plans as plans
 from tensorglass.engine.devices import math_on, thread_count
+from tensorglass.engine.structures import spec_to_json
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.ir.signature import TensorSpec
@@ -34,10 +35,7 @@ class ObjectFiles(NamedTuple):
     outputs: tuple[TensorSpec, ...]
 
     def to_json(self) -> dict[str, Any]:
-        def described(specs: Iterable[TensorSpec]) -> list[dict[str, Any]]:
-            return [{"name": s.name, "dtype": s.element.label, "shape": list(s.shape or ())} for s in specs]
-
-        ports = {"inputs": described(self.inputs), "outputs": described(self.outputs)}
+        ports = {"inputs": [*map(spec_to_json, self.inputs)], "outputs": [*map(spec_to_json, self.outputs)]}
         return {**self._asdict(), "files": list(map(str, self.files)), **ports}
 
 

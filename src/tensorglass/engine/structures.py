@@ -15,9 +15,9 @@ from tensorglass.ir.signature import StructureSpec, TensorSpec
 from tensorglass.ir.structures import MARK, OutputLayout, Role, Structure, input_part, whole_outputs
 from tensorglass.runtime import memory
 from tensorglass.runtime.device import Resident
+from tensorglass.samples.fitting import as_array
 
 Assemble = Callable[[list[Array]], dict[str, Any]]
-_AsArray = Callable[[TensorSpec, Any], Array]
 _Take = Callable[[Iterator[Array]], Any]
 
 
@@ -35,6 +35,11 @@ def output_specs(parts: Sequence[TensorSpec], declared: Mapping[str, Structure])
     return tuple(specs)
 
 
+def spec_to_json(spec: TensorSpec) -> dict[str, Any]:
+    dtype = spec.type if isinstance(spec, StructureSpec) else spec.element.label
+    return {"name": spec.name, "dtype": dtype, "shape": None if spec.shape is None else list(spec.shape)}
+
+
 def _whole(first: TensorSpec, structure: Structure) -> TensorSpec:
     if structure == Structure():
         return first
@@ -44,18 +49,18 @@ def _whole(first: TensorSpec, structure: Structure) -> TensorSpec:
 
 
 def split(
-    feeds: Mapping[str, Any], specs: Mapping[str, TensorSpec], structures: Mapping[str, Structure], as_array: _AsArray
+    feeds: Mapping[str, Any], specs: Mapping[str, TensorSpec], structures: Mapping[str, Structure]
 ) -> dict[str, Any]:
     """An optional that is left out is empty. An input that is split already is left as it is."""
     parts, done = dict(feeds), {name.partition(MARK)[0] for name in feeds if MARK in name}
     for name, structure in structures.items():
         if name not in done and (name in feeds or structure.is_optional):
-            parts[name], others = _split(specs[name], structure, feeds.get(name), as_array)
+            parts[name], others = _split(specs[name], structure, feeds.get(name))
             parts |= {input_part(name, role): part for role, part in others.items()}
     return parts
 
 
-def _split(spec: TensorSpec, structure: Structure, value: Any, as_array: _AsArray) -> tuple[Array, dict[Role, Array]]:
+def _split(spec: TensorSpec, structure: Structure, value: Any) -> tuple[Array, dict[Role, Array]]:
     others: dict[Role, Array] = {}
     texts: list[str] = []
 
