@@ -21,7 +21,7 @@ _LONGEST_MESSAGE = 400
 
 
 def child_environment() -> dict[str, str]:
-    """In it a child imports what this process does, whatever its working folder."""
+    """An environment in which a child finds the same modules as this process, whatever its working folder."""
     search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
     return {**os.environ, "PYTHONPATH": search_path, "ORT_DISABLE_TELEMETRY": "1"}
 

@@ -1,4 +1,4 @@
-"""Python's garbage collector, kept out of the way."""
+"""Pauses Python's garbage collector while graphs are built, and runs it to free large ones."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def free_graphs(weight_bytes: int) -> None:
-    """A graph has cycles, and holds the weights as they were before packing."""
+    """A dropped graph holds the unpacked weights, and its reference cycles keep it until the collector runs."""
     if weight_bytes > _WORTH_COLLECTING_BYTES:
         gc.collect()
 

@@ -10,7 +10,7 @@ from tensorglass.ir.dtypes import DType
 WEIGHTS = np.arange(80 * 80, dtype=np.float32).reshape(80, 80) % 13
 
 
-def product(weights):
+def matmul_graph(weights):
     return trace(lambda x: tb.matmul(x, tb.constant(weights)), tensor("n", 80))
 
 
@@ -22,7 +22,7 @@ def test_graphs_that_differ_in_anything_have_different_digests():
         changed = WEIGHTS.copy()
         changed[40, 41] += 1
         rows, columns = (np.broadcast_to(x, (80, 80)) for x in (WEIGHTS[0], WEIGHTS[0, :, None]))
-        yield from map(product, (WEIGHTS, changed, WEIGHTS.T, WEIGHTS[::-1], rows, columns))
+        yield from map(matmul_graph, (WEIGHTS, changed, WEIGHTS.T, WEIGHTS[::-1], rows, columns))
         for type in (tensor(2, 2), tensor("n", 2), tensor(2, 2, dtype=DType.F64)):
             for function in (lambda a, b: a - b, lambda a, b: b - a, lambda a, b: a + b):
                 yield trace(function, type, type)
@@ -45,6 +45,6 @@ def test_a_graph_is_compiled_again_only_if_its_entry_is_damaged(tmp_path, monkey
         for path in tmp_path.glob(f"{damaged}/*"):
             path.unlink()
             path.write_bytes(b"damaged")
-        (y,) = CachedGraph(product(WEIGHTS), open_device("cpu", 1)).run({"x0": x})
+        (y,) = CachedGraph(matmul_graph(WEIGHTS), open_device("cpu", 1)).run({"x0": x})
         np.testing.assert_array_equal(y, x @ WEIGHTS)
         assert len(built) == total

@@ -21,7 +21,7 @@ from tensorglass.runtime.executable import Executable
 
 
 class CachedGraph(CompiledGraph):
-    """It can only be run, since the cache keeps no taps and no schedule."""
+    """A compiled graph whose program is cached. It can't be traced, since the cache keeps no taps and no schedule."""
 
     def _compile(self, speculative: bool) -> Executable:
         cache, platform = Cache(), self.device.platform

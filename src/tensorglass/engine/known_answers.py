@@ -37,7 +37,7 @@ def wrong_kernels(device: Device) -> list[str]:
     if isinstance(device.platform.processor, Gpu):
         cases["convolution"] = _convolution, _normal(2, 16, 5, 7)
         cases["16-bit matmul"] = _narrow_matmuls, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
-        cases["sweep along rows"] = _row_reductions, floats
+        cases["row reductions"] = _row_reductions, floats
     return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
 
 

@@ -200,7 +200,7 @@ class Model:
         return file.getvalue()
 
     def _is_as_stored(self) -> bool:
-        """Whether it is an artefact's model with no further pins."""
+        """Whether it was loaded from an artefact, and nothing more was pinned."""
         artefact = self._source.artefact
         return bool(artefact and self._pinned.inputs == artefact.portable.signature.inputs and not self._pinned.values)
 

@@ -66,7 +66,7 @@ def _written(source: ModelSource, signature: Signature, pinned: Variant) -> onnx
 def _onnx_bytes(
     content: Path | bytes | onnx.ModelProto, model: OnnxModel, stack: ExitStack
 ) -> tuple[Array, dict[str, Array]]:
-    """The message and its external files. One that is still a message is too large to be serialised whole."""
+    """The serialised model and its external files. `content` is a message only if it is above protobuf's limit."""
     if isinstance(content, onnx.ModelProto):
         from tensorglass.formats.onnx.writer import save_model
 

@@ -39,7 +39,7 @@ _TRIM_SECONDS = 30
 _TRIM_BYTES = 1 << 20
 
 _mapped: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
-"""By the state of their file. Programs that differ only in their sizes have the same weights, and share a mapping."""
+"""Mapped weights, keyed by their file's state. Programs that differ only in their sizes share one mapping."""
 
 
 def key_of(*parts: object) -> str:
@@ -111,7 +111,7 @@ class Cache:
             return self._digest(file)
 
     def _digest(self, file: io.BufferedReader, epoch: int = 0) -> str:
-        """This takes an open file, since another file may replace it under its name at any moment."""
+        """This takes an open file, since its name may pass to another. A hash is remembered within one `epoch`."""
         state = _state(file)
         if known := self.read("digests", key_of(state, epoch)):
             return known.decode()

@@ -29,7 +29,7 @@ Span: TypeAlias = Sequence[int]
 
 _HEADER = struct.Struct("<8sI")
 _TRAILER = struct.Struct("<QQ32s")
-"""The index's span, and the SHA-256 of all up to its end. That names the content, but is too slow to check it by."""
+"""The index's span, and the SHA-256 of all up to its end. The hash identifies the file; faster CRCs check it."""
 _CRC = struct.Struct("<I")
 _BLOCK_BYTES = 4 << 20
 _PAGE_BYTES = 16 << 10
@@ -59,7 +59,7 @@ class Writer:
         self._write(_HEADER.pack(MAGIC, VERSION))
 
     def add(self, content: bytes | Array) -> Span:
-        """An array must be a run of bytes."""
+        """Appends a section. An array must be flat, contiguous and of uint8."""
         self._write(bytes(-self._position % (_PAGE_BYTES if len(content) >= _PAGE_BYTES else ALIGNMENT)))
         self._write(content)
         return [self._position - len(content), len(content)]
@@ -72,7 +72,7 @@ class Writer:
 
     def _write(self, content: bytes | Array) -> None:
         rest = np.frombuffer(content, np.uint8).data
-        (hashing := threading.Thread(target=self._hash.update, args=[rest])).start()  # it takes as long as the rest
+        (hashing := threading.Thread(target=self._hash.update, args=[rest])).start()  # hashing is as slow as writing
         while rest:
             used = self._position % _BLOCK_BYTES
             chunk, rest = rest[: _BLOCK_BYTES - used], rest[_BLOCK_BYTES - used :]
@@ -126,7 +126,7 @@ class Container:
         return checksum
 
     def _map(self, path: Path) -> tuple[Array, str | None]:
-        """Also gives a key that any later change to the file would change, if there is one."""
+        """The content, and a key that changes when the file does. A file that was just written has no such key."""
         try:
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())

@@ -87,7 +87,7 @@ os.register_at_fork(after_in_child=_reseed)
 
 
 class _CpuFrame(Frame):
-    """It remembers the sizes of the last inputs that it saw."""
+    """It remembers the last input sizes, and runs the preamble only when they change."""
 
     def __init__(self, owner: CpuExecutable) -> None:
         super().__init__(owner)

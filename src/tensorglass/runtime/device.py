@@ -40,12 +40,12 @@ class Limits(NamedTuple):
     flops_per_second: float
     bytes_per_second: float
     tensor_core_rates: Mapping[str, float] = {}
-    """By the first word of a kernel's name, which for a matmul on a GPU is its precision."""
+    """Keyed by precision, which is the first word of the name of a matmul kernel on a GPU."""
     basis: str = "measured"
 
 
 class Room(NamedTuple):
-    """A request for an array that starts as `array` does for `length` along `axis`, and goes on to `capacity`."""
+    """A request for an array of size `capacity` along `axis`, whose first `length` slices are copied from `array`."""
 
     array: Array | Resident
     axis: int

@@ -51,7 +51,7 @@ class Toolchain(NamedTuple):
 
 
 class Linked(NamedTuple):
-    """The first two fields are those of a `Program`."""
+    """All the kernels of a program, linked. `code` and `symbols` are as in `Program`."""
 
     code: bytes
     symbols: dict[str, Any]

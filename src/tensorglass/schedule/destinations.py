@@ -28,7 +28,7 @@ class Destinations:
         """Where some results must end up. One that is not written there is copied there."""
         self._chosen: dict[Value, Tensor] = {}
         self._overwritten: set[Buffer] = set()
-        """Those that a scatter updates in place. What is put there must have no other reader."""
+        """The buffers that a scatter updates in place. A value that is written to one must have no other reader."""
 
     def is_sized(self, *sizes: Dim) -> bool:
         """Whether these sizes are known at this point of the schedule."""

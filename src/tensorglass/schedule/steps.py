@@ -89,7 +89,7 @@ class Branch(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """`go_on` is looked at after each iteration."""
+    """A loop of at most `limit` iterations. It ends early if `go_on` is zero after an iteration."""
 
     counter: Dim
     limit: Dim

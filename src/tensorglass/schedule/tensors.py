@@ -99,7 +99,7 @@ class Tensor(NamedTuple):
         return self.with_layout(Layout.of(shape, strides, self.layout.offset))
 
     def spread(self, axis: int, shape: Sequence[Dim]) -> Tensor:
-        """With its axes from `axis` on in `shape`, and broadcast along the others."""
+        """A view of `shape` in which its own axes start at `axis`. It is broadcast along the others."""
         strides = [0] * axis + list(self.strides) + [0] * (len(shape) - axis - self.rank)
         return self.with_layout(Layout.of(shape, strides, self.layout.offset))
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from tensorglass.errors import ModelError
 from tensorglass.files import atomic_write
 
+CORE_ML_FOLDERS = (".mlpackage", ".mlmodelc")
 _HUB_SOURCE = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)/(.+)", re.ASCII)
 
 
@@ -120,6 +121,3 @@ def _weight_files(path: Path) -> set[str]:
 
 def _stays_inside(name: str) -> bool:
     return bool(name) and name.isprintable() and not name.startswith("/") and ".." not in re.split(r"[/\\]", name)
-
-
-CORE_ML_FOLDERS = (".mlpackage", ".mlmodelc")

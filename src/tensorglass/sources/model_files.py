@@ -15,7 +15,7 @@ from tensorglass.sources.locating import locate, split_function
 from tensorglass.sources.model_source import format_of
 
 _CORE_ML_WEIGHTS = re.compile(rb'@model_path/([^"\x00-\x1f]+)')
-"""As both the text and the binary form spell a weight file's path."""
+"""A weight file's path, which Core ML's text and binary forms spell alike."""
 
 
 def model_files(source: str | os.PathLike[str]) -> list[Path]:

@@ -25,7 +25,7 @@ def check_destination(wish: object, *, may_be_folder: bool = False) -> Path:
 
 
 def check_model_destination(wish: object, what: str, *sources: object) -> Path:
-    """For an ONNX model that is no full substitute for its `sources`, and so must not replace one."""
+    """Checks the path for an ONNX model that is derived from `sources`, and must not overwrite any of them."""
     path = check_destination(wish)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{what} is written as ONNX; give it a name that ends in .onnx, not {path}")

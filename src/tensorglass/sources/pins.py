@@ -1,4 +1,4 @@
-"""Fixing sizes and values of a model's inputs. Pinning is substitution: the same pipeline runs either way."""
+"""Fixes sizes and values of a model's inputs. They are substituted, and the model is then compiled as usual."""
 
 from __future__ import annotations
 

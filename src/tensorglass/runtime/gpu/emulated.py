@@ -28,7 +28,7 @@ from tensorglass.runtime.host import memory_limit
 WINDOW_BITS = 40
 """Each allocation starts in the middle of a window of addresses, which nothing else shares."""
 POISON = 0xFF
-"""It fills new memory, and is NaN in every float type."""
+"""The byte that fills new memory. It reads as NaN in every float type."""
 
 _EMULATOR = "tensorglass.runtime.gpu.emulator:Emulator"
 

@@ -22,11 +22,11 @@ from tensorglass.runtime.gpu import machine
 from tensorglass.runtime.gpu.arrays import Allocation, Allocator, DeviceArray
 from tensorglass.runtime.gpu.code import kernels_of
 from tensorglass.runtime.gpu.driver import KernelLaunch
-from tensorglass.runtime.gpu.queue import MOST_GRAPHS, Queue, Segment
+from tensorglass.runtime.gpu.queue import MOST_GRAPHS, LaunchSegment, Queue
 from tensorglass.runtime.program import Program, Slot, TapSite
 
 _NO_FAULT = np.zeros(3, np.int64)
-"""A fault record has the position of an instruction just before the launch, the bad index, and its limit."""
+"""An empty fault record. Its fields are the position of an instruction before the launch, the index and its limit."""
 _MOST_PROGRAMS = 2**31 - 1
 
 
@@ -50,7 +50,7 @@ class GpuExecutable(Executable):
 class _Replay(NamedTuple):
     """The launches and final registers of a run that never stopped for the host, so that it can be repeated."""
 
-    segments: Sequence[Segment]
+    segments: Sequence[LaunchSegment]
     registers: list[int]
 
 

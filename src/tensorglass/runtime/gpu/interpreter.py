@@ -157,10 +157,10 @@ def _dot(left: Any, right: Any, total: Any, precision: Any, *_: object) -> Any:
     if mode == "TF32x3":
         high_a, high_b = (np.where(np.isfinite(x), _as_tf32(x, rounding=0x1000), x) for x in (a, b))
         correction = _as_tf32(a - high_a) @ high_b + high_a @ _as_tf32(b - high_b)
-        product = high_a @ high_b + np.where(np.isnan(correction), 0, correction)
+        result = high_a @ high_b + np.where(np.isnan(correction), 0, correction)
     else:
-        product = _as_tf32(a) @ _as_tf32(b) if mode == "TF32" else a @ b
-    return _like(total, product + total.data)
+        result = _as_tf32(a) @ _as_tf32(b) if mode == "TF32" else a @ b
+    return _like(total, result + total.data)
 
 
 def _as_tf32(x: Array, rounding: int = 0) -> Array:

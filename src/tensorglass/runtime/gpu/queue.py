@@ -19,7 +19,7 @@ _LONGEST_SEGMENT = 2048
 _LEAST_PINNED_BYTES = 64 << 10
 
 
-class Segment:
+class LaunchSegment:
     """Consecutive launches that need nothing from the host. They become a graph when they are seen a second time."""
 
     def __init__(self, launches: Sequence[KernelLaunch]) -> None:
@@ -32,11 +32,11 @@ class Queue:
         self._allocator, self._driver = allocator, allocator.driver
         self.stream = allocator.grant(self._driver.stream, "a stream")
         self._pending: list[KernelLaunch] = []
-        self._segment = functools.lru_cache(MOST_GRAPHS)(Segment)
+        self._segment = functools.lru_cache(MOST_GRAPHS)(LaunchSegment)
         self._pinned: list[Array] = []
         """The last is being filled. The others were outgrown, and transfers may still use them."""
         self._pinned_used = 0
-        self.recording: list[Segment] | None = None
+        self.recording: list[LaunchSegment] | None = None
         """If set, it collects the segments that run. A very long run unsets it."""
         self.times: tuple[Counter[int], Counter[int]] | None = None
         """If set, it collects the nanoseconds and the calls of each site."""
@@ -60,7 +60,7 @@ class Queue:
             if self.recording is not None:
                 self.recording = [*self.recording, segment] if len(self.recording) < MOST_GRAPHS else None
 
-    def run(self, segment: Segment) -> None:
+    def run(self, segment: LaunchSegment) -> None:
         if segment.has_run and segment.graph is None:
             segment.graph = self._allocator.grant(lambda: self._driver.graph(segment.launches), "a graph")
         if segment.graph is None:

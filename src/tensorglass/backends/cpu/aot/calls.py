@@ -1,4 +1,4 @@
-"""One call of one program in an object file: the twin of `runtime.executable`."""
+"""One call of one program in an object file: what `runtime.executable` does, in generated code."""
 
 from __future__ import annotations
 

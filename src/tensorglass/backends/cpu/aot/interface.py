@@ -21,7 +21,7 @@ _SEED_BYTES = 7
 class Interface(NamedTuple):
     calls: CallRoutines
     programs: int
-    """Their offset in the tables. Each program is tried if the call breaks an assumption of the one before."""
+    """The offset of the programs in the tables. Each is tried if the call breaks an assumption of the one before."""
     program_count: int
     weights_header: bytes
     weights_bytes: int

@@ -30,7 +30,7 @@ class _Fields(IntEnum):
 
 
 class TensorField(_Fields):
-    """The caller's own structure."""
+    """The tensor structure that the header declares, and that the caller allocates."""
 
     DATA = auto()
     BYTES = auto()
@@ -39,7 +39,7 @@ class TensorField(_Fields):
 
 
 class ProgramField(_Fields):
-    """In the tables, where an address is held as an offset from their start."""
+    """A program in the tables. Its addresses are stored as offsets from the start of the tables."""
 
     INSTRUCTIONS = auto()
     REGISTERS = auto()
@@ -70,7 +70,7 @@ class AxisField(_Fields):
 
 
 class SiteField(_Fields):
-    """They are in order. A stop between two sites is in arithmetic for the later one."""
+    """An instruction that errors can name. Sites are sorted, and a stop between two is blamed on the later one."""
 
     INSTRUCTION = auto()
     LAYERS = auto()
@@ -80,7 +80,7 @@ class SiteField(_Fields):
 
 
 class BlockField(_Fields):
-    """What precedes each allocation."""
+    """The header in front of each allocation."""
 
     NEXT = auto()
     BYTES = auto()

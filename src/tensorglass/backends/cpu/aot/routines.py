@@ -80,7 +80,7 @@ class Record:
 
 
 class Routine(Function):
-    """Both architectures pass an int or a pointer in the register that they would pass an int64 in."""
+    """Every argument is an int64, since both architectures pass an int or a pointer in the same register as one."""
 
     def __init__(self, library: Library, parameters: str) -> None:
         super().__init__(parameters, "i64")

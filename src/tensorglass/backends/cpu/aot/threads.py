@@ -1,4 +1,4 @@
-"""A model's worker threads in an object file: the twin of `runtime.pool`, on pthreads."""
+"""A model's worker threads in an object file: what `runtime.pool` does, on pthreads."""
 
 from __future__ import annotations
 
