@@ -11,6 +11,7 @@ from tensorglass.engine.variants import Runnable, conflicting_sizes
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.ir.types import replace_at
 from tensorglass.runtime import forks, memory
 from tensorglass.runtime.device import Device, Resident, Room
 from tensorglass.runtime.executable import CapacityError
@@ -28,7 +29,7 @@ class _Growing(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return Room(*self, self.length).shape
+        return replace_at(self.whole.shape, self.axis, self.length)
 
 
 class State:
