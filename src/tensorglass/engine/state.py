@@ -11,7 +11,6 @@ from tensorglass.engine.variants import Runnable, conflicting_sizes
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
-from tensorglass.ir.types import replace_at
 from tensorglass.runtime import forks, memory
 from tensorglass.runtime.device import Device, Resident, Room
 from tensorglass.runtime.executable import CapacityError
@@ -29,7 +28,7 @@ class _Growing(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return replace_at(self.whole.shape, self.axis, self.length)
+        return (*self.whole.shape[: self.axis], self.length, *self.whole.shape[self.axis + 1 :])
 
 
 class State:
