@@ -116,8 +116,9 @@ def test_random_numbers_differ_between_operators_and_keep_their_distribution():
     assert abs(y.mean()) < 0.05 and abs(y.var() - 2) < 0.15
 
 
-def test_a_fused_graph_is_refused():
-    graph = read(*parse(IMAGE, "c = Conv(x, kernel) y = Relu(c)"))
+@pytest.mark.parametrize("nodes", ["c = Conv(x, kernel) y = Relu(c)", "e = Exp(x) y = Sin(e)"])
+def test_a_fused_graph_is_refused(nodes):
+    graph = read(*parse(IMAGE, nodes))
     Driver().run(graph, pipeline.FUSE)
     with pytest.raises(tg.UnsupportedError, match="before it is fused"):
         write_model(graph)

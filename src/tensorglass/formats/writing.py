@@ -40,7 +40,8 @@ class Phrasebook(Generic[TensorT]):
 
     def write(self, scope: object, node: Node) -> list[TensorT]:
         """By the first idiom that fits the node, or else by its op's plain spelling."""
-        if type(node.op) not in self._spellings or getattr(node.op, "widens", False):
+        is_fused = isinstance(node.op, ops.Pointwise) and not node.op.region.function
+        if is_fused or type(node.op) not in self._spellings or getattr(node.op, "widens", False):
             raise UnsupportedError(f"{node.op} has no spelling; write the graph before it is fused")
         attempts = (attempt(scope, node.output, *node.inputs) for attempt in self._idioms.get(node.op.name, ()))
         results = next(filter(None, attempts), None) or self._spellings[type(node.op)](scope, node.op, *node.inputs)

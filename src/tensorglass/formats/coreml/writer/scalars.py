@@ -25,18 +25,9 @@ _COMPARING = ("min", "max", "equal", "less", "less_equal")
 def pointwise(scope: MilScope, op: ops.Pointwise, *inputs: Value) -> MilValue:
     shape = common_shape(*(value.shape for value in inputs))
     operands = [scope[value] for value in inputs]
-    results: list[MilValue] = []
     if len(shape) > MAX_RANK:
         operands = _with_merged_axes(scope, operands)
-    for step in op.region.steps:
-        if step.args:
-            source, arguments = op.region.steps[step.args[0]].dtype, [results[a] for a in step.args]
-            results.append(_function(scope, step.function, source, step.dtype, *arguments))
-        elif step.function == "input":
-            results.append(operands[int(step.number)])
-        else:
-            results.append(scope.constant(step.number, step.dtype))
-    return scope.reshape(stretched(scope, results[-1], common_shape(*(x.shape for x in operands))), shape)
+    return scope.reshape(_function(scope, op.name, inputs[0].dtype, op.region.dtype, *operands), shape)
 
 
 def _with_merged_axes(scope: MilScope, operands: list[MilValue]) -> list[MilValue]:

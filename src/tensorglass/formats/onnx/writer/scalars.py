@@ -18,18 +18,8 @@ _LOGIC = ("not", "and", "or", "xor")
 
 @spelling(ops.Pointwise)
 def pointwise(scope: OnnxWriter, op: ops.Pointwise, *inputs: Value) -> OnnxValue:
-    results: list[OnnxValue] = []
-    for step in op.region.steps:
-        if step.args:
-            results.append(_function(scope, step.function, step.dtype, *(results[a] for a in step.args)))
-        elif step.function == "input":
-            results.append(scope[inputs[int(step.number)]])
-        else:
-            results.append(scope.constant(step.number, step.dtype))
-    return results[-1]
-
-
-def _function(scope: OnnxWriter, name: str, to: DType, x: OnnxValue, *rest: OnnxValue) -> OnnxValue:
+    name, to = op.name, op.region.dtype
+    x, *rest = (scope[value] for value in inputs)
     match name:
         case "cast":
             return _cast(scope, x, to)
