@@ -37,22 +37,22 @@ def is_name(token: str) -> bool:
     return _NAME.fullmatch(token) is not None
 
 
-class Tokens:
+class TokenStream:
     def __init__(self, text: str) -> None:
         self._text = text
-        self.all: list[str] = [*_TOKEN.findall(text), END]
+        self.tokens: list[str] = [*_TOKEN.findall(text), END]
         self.position = 0
 
     @property
     def next(self) -> str:
-        return self.all[self.position]
+        return self.tokens[self.position]
 
     @property
     def after_next(self) -> str:
-        return self.all[self.position + 1]
+        return self.tokens[self.position + 1]
 
     def accept(self, token: str) -> bool:
-        found = self.all[self.position] == token
+        found = self.tokens[self.position] == token
         self.position += found
         return found
 
