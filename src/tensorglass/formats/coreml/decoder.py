@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.coreml import tensors
-from tensorglass.formats.coreml.features import Feature, varying_axes
+from tensorglass.formats.coreml.features import varying_axes
 from tensorglass.formats.coreml.package import CONVERT_AGAIN
 from tensorglass.formats.coreml.program import (
     ELEMENTS,
@@ -18,6 +17,7 @@ from tensorglass.formats.coreml.program import (
     Argument,
     Blob,
     Constant,
+    Feature,
     MilBlock,
     MilContainerType,
     MilFunction,
@@ -38,21 +38,13 @@ _IOS_OF_CORE_ML = 10
 """CoreML5 came with iOS 15."""
 
 
-class Description(NamedTuple):
-    features: Mapping[str, Mapping[str, Feature]]
-    """By function and input."""
-    default_function: str
-    metadata: dict[str, Any]
-
-
-def decode(content: memoryview) -> tuple[MilProgram, Description]:
+def decode(content: memoryview) -> MilProgram:
     try:
         model = Message(content)
         if _ML_PROGRAM not in model:
             raise _refusal(model)
-        program = model.message(_ML_PROGRAM)
-        functions = {name: _function(function) for name, function in sorted(program.entries(2).items())}
-        return MilProgram(functions, _attributes(program, 4)), _description(model.message(2))
+        functions = sorted(model.message(_ML_PROGRAM).entries(2).items())
+        return _program({name: _function(function) for name, function in functions}, model.message(2))
     except WireFormatError:
         raise ModelError("it is truncated, or is not a Core ML model; download or export it again") from None
 
@@ -67,7 +59,7 @@ def _refusal(model: Message) -> Exception:
     return WireFormatError()
 
 
-def _description(description: Message) -> Description:
+def _program(functions: Mapping[str, MilFunction], description: Message) -> MilProgram:
     inputs = {function.text(1): function.messages(2) for function in description.messages(20)}
     features = {
         name: {feature.text(1): _feature(feature.message(3)) for feature in listed}
@@ -79,7 +71,7 @@ def _description(description: Message) -> Description:
         "description": notes.text(1),
         "custom_metadata_map": {entry.text(1): entry.text(2) for entry in notes.messages(100)},
     }
-    return Description(features, description.text(21), metadata)
+    return MilProgram(functions, description.text(21), features, metadata)
 
 
 def _feature(type: Message) -> Feature:
@@ -146,8 +138,7 @@ def _type(type: Message, depth: int) -> Type:
         if number in type:
             container = type.message(number)
             parts = container.messages(1) + (container.messages(2) if kind == "dict" else [])
-            length = _size(container.message(2)) if kind == "list" else None
-            return MilContainerType(kind, tuple(_type(part, deeper(depth)) for part in parts), length)
+            return MilContainerType(kind, tuple(_type(part, deeper(depth)) for part in parts))
     return None
 
 

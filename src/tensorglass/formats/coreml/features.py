@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from tensorglass.errors import ModelError
-from tensorglass.formats.coreml.program import MilFunction, plain
-
-
-class Feature(NamedTuple):
-    shape: tuple[int, ...] = ()
-    """The default shape."""
-    flexible_axes: frozenset[int] = frozenset()
-    default: float | None = None
-    """Fills the default shape where the input is left out."""
+from tensorglass.formats.coreml.program import Feature, MilFunction, plain
 
 
 def varying_axes(shapes: Iterable[Sequence[int]]) -> frozenset[int]:

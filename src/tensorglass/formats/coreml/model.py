@@ -11,12 +11,12 @@ import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.coreml import features
-from tensorglass.formats.coreml.decoder import Description, decode
-from tensorglass.formats.coreml.features import Feature
+from tensorglass.formats.coreml.decoder import decode
 from tensorglass.formats.coreml.parser import parse
 from tensorglass.formats.coreml.program import (
     ELEMENTS,
     Blob,
+    Feature,
     MilContainerType,
     MilProgram,
     MilTensorType,
@@ -39,15 +39,16 @@ _OPSETS = range(15, 27)
 class CoreMlModel:
     def __init__(self, path: Path, function: str | None = None) -> None:
         """`path` is MIL text or a .mlmodel. `package.main_file` finds the one in a folder."""
-        self._program, description = _open(path)
-        name = _choose(self._program, function or description.default_function)
-        self._function, self._metadata = self._program.functions[name], description.metadata
-        self._features = description.features.get(name) or features.from_attributes(self._function)
+        content = map_model(path)
+        self._program = parse(content.tobytes()) if path.suffix.lower() == ".mil" else decode(content.data)
+        name = _choose(self._program, function or self._program.default_function)
+        self._function = self._program.functions[name]
+        self._features = self._program.features.get(name) or features.from_attributes(self._function)
         self._blobs = BlobReader(path.parent)
 
     @property
     def external_files(self) -> list[Path]:
-        return list(self._blobs.folder.files)
+        return list(self._blobs.files)
 
     def signature(self) -> Signature:
         if not self._program.has_types:
@@ -125,18 +126,11 @@ class CoreMlModel:
         return results
 
     def _all_metadata(self) -> dict[str, Any]:
-        metadata = self._metadata | {"functions": list(self._program.functions)}
+        metadata = self._program.metadata | {"functions": list(self._program.functions)}
         for operation in self._function.body.operations:
             for classes in operation.inputs.get("classes", ()) if operation.type == "classify" else ():
                 metadata["classes"] = None if isinstance(classes, str) else plain(classes)
         return metadata
-
-
-def _open(path: Path) -> tuple[MilProgram, Description]:
-    content = map_model(path)
-    if path.suffix.lower() == ".mil":
-        return parse(content.tobytes()), Description({}, "", {})
-    return decode(content.data)
 
 
 def _choose(program: MilProgram, wanted: str) -> str:

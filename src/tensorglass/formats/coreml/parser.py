@@ -71,7 +71,8 @@ class _Parser(TokenStream):
     def program(self) -> MilProgram:
         self.expect("program")
         self.listed("(", lambda: self.take("a version", float), ")")
-        attributes, functions = self._attributes(), {}
+        self._attributes()
+        functions = {}
         self.expect("{")
         while not self.accept("}"):
             if not self.accept("func"):
@@ -82,7 +83,7 @@ class _Parser(TokenStream):
             functions[name] = self._function()
         if self.next != END:
             raise self.unexpected("the end of the file")
-        return MilProgram(functions, attributes)
+        return MilProgram(functions)
 
     def _function(self) -> MilFunction:
         self.expect("<")
@@ -155,13 +156,13 @@ class _Parser(TokenStream):
             self.expect(",")
             type = MilTensorType(element, tuple(self.listed("[", self._size, "]")))
         else:
-            parts, length = [self._type(deeper(depth))], None
+            parts = [self._type(deeper(depth))]
             if kind == "dict":
                 self.expect(",")
                 parts.append(self._type(deeper(depth)))
             elif kind == "list" and self.accept(","):
-                length = self._size()
-            type = MilContainerType(kind, tuple(parts), length)
+                self._size()  # its length, which make_list states again
+            type = MilContainerType(kind, tuple(parts))
         self.expect(">")
         return type
 

@@ -61,8 +61,6 @@ class MilContainerType(NamedTuple):
 
     kind: str
     parts: tuple[Type, ...]
-    length: int | None = None
-    """The length of a list, if it is stated."""
 
 
 Type: TypeAlias = "MilTensorType | MilContainerType | None"
@@ -136,10 +134,23 @@ class MilFunction:
     attributes: Mapping[str, Constant] = field(default_factory=dict)
 
 
+class Feature(NamedTuple):
+    """What a model says of an input beyond its type."""
+
+    shape: tuple[int, ...] = ()
+    """The default shape."""
+    flexible_axes: frozenset[int] = frozenset()
+    default: float | None = None
+    """Fills the default shape where the input is left out."""
+
+
 @dataclass
 class MilProgram:
     functions: Mapping[str, MilFunction]
-    attributes: Mapping[str, Constant] = field(default_factory=dict)
+    default_function: str = ""
+    features: Mapping[str, Mapping[str, Feature]] = field(default_factory=dict)
+    """By function and input. Text has them in its functions' attributes instead."""
+    metadata: dict[str, Any] = field(default_factory=dict)
     has_types: bool = True
     """False for text that has lost them, of which only the kinds of the operations are kept."""
 

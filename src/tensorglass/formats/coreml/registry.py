@@ -44,8 +44,6 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Value
 
 ConvertT = TypeVar("ConvertT", bound=Callable[..., Any])
-_Conversion = Callable[[Sequence[Any], str], Any]
-"""Takes a parameter's arguments and its name, and gives what the operator's function gets."""
 _ALIASES = {"Array": np.ndarray, "Dim": Expr}
 """Classes that stand for the aliases which are only strings at run time."""
 
@@ -89,21 +87,18 @@ class Operator:
         for name in sorted(inputs.keys() - self._parameters.keys()):
             raise UnsupportedError(f"the input {name!r} is not supported")
         arguments = {}
-        for name, (conversion, is_required) in self._parameters.items():
-            if conversion is None:
+        for name, parameter in self._parameters.items():
+            if parameter.annotation is MilCall:
                 arguments[name] = call
             elif inputs.get(name):
-                arguments[name] = conversion(inputs[name], name)
-            elif is_required:
+                arguments[name] = _convert_input(parameter.annotation, inputs[name], name)
+            elif parameter.default is parameter.empty:
                 raise ModelError(f"the input {name!r} is required")
         return self.convert(**arguments)
 
     @functools.cached_property
-    def _parameters(self) -> dict[str, tuple[_Conversion | None, bool]]:
-        return {
-            name: (None if p.annotation is MilCall else _conversion(p.annotation), p.default is p.empty)
-            for name, p in inspect.signature(self.convert, eval_str=True, locals=_ALIASES).parameters.items()
-        }
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.convert, eval_str=True, locals=_ALIASES).parameters
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -127,13 +122,12 @@ def dtype_named(element: str) -> DType:
     return ELEMENTS[element].dtype
 
 
-def _conversion(annotation: Any) -> _Conversion:
+def _convert_input(annotation: Any, arguments: Sequence[Any], name: str) -> Any:
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
         (annotation,) = (option for option in typing.get_args(annotation) if option is not type(None))
     if typing.get_origin(annotation) is list:
-        item = typing.get_args(annotation)[0]
-        return lambda arguments, name: [_convert(item, argument, name) for argument in arguments]
-    return lambda arguments, name: _convert(annotation, _sole(arguments, name), name)
+        return [_convert(typing.get_args(annotation)[0], argument, name) for argument in arguments]
+    return _convert(annotation, _sole(arguments, name), name)
 
 
 def _convert(annotation: Any, argument: Any, name: str) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,13 +66,10 @@ def fixed_shape(type: MilTensorType) -> tuple[int, ...]:
     return checked_shape(sizes, ELEMENTS[type.element].dtype if type.element in ELEMENTS else DType.I64)
 
 
-class BlobReader:
-    def __init__(self, folder: Path) -> None:
-        self.folder = WeightFolder(folder)
-
-    def open(self, path: str) -> Array:
+class BlobReader(WeightFolder):
+    def open(self, location: str) -> Array:
         try:
-            return self.folder.open(path.removeprefix(MODEL_FOLDER))
+            return super().open(location.removeprefix(MODEL_FOLDER))
         except MissingWeightsError as error:
             raise IncompleteModelError(str(error)) from None
 
