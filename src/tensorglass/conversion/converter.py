@@ -24,7 +24,7 @@ from tensorglass.ir.signature import Buffer, Signature
 from tensorglass.json_data import to_json_data
 from tensorglass.runtime.cache import Cache
 from tensorglass.sources.model_source import ModelSource, Source
-from tensorglass.sources.output_paths import check_destination
+from tensorglass.sources.output_paths import check_destination, naming_output
 from tensorglass.sources.pins import pin
 
 _SUFFIXES = (".onnx", ".mlpackage", ".mil")
@@ -118,9 +118,10 @@ def _write_core_ml(
     notes += _guessed_ranks(graph)
     format = path.suffix.lower().removeprefix(".")
     if format == "mil":
-        files = coreml.save_text(written, path)
+        with naming_output(path):
+            files = coreml.save_text(written, path)
     else:
-        with _quiet_coremltools() as coremltools:
+        with _quiet_coremltools() as coremltools, naming_output(path):
             files = coreml.save_package(written, path, coremltools, signature.metadata)
     counts = source.parsed.op_counts(), written.op_counts()
     return Conversion(

@@ -1,4 +1,4 @@
-"""Saves a program atomically."""
+"""Saves a program atomically. Both functions raise OSError if a file can't be written."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tensorglass.formats.coreml.writer.weights import WeightFile
 def save_text(written: Written, path: Path) -> list[Path]:
     """Returns the files written. The weights are named after the text, so that programs can share a folder."""
     stored = path.parent / "weights" / f"{path.name}.bin"
-    with _naming_failures(path), atomic_write(path) as file, _folder(stored.parent), atomic_write(stored) as data:
+    with atomic_write(path) as file, _folder(stored.parent), atomic_write(stored) as data:
         weights = WeightFile(data, stored.name)
         file.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines_of(written, weights))
         weights.finish()
@@ -32,22 +32,21 @@ def save_text(written: Written, path: Path) -> list[Path]:
 
 def save_package(written: Written, path: Path, coremltools: Any, metadata: dict[str, Any]) -> list[Path]:
     target = path.resolve()
-    with _naming_failures(path):
-        if target.exists() and not (target / "Manifest.json").is_file() and (target.is_file() or any(target.iterdir())):
-            raise InputError(f"{path} exists and is not a Core ML package; remove it, or choose another name")
-        with tempfile.TemporaryDirectory(".partial", ".", target.parent) as name:
-            staging, model = Path(name), coremltools.proto.Model_pb2.Model()
-            (staging / "weights").mkdir()
-            with open(staging / "weights" / "weight.bin", "wb") as data:
-                weights = WeightFile(data, "weight.bin")
-                fill_model(model, written, weights, metadata)
-                weights.finish()
-            new = staging / "new.mlpackage"
-            try:
-                coremltools.utils.save_spec(model, str(new), weights_dir=str(staging / "weights"))
-            except RuntimeError as error:  # its native code reports a full disk so
-                raise InputError(f"{path} can't be written: {error}") from None
-            replace_folder(target, new)
+    if target.exists() and not (target / "Manifest.json").is_file() and (target.is_file() or any(target.iterdir())):
+        raise InputError(f"{path} exists and is not a Core ML package; remove it, or choose another name")
+    with tempfile.TemporaryDirectory(".partial", ".", target.parent) as name:
+        staging, model = Path(name), coremltools.proto.Model_pb2.Model()
+        (staging / "weights").mkdir()
+        with open(staging / "weights" / "weight.bin", "wb") as data:
+            weights = WeightFile(data, "weight.bin")
+            fill_model(model, written, weights, metadata)
+            weights.finish()
+        new = staging / "new.mlpackage"
+        try:
+            coremltools.utils.save_spec(model, str(new), weights_dir=str(staging / "weights"))
+        except RuntimeError as error:  # its native code reports a full disk so
+            raise InputError(f"{path} can't be written: {error}") from None
+        replace_folder(target, new)
     return [path]
 
 
@@ -62,11 +61,3 @@ def _folder(path: Path) -> Iterator[None]:
             with suppress(OSError):
                 path.rmdir()
         raise
-
-
-@contextmanager
-def _naming_failures(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path} can't be written: {error.strerror}") from None

@@ -29,7 +29,7 @@ def packed(data: Array, element: str) -> Array:
 class WeightFile:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._path, self._count = file, f"{MODEL_FOLDER}weights/{name}", 0
-        self._write_header()
+        file.write(bytes(RECORD_BYTES))  # room for the header, which counts the tensors
 
     def store(self, constant: Constant) -> Blob | None:
         """None for a constant that belongs in the program itself."""
@@ -48,8 +48,5 @@ class WeightFile:
 
     def finish(self) -> None:
         self._file.seek(0)
-        self._write_header()
+        self._file.write(struct.pack("<II", self._count, _VERSION))
         self._file.flush()
-
-    def _write_header(self) -> None:
-        self._file.write(struct.pack("<II", self._count, _VERSION).ljust(RECORD_BYTES, b"\0"))
