@@ -6,7 +6,7 @@ import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Atom, Dim, Shape
@@ -46,9 +46,9 @@ class WrittenSizes(ABC, Generic[TensorT]):
         factors: list[Dim] = [atom.dim for atom in monomial]
         if rest:
             last = dims.product(factors) * coefficient
-            return self._add(self._one(size - last), self._one(last))
+            return self._arithmetic("add", self._one(size - last), self._one(last))
         factors += [coefficient] if coefficient != 1 else []
-        return functools.reduce(self._multiply, map(self._one, factors))
+        return functools.reduce(functools.partial(self._arithmetic, "mul"), map(self._one, factors))
 
     @abstractmethod
     def _constant(self, sizes: Sequence[int]) -> TensorT: ...
@@ -57,10 +57,7 @@ class WrittenSizes(ABC, Generic[TensorT]):
     def _concat(self, parts: list[TensorT]) -> TensorT: ...
 
     @abstractmethod
-    def _add(self, a: TensorT, b: TensorT) -> TensorT: ...
-
-    @abstractmethod
-    def _multiply(self, a: TensorT, b: TensorT) -> TensorT: ...
+    def _arithmetic(self, function: Literal["add", "mul"], a: TensorT, b: TensorT) -> TensorT: ...
 
     @abstractmethod
     def _function(self, atom: Atom) -> TensorT: ...

@@ -42,11 +42,8 @@ class MilSizes(WrittenSizes[MilValue]):
     def _concat(self, parts: list[MilValue]) -> MilValue:
         return self._builder.concat(parts, 0)
 
-    def _add(self, a: MilValue, b: MilValue) -> MilValue:
-        return self._builder.apply("add", a, b)
-
-    def _multiply(self, a: MilValue, b: MilValue) -> MilValue:
-        return self._builder.apply("mul", a, b)
+    def _arithmetic(self, function: str, a: MilValue, b: MilValue) -> MilValue:
+        return self._builder.apply(function, a, b)
 
     def _function(self, atom: Atom) -> MilValue:
         builder = self._builder

@@ -40,11 +40,8 @@ class OnnxSizes(WrittenSizes[OnnxValue]):
     def _concat(self, parts: list[OnnxValue]) -> OnnxValue:
         return self._call("Concat", *parts, axis=0)
 
-    def _add(self, a: OnnxValue, b: OnnxValue) -> OnnxValue:
-        return self._call("Add", a, b)
-
-    def _multiply(self, a: OnnxValue, b: OnnxValue) -> OnnxValue:
-        return self._call("Mul", a, b)
+    def _arithmetic(self, function: str, a: OnnxValue, b: OnnxValue) -> OnnxValue:
+        return self._call(function.title(), a, b)
 
     def _function(self, atom: Atom) -> OnnxValue:
         assert atom.args, f"nothing defines the size {atom}"
