@@ -15,6 +15,7 @@ from tensorglass.collector import collector_paused
 from tensorglass.conversion.simplifying import simplified
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
+from tensorglass.files import files_at
 from tensorglass.formats.composite.ranks import RANK_GUESS
 from tensorglass.formats.coreml import writer as coreml
 from tensorglass.ir import ops
@@ -147,8 +148,8 @@ def _passed_in_and_out(buffer: Buffer, zeroed: set[str]) -> str:
 
 
 def _measured(paths: list[Path]) -> tuple[tuple[str, ...], int]:
-    files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])]
-    return tuple(map(str, paths)), sum(file.stat().st_size for file in files if file.is_file())
+    files = [file for path in paths for file in files_at(path)]
+    return tuple(map(str, paths)), sum(file.stat().st_size for file in files)
 
 
 @contextmanager

@@ -53,6 +53,12 @@ def is_per_channel(parameter: Value, whole: Value, axis: int) -> bool:
     return with_rank(parameter.shape, whole.rank) == wanted
 
 
+def has_narrow_padding(op: ops.Pool) -> bool:
+    """Whether each pad is narrower than the kernel, as runtimes require of a pool's own padding."""
+    amounts = zip(op.window.before + op.window.after, op.kernel * 2, strict=True)
+    return all(dims.provably_at_most(amount + 1, size) for amount, size in amounts)
+
+
 def as_affine_norms(value: Value) -> Iterator[tuple[Value, ops.Norm, Value, list[Value]]]:
     """Each way to read `value` as a norm times a scale, plus a bias if `value` is a sum.
 

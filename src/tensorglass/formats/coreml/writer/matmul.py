@@ -14,7 +14,7 @@ from tensorglass.formats.coreml.writer.builder import MAX_RANK, InexpressibleErr
 from tensorglass.formats.coreml.writer.movement import padded, sliced, stretched
 from tensorglass.formats.coreml.writer.scalars import wrapped
 from tensorglass.formats.coreml.writer.scope import MilScope, idiom, spelling
-from tensorglass.formats.patterns import is_per_channel, operands_of, uncropped
+from tensorglass.formats.patterns import has_narrow_padding, is_per_channel, operands_of, uncropped
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
@@ -114,8 +114,7 @@ def pool(scope: MilScope, op: ops.Pool, x: Value) -> MilValue:
     shape, window = op.infer(x.type).shape, op.window
     if not x.dtype.is_float or x.rank > MAX_RANK or set(window.dilations) != {1}:
         return _pool_by_taps(scope, op, x, shape)
-    amounts = zip(window.before + window.after, op.kernel * 2, strict=True)
-    is_apart = not all(dims.provably_at_most(amount + 1, size) for amount, size in amounts)
+    is_apart = not has_narrow_padding(op)
     image, arguments = _window(scope, window, scope.unify(scope[x])[0], op.kernel, op.fill(x.dtype), is_apart)
     arguments |= {"kernel_sizes": op.kernel, "ceil_mode": False}
     if op.kind == "max":

@@ -59,12 +59,12 @@ class Written:
         return dict(Counter(op.type for op in self.function.body.walk() if op.type != "const").most_common())
 
 
-def write_program(graph: Graph, options: Options, buffers: Mapping[str, str] | None = None) -> Written:
+def write_program(graph: Graph, options: Options, buffers: Mapping[str, str]) -> Written:
     """`graph` is not yet fused. `buffers` pairs inputs that start as zeros with the outputs that update them."""
     expand_forests(graph)
     scope, notes = MilScope(options.precision), list[str]()
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    states = {name: end for name, end in (buffers or {}).items() if _can_be_state(inputs[name], options)}
+    states = {name: end for name, end in buffers.items() if _can_be_state(inputs[name], options)}
     try:
         operands = [_input(scope, name, value, name in states, notes) for name, value in inputs.items()]
         results = dict(zip(graph.output_names, scope.write_graph(graph, operands), strict=True))

@@ -36,18 +36,18 @@ class MilScope(BlockBuilder):
 
     def __getitem__(self, value: Value) -> MilValue:
         if value not in self._tensors:
-            self._name(value, self.constant(value.data))
+            self[value] = self.constant(value.data)
         return self._tensors[value]
 
-    def _name(self, value: Value, tensor: MilValue) -> None:
+    def __setitem__(self, value: Value, tensor: MilValue) -> None:
         assert tensor.shape == value.shape, f"{value.producer} gave the shape {tensor.shape} for {value}"
         self._tensors[value] = tensor
         tensor.name = tensor.name or next(iter(value.names), None)
+        self.sizes.learn_from(tensor)
 
     def write_graph(self, graph: Graph, inputs: Sequence[MilValue]) -> list[MilValue]:
         for value, tensor in zip(graph.inputs, inputs, strict=True):
-            self._name(value, tensor)
-            self.sizes.learn_from(tensor)
+            self[value] = tensor
         provenance = self.provenance
         for node in graph.nodes:
             try:
@@ -63,8 +63,7 @@ class MilScope(BlockBuilder):
         self.provenance = node.provenance
         for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
             tensor.exceeds_half &= node.op.name not in _BOUNDED
-            self._name(value, tensor)
-            self.sizes.learn_from(tensor)
+            self[value] = tensor
 
     def absorb(self, value: Value) -> None:
         """The calls that follow also stand for the producer of `value`, and take its layer's name."""

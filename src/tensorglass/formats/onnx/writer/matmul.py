@@ -11,7 +11,7 @@ from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.formats.onnx.writer.integers import centred
 from tensorglass.formats.onnx.writer.quantization import product_bias
 from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom, spelling
-from tensorglass.formats.patterns import is_per_channel, operands_of, uncropped
+from tensorglass.formats.patterns import has_narrow_padding, is_per_channel, operands_of, uncropped
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
@@ -95,16 +95,11 @@ def pool(scope: OnnxWriter, op: ops.Pool, x: Value) -> OnnxValue:
     # Of the integers, MaxPool takes only bytes.
     real = x.dtype if x.dtype.is_float or x.dtype.bits == 8 else DType.F64
     fill = scope.constant(op.fill(x.dtype), real)
-    padded, attributes = _window(scope, op.window, scope.cast(scope[x], real), x.shape, op.kernel, fill, not _fits(op))
+    is_apart = not has_narrow_padding(op)
+    padded, attributes = _window(scope, op.window, scope.cast(scope[x], real), x.shape, op.kernel, fill, is_apart)
     if op.kind == "max":
         return scope.cast(scope.compute("MaxPool", padded, **attributes), x.dtype)
     return scope.compute("AveragePool", padded, count_include_pad=1, **attributes)
-
-
-def _fits(op: ops.Pool) -> bool:
-    """Runtimes refuse padding that is as wide as the kernel."""
-    amounts = zip(op.window.before + op.window.after, op.kernel * 2, strict=True)
-    return all(dims.provably_at_most(amount + 1, size) for amount, size in amounts)
 
 
 @idiom("mul")
@@ -113,7 +108,7 @@ def average_of_inside(scope: OnnxWriter, result: Value, mean: Value, shares: Val
     if not (made := mean.made_by(ops.Pool)) or not (shares.is_constant and mean.sole_use and mean.type == result.type):
         return None
     op, (x,) = made
-    if op.kind != "mean" or op.symbols() or not _fits(op) or not dims.is_static(x.shape[2:]):
+    if op.kind != "mean" or op.symbols() or not has_narrow_padding(op) or not dims.is_static(x.shape[2:]):
         return None
     inside = op.evaluate(np.ones((1, 1, *dims.static(x.shape[2:]))))
     if not np.allclose(inside * shares.data.astype(np.float64), 1, rtol=0, atol=3e-7):
