@@ -77,7 +77,7 @@ def convert(
 
 
 def _core_ml_options(path: Path, precision: str | None, max_size: int | None) -> coreml.Options | None:
-    """None if the output is ONNX. It refuses what it can before the model is read."""
+    """None if the output is ONNX. Bad options are refused here, before the model is read."""
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
         kind = f"a {path.suffix} file" if path.suffix else "a file with no extension"
@@ -154,7 +154,7 @@ def _measured(paths: list[Path]) -> tuple[tuple[str, ...], int]:
 
 @contextmanager
 def _quiet_coremltools() -> Iterator[Any]:
-    """It logs each of Apple's libraries that it can't find, and each version of PyTorch that it has not met."""
+    """Imports coremltools without its warnings about missing Apple libraries and untested versions of PyTorch."""
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

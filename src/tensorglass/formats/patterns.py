@@ -28,7 +28,7 @@ def operands_of(value: Value, op_name: str) -> list[Value] | None:
 
 
 def with_number(value: Value, function: str) -> tuple[Value, float] | None:
-    """If `value` is a function of a float tensor and then a number, those two."""
+    """The tensor and the number, if `value` is `function(tensor, number)` on floats."""
     match operands_of(value, function):
         case [x, number] if number.scalar is not None and x.shape == value.shape and x.dtype in _FLOATS:
             return x, number.scalar
@@ -74,7 +74,7 @@ def as_affine_norms(value: Value) -> Iterator[tuple[Value, ops.Norm, Value, list
 
 
 def uncropped(value: Value) -> tuple[Value, tuple[int, ...]]:
-    """If `value` is the middle of a transposed convolution, that and the `pads` that crop it so."""
+    """If `value` is a cropped transposed convolution, its full result and the `pads` that crop it. Else `value`."""
     if made := value.made_by(ops.Slice):
         op, (full,) = made
         after = tuple(n - start - size for n, start, size in zip(full.shape, op.starts, op.sizes, strict=True))
@@ -85,7 +85,7 @@ def uncropped(value: Value) -> tuple[Value, tuple[int, ...]]:
 
 
 def _methods(value: Value) -> list[Method]:
-    """The ways of resizing an image that give the very tables by which `value` was resampled."""
+    """The ways of resizing an image that give exactly the tables by which `value` was resampled."""
     if not (made := value.made_by(ops.Resample)):
         return []
     op, (x, indices, weights) = made

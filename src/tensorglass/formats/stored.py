@@ -47,7 +47,7 @@ def _map_and_close(path: Path) -> Array:
 
 
 def failed_download(content: Array) -> str | None:
-    """What a file is instead, if it is one of the things that commonly arrive in place of a model or its weights."""
+    """Describes a file that a failed download commonly leaves in place of a model or its weights. Else None."""
     head = content[:_HEAD_BYTES].tobytes().removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if head.startswith(_LFS_POINTER):
         return "a Git LFS pointer; fetch the real file with `git lfs pull`"
@@ -81,7 +81,7 @@ class WeightFolder:
         self.files: dict[Path, Array] = {}
 
     def open(self, location: str) -> Array:
-        # By its spelling alone, as a model hub's cache links each file to a place outside the folder.
+        # Links are not resolved, as a model hub's cache links each file to a place outside the folder.
         # Windows paths have both kinds of separator, and drives.
         spelled = PureWindowsPath(location)
         if not location or "\0" in location:

@@ -59,7 +59,7 @@ class PortableModel:
         return graph
 
     def _require_equal_sizes(self, shapes: Mapping[str, tuple[Dim, ...]]) -> None:
-        """In ONNX a size's name is a hint. But this graph was simplified on the strength of it."""
+        """ONNX lets sizes of one name differ, but this graph was simplified on the assumption that they are equal."""
         first: dict[int | str, tuple[str, Dim]] = {}
         for spec in self._portable.signature.inputs:
             for declared, size in zip(spec.shape or (), shapes.get(spec.name, ()), strict=False):

@@ -59,7 +59,7 @@ def cond(call: MilCall, pred: Value) -> list[Datum]:
 def while_loop(call: MilCall, loop_vars: list[Any]) -> list[Datum]:
     test, body = _two_blocks(call)
 
-    def holds(variables: Sequence[Datum]) -> Value:
+    def condition(variables: Sequence[Datum]) -> Value:
         results = as_tensors(test(*variables))
         if len(results) != 1:
             raise ModelError(f"its first block must give one condition, but gives {len(results)} values")
@@ -67,9 +67,9 @@ def while_loop(call: MilCall, loop_vars: list[Any]) -> list[Datum]:
 
     def iterate(_: Dim, carried: list[Datum]) -> tuple[Value, list[Datum], list[Value]]:
         following = _data(body(*_restore(call, carried)))
-        return holds(following), [*following, *_contents(call)], []
+        return condition(following), [*following, *_contents(call)], []
 
-    limit = dims.select(tb.condition_of(holds(_data(loop_vars))), dims.MAX_SIZE, 0)
+    limit = dims.select(tb.condition_of(condition(_data(loop_vars))), dims.MAX_SIZE, 0)
     return _restore(call, repeat(limit, [*loop_vars, *_contents(call)], iterate)[0])
 
 

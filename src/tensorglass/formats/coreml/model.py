@@ -97,7 +97,7 @@ class CoreMlModel:
         return Reader(self._function, self._blobs).read(inputs, stored, signature.buffers, speculative)
 
     def _open_weights(self) -> None:
-        """Before any operation is read, so that a missing file is not blamed on one."""
+        """Opens the weight files first, so that a missing file is not blamed on an operation."""
         operands = (x for op in self._function.body.walk() for arguments in op.operands.values() for x in arguments)
         for path in sorted(
             {x.content.path for x in operands if not isinstance(x, str) and isinstance(x.content, Blob)}

@@ -30,7 +30,7 @@ def _dequantized(codes: Value, scale: Value, zero: Value | None) -> Value:
 
 
 def _as_codes(zero: Value, dtype: DType) -> Value:
-    """A zero point may be stored as a float, and is usually a code all the same."""
+    """A zero point that is stored as a float becomes an integer of the codes' type, if that loses nothing."""
     numbers = None if zero.dtype is dtype else tb.try_evaluate(zero)
     if numbers is None or not dtype.is_integer:
         return zero

@@ -42,7 +42,7 @@ def _weights(order: Sequence[int], input: Value, hidden: Value, *biases: Value |
 
 
 def _run(cell: recurrent.Cell, x: Value, initial: Sequence[Value], reverse: bool, output_sequence: bool) -> list[Value]:
-    """The outputs in the order in which they are computed, also in reverse, and then the last states."""
+    """Returns the outputs and the last states. A reversed layer's outputs stay in the order of computing."""
     expect_rank(x, 3, 3)
     states = [tb.assume_shape(widen(state), (x.shape[1], *state.shape[-1:])) for state in initial]
     outputs, last = recurrent.run(cell, widen(tb.flip(x, 0) if reverse else x), states)

@@ -65,7 +65,7 @@ def reshape(x: Value, shape: Value) -> Value:
 
 
 def _size_or(size: Dim, inherited: Dim) -> Dim:
-    """A size that was computed from shapes means itself: if it is 0, the tensor is empty either way."""
+    """A size computed from shapes is taken literally: if it is 0, the tensor is empty under either meaning."""
     if not isinstance(size, int) and all(symbol.low >= 0 for symbol in dims.symbols(size)):
         return size
     return dims.select(dims.equal(size, 0), inherited, size)

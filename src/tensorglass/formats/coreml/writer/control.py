@@ -34,7 +34,7 @@ def if_(scope: MilScope, op: ops.If, *captured: Value) -> list[MilValue]:
 
 
 def _loosened(branch: MilScope, y: MilValue, shape: Shape, zero: MilValue) -> MilValue:
-    """Both branches must give one type. So a size that only this one fixes is hidden behind a computed zero."""
+    """Both branches must give one type. If only this one has a fixed size, adding a computed zero makes it unknown."""
     if all(own == size or not isinstance(own, int) for own, size in zip(y.shape, shape, strict=True)):
         return y
     return branch.call("reshape", shape, x=y, shape=branch.apply("add", branch.sizes.vector(y.shape), zero))

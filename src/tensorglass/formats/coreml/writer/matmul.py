@@ -34,8 +34,8 @@ def matmul(scope: MilScope, op: ops.MatMul, a: Value, b: Value) -> MilValue:
     if len(shape) > MAX_RANK:
         batch, full = (dims.product(batch),), batch
         x, y = (scope.reshape(stretched(scope, m, full + m.shape[-2:]), batch + m.shape[-2:]) for m in (x, y))
-    product = scope.call("matmul", batch + shape[-2:], x=x, y=y, transpose_x=False, transpose_y=False)
-    return scope.reshape(wrapped(scope, product, a.dtype), shape)
+    result = scope.call("matmul", batch + shape[-2:], x=x, y=y, transpose_x=False, transpose_y=False)
+    return scope.reshape(wrapped(scope, result, a.dtype), shape)
 
 
 def _is_linear(a: Value, b: Value) -> bool:
@@ -48,8 +48,8 @@ def _linear(scope: MilScope, a: Value, b: Value, bias: Value | None = None) -> M
     weight.name = next(iter(b.names), None)
     offsets = scope.constant(bias.data.ravel() if bias else np.zeros(b.data.shape[1], np.float16))
     x, weight, offsets = scope.unify(scope.reshape(scope[a], (*rows, a.shape[-1])), weight, offsets)
-    product = scope.call("linear", (*rows, b.shape[1]), x=x, weight=weight, bias=offsets)
-    return scope.reshape(product, (*a.shape[:-1], b.shape[1]))
+    result = scope.call("linear", (*rows, b.shape[1]), x=x, weight=weight, bias=offsets)
+    return scope.reshape(result, (*a.shape[:-1], b.shape[1]))
 
 
 def _operands(scope: MilScope, x: Value, w: Value, bias: Value | None) -> dict[str, MilValue]:
@@ -93,15 +93,15 @@ def conv_transpose(
 @idiom("add")
 def with_bias(scope: MilScope, result: Value, first: Value, second: Value) -> MilValue | None:
     for term, bias in ((first, second), (second, first)):
-        product, crop = uncropped(term)
-        if not (product.producer and term.sole_use and bias.is_constant and term.shape == result.shape):
+        full, crop = uncropped(term)
+        if not (full.producer and term.sole_use and bias.is_constant and term.shape == result.shape):
             continue
-        op, inputs = product.producer.op, product.producer.inputs
+        op, inputs = full.producer.op, full.producer.inputs
         if isinstance(op, ops.MatMul) and _is_linear(*inputs) and is_per_channel(bias, term, term.rank - 1):
-            scope.absorb(product)
+            scope.absorb(full)
             return _linear(scope, inputs[0], inputs[1], bias)
         if isinstance(op, ops.Conv | ops.ConvTranspose) and is_per_channel(bias, term, 1):
-            scope.absorb(product)
+            scope.absorb(full)
             x, w = inputs
             return (
                 conv(scope, op, x, w, bias) if isinstance(op, ops.Conv) else conv_transpose(scope, op, x, w, bias, crop)

@@ -88,7 +88,7 @@ def sliced(scope: MilScope, x: MilValue, op: ops.Slice) -> MilValue:
         forwards = ops.Slice(starts, op.sizes, tuple(map(abs, op.steps)))
         return sliced(scope, scope.call("reverse", x.shape, x=x, axes=backwards), forwards)
     steps = [1 if size == 1 else step for _, _, size, step in spans]
-    if not dims.is_static(op.starts) and set(steps) == {1}:  # from a computed end, nobody could infer the sizes
+    if not dims.is_static(op.starts) and set(steps) == {1}:  # Core ML can't infer sizes from a computed end
         sizes = [-1 if (start, size) == (0, n) else size for n, start, size, _ in spans]
         begin, extent = scope.sizes.vector(op.starts), scope.sizes.vector(sizes)
         return scope.call("slice_by_size", op.sizes, x=x, begin=begin, size=extent)

@@ -35,7 +35,7 @@ def dequantize(scope: MilScope, q: MilValue, scale: MilValue, zero: MilValue, st
         scope.in_half &= stored.bits <= 8
         centred = scope.apply("sub", scope.cast(q, compute_type(stored)), zero)
         result = scope.apply("mul", scope.cast(centred, DType.F32), scale)
-    # A scale that is too small for float16 is made up for by the integers.
+    # Only a large scale counts: one that is too small for float16 is multiplied by integers.
     result.exceeds_half = result.exceeds_half and scale.data is not None and bool((abs(scale.data) > 1).any())
     return result
 

@@ -24,7 +24,7 @@ def save_text(written: Written, path: Path) -> list[Path]:
         weights = WeightFile(data, stored.name)
         file.writelines(f"{line}\n".encode(errors="surrogateescape") for line in lines_of(written, weights))
         weights.finish()
-        # Little must be left to do between the two renames, or old text could be left beside new weights.
+        # Syncing first narrows the gap between the two renames, in which a crash pairs old text with new weights.
         file.flush()
         os.fsync(file.fileno())
     return [path, stored]
@@ -44,7 +44,7 @@ def save_package(written: Written, path: Path, coremltools: Any, metadata: dict[
         new = staging / "new.mlpackage"
         try:
             coremltools.utils.save_spec(model, str(new), weights_dir=str(staging / "weights"))
-        except RuntimeError as error:  # its native code reports a full disk so
+        except RuntimeError as error:  # this is how its native code reports a full disk
             raise InputError(f"{path} can't be written: {error}") from None
         replace_folder(target, new)
     return [path]

@@ -66,7 +66,7 @@ class MilScope(BlockBuilder):
             self[value] = tensor
 
     def absorb(self, value: Value) -> None:
-        """The calls that follow also stand for the producer of `value`, and take its layer's name."""
+        """Adds the producer of `value` to the provenance of the next calls, for an idiom that covers it."""
         assert value.producer
         self.provenance = Provenance(value.producer.provenance, self.provenance)
 

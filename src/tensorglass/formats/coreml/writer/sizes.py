@@ -22,7 +22,7 @@ class MilSizes(WrittenSizes[MilValue]):
         builder, rank = self._builder, len(x.shape)
         new = {n: axis for axis, n in enumerate(x.shape) if dims.as_symbol(n) and (n,) not in self._known}
         if new and rank <= MAX_RANK:
-            # Sizes are shared, so they belong to no one layer.
+            # Sizes are shared, so they belong to no single layer.
             provenance, builder.provenance = builder.provenance, Provenance()
             shape = builder.call(
                 "shape", (rank,), DType.I32, x=x if x.dtype.is_float else builder.cast(x, compute_type(x.dtype))

@@ -33,7 +33,7 @@ def hard_swish(scope: OnnxWriter, result: Value, a: Value, b: Value) -> OnnxValu
 
 @idiom("select")
 def rectifier(scope: OnnxWriter, result: Value, condition: Value, negative: Value, x: Value) -> OnnxValue | None:
-    """What treats negative numbers in its own way, and keeps the rest."""
+    """LeakyRelu, Elu or PRelu, which change only negative numbers."""
     if with_number(condition, "less") != (x, 0) or x.shape != result.shape:
         return None
     curve, alpha = with_number(negative, "mul") or (negative, 1.0)

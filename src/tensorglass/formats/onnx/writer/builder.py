@@ -72,7 +72,7 @@ class OnnxBuilder:
         return self.constant(np.array(values, np.int64))
 
     def finish(self, outputs: Sequence[OnnxValue]) -> None:
-        """Each output of an ONNX graph must be a result of its own."""
+        """Sets the outputs. ONNX needs each to be a distinct result of this graph, so others are copied."""
         self.provenance = Provenance()
         for value in outputs:
             is_own = value.producer() and value.graph is self.graph and not value.is_graph_output()

@@ -17,7 +17,7 @@ def if_(scope: OnnxWriter, op: ops.If, *captured: Value) -> list[OnnxValue]:
     condition = scope.cast(scope.sizes.scalar(op.condition), DType.BOOL)
     branches = {"then_branch": OnnxWriter(scope), "else_branch": OnnxWriter(scope)}
     for branch, body in zip(branches.values(), op.bodies, strict=True):
-        branch.raise_graph(body, [scope[value] for value in captured])
+        branch.write_graph(body, [scope[value] for value in captured])
     return scope.call_many(
         "If",
         [condition],
@@ -33,7 +33,7 @@ def loop(scope: OnnxWriter, op: ops.Loop, *inputs: Value) -> list[OnnxValue]:
     carried = [OnnxValue(value.dtype) for value in inputs[: op.carried]]
     body.graph.inputs.extend([index, OnnxValue(DType.BOOL, ()), *carried])
     body.sizes.define(op.index, body.reshape(index, (1,)))
-    body.raise_graph(op.body, carried + tensors[op.carried :])
+    body.write_graph(op.body, carried + tensors[op.carried :])
     operands = [limit, scope.constant(True), *tensors[: op.carried]]
     return scope.call_many("Loop", operands, [result.dtype for result in op.results], body=body.graph)
 

@@ -1,4 +1,4 @@
-"""Finds the 8-bit tensor and the zero point behind an operand of an int32 product."""
+"""Finds the 8-bit tensor and the zero point behind an operand of an int32 matmul or convolution."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _zero(scope: OnnxWriter, zeros: Array, dtype: DType) -> OnnxValue:
 
 
 def _centred_constant(scope: OnnxWriter, data: Array, channel_axis: int | None) -> Centred | None:
-    """Folding has subtracted a small weight's zero point, and any other that fits gives the same product."""
+    """Constant folding has subtracted a small weight's zero point. Any zero point that fits 8 bits can replace it."""
     if _holds(DType.I8, data):
         return Centred(scope.constant(data, DType.I8), scope.constant(0, DType.I8))
     for axes in (None, tuple(axis for axis in range(data.ndim) if axis != channel_axis)):

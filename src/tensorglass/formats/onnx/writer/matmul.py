@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and pooling."""
+"""Matmuls, convolutions and pooling."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from tensorglass.formats.composite.windows import same_padding
 from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.formats.onnx.writer.integers import centred
-from tensorglass.formats.onnx.writer.quantization import product_bias
+from tensorglass.formats.onnx.writer.quantization import bias_vector
 from tensorglass.formats.onnx.writer.scope import OnnxWriter, idiom, spelling
 from tensorglass.formats.patterns import has_narrow_padding, is_per_channel, operands_of, uncropped
 from tensorglass.ir import dims, ops
@@ -71,19 +71,19 @@ def cropped_conv_transpose(scope: OnnxWriter, result: Value, _: Value) -> OnnxVa
 
 
 @idiom("add")
-def biased_product(scope: OnnxWriter, result: Value, first: Value, second: Value) -> OnnxValue | None:
+def with_bias(scope: OnnxWriter, result: Value, first: Value, second: Value) -> OnnxValue | None:
     for term, bias in ((first, second), (second, first)):
-        product, crop = uncropped(term)
-        node = product.producer
+        full, crop = uncropped(term)
+        node = full.producer
         if not (node and term.sole_use and term.dtype.is_float and term is not bias and is_per_channel(bias, term, 1)):
             continue
         op = node.op
-        if isinstance(op, ops.Conv | ops.ConvTranspose) or (isinstance(op, ops.MatMul) and product.rank == 2):
+        if isinstance(op, ops.Conv | ops.ConvTranspose) or (isinstance(op, ops.MatMul) and full.rank == 2):
             a, b = node.inputs
             if bias.producer and isinstance(bias.producer.op, ops.Conv | ops.MatMul):
-                continue  # a sum of two products of one row is no bias
-            vector = product_bias(scope, bias, a, b)
-            scope.absorb(product)
+                continue  # the other term is a matmul or a convolution of one row, not a bias
+            vector = bias_vector(scope, bias, a, b)
+            scope.absorb(full)
             if isinstance(op, ops.ConvTranspose):
                 return conv_transpose(scope, op, a, b, vector, crop)
             return conv(scope, op, a, b, vector) if isinstance(op, ops.Conv) else _gemm(scope, a, b, vector)
@@ -104,7 +104,7 @@ def pool(scope: OnnxWriter, op: ops.Pool, x: Value) -> OnnxValue:
 
 @idiom("mul")
 def average_of_inside(scope: OnnxWriter, result: Value, mean: Value, shares: Value) -> OnnxValue | None:
-    """A mean that counts padding, times what undoes that."""
+    """An average that leaves padding out. The IR has it as a mean that counts padding, times a correction."""
     if not (made := mean.made_by(ops.Pool)) or not (shares.is_constant and mean.sole_use and mean.type == result.type):
         return None
     op, (x,) = made
@@ -127,7 +127,7 @@ def _window(
     fill: OnnxValue | None = None,
     pad_apart: bool = False,
 ) -> tuple[OnnxValue, dict[str, Any]]:
-    """The input, padded already if attributes can't say how, and the attributes."""
+    """Returns the input and the window's attributes. If those can't express the padding, the input is padded first."""
     is_dilated, pads = set(window.dilations) != {1}, window.before + window.after
     dilations = window.dilations if is_dilated else None
     attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": window.strides, "dilations": dilations}

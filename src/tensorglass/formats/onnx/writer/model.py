@@ -40,7 +40,7 @@ def write_graph(graph: Graph) -> OnnxGraph:
     writer = OnnxWriter()
     written = writer.graph
     written.inputs.extend(OnnxValue(value.dtype) for value in graph.inputs)
-    writer.raise_graph(graph, written.inputs)
+    writer.write_graph(graph, written.inputs)
     # A name that is listed twice, or as an input and an output, is one value.
     ends = dict(zip(graph.input_names, written.inputs, strict=True))
     for position, name in enumerate(graph.output_names):
@@ -70,7 +70,7 @@ def _declare_types(graph: OnnxGraph, named_sizes: set[Dim]) -> None:
 
 
 def _name_output_sizes(model: onnx.ModelProto, signature: Signature) -> None:
-    """An output's size that is neither fixed nor an input's keeps its name, unless that would claim it to be one."""
+    """Gives unnamed output sizes their names from the source, but never an input's, which would declare them equal."""
     declared = {spec.name: spec.shape or () for spec in signature.outputs}
     of_inputs = {size for spec in signature.inputs for size in spec.shape or ()}
     for output in model.graph.output:

@@ -29,7 +29,7 @@ def broadcast(scope: OnnxWriter, op: ops.Broadcast, x: Value) -> OnnxValue:
 
 @spelling(ops.Slice)
 def slice_(scope: OnnxWriter, op: ops.Slice, x: Value) -> OnnxValue:
-    """An axis that only takes another name for its size is left whole: to crop it would hide a mismatch."""
+    """An axis is left whole if a check says that the slice covers it, since cropping it would hide a mismatch."""
     spans = enumerate(zip(x.shape, op.starts, op.sizes, op.steps, strict=True))
     rows = [(*_ends(n, start, size, step), axis, step) for axis, (n, start, size, step) in spans
             if (start, step) != (0, 1) or (size != n and dims.equal(n, size) not in scope.checked)]  # fmt: skip
@@ -39,7 +39,7 @@ def slice_(scope: OnnxWriter, op: ops.Slice, x: Value) -> OnnxValue:
 
 
 def _ends(length: Dim, start: Dim, size: Dim, step: int) -> tuple[Dim, Dim]:
-    """Counted from the end of the axis where that makes them constants."""
+    """The slice's start and end, counted from the end of the axis where that makes them constants."""
     end = start + size * step
     if step < 0:
         # Only a position counted from the end can lie before the first element.

@@ -27,7 +27,7 @@ def name_nodes(nodes: Sequence[OnnxNode]) -> None:
 
 
 def name_values(nodes: Sequence[OnnxNode], fixed: Collection[OnnxValue]) -> None:
-    """The model's inputs and outputs are `fixed`. Any other value's present name is only a wish."""
+    """The model's inputs and outputs are `fixed`. Any other value keeps its name if that is free."""
     invented: dict[OnnxValue, str] = {}
     for node in nodes:
         invented |= {y: f"{node.name}_output_{position}" for position, y in enumerate(node.outputs)}

@@ -1,4 +1,4 @@
-"""Every op of the IR takes every type, but the standard and its runtimes take few beyond float32, int32 and int64."""
+"""Type promotion. Every op of the IR takes every type, but ONNX's operators and runtimes take only some."""
 
 from __future__ import annotations
 

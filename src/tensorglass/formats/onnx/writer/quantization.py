@@ -101,7 +101,7 @@ def dynamic_quantize(scope: OnnxWriter, result: Value, x: Value, scale: Value, z
     if (x.dtype, result.dtype, result.shape) != (DType.F32, DType.U8, x.shape):
         return None
     match _arguments(scale, "select"), _arguments(zero, "quantize"):
-        case [is_flat, one, step], [offset, same_scale, nought] if (one.scalar, nought.scalar) == (1, 0):
+        case [is_flat, one, step], [offset, same_scale, plain_zero] if (one.scalar, plain_zero.scalar) == (1, 0):
             ends, quotient = _arguments(is_flat, "equal"), _arguments(step, "div")
         case _:
             return None
@@ -120,7 +120,7 @@ def dynamic_quantize(scope: OnnxWriter, result: Value, x: Value, scale: Value, z
 
 
 def channel_vector(scope: OnnxWriter, value: Value) -> OnnxValue:
-    """A value that varies along one axis, as a vector. A dequantization stays last, where fusions look for it."""
+    """A value that varies along one axis, as a vector. It is dequantized last, so that runtimes can fuse that."""
     operands, shape = operands_of(unviewed(value), "dequantize"), (value.size,)
     if not operands or operands[0].size != value.size or unviewed(value).shape == shape:
         return scope.reshape(scope[value], shape)
@@ -129,8 +129,8 @@ def channel_vector(scope: OnnxWriter, value: Value) -> OnnxValue:
     return convert(scope, "dequantize", scope.reshape(scope[q], shape), *vectors)
 
 
-def product_bias(scope: OnnxWriter, bias: Value, a: Value, b: Value) -> OnnxValue:
-    """The bias of a product as a vector: in int32 if that is exactly what folding made these floats from."""
+def bias_vector(scope: OnnxWriter, bias: Value, a: Value, b: Value) -> OnnxValue:
+    """The bias of a matmul or a convolution. If folding made it from quantized int32 values, those are restored."""
     scales = [operands[1] for x in (a, b) if (operands := operands_of(unviewed(x), "dequantize"))]
     if bias.is_constant and bias.dtype is DType.F32 and len(scales) == 2 and all(s.is_constant for s in scales):
         first, second, floats = (value.data.ravel() for value in (*scales, bias))

@@ -28,7 +28,7 @@ def reduce(scope: OnnxWriter, op: ops.Reduce, x: Value, keep: bool = True) -> On
     result = scope.call(op_type, scope.cast(scope[x], wide), scope.integers(op.axes), keepdims=int(keep))
     may_be_empty = any(dims.bounds(x.shape[axis])[0] <= 0 for axis in op.axes)
     if op.kind in ("min", "max") and wide is not x.dtype and may_be_empty:
-        # Nothing reduces to the wide type's identity, which a cast does not turn into the narrow one's.
+        # An empty axis gives the wide type's extreme, which a cast would not turn into the narrow type's.
         result = scope.call(op.kind.title(), result, scope.constant(x.dtype.extremes[op.kind == "min"], wide))
     return scope.cast(result, x.dtype)
 

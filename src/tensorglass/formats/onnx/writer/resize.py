@@ -1,4 +1,4 @@
-"""Resize, for tables of taps and for repeats that are provably one. Other resampling is gathers."""
+"""Writes resampling and repeated pixels as Resize where that is provably equivalent, and otherwise with gathers."""
 
 from __future__ import annotations
 

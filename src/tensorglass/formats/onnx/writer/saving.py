@@ -31,7 +31,7 @@ def save_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> list[Pat
             stored = [_stored(tensor, data, weights.name) for tensor in model.graph.initializer]
             graph = onnx.GraphProto(**_fields(model.graph, "initializer"), initializer=stored)
             file.write(onnx.ModelProto(**_fields(model, "graph"), graph=graph).SerializeToString())
-            # Little must be left to do between the two renames, or old nodes could be left beside new weights.
+            # Syncing first narrows the gap between the two renames, in which a crash pairs old nodes with new weights.
             file.flush()
             os.fsync(file.fileno())
         return [path, weights]

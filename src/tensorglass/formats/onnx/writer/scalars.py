@@ -54,7 +54,7 @@ def pointwise(scope: OnnxWriter, op: ops.Pointwise, *inputs: Value) -> OnnxValue
 
 def _cast(scope: OnnxWriter, x: OnnxValue, to: DType) -> OnnxValue:
     if x.element.is_float and to.is_integer and to.bits < 32:
-        # The IR saturates, which a resized uint8 image counts on, and Cast leaves that open.
+        # The IR saturates, as a resized uint8 image needs, but Cast is undefined out of range.
         wide = scope.cast(x, x.element.wide)
         x = scope.call("Clip", wide, *(scope.constant(end, wide.element) for end in to.wide.finite_range))
         x = scope.cast(x, to.wide)
@@ -62,7 +62,7 @@ def _cast(scope: OnnxWriter, x: OnnxValue, to: DType) -> OnnxValue:
 
 
 def _integer_division(scope: OnnxWriter, name: str, a: OnnxValue, b: OnnxValue) -> OnnxValue:
-    """A divisor of zero gives zero in the IR, which wrapping an index counts on, and stops a runtime."""
+    """A divisor of zero stops a runtime. In the IR it gives zero, and the wrapping of indices relies on that."""
     if b.data is None or not b.data.all():
         zero = scope.constant(0, b.element)
         is_zero = scope.compute("Equal", b, zero, gives=DType.BOOL)
@@ -89,7 +89,7 @@ def _expm1(scope: OnnxWriter, x: OnnxValue) -> OnnxValue:
 
 
 def _log1p(scope: OnnxWriter, x: OnnxValue) -> OnnxValue:
-    """The ratio of x to what the rounded sum kept of it cancels that rounding."""
+    """Multiplying by x / ((x + 1) - 1) cancels the rounding error of x + 1."""
     one = scope.constant(1, x.element)
     total = scope.call("Add", x, one)
     corrected = scope.call("Mul", scope.call("Log", total), scope.call("Div", x, scope.call("Sub", total, one)))
@@ -98,7 +98,7 @@ def _log1p(scope: OnnxWriter, x: OnnxValue) -> OnnxValue:
 
 
 def _shift(scope: OnnxWriter, direction: str, x: OnnxValue, count: OnnxValue) -> OnnxValue:
-    """BitShift takes no sign, and leaves open what a count past the width gives."""
+    """BitShift takes only unsigned types, and is undefined for a count past the width."""
     dtype, zero = x.element, scope.constant(0, x.element)
     sign = None
     if dtype.kind == "signed" and direction == "RIGHT":

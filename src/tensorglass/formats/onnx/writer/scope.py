@@ -1,4 +1,4 @@
-"""Raises the nodes of a graph in order, each by the first idiom that fits it, or else by its op's plain spelling."""
+"""Writes the nodes of a graph in order, each by the first idiom that fits it, or else by its op's plain spelling."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class OnnxWriter(OnnxBuilder):
         tensor.name = tensor.name or next(iter(value.names), "")
         self.sizes.learn_from(tensor, value.shape)
 
-    def raise_graph(self, graph: Graph, inputs: Sequence[OnnxValue]) -> None:
+    def write_graph(self, graph: Graph, inputs: Sequence[OnnxValue]) -> None:
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self[value] = tensor
         for node in graph.nodes:
@@ -50,7 +50,7 @@ class OnnxWriter(OnnxBuilder):
         self.finish([self[value] for value in graph.outputs])
 
     def absorb(self, value: Value) -> None:
-        """The nodes that follow also stand for the producer of `value`, and take its layer's name."""
+        """Adds the producer of `value` to the provenance of the next nodes, for an idiom that covers it."""
         assert value.producer
         self.provenance = Provenance(value.producer.provenance, self.provenance)
 

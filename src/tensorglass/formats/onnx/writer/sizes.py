@@ -31,7 +31,7 @@ class OnnxSizes(WrittenSizes[OnnxValue]):
 
     def _call(self, op_type: str, *inputs: OnnxValue, gives: DType = DType.I64, **attributes: int) -> OnnxValue:
         result = self._builder.call_many(op_type, inputs, [gives], **attributes)[0]
-        self._builder.graph[-1].meta["provenance"] = Provenance()  # it is shared, so it belongs to no one layer
+        self._builder.graph[-1].meta["provenance"] = Provenance()  # it is shared, so it belongs to no single layer
         return result
 
     def _constant(self, sizes: Sequence[int]) -> OnnxValue:

@@ -9,7 +9,7 @@ from tensorglass.ir.dtypes import DType
 
 
 def share_body_weights(graph: OnnxGraph) -> None:
-    """Stores equal ones once. Both branches of a merged decoder have rearranged a copy of each for themselves."""
+    """Stores the equal weights of subgraphs once. Folding leaves each branch of a merged decoder with its own copy."""
     first: dict[object, OnnxValue] = {}
 
     def shared(x: OnnxValue | None) -> OnnxValue | None:
@@ -36,7 +36,7 @@ def _dequantizes_matrix(node: OnnxNode) -> bool:
 def _made_local(x: OnnxValue, reader: OnnxNode) -> OnnxValue:
     """ONNX Runtime fuses a matmul with its quantized weights, and fails to load if they are in an outer graph.
 
-    It folds this idle transpose into a local copy first. It would drop an Identity, and has no Reshape for int4.
+    It folds this identity transpose into a local copy first. It would drop an Identity, and has no Reshape for int4.
     """
     transpose = OnnxNode("Transpose", [x], [OnnxValue(x.element)], {"perm": list(range(len(x.sizes or ()))) or None})
     transpose.meta.update(reader.meta)
