@@ -33,10 +33,11 @@ class OnnxSource:
         """Not to be changed. Its large initializers may be references into `path`."""
         self.signature = _with_empty_sizes(model.signature().require_tensors(), model.proto.graph)
 
-    def is_external(self, tensor: onnx.TensorProto | None) -> bool:
+    def is_external(self, tensor: onnx.TensorProto | onnx.SparseTensorProto | None) -> bool:
         """Whether the user's model keeps it in another file."""
         own = self.path and self.path.name
-        return any(entry.key == "location" and entry.value != own for entry in (tensor.external_data if tensor else ()))
+        dense = tensor.values if isinstance(tensor, onnx.SparseTensorProto) else tensor
+        return dense is not None and any(x.key == "location" and x.value != own for x in dense.external_data)
 
     def input_types(self, dims: Mapping[str, int] | None = None) -> dict[str, TensorType]:
         """With `dims` for symbolic sizes."""

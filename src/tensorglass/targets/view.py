@@ -40,6 +40,8 @@ class ViewTensor:
     """For estimates alone: the shape at run time, which ONNX Runtime may not know, with nominal symbolic sizes."""
     is_external: bool = False
     """An initializer that the user's model keeps in another file."""
+    consumers: list[Node] = field(default_factory=list, init=False)
+    """In the order of the view's nodes. It is empty until the `View` is made, after the last rewrite."""
 
     def __post_init__(self) -> None:
         self.onnx.meta["view"] = self
@@ -61,14 +63,9 @@ class ViewTensor:
         return Node.of(node) if node else None
 
     @property
-    def consumers(self) -> list[Node]:
-        return list(map(Node.of, self.onnx.readers))
-
-    @property
     def sole_consumer(self) -> Node | None:
         """The one node that needs it, if the model does not return it too."""
-        consumers = self.consumers
-        return consumers[0] if len(consumers) == 1 and not self.is_output else None
+        return Node.of(self.onnx.readers[0]) if self.onnx.has_readers(1) and not self.is_output else None
 
     @property
     def is_input(self) -> bool:
@@ -219,6 +216,11 @@ class View:
     nominal_sizes: Mapping[str, int] = field(default_factory=dict)
     """What the estimates take each symbolic size to be."""
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.reads):
+                tensor.consumers.append(node)
 
     def tensors(self) -> Iterator[ViewTensor]:
         used = (tensor for node in self.nodes for tensor in (*node.reads, *node.writes))

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
+from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue, lazy_tensor
 from tensorglass.formats.onnx.schemas import find_schema
 from tensorglass.ir.dtypes import Array
+from tensorglass.targets.preprocessing.inference import dtype_code
 from tensorglass.targets.view import Node, ViewTensor
 
 
 def constant(name: str, array: Array) -> ViewTensor:
     return ViewTensor.of(OnnxValue.constant(array, name))
+
+
+def lazy_constant(name: str, load: Callable[[], Array], dtype: str, shape: Sequence[int]) -> ViewTensor:
+    return ViewTensor.of(OnnxValue(name=name, const_value=lazy_tensor(load, dtype_code(dtype), shape)))
 
 
 def set_inputs(node: Node, inputs: Sequence[ViewTensor | None]) -> None:

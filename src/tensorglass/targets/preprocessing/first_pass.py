@@ -6,30 +6,24 @@ import functools
 from collections.abc import Hashable
 
 import numpy as np
-import onnx_ir
+import onnx
 
 from tensorglass.errors import Error
 from tensorglass.formats.onnx.editing.folding import hoist_branch, read
-from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue, lazy_tensor
-from tensorglass.formats.onnx.editing.messages import FREE_INITIALIZERS, load_graph
+from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
+from tensorglass.formats.onnx.editing.messages import FREE_INITIALIZERS, load_graph, stored_tensor
 from tensorglass.formats.onnx.schemas import Schema, find_schema
 from tensorglass.ir import dims
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.targets.preprocessing import fusions
-from tensorglass.targets.preprocessing.editing import constant, set_inputs
+from tensorglass.targets.preprocessing.editing import constant, lazy_constant, set_inputs
 from tensorglass.targets.preprocessing.estimates import Estimates
-from tensorglass.targets.preprocessing.inference import (
-    SMALL,
-    UNNAMED,
-    Inference,
-    Inferred,
-    dtype_code,
-    from_proto,
-    named_sizes,
-)
+from tensorglass.targets.preprocessing.inference import SMALL, UNNAMED, Inference, Inferred, from_proto, named_sizes
 from tensorglass.targets.preprocessing.no_ops import constant_target_shape, passed_through
 from tensorglass.targets.source import OnnxSource
 from tensorglass.targets.view import Node, View, ViewTensor
+
+_NOT_NUMBERS = ("string", "sequence", "optional", "map")
 
 
 def build_view(source: OnnxSource, runtime_version: tuple[int, int] | None = None) -> View:
@@ -101,12 +95,12 @@ class _FirstPass:
         if node.domain or not node.writes:
             return []
         name = node.writes[0].name
-        if node.op_type == "Constant" and len(node.attributes) == len(node.outputs) == 1:
-            ((kind, attribute),) = node.attributes.items()
+        if node.op_type == "Constant" and len(stated := node.plain_attributes()) == len(node.outputs) == 1:
+            ((kind, value),) = stated.items()
+            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+                return [OnnxValue(name=name, const_value=stored_tensor(value, self._graph.context))]
             if kind.startswith(("value_int", "value_float")):
-                return [OnnxValue.constant(np.array(attribute.value, np.int64 if "int" in kind else np.float32), name)]
-            if attribute.type is onnx_ir.AttributeType.TENSOR:
-                return [OnnxValue(name=name, const_value=attribute.value)]
+                return [OnnxValue.constant(np.array(value, np.int64 if "int" in kind else np.float32), name)]
         if node.op_type == "Shape" and node.reads and (shape := ViewTensor.of(node.reads[0]).static_shape) is not None:
             start, end = (node.plain_attributes().get(bound) for bound in ("start", "end"))
             if isinstance(start, int | None) and isinstance(end, int | None) and len(node.outputs) == 1:
@@ -178,6 +172,8 @@ class _FirstPass:
         # DequantizeLinear stays, so that a provider can take the quantized weight.
         if node.op_type == "DequantizeLinear" or not node.reads or not all(x.is_constant for x in node.reads):
             return []
+        if any(y.dtype in _NOT_NUMBERS for y in node.writes):
+            return []
         values = self._estimates.values
         known = {y.name: values[y.name].data for y in node.writes if y.name in values and values[y.name].is_constant}
         alone = None if len(known) == len(node.writes) else self._graph.extract([node.onnx], node.onnx.writes)
@@ -187,8 +183,7 @@ class _FirstPass:
             name, shape = y.name, y.static_shape
             if shape is None or y.size <= SMALL:
                 return constant(name, results()[name])
-            contents = lazy_tensor(lambda: results()[name], dtype_code(y.dtype), shape)
-            return ViewTensor.of(OnnxValue(name=name, const_value=contents))
+            return lazy_constant(name, lambda: results()[name], y.dtype, shape)
 
         try:
             return list(map(folded, node.writes))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxValue, lazy_tensor
+from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxValue
 from tensorglass.ir.dtypes import Array
 from tensorglass.targets.gelu import match_gelu
 from tensorglass.targets.preprocessing.editing import (
@@ -18,11 +18,12 @@ from tensorglass.targets.preprocessing.editing import (
     become,
     constant,
     insert,
+    lazy_constant,
     set_attributes,
     set_inputs,
     write_instead,
 )
-from tensorglass.targets.preprocessing.inference import dtype_code, small_value
+from tensorglass.targets.preprocessing.inference import small_value
 from tensorglass.targets.view import Node, ViewTensor
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -52,7 +53,7 @@ def _feeder(tensor: ViewTensor | None, *op_types: str, uses: int = 1) -> Node | 
     node = tensor and tensor.producer
     if not tensor or not node or node.op_type not in op_types or node.domain or len(node.writes) != 1:
         return None
-    return node if len(tensor.consumers) == uses and not tensor.is_output else None
+    return node if tensor.onnx.has_readers(uses) and not tensor.is_output else None
 
 
 def _either(node: Node | None, *op_types: str) -> tuple[Node, ViewTensor] | None:
@@ -71,7 +72,7 @@ def _is_number(tensor: ViewTensor | None, number: float) -> bool:
 
 def _output_identity(node: Node) -> None:
     x = node.reads[0]
-    if x.producer and x.consumers == [node] and not x.is_output and not x.producer.captures:
+    if x.producer and x.sole_consumer is node and not x.producer.captures:
         write_instead(x, node.writes[0])
         node.onnx.discard()
 
@@ -158,13 +159,9 @@ def _conv_affine(node: Node, op_type: str = "Conv") -> None:
         scale, shift = affine()
         return np.asarray(_value(bias) * scale + shift if bias else shift, _value(weights).dtype)
 
-    def lazy(role: str, load: Callable[[], Array], shape: tuple[int, ...]) -> ViewTensor:
-        contents = lazy_tensor(load, dtype_code(weights.dtype), shape)
-        return ViewTensor.of(OnnxValue(name=f"{node.name}/{role}", const_value=contents))
-
-    inputs = [conv.input(0), lazy("weights", new_weights, weights.estimated_shape)]
+    inputs = [conv.input(0), lazy_constant(f"{node.name}/weights", new_weights, weights.dtype, weights.estimated_shape)]
     if bias or node.op_type != "Mul":
-        inputs.append(lazy("bias", new_bias, (channels,)))
+        inputs.append(lazy_constant(f"{node.name}/bias", new_bias, weights.dtype, (channels,)))
     set_inputs(conv, inputs)
     write_instead(conv.writes[0], node.writes[0])
     absorb(conv, node)
@@ -188,7 +185,7 @@ def _gelu(erf: Node) -> None:
     x, is_half_last = gelu.scaling.reads[0], gelu.product.writes[0] in gelu.half.reads
     last, other = (gelu.half, gelu.product) if is_half_last else (gelu.product, gelu.half)
     parts = other, gelu.addition, erf, gelu.scaling
-    is_direct = all(_feeder(y := part.writes[0], part.op_type) and y.consumers[0] in (last, *parts) for part in parts)
+    is_direct = all(_feeder(y := part.writes[0], part.op_type) and y.sole_consumer in (last, *parts) for part in parts)
     if is_direct and x in other.reads and not last.domain:
         become(last, "Gelu", [x])
         last.flops += sum(node.flops for node in parts)
@@ -282,7 +279,7 @@ def _gemm_transpose(gemm: Node) -> None:
 def _own_dequantize(node: Node) -> None:
     """Each consumer gets its own DequantizeLinear, with which it can form a unit."""
     shared = node.writes[0]
-    consumers = [consumer for consumer in shared.consumers if shared in consumer.inputs]
+    consumers = [consumer for consumer in map(Node.of, shared.onnx.readers) if shared in consumer.inputs]
     for number, consumer in enumerate(consumers[not shared.is_output :]):
         own = dataclasses.replace(shared, onnx=OnnxValue(name=f"{shared.name}/{number}"))
         copy = insert(consumer, node, node.op_type, own)

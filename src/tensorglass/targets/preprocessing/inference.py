@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import onnx
 from onnx import helper, numpy_helper, shape_inference
-from onnx_ir.serde import serialize_node
 
 from tensorglass.formats.onnx.blocks import text_of
+from tensorglass.formats.onnx.editing.messages import write_node
 from tensorglass.formats.onnx.schemas import Schema
 from tensorglass.formats.onnx.tensors import dtype_name
 from tensorglass.ir.dtypes import Array, DType
@@ -70,10 +70,11 @@ class Inference:
 
     def _infer(self, schema: Schema, node: Node) -> dict[str, Inferred]:
         types = {x.name: self._containers.get(x.name) or self._type(x) for x in node.reads}
+        write_node(node.onnx, message := onnx.NodeProto())
         try:
             data = {x.name: numpy_helper.from_array(value) for x in node.reads if (value := small_value(x)) is not None}
             found = shape_inference.infer_node_outputs(
-                schema.definition, serialize_node(node.onnx), types, data, None, self._opsets, self._ir_version
+                schema.definition, message, types, data, None, self._opsets, self._ir_version
             )
         except (
             shape_inference.InferenceError,

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.targets.partition import Partition
 from tensorglass.targets.qnn.operators import names
 from tensorglass.targets.target import Traffic
@@ -24,9 +24,14 @@ _IN_PLACE = names("Clip DequantizeLinear Flatten Identity QuantizeLinear Relu Re
 _CHANNELS_LAST = names("AveragePool Conv ConvTranspose InstanceNormalization MaxPool Resize")
 
 
+@dataclass(eq=False)
+class _Activation:
+    nbytes: int
+
+
 class Access(NamedTuple):
-    reads: Sequence[ViewTensor]
-    writes: Sequence[ViewTensor]
+    reads: Sequence[_Activation]
+    writes: Sequence[_Activation]
 
 
 def traffic(partition: Partition, vtcm_bytes: int) -> Traffic:
@@ -46,10 +51,12 @@ def _stored_bytes(tensor: ViewTensor) -> int:
 
 def _weight_bytes(partition: Partition) -> int:
     """A table that is only looked up costs the rows that are taken."""
-    inside, total = set(partition.nodes), 0
-    for weight in partition.weights:
-        users = [user for user in weight.consumers if user in inside]
-        users = [last for user in users for last in _past_dequantizer(user)]
+    readers: dict[ViewTensor, list[Node]] = {weight: [] for weight in partition.weights}
+    for node in partition.nodes:
+        for weight in readers.keys() & node.reads:
+            readers[weight] += _past_dequantizer(node)
+    total = 0
+    for weight, users in readers.items():
         if all(user.op_type == "Gather" for user in users):
             share = min(1.0, sum(user.writes[0].size for user in users) / max(weight.size, 1))
             total += round(_stored_bytes(weight) * share)
@@ -65,12 +72,12 @@ def _past_dequantizer(node: Node) -> list[Node]:
 def _steps(partition: Partition) -> Iterator[Access]:
     """The nodes that make a new activation, and the changes of type and layout at the partition's edges."""
     is_spatial = any(node.op_type in _CHANNELS_LAST for node in partition.nodes)
-    held: dict[ViewTensor, ViewTensor] = {}
+    held: dict[ViewTensor, _Activation] = {}
 
-    def copies(tensor: ViewTensor, last: ViewTensor | None) -> Iterator[Access]:
+    def copies(tensor: ViewTensor, last: _Activation | None) -> Iterator[Access]:
         count = (_stored_bytes(tensor) != tensor.nbytes) + (is_spatial and len(tensor.estimated_shape) > 2)
         for _ in range(count):
-            held[tensor] = _as_bytes(tensor)
+            held[tensor] = _Activation(_stored_bytes(tensor))
             yield Access([last] if last else [], [held[tensor]])
             last = held[tensor]
 
@@ -93,25 +100,21 @@ def _steps(partition: Partition) -> Iterator[Access]:
                 held[tensor] = kept
 
 
-def _written(tensor: ViewTensor) -> ViewTensor:
+def _written(tensor: ViewTensor) -> _Activation:
     """The bytes that a step leaves behind, after any activation function and quantizer that it applies."""
     while len(tensor.consumers) == 1 and tensor.consumers[0].op_type in ("Relu", "Clip"):
         tensor = tensor.consumers[0].writes[0]
-    return _as_bytes(tensor)
-
-
-def _as_bytes(tensor: ViewTensor) -> ViewTensor:
-    return ViewTensor(OnnxValue(name=tensor.name), "uint8", (_stored_bytes(tensor),))
+    return _Activation(_stored_bytes(tensor))
 
 
 def _spill_and_fill(steps: Sequence[Access], capacity: int) -> tuple[int, int]:
     """What is needed last is evicted first. Bytes that are in DDR already are not written again."""
-    uses: dict[ViewTensor, deque[int]] = defaultdict(deque)
+    uses: dict[_Activation, deque[int]] = defaultdict(deque)
     for index, step in enumerate(steps):
         for tensor in set(step.reads):
             uses[tensor].append(index)
-    resident: dict[ViewTensor, int] = {}
-    saved: dict[ViewTensor, int] = defaultdict(int)
+    resident: dict[_Activation, int] = {}
+    saved: dict[_Activation, int] = defaultdict(int)
     filled = 0
     for step in steps:
         for tensor in dict.fromkeys(step.reads):

@@ -6,13 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import onnx
 import onnx_ir
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from tensorglass.formats.onnx.blocks import text_of
-from tensorglass.formats.onnx.tensors import code_of
+from tensorglass.formats.onnx.tensors import TensorLoader, code_of
 from tensorglass.formats.writing import Names
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import Array, DType
@@ -36,6 +35,8 @@ class OnnxValue(onnx_ir.Value):
     ) -> None:
         super().__init__(name=name, const_value=const_value)
         self._element, self.sizes = element, sizes
+        self.declared: onnx.TypeProto | None = None
+        """The type that the written model states for it."""
 
     if TYPE_CHECKING:
         name: str
@@ -68,16 +69,21 @@ class OnnxValue(onnx_ir.Value):
     @property
     def data(self) -> Array | None:
         """The contents of a constant, which are read or computed on first use."""
-        if self.const_value is None or self.is_graph_input():
-            return None
-        if isinstance(self.const_value, onnx_ir.StringTensor):
-            return numpy_helper.to_array(onnx_ir.serde.serialize_tensor(self.const_value))
-        return self.const_value.numpy()
+        return None if self.const_value is None or self.is_graph_input() else self.const_value.numpy()
 
     @property
     def readers(self) -> list[OnnxNode]:
         """The nodes of the main graph that read it, themselves or in a subgraph."""
         return list(dict.fromkeys(_outermost(use.node) for use in self.uses()))
+
+    def has_readers(self, count: int) -> bool:
+        """Whether it has exactly this many. Unlike `readers`, it takes no longer for a value that has thousands."""
+        found = set()
+        for use in self._uses:
+            found.add(_outermost(use.node))
+            if len(found) > count:
+                return False
+        return len(found) == count
 
     def hand_over_to(self, heir: OnnxValue) -> None:
         """`heir` takes its name and its readers, and its place among the graph's outputs."""
@@ -86,17 +92,20 @@ class OnnxValue(onnx_ir.Value):
 
     def declare(self, sizes: Iterable[int | str | None]) -> None:
         """States its type in the written model. None stands for a size that has no name."""
-        self.type, self.shape = onnx_ir.TensorType(onnx_ir.DataType(code_of(self.element))), onnx_ir.Shape(sizes)
+        self.declared = helper.make_tensor_type_proto(code_of(self.element), list(sizes))
 
     def copy(self) -> OnnxValue:
         """With no producer and no readers. A constant's contents are shared."""
         value = OnnxValue(self._element, self.sizes, self.name, self.const_value)
-        value.type, value.shape = self.type, self.shape
+        value.declared = self.declared
         return value
 
 
 class OnnxNode(onnx_ir.Node):
-    """An input that is left out is None, and an output that is left out has an empty name."""
+    """An input that is left out is None, and an output that is left out has an empty name.
+
+    The `value` of an attribute is a subgraph, or else its protobuf message, which is written out unchanged.
+    """
 
     def __init__(
         self,
@@ -107,7 +116,7 @@ class OnnxNode(onnx_ir.Node):
         name: str = "",
         domain: str = "",
     ) -> None:
-        """An attribute is a plain value, a subgraph or an `onnx_ir.Attr`. One that is None is left out."""
+        """An attribute is a plain value, a message or a subgraph. One that is None is left out."""
         stated = [_attribute(key, value) for key, value in (attributes or {}).items() if value is not None]
         super().__init__(domain, op_type, inputs, stated, outputs=outputs, name=name)
         self.bodies: list[OnnxGraph] = [a.value for a in stated if a.type is onnx_ir.AttributeType.GRAPH]
@@ -140,12 +149,13 @@ class OnnxNode(onnx_ir.Node):
         return not self.bodies and not self.op_type.startswith(_RANDOM)
 
     def plain_attributes(self) -> dict[str, Any]:
-        """Numbers, text and lists of them. Tensors and graphs are given as their protobuf messages."""
-        return {name: _plain(attribute) for name, attribute in self.attributes.items()}
+        """Numbers, text and lists of them. Tensors and graphs are the messages that they were loaded from."""
+        stated = {name: _plain(attribute.value) for name, attribute in self.attributes.items()}
+        return {name: value for name, value in stated.items() if value is not None}
 
     def operator_key(self) -> Hashable:
         """Equal for nodes that do the same to their inputs."""
-        attributes = frozenset((name, _comparable(attribute)) for name, attribute in self.attributes.items())
+        attributes = frozenset(self.bodies or (a.value.SerializeToString() for a in self.attributes.values()))
         return self.domain, self.op_type, attributes, tuple(bool(y.name) for y in self.outputs)
 
     def computation_key(self) -> Hashable:
@@ -210,6 +220,8 @@ class ModelContext:
 
     header: onnx.ModelProto = field(default_factory=onnx.ModelProto)
     """Everything about the model but its graph: its version, functions and descriptions."""
+    tensors: TensorLoader = field(default_factory=lambda: TensorLoader(None))
+    """Reads the tensors in its messages, whose contents may be in other files."""
     names: Names = field(default_factory=Names)
     symbols: Graph = field(default_factory=Graph)
     """Numbers the sizes that depend on data, so that those of two readings are never taken to be equal."""
@@ -228,6 +240,7 @@ class OnnxGraph(onnx_ir.Graph):
         self.context = context or ModelContext()
         self.owner: OnnxNode | None = None
         """The node that it is a subgraph of."""
+        self.loaded_from: onnx.GraphProto | None = None
 
     if TYPE_CHECKING:
         inputs: list[OnnxValue]  # type: ignore[assignment]
@@ -318,24 +331,21 @@ def _attribute(name: str, value: Any) -> onnx_ir.Attr:
         return value
     if isinstance(value, OnnxGraph):
         return onnx_ir.AttrGraph(name, value)
-    return onnx_ir.serde.deserialize_attribute(helper.make_attribute(name, value))
+    message = value if isinstance(value, onnx.AttributeProto) else helper.make_attribute(name, value)
+    return onnx_ir.Attr(name, onnx_ir.AttributeType.UNDEFINED, message)
 
 
-def _plain(attribute: onnx_ir.Attr) -> Any:
-    value = attribute.value
-    if isinstance(value, onnx_ir.Graph | onnx_ir.LazyTensor | onnx_ir.StringTensor):
-        return onnx_ir.to_proto(value)
-    return list(value) if isinstance(value, tuple) else text_of(value) if isinstance(value, bytes) else value
-
-
-def _comparable(attribute: onnx_ir.Attr) -> Hashable:
-    """As text, so that the two zeros differ and NaN equals itself. A subgraph equals only itself."""
-    if attribute.type is onnx_ir.AttributeType.TENSOR:
-        return onnx_ir.serde.serialize_tensor(attribute.value).SerializeToString()
-    return id(attribute.value) if attribute.type is onnx_ir.AttributeType.GRAPH else repr(attribute.value)
+def _plain(stated: onnx.AttributeProto | OnnxGraph) -> Any:
+    if isinstance(stated, OnnxGraph):
+        return stated.loaded_from
+    value = None if stated.ref_attr_name else helper.get_attribute_value(stated)
+    if stated.type == onnx.AttributeProto.STRINGS:
+        return list(map(text_of, stated.strings))
+    return text_of(value) if isinstance(value, bytes) else value
 
 
 def _identity(value: OnnxValue) -> Hashable:
-    is_small = value.const_value is not None and value.const_value.size <= _MOST_COMPARED_ELEMENTS
+    stored = value.const_value
+    is_small = stored is not None and stored.size <= _MOST_COMPARED_ELEMENTS and not stored.dtype.is_string()
     data = value.data if is_small else None
-    return value if data is None or data.dtype == np.object_ else (data.dtype, data.shape, data.tobytes())
+    return value if data is None else (data.dtype, data.shape, data.tobytes())
