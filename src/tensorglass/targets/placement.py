@@ -41,7 +41,7 @@ def place(
     """Say which nodes `target` accepts, and why it refuses the others. `options` are the target's own, such as `soc`.
 
     The real provider is asked if it is installed: `confirm=False` does not ask, and `confirm=True` insists that it be
-    there. `log` is the content of an ONNX Runtime log to hold the prediction against. With `fix`, a repaired model is
+    there. `log` is the content of an ONNX Runtime log to compare the prediction with. With `fix`, a repaired model is
     verified on `inputs` or on seeded values and written to that path, and the result describes it. `context_binary`
     is a path to compile the model to.
     """

@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tensorglass.json_data import to_json_data
 from tensorglass.targets.target import Traffic
 
 if TYPE_CHECKING:
@@ -122,14 +123,5 @@ class Placement:
         names = [field.name for field in dataclasses.fields(self)]
         document = {name: getattr(self, name) for name in (*names, "node_share", "boundary_bytes", "ddr")}
         document["differences"] = [node.name for node in self.differences]
-        return {name: _plain(value) for name, value in document.items()}
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "to_json"):
-        return value.to_json()
-    if isinstance(value, Traffic):
-        return value._asdict()
-    if dataclasses.is_dataclass(value):
-        return {name: _plain(item) for name, item in vars(value).items()}
-    return list(map(_plain, value)) if isinstance(value, tuple) else value
+        document |= {"log": self.log and self.log.to_json(), "before": self.before and self.before.to_json()}
+        return dict(to_json_data(document))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, MutableSequence, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -50,8 +51,7 @@ class OnnxSource:
 
     def complete(self) -> onnx.ModelProto:
         """A copy that holds all its weights."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.proto)
+        model = copy.deepcopy(self.proto)
         with self.naming_errors():
             self.model.tensors.embed(model.graph.node, model.graph.initializer)
         return model
@@ -66,18 +66,11 @@ class OnnxSource:
 
 
 def open_source(
-    source: Source | OnnxSource,
+    source: Source,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     values: Mapping[str, Any] | None = None,
 ) -> OnnxSource:
-    if isinstance(source, OnnxSource):
-        if not (shapes or dims or values):
-            return source
-        proto = onnx.ModelProto.FromString(source.proto.SerializeToString())
-        _apply_pins(proto, source.signature, pin(source.signature, shapes, dims, values))
-        return OnnxSource(OnnxModel(proto, source.path and source.path.parent), source.path, source.label)
-
     model_source = ModelSource(source, Cache(enabled=False))
     with model_source.naming_errors():
         path = None
@@ -95,7 +88,7 @@ def open_source(
 
 
 def _with_empty_sizes(signature: Signature, graph: onnx.GraphProto) -> Signature:
-    """Our reader takes a declared size of zero for any size, but ONNX Runtime holds a model to it."""
+    """Our reader takes a declared size of zero for any size, but ONNX Runtime enforces it."""
     declared = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
 
     def exact(spec: TensorSpec) -> TensorSpec:
@@ -109,11 +102,7 @@ def _with_empty_sizes(signature: Signature, graph: onnx.GraphProto) -> Signature
 def _own_copy(model_source: ModelSource, source: Source) -> onnx.ModelProto:
     parsed = model_source.parsed
     assert isinstance(parsed, OnnxModel)
-    if parsed.proto is not source:
-        return parsed.proto
-    copy = onnx.ModelProto()
-    copy.CopyFrom(parsed.proto)
-    return copy
+    return copy.deepcopy(parsed.proto) if parsed.proto is source else parsed.proto
 
 
 def _written(source: ModelSource, variant: Variant) -> onnx.ModelProto:
@@ -136,22 +125,19 @@ def _apply_pins(model: onnx.ModelProto, signature: Signature, variant: Variant) 
     for value in graph.input:
         if value.name in shapes:
             _set_sizes(value.type.tensor_type.shape, shapes[value.name])
-    for listed in (graph.input, graph.initializer):
-        for position in reversed(range(len(listed))):
-            if listed[position].name in variant.values:
-                del listed[position]
+    _remove(graph.input, variant.values)
+    _remove(graph.initializer, variant.values)
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in variant.values.items())
-    if variant.values:  # before version 4, every initializer had to be an input too
-        _leave_old_format(model)
-
-
-def _leave_old_format(model: onnx.ModelProto) -> None:
-    if model.ir_version < FREE_INITIALIZERS:
-        stored = {tensor.name for tensor in model.graph.initializer}
-        for position in reversed(range(len(model.graph.input))):
-            if model.graph.input[position].name in stored:
-                del model.graph.input[position]
+    if variant.values and model.ir_version < FREE_INITIALIZERS:
+        # In the newer format, an initializer that is listed as an input too would not be a constant.
+        _remove(graph.input, {tensor.name for tensor in graph.initializer})
         model.ir_version = FREE_INITIALIZERS
+
+
+def _remove(listed: MutableSequence[Any], names: Container[str]) -> None:
+    for position in reversed(range(len(listed))):
+        if listed[position].name in names:
+            del listed[position]
 
 
 def _set_sizes(declared: onnx.TensorShapeProto, shape: Sequence[int | str]) -> None:

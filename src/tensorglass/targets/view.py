@@ -48,7 +48,7 @@ class ViewTensor:
 
     @staticmethod
     def of(value: OnnxValue) -> ViewTensor:
-        """A stored or folded constant gets its face when it is first asked for."""
+        """A stored or folded constant gets its `ViewTensor` when it is first asked for."""
         if "view" not in value.meta and (stored := value.const_value) is not None:
             return ViewTensor(value, dtype_name(stored.dtype), tuple(stored.shape.numpy()))
         return value.meta["view"]  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""The rules of products, convolutions, pools, normalizations, reductions and pointwise operators."""
+"""The rules of matmuls, convolutions, pools, normalizations, reductions and pointwise operators."""
 
 from __future__ import annotations
 

@@ -36,9 +36,6 @@ class CoreMlTarget(Target):
         self.runtime_version = (1, self._release)
         self.rules = [self._rule(row) for row in ROWS if row.holds(self.settings)]
 
-    def supports(self, op_type: str) -> bool:
-        return operators.supports(op_type, self.settings)
-
     def describe(self) -> str:
         release = f"ONNX Runtime 1.{self._release}" + f" by the rules of 1.{NEWEST}" * (self._release > NEWEST)
         static = ", static shapes required" * self.settings.static_shapes
@@ -68,7 +65,7 @@ class CoreMlTarget(Target):
         return vendor.confirm(view, self.provider())
 
     def _rule(self, row: Row) -> Rule:
-        ops = None if row.ops is None else frozenset(filter(self.supports, row.ops))
+        ops = None if row.ops is None else frozenset(op for op in row.ops if operators.supports(op, self.settings))
         rejects = functools.partial(self._check, row)
         return Rule(row.cause, row.reason, rejects, row.source, row.remedy, ops, row.cause == "symbolic-size")
 

@@ -1,1 +1,1 @@
-"""ONNX Runtime logs from a real device: reading one, and holding a prediction against it."""
+"""ONNX Runtime logs from a real device: reading one, and comparing a prediction with it."""

@@ -1,4 +1,4 @@
-"""Holds a prediction against a log that ONNX Runtime wrote on the real device."""
+"""Compares a prediction with a log that ONNX Runtime wrote on the real device."""
 
 from __future__ import annotations
 

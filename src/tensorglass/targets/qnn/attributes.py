@@ -48,7 +48,7 @@ def _has_odd_bias(node: Node) -> bool:
     return len(bias.shape) < 2 and (bias.shape or (1,))[0] != result.shape[-1]
 
 
-def _is_no_product(node: Node) -> str | None:
+def _is_no_matmul(node: Node) -> str | None:
     equation = str(node.attributes.get("equation", "")).replace(" ", "")
     operands, _, result = equation.partition("->")
     terms = (*operands.split(","), result)
@@ -156,7 +156,7 @@ ATTRIBUTE_RULES = (
     ),
     _rule("LRN", "lrn", "needs an odd size", "use an odd size", lambda node: node.attributes.get("size", 1) % 2 == 0),
     _rule("Gemm", "gemm", "does not broadcast one bias to all columns", "use MatMul and Add", _has_odd_bias),
-    _rule("Einsum", "einsum", "knows only plain matrix products", "use Transpose and MatMul", _is_no_product),
+    _rule("Einsum", "einsum", "knows only plain matrix products", "use Transpose and MatMul", _is_no_matmul),
     _rule("Pad", "pad", "takes no list of axes", "give pads for every axis", lambda node: node.input(3) is not None),
     _rule("Resize Upsample", "resize", "changes only spatial axes", "move the axes to the end", _resizes_other_axes),
     _rule("Resize", "resize", "lacks this way to round", "use nearest_mode floor", _rounds_oddly),

@@ -9,7 +9,6 @@ from tensorglass.extras import install_advice
 from tensorglass.targets.partition import Partition
 from tensorglass.targets.qnn import memory, plugin, vendor
 from tensorglass.targets.qnn.attributes import ATTRIBUTE_RULES
-from tensorglass.targets.qnn.operators import is_supported
 from tensorglass.targets.qnn.patterns import find_units
 from tensorglass.targets.qnn.rules import GENERAL_RULES, LONE_CONVERSION
 from tensorglass.targets.qnn.socs import DEFAULT_SOC, soc_named
@@ -26,9 +25,6 @@ class QnnTarget(Target):
 
     def describe(self) -> str:
         return f"qnn ({self.soc.name}, HTP v{self.soc.architecture})"
-
-    def supports(self, op_type: str) -> bool:
-        return is_supported(op_type)
 
     def units(self, view: View) -> Iterable[Unit]:
         return find_units(view)

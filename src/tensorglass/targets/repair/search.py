@@ -47,10 +47,10 @@ class RepairSearch:
         others = (*EXACT, *SPLITS, LOWER, *INEXACT, *(() if is_quantized else DEQUANTIZE))
         self._stages: Sequence[Sequence[Rewrite]] = (UNFUSE, RANKS, (NARROW,), others)
         self._winners: dict[Hashable, Sequence[Rewrite]] = {}
-        """Layers repeat, and what suited one node is all that is tried on its like."""
+        """Layers repeat, so only the rewrite that won on one node is tried on others like it."""
 
     def judge(self, candidate: Candidate) -> Refusals:
-        """By units alone: a target may drop a trivial partition, but a fragment is not the whole of one."""
+        """Ignores the rules about whole partitions, since a candidate may be only a part of one."""
         view = build_view(source_of(candidate.graph), self._target.runtime_version)
         units = dict.fromkeys(node.unit for node in predict(view, self._target).rejections)
         grounds = {unit: [g for g in self._target.judge(unit) if not g.rule.harmless] for unit in units if unit}
@@ -77,7 +77,7 @@ class RepairSearch:
             found = {name: best for name, part in parts if part and (best := self._best(part, stage, applied))}
             if not found:
                 continue
-            # Seams were free so far. Only here does it show whether they cancel.
+            # So far the seams have not counted. Only in the whole graph does it show whether they cancel.
             settled = {node.name for node in candidate.graph.nodes} - verdict.refused
             result = candidate.spliced(found)
             # Replacements mean the same in every opset from their own on, so only the other nodes may need to change.
@@ -105,10 +105,10 @@ class RepairSearch:
             if before is None:
                 before = self.judge(Candidate(part))
                 limit = before.cost / _LEAST_GAIN
-            # A node that is accepted alone was refused for its company, which no rewrite of it changes.
+            # A node that is accepted alone was refused because of its neighbours, so no rewrite of it can help.
             if not limit:
                 break
-            # Seams are free only to a rewrite that itself removes a ground for the refusal.
+            # A rewrite with seams must itself remove a ground for the refusal, or it would only hide work in them.
             if _gives_back(attempt.graph, part) or (attempt.seams and before.rules <= self.judge(attempt).rules):
                 continue
             attempt, verdict = self.improve(attempt, (*applied, rewrite))

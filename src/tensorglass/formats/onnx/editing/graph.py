@@ -189,7 +189,7 @@ class OnnxNode(onnx_ir.Node):
         self.discard()
 
     def splice(self, part: OnnxGraph) -> None:
-        """Puts a copy of `part` in its place. That knows this node's inputs by their names."""
+        """Puts a copy of `part` in its place. `part` refers to this node's inputs by their names."""
         given = {x.name: x for x in self.reads}
         values = {x: given[x.name] for x in part.values() if x.name in given}
         self.prepend([node.copy(values) for node in part.nodes])

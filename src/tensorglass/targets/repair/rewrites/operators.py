@@ -23,7 +23,7 @@ _ERF_TERMS = (1.12837971, 0.102765481, -1.84382952e-4, -6.25720273e-4, 8.9712872
 _MOST_COPIES = 64
 
 
-def _floats(p: Patch) -> None:
+def _require_floats(p: Patch) -> None:
     require(p.output.element.is_float)
 
 
@@ -38,20 +38,20 @@ def _neg(p: Patch) -> OnnxValue:
 
 @EXACT.add("Sub", "wrote Sub as Add and Mul")
 def _sub(p: Patch) -> OnnxValue:
-    _floats(p)
+    _require_floats(p)
     return p.call("Add", p.inputs[0], _negated(p, p.inputs[1]))
 
 
 @EXACT.add("Abs", "wrote Abs as Max")
 def _abs(p: Patch) -> OnnxValue:
-    _floats(p)
+    _require_floats(p)
     # Max may give either zero, and the sum makes it the positive one.
     return p.call("Add", p.call("Max", p.inputs[0], _negated(p, p.inputs[0])), p.number(0))
 
 
 @EXACT.add("Min", "wrote Min as Max")
 def _min(p: Patch) -> OnnxValue:
-    _floats(p)
+    _require_floats(p)
     return _negated(p, functools.reduce(functools.partial(p.call, "Max"), [_negated(p, x) for x in p.inputs]))
 
 
@@ -135,7 +135,7 @@ def _gemm(p: Patch) -> OnnxValue:
     def scaled(x: OnnxValue, factor: float) -> OnnxValue:
         return x if factor == 1 else p.call("Mul", x, p.number(factor))
 
-    _floats(p)
+    _require_floats(p)
     flips = p.attributes.get("transA"), p.attributes.get("transB")
     a, b = (p.call("Transpose", x, perm=[1, 0]) if flip else x for x, flip in zip(p.inputs, flips, strict=False))
     y, beta = scaled(p.call("MatMul", a, b), p.attributes.get("alpha", 1)), p.attributes.get("beta", 1)
@@ -226,7 +226,7 @@ def _second_axis(p: Patch) -> OnnxValue:
 
 @INEXACT.add("Erf", "wrote Erf as Tanh of a polynomial")
 def _erf(p: Patch) -> OnnxValue:
-    _floats(p)
+    _require_floats(p)
     p.gives_up = "it is within 1e-6 of Erf"
     x = p.inputs[0]
     square = p.call("Mul", x, x)
@@ -238,7 +238,7 @@ def _erf(p: Patch) -> OnnxValue:
 
 @INEXACT.add("Where", "wrote a Where that masks scores as Add")
 def _mask(p: Patch) -> OnnxValue:
-    _floats(p)
+    _require_floats(p)
     condition, *branches = p.inputs
     lowest = p.output.element.finite_range[0]
     is_fill = [x.is_constant and bool((p.value(x) <= lowest).all()) for x in branches]
@@ -253,7 +253,7 @@ def _mask(p: Patch) -> OnnxValue:
 
 @INEXACT.add("Where", "wrote Where as a weighted sum")
 def _blend(p: Patch) -> OnnxValue:
-    _floats(p)
+    _require_floats(p)
     condition, *branches = p.inputs
     require(all(np.isfinite(p.value(x)).all() for x in branches if x.is_constant))
     p.gives_up = "a NaN or an infinity on the side that is not chosen gives NaN, and a zero may lose its sign"

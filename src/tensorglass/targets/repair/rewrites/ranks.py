@@ -44,7 +44,7 @@ def _around(shape: Shape, start: int, stop: int) -> Shape:
     return math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
 
 
-def _is_high(p: Patch, rank: int) -> None:
+def _require_rank_over(p: Patch, rank: int) -> None:
     require(max(map(p.rank, (*p.node.reads, *p.outputs))) > rank)
 
 
@@ -55,7 +55,7 @@ def _merged_for_broadcast(p: Patch, shapes: Sequence[Shape]) -> list[Shape]:
     if len(leading[0]) < 4 and len(leading[0]) + 1 < rank:
         return [(*outer, *(shape[-1:] or (1,))) for outer, shape in zip(leading, shapes, strict=True)]
     merged = [shape or (1,) for shape in _merged(shapes)]
-    _is_high(p, len(merged[0]))
+    _require_rank_over(p, len(merged[0]))
     return merged
 
 
@@ -73,7 +73,7 @@ def _with_scalars(p: Patch) -> list[OnnxValue]:
     require(not p.attributes.get("block_size"))
     if all(math.prod(p.shape(other)) == 1 for other in others if other):
         return _restored(p, p.again(_lowered(p, x, _merged_for_broadcast(p, [p.shape(x)])[0]), *others))
-    _is_high(p, 3)
+    _require_rank_over(p, 3)
     return _restored(p, p.again(_lowered(p, x, _around(p.shape(x), p.axis(1), p.axis(1) + 1)), *others, axis=1))
 
 
@@ -85,7 +85,7 @@ def _expand(p: Patch) -> list[OnnxValue]:
 
 @RANKS.add("Softmax LogSoftmax Hardmax Concat Split Gather ArgMax ArgMin TopK", _SENTENCE)
 def _along_one_axis(p: Patch) -> list[OnnxValue]:
-    _is_high(p, 3)
+    _require_rank_over(p, 3)
     op_type = p.node.op_type
     axis = p.axis(-1 if op_type in ("Softmax", "LogSoftmax", "Hardmax", "TopK") else 0)
     data = p.inputs if op_type == "Concat" else p.inputs[:1]
@@ -99,7 +99,7 @@ def _along_one_axis(p: Patch) -> list[OnnxValue]:
 
 @RANKS.add("LayerNormalization RMSNormalization", _SENTENCE)
 def _normalization(p: Patch) -> list[OnnxValue]:
-    _is_high(p, 2)
+    _require_rank_over(p, 2)
     shape, axis = p.shape(p.inputs[0]), p.axis(-1)
     rows, width, _ = _around(shape, axis, len(shape))
     require(all(p.shape(x) == shape[axis:] for x in p.inputs[1:] if x))
@@ -109,14 +109,14 @@ def _normalization(p: Patch) -> list[OnnxValue]:
 
 @RANKS.add("Trilu", _SENTENCE)
 def _triangle(p: Patch) -> list[OnnxValue]:
-    _is_high(p, 3)
+    _require_rank_over(p, 3)
     shape = p.shape(p.inputs[0])
     return _restored(p, p.again(_lowered(p, p.inputs[0], (math.prod(shape[:-2]), *shape[-2:])), *p.inputs[1:]))
 
 
 @RANKS.add(_REDUCTIONS, _SENTENCE)
 def _reduction(p: Patch) -> list[OnnxValue]:
-    _is_high(p, 3)
+    _require_rank_over(p, 3)
     x, shape = p.inputs[0], p.shape(p.inputs[0])
     axes = {axis % len(shape) for axis in p.listed(1, [])}
     require(axes or not p.attributes.get("noop_with_empty_axes"))
@@ -131,7 +131,7 @@ def _reduction(p: Patch) -> list[OnnxValue]:
 
 @RANKS.add("Slice", _SENTENCE)
 def _slice(p: Patch) -> list[OnnxValue]:
-    _is_high(p, 3)
+    _require_rank_over(p, 3)
     x, shape, result = p.inputs[0], list(p.shape(p.inputs[0])), p.shape(p.output)
     starts, ends = (p.value(bound).tolist() for bound in p.inputs[1:3])
     axes = p.listed(3, range(len(starts)))
@@ -151,7 +151,7 @@ def _matmul(p: Patch) -> list[OnnxValue]:
     rows = a[-2]
     if right[-1:] == (1,):  # what shares one right-hand matrix is only more rows
         left, right, rows = left[:-1], right[:-1], left[-1] * rows
-    _is_high(p, len(left) + 2)
+    _require_rank_over(p, len(left) + 2)
     shapes = (*left, rows, a[-1]), (*right, *b[-2:])
     return _restored(p, p.again(*(_lowered(p, x, shape) for x, shape in zip(p.inputs, shapes, strict=True))))
 
@@ -173,7 +173,7 @@ def _blocks(p: Patch) -> tuple[list[int], list[int]]:
 @RANKS.add("Transpose", _SENTENCE)
 def _transpose(p: Patch) -> list[OnnxValue]:
     sizes, order = _blocks(p)
-    _is_high(p, len(sizes))
+    _require_rank_over(p, len(sizes))
     x = p.inputs[0]
     return _restored(p, p.again(_lowered(p, x, sizes), perm=order) if len(order) > 1 else [x])
 

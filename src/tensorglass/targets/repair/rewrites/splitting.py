@@ -1,6 +1,6 @@
-"""Gathers and products whose operands are too long on some axis, in pieces.
+"""Splits gathers and matmuls whose operands are too long on some axis.
 
-The target's limit is not known, so each is offered in several lengths of piece, the longest first.
+The target's limit is not known, so each split is offered with several piece lengths, the longest first.
 """
 
 from __future__ import annotations
