@@ -21,7 +21,7 @@ from tensorglass.formats.coreml import writer as coreml
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph
-from tensorglass.ir.signature import Buffer, Signature
+from tensorglass.ir.signature import Signature, StateBuffer
 from tensorglass.json_data import to_json_data
 from tensorglass.runtime.cache import Cache
 from tensorglass.sources.model_source import ModelSource, Source
@@ -141,7 +141,7 @@ def _zeroed_buffers(source: ModelSource) -> set[str]:
     return {name for name, initial in source.parsed.initial_buffers().items() if not initial.any()}
 
 
-def _passed_in_and_out(buffer: Buffer, zeroed: set[str]) -> str:
+def _passed_in_and_out(buffer: StateBuffer, zeroed: set[str]) -> str:
     name = buffer.spec.name
     start = "zeros" if name in zeroed else "its value in the source"
     return f"buffer {name!r} is an input: feed it {start} at first, and then the output {buffer.updated!r}"

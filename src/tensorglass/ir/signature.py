@@ -51,7 +51,7 @@ class StructureSpec(TensorSpec):
         return self.type + ("" if self.shape is None else format_shape(self.shape))
 
 
-class Buffer(NamedTuple):
+class StateBuffer(NamedTuple):
     """A tensor that a model keeps from call to call, such as a mutated PyTorch buffer or a Core ML state."""
 
     spec: TensorSpec
@@ -65,7 +65,7 @@ class Signature(NamedTuple):
     optional_inputs: tuple[TensorSpec, ...]
     """Those that have a stored default."""
     metadata: dict[str, Any]
-    buffers: tuple[Buffer, ...] = ()
+    buffers: tuple[StateBuffer, ...] = ()
     """They are in none of the lists above."""
     structures: Mapping[str, Structure] = {}
     """Of the inputs and outputs that are not tensors of numbers. `inputs` lists each part of such an input."""

@@ -151,11 +151,11 @@ def _set_sizes(declared: onnx.TensorShapeProto, shape: Sequence[int | str]) -> N
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnx import inliner
 
-    from tensorglass.formats.onnx.program import Program, UnknownOperatorError
+    from tensorglass.formats.onnx.program import OnnxProgram, UnknownOperatorError
 
     # The inliner would follow a recursive or an exponential nest of calls without end.
     with suppress(UnknownOperatorError):
-        Program(model, model_block(model.graph))
+        OnnxProgram(model, model_block(model.graph))
     try:
         return inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:

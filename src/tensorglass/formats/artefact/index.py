@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.signature import Buffer, Signature, TensorSpec
+from tensorglass.ir.signature import Signature, StateBuffer, TensorSpec
 from tensorglass.ir.structures import Structure
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import Container, Span, Writer
@@ -152,6 +152,6 @@ def signature_from_json(stored: dict[str, Any]) -> Signature:
         return TensorSpec(entry["name"], DType.named(entry["dtype"]), None if shape is None else tuple(shape))
 
     inputs, outputs, optional = (tuple(map(spec, stored[side])) for side in ("inputs", "outputs", "optional_inputs"))
-    buffers = tuple(Buffer(spec(entry), entry["updated"]) for entry in stored["buffers"])
+    buffers = tuple(StateBuffer(spec(entry), entry["updated"]) for entry in stored["buffers"])
     structures = {name: Structure(**fields) for name, fields in stored.get("structures", {}).items()}
     return Signature(inputs, outputs, optional, stored["metadata"], buffers, structures)

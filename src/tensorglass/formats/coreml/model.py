@@ -29,7 +29,7 @@ from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.formats.stored import checked_shape, map_model
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph
-from tensorglass.ir.signature import Buffer, Signature, TensorSpec
+from tensorglass.ir.signature import Signature, StateBuffer, TensorSpec
 from tensorglass.ir.types import TensorType
 
 _OPSETS = range(15, 27)
@@ -70,7 +70,7 @@ class CoreMlModel:
             outputs=tuple(_spec(declared[name], Feature()) for name in body.outputs),
             optional_inputs=tuple(spec for spec in inputs if self._feature(spec.name).default is not None),
             metadata=self._all_metadata(),
-            buffers=tuple(Buffer(_spec(x, Feature()), f"{x.name}.next") for x in body.inputs if _is_state(x)),
+            buffers=tuple(StateBuffer(_spec(x, Feature()), f"{x.name}.next") for x in body.inputs if _is_state(x)),
         )
 
     def op_counts(self) -> dict[str, int]:

@@ -27,7 +27,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Layer, Value
 from tensorglass.ir.printer import quote
-from tensorglass.ir.signature import Buffer
+from tensorglass.ir.signature import StateBuffer
 from tensorglass.ir.types import TensorType
 
 READS_PER_OPERATION, SPARE_READS = 16, 20_000
@@ -63,7 +63,7 @@ class Reader:
         self,
         inputs: Mapping[str, TensorType],
         values: Mapping[str, Array],
-        buffers: Sequence[Buffer],
+        buffers: Sequence[StateBuffer],
         speculative: bool,
     ) -> Graph:
         graph, body = Graph(speculative=speculative), self._function.body

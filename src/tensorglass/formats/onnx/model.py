@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from tensorglass.errors import ModelError
 from tensorglass.formats.onnx import ports
 from tensorglass.formats.onnx.blocks import MAX_NESTING, Block, check_nesting, model_block, text_of, walk_nodes
-from tensorglass.formats.onnx.program import Program
+from tensorglass.formats.onnx.program import OnnxProgram
 from tensorglass.formats.onnx.reader import Reader
 from tensorglass.formats.onnx.tensors import TensorLoader
 from tensorglass.formats.stored import map_model
@@ -91,8 +91,8 @@ class OnnxModel:
         return model_block(self.proto.graph)
 
     @functools.cached_property
-    def program(self) -> Program:
-        return Program(self.proto, self.block)
+    def program(self) -> OnnxProgram:
+        return OnnxProgram(self.proto, self.block)
 
 
 def _parse(source: Path | bytes) -> onnx.ModelProto:

@@ -27,7 +27,7 @@ _Kind = onnx.AttributeProto
 _MOST_AXES = 64
 
 
-class OnnxNode:
+class OnnxCall:
     """`node[i]` is a required tensor input. An attribute without a default is required."""
 
     def __init__(self, step: Step, inputs: Sequence[Any], reader: Reader, scope: Scope) -> None:
@@ -76,7 +76,7 @@ class OnnxNode:
     def inputs(self) -> list[Value]:
         return [self[position] for position in range(max(1, len(self.operands)))]
 
-    def with_inputs(self, *inputs: Value | None, op_type: str | None = None) -> OnnxNode:
+    def with_inputs(self, *inputs: Value | None, op_type: str | None = None) -> OnnxCall:
         """A copy with the same attributes, for handing on to another operator's function."""
         other = copy.copy(self)
         other.operands, other.op_type = list(inputs), op_type or self.op_type

@@ -25,18 +25,18 @@ class UnknownOperatorError(UnsupportedError):
     """The model is sound as far as that can be told without these operators."""
 
 
-class Function(NamedTuple):
+class OnnxFunction(NamedTuple):
     block: Block
     opsets: Mapping[str, int]
     defaults: Mapping[str, onnx.AttributeProto]
 
 
-class Program:
+class OnnxProgram:
     def __init__(self, model: onnx.ModelProto, main: Block) -> None:
         self.main = main
         self.opsets = opsets_of(model.opset_import)
         self._declared = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
-        self._functions: dict[_Key, Function] = {}
+        self._functions: dict[_Key, OnnxFunction] = {}
         self._sizes: dict[_Key, int] = {}
         self._unknown: dict[str, list[str]] = {}
         self.size = self._survey(self.main, self.opsets, 0)
@@ -47,7 +47,7 @@ class Program:
             listed = {name: list_names("node", nodes) for name, nodes in sorted(self._unknown.items())}
             raise UnknownOperatorError(describe_unknown(listed))
 
-    def function(self, node: onnx.NodeProto) -> Function | None:
+    def function(self, node: onnx.NodeProto) -> OnnxFunction | None:
         """The model's own function that this node calls."""
         return self._functions.get(_key(node)) if self._functions else None
 
@@ -83,7 +83,7 @@ class Program:
             except ModelError as error:
                 raise type(error)(f"in the function {proto.name!r}, {error}") from None
             opsets = self.opsets | opsets_of(proto.opset_import)
-            self._functions[key] = Function(block, opsets, {a.name: a for a in proto.attribute_proto})
+            self._functions[key] = OnnxFunction(block, opsets, {a.name: a for a in proto.attribute_proto})
             self._sizes[key] = self._survey(block, opsets, depth)
         return self._sizes[key]
 

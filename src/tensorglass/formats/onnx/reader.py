@@ -14,8 +14,8 @@ from tensorglass.formats.composite.ranks import AnyRank
 from tensorglass.formats.layers import LayerContext
 from tensorglass.formats.onnx import ports
 from tensorglass.formats.onnx.blocks import Block, Step, check_nesting, function_block, text_of
-from tensorglass.formats.onnx.node import OnnxNode
-from tensorglass.formats.onnx.program import Function, Program
+from tensorglass.formats.onnx.node import OnnxCall
+from tensorglass.formats.onnx.program import OnnxFunction, OnnxProgram
 from tensorglass.formats.onnx.registry import OPERATORS
 from tensorglass.formats.onnx.schemas import Schema, domain_of, find_schema, opsets_of
 from tensorglass.formats.onnx.scope import Scope
@@ -36,7 +36,7 @@ Nesting multiplies both, so the total is limited to this many reads for each nod
 
 
 class Reader:
-    def __init__(self, program: Program, tensors: TensorLoader, any_rank: bool = False) -> None:
+    def __init__(self, program: OnnxProgram, tensors: TensorLoader, any_rank: bool = False) -> None:
         self.tensors, self.any_rank = tensors, any_rank
         self.guessed_a_rank = False
         """Whether a symbolic size was taken not to be 1, in order to give some value a rank."""
@@ -167,7 +167,7 @@ class Reader:
 
     def _convert(self, step: Step, scope: Scope) -> None:
         operands = (scope.values[name] if name else None for name in step.proto.input)
-        node = OnnxNode(step, [x and settled(x) for x in operands], self, scope)
+        node = OnnxCall(step, [x and settled(x) for x in operands], self, scope)
         function = self._program.function(step.proto) if scope.prefix is not None else None
         results = self._call(function, node, f"{scope.prefix}{step.layer.name}/") if function else self._apply(node)
         results = results if isinstance(results, list | tuple) else [results]
@@ -177,7 +177,7 @@ class Reader:
                     raise ModelError(f"it has no output {position}")
                 self._define(name, results[position], scope)
 
-    def _apply(self, node: OnnxNode) -> Any:
+    def _apply(self, node: OnnxCall) -> Any:
         domain = domain_of(node.proto.domain)
         schema = find_schema(domain, node.op_type, node.opset)
         if schema and node.scope.prefix is not None:
@@ -188,17 +188,17 @@ class Reader:
             return self.expand(schema, node)
         raise UnsupportedError(f"it needs the unknown operator {node.op_type!r}")
 
-    def expand(self, schema: Schema, node: OnnxNode) -> list[Any]:
+    def expand(self, schema: Schema, node: OnnxCall) -> list[Any]:
         """Reads a node as the body by which the specification defines its operator."""
         types = [value.type if value else None for value in map(node.optional, range(len(node.operands)))]
         body = schema.body(node.proto, node.attributes, types)
         wanted = {position: name for position, name in enumerate(body.output) if node.wants(position)}
         opsets = {**node.scope.opsets, **opsets_of(body.opset_import)}
-        function = Function(function_block(body, list(wanted.values())), opsets, schema.defaults)
+        function = OnnxFunction(function_block(body, list(wanted.values())), opsets, schema.defaults)
         results = dict(zip(wanted, self._call(function, node, None), strict=True))
         return [results.get(position) for position in range(len(body.output))]
 
-    def _call(self, function: Function, node: OnnxNode, prefix: str | None) -> list[Any]:
+    def _call(self, function: OnnxFunction, node: OnnxCall, prefix: str | None) -> list[Any]:
         formal = function.block.inputs
         if any(operand is not None for operand in node.operands[len(formal) :]):
             raise ModelError(f"it has {len(node.operands)} inputs, but takes at most {len(formal)}")

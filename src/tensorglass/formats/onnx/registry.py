@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
-    from tensorglass.formats.onnx.node import OnnxNode
+    from tensorglass.formats.onnx.node import OnnxCall
 
-Convert = Callable[["OnnxNode"], Any]
+Convert = Callable[["OnnxCall"], Any]
 """Returns one result, or a tuple or list of them. Results that the node does not ask for may be None or left off."""
 ConvertT = TypeVar("ConvertT", bound=Convert)
 StringUse = Literal["move", "fill", "compare", "measure"] | None

@@ -7,11 +7,11 @@ from typing import Any
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import strings
 from tensorglass.formats.composite.strings import Strings
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import Operator
 
 
-def convert_any(operator: Operator, node: OnnxNode) -> Any:
+def convert_any(operator: Operator, node: OnnxCall) -> Any:
     """Calls an operator's function, with numbers in place of strings where those serve as well."""
     given = {position: x for position, x in enumerate(node.operands) if isinstance(x, Strings)}
     if not (given and operator.strings):

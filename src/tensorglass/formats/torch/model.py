@@ -24,7 +24,7 @@ from tensorglass.formats.torch.tensors import array_of
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
-from tensorglass.ir.signature import Buffer, Signature
+from tensorglass.ir.signature import Signature, StateBuffer
 from tensorglass.ir.types import TensorType
 
 
@@ -43,7 +43,7 @@ class TorchModel:
             outputs=tuple(spec_of(port.name, port.traced) for port in ports.outputs),
             optional_inputs=(),
             metadata={"producer_name": "pytorch"},
-            buffers=tuple(Buffer(spec_of(name, port.traced), port.name) for name, port in ports.buffers.items()),
+            buffers=tuple(StateBuffer(spec_of(name, port.traced), port.name) for name, port in ports.buffers.items()),
         )
 
     def op_counts(self) -> dict[str, int]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from tensorglass.errors import ModelError, RunError
 from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
 from tensorglass.formats.onnx.editing.messages import as_model
-from tensorglass.formats.onnx.program import Program
+from tensorglass.formats.onnx.program import OnnxProgram
 from tensorglass.formats.onnx.reader import Reader
 from tensorglass.ir import dims, partial
 from tensorglass.ir.folding_budget import FoldingBudget
@@ -41,7 +41,7 @@ def fold_constants(graph: OnnxGraph, most_elements: float = math.inf) -> None:
     found = _values(reader, graph, most_elements)
     if reader.met_varying_ranks:  # where ranks vary, the reader keeps only the values that an output needs
         names = [y.name for node in graph.nodes for y in node.writes]
-        program = Program(model.proto, dataclasses.replace(model.block, outputs=names))
+        program = OnnxProgram(model.proto, dataclasses.replace(model.block, outputs=names))
         with suppress(ModelError):
             found = _values(Reader(program, model.tensors, any_rank=True), graph, most_elements) | found
     for x, value in found.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorglass.formats.composite import activations
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -15,7 +15,7 @@ from tensorglass.ir.graph import Value
 
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 
-_FORMULAS: dict[str, Callable[[Value, OnnxNode], Value]] = {
+_FORMULAS: dict[str, Callable[[Value, OnnxCall], Value]] = {
     "Celu": lambda x, node: activations.celu(x, node.real("alpha", 1)),
     "Elu": lambda x, node: activations.elu(x, node.real("alpha", 1)),
     "HardSigmoid": lambda x, node: activations.hard_sigmoid(x, node.real("alpha", 0.2), node.real("beta", 0.5)),
@@ -32,7 +32,7 @@ _FORMULAS: dict[str, Callable[[Value, OnnxNode], Value]] = {
 
 
 @operator(*_FORMULAS)
-def formula(node: OnnxNode) -> Value:
+def formula(node: OnnxCall) -> Value:
     return tb.cast(_FORMULAS[node.op_type](widen(node[0]), node), node[0].dtype)
 
 
@@ -41,28 +41,28 @@ def _shrink(x: Value, threshold: float, bias: float) -> Value:
 
 
 @operator("Relu")
-def relu(node: OnnxNode) -> Value:
+def relu(node: OnnxCall) -> Value:
     return tb.maximum(node[0], 0)
 
 
 @operator("PRelu")
-def parametric_relu(node: OnnxNode) -> Value:
+def parametric_relu(node: OnnxCall) -> Value:
     return activations.leaky_relu(node[0], fitting(node[1], node[0].shape))
 
 
 @operator("Gelu")
-def gelu(node: OnnxNode) -> Value:
+def gelu(node: OnnxCall) -> Value:
     return tb.apply("gelu_tanh" if node.choice("approximate", "none", "tanh") == "tanh" else "gelu", node[0])
 
 
 @operator("GeGLU", "SwiGLU")
-def gated_unit(node: OnnxNode) -> Value:
+def gated_unit(node: OnnxCall) -> Value:
     gate = gelu(node) if node.op_type == "GeGLU" else activations.swish(node[0], node.real("alpha", 1))
     return gate * tb.assume_shape(node[1], gate.shape)
 
 
 @operator("Softmax", "LogSoftmax", "Hardmax")
-def softmax(node: OnnxNode) -> Value:
+def softmax(node: OnnxCall) -> Value:
     x = node[0]
     axis = tb.axis_of(node.integer("axis", -1 if node.opset >= 13 else 1), x.rank)
     # Before opset 13, the axis and all after it count as one.
@@ -77,5 +77,5 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 
 @operator("Identity")
-def identity(node: OnnxNode) -> tuple[Any]:
+def identity(node: OnnxCall) -> tuple[Any]:
     return (node.operand(0),)

@@ -7,7 +7,7 @@ import math
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.composite.operands import is_infinite, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -30,36 +30,36 @@ _FOLDS = {"Sum": "add", "Mean": "add", "Min": "min", "Max": "max"}
 @operator(*(name for name in _SCALAR_FUNCTIONS if name not in ("Equal", "Where")))
 @operator("Equal", strings="compare")
 @operator("Where", strings="move")
-def scalar_function(node: OnnxNode) -> Value:
+def scalar_function(node: OnnxCall) -> Value:
     if node.has("axis"):
         raise UnsupportedError("broadcasting along an axis ended with opset 6; convert the model to a newer opset")
     return tb.apply(_SCALAR_FUNCTIONS[node.op_type], *node.inputs)
 
 
 @operator("Greater", "GreaterOrEqual")
-def greater(node: OnnxNode) -> Value:
+def greater(node: OnnxCall) -> Value:
     return node[0] > node[1] if node.op_type == "Greater" else node[0] >= node[1]
 
 
 @operator(*_FOLDS)
-def fold(node: OnnxNode) -> Value:
+def fold(node: OnnxCall) -> Value:
     total = functools.reduce(functools.partial(tb.apply, _FOLDS[node.op_type]), node.inputs)
     return total / len(node.inputs) if node.op_type == "Mean" else total
 
 
 @operator("Reciprocal")
-def reciprocal(node: OnnxNode) -> Value:
+def reciprocal(node: OnnxCall) -> Value:
     return 1 / node[0]
 
 
 @operator("Erf")
-def erf(node: OnnxNode) -> Value:
+def erf(node: OnnxCall) -> Value:
     x = node[0]
     return tb.cast(tb.apply("erf", x if x.dtype.is_float else widen(x)), x.dtype)
 
 
 @operator("Pow")
-def power(node: OnnxNode) -> Value:
+def power(node: OnnxCall) -> Value:
     base, exponent = node[0], node[1]
     if base.dtype is exponent.dtype or _is_small_whole_number(exponent):
         common = base.dtype
@@ -77,12 +77,12 @@ def _is_small_whole_number(x: Value) -> bool:
 
 
 @operator("Mod")
-def modulo(node: OnnxNode) -> Value:
+def modulo(node: OnnxCall) -> Value:
     return tb.apply("fmod" if node.flag("fmod") else "mod", node[0], node[1])
 
 
 @operator("BitShift")
-def bit_shift(node: OnnxNode) -> Value:
+def bit_shift(node: OnnxCall) -> Value:
     direction = node.text("direction")
     if direction not in ("LEFT", "RIGHT"):
         raise ModelError(f"direction={direction!r} is not LEFT or RIGHT")
@@ -90,7 +90,7 @@ def bit_shift(node: OnnxNode) -> Value:
 
 
 @operator("Clip", note="A bound that is left out lets infinity through.")
-def clip(node: OnnxNode) -> Value:
+def clip(node: OnnxCall) -> Value:
     x = node[0]
     for position, name, limit in ((1, "min", tb.maximum), (2, "max", tb.minimum)):
         if bound := node.optional(position):
@@ -101,7 +101,7 @@ def clip(node: OnnxNode) -> Value:
 
 
 @operator("IsInf")
-def is_inf(node: OnnxNode) -> Value:
+def is_inf(node: OnnxCall) -> Value:
     x, positive, negative = node[0], node.flag("detect_positive", True), node.flag("detect_negative", True)
     if positive != negative:
         return tb.equal(widen(x), math.inf if positive else -math.inf)

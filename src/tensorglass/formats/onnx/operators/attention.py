@@ -8,7 +8,7 @@ import math
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite.attention import attend, join_heads, rotate_leading, split_heads
 from tensorglass.formats.composite.operands import widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -19,7 +19,7 @@ from tensorglass.ir.types import expect
 
 
 @operator("Attention")
-def attention(node: OnnxNode) -> tuple[Value, ...]:
+def attention(node: OnnxCall) -> tuple[Value, ...]:
     q = _split_heads(node, node[0], "q_num_heads")
     k, v = (_split_heads(node, node[position], "kv_num_heads") for position in (1, 2))
     has_past, lengths = any(node.optional(position) for position in (4, 5)), node.optional(6)
@@ -53,7 +53,7 @@ def attention(node: OnnxNode) -> tuple[Value, ...]:
     return y if node[0].rank == 4 else join_heads(y), k, v, tb.cast(stage, q.dtype)
 
 
-def _position_conditions(node: OnnxNode, q: Value, k: Value, past: Dim) -> list[Value]:
+def _position_conditions(node: OnnxCall, q: Value, k: Value, past: Dim) -> list[Value]:
     """Which keys a query may see, by causality, the window and the padding."""
     key, query = tb.iota(k.shape[2]), tb.iota(q.shape[2], 0, 2)
     conditions = []
@@ -86,7 +86,7 @@ def _pad_mask(mask: Value, keys: Dim) -> Value:
 
 
 @operator("RotaryEmbedding")
-def rotary_embedding(node: OnnxNode) -> Value:
+def rotary_embedding(node: OnnxCall) -> Value:
     x, tables = _split_heads(node, node[0], "num_heads"), [node[1], node[2]]
     if positions := node.optional(3):
         tables = [tb.gather(table, positions, 0) for table in tables]
@@ -97,13 +97,13 @@ def rotary_embedding(node: OnnxNode) -> Value:
     return rotated(node, x, cos, sin)
 
 
-def rotated(node: OnnxNode, heads: Value, cos: Value, sin: Value) -> Value:
+def rotated(node: OnnxCall, heads: Value, cos: Value, sin: Value) -> Value:
     """The result has the shape of the node's first input, which may not have been split into heads."""
     y = rotate_leading(heads, cos, sin, node.flag("interleaved"))
     return tb.assume_shape(y if node[0].rank == 4 else join_heads(y), node[0].shape)
 
 
-def _split_heads(node: OnnxNode, x: Value, attribute: str) -> Value:
+def _split_heads(node: OnnxCall, x: Value, attribute: str) -> Value:
     """As [batch, heads, length, size]."""
     expect(x.rank in (3, 4), f"expected 3 or 4 axes, but got {x.type}")
     return x if x.rank == 4 else split_heads(x, node.integer(attribute))

@@ -8,7 +8,7 @@ import onnx
 
 from tensorglass.formats.composite import strings
 from tensorglass.formats.composite.operands import is_infinite, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -26,7 +26,7 @@ _E8M0_NAN = 255
 
 
 @operator("Cast", "CastLike", note="From or to strings, it is a NumPy step.")
-def cast(node: OnnxNode) -> Value | strings.Strings:
+def cast(node: OnnxCall) -> Value | strings.Strings:
     x, to = node.elements(0), _target(node)
     if to is None or isinstance(x, strings.Strings):
         return strings.cast(x, to)
@@ -43,7 +43,7 @@ def cast(node: OnnxNode) -> Value | strings.Strings:
     return tb.cast(x, to)
 
 
-def _target(node: OnnxNode) -> DType | None:
+def _target(node: OnnxCall) -> DType | None:
     """None for strings."""
     if node.op_type == "Cast":
         return None if node.integer("to") == onnx.TensorProto.STRING else node.dtype("to")
@@ -62,7 +62,7 @@ def _power_of_two(x: Value, round_mode: str, saturate: bool) -> Value:
 
 
 @operator("BitCast")
-def bit_cast(node: OnnxNode) -> Value:
+def bit_cast(node: OnnxCall) -> Value:
     x, to = node[0], node.dtype("to")
     widths = {8 if dtype is DType.BOOL else dtype.bits for dtype in (x.dtype, to)}
     expect(len(widths) == 1, f"can't read the bits of {x.dtype} as {to}")

@@ -7,7 +7,7 @@ import numpy as np
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite import strings
 from tensorglass.formats.composite.ranges import real_range, whole_range
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
@@ -18,7 +18,7 @@ from tensorglass.ir.types import expect
 
 
 @operator("Constant")
-def constant(node: OnnxNode) -> Value | strings.Strings:
+def constant(node: OnnxCall) -> Value | strings.Strings:
     if node.has("value"):
         return strings.constant(node.tensor("value"))
     if node.has("sparse_value"):
@@ -37,7 +37,7 @@ def constant(node: OnnxNode) -> Value | strings.Strings:
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(node: OnnxNode) -> Value:
+def constant_of_shape(node: OnnxCall) -> Value:
     fill = node.tensor("value") if node.has("value") else np.zeros((), np.float32)
     expect(fill.dtype.kind != "O", "the value must be a number")
     expect(fill.size == 1, f"the value must have one element, not {fill.size}")
@@ -45,17 +45,17 @@ def constant_of_shape(node: OnnxNode) -> Value:
 
 
 @operator("Shape", strings="measure")
-def shape(node: OnnxNode) -> Value:
+def shape(node: OnnxCall) -> Value:
     return tb.sizes(node[0].shape[node.integer("start", 0) : node.integer("end", node[0].rank)])
 
 
 @operator("Size", strings="measure")
-def size(node: OnnxNode) -> Value:
+def size(node: OnnxCall) -> Value:
     return tb.scalar(node[0].size, DType.I64)
 
 
 @operator("Range")
-def range_(node: OnnxNode) -> Value:
+def range_(node: OnnxCall) -> Value:
     dtype = node[0].dtype
     whole = [_whole_number(node[position]) for position in range(3)]
     start, limit, delta = whole
@@ -76,7 +76,7 @@ def _whole_number(value: Value) -> Dim | None:
 
 
 @operator("EyeLike")
-def eye_like(node: OnnxNode) -> Value:
+def eye_like(node: OnnxCall) -> Value:
     x = node[0]
     expect(x.rank == 2, f"the input must be a matrix, not {x.type}")
     diagonals = tb.iota(x.shape[1]) - tb.iota(x.shape[0], 0, 2)
@@ -84,7 +84,7 @@ def eye_like(node: OnnxNode) -> Value:
 
 
 @operator("OneHot", strings="move")
-def one_hot(node: OnnxNode) -> Value:
+def one_hot(node: OnnxCall) -> Value:
     indices, values = tb.cast(node[0], DType.I64), tb.assume_shape(node[2], (2,))
     (depth,) = tb.sizes_of(tb.reshape(tb.cast(node[1], DType.I64), ()))
     if node.opset >= 11:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite.attention import Attended, attend, join_heads, split_heads
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators.attention import rotated
 from tensorglass.formats.onnx.registry import contributed
 from tensorglass.ir import build as tb
@@ -19,7 +19,7 @@ ATTENTION_NOTE = "`do_rotary`, `past_present_share_buffer` and masks of 4 axes a
 
 
 @contributed("MultiHeadAttention", note="`past_sequence_length`, `cache_indirection` and the `qk` output are refused.")
-def multi_head_attention(node: OnnxNode) -> list[Value]:
+def multi_head_attention(node: OnnxCall) -> list[Value]:
     node.refuse_inputs(past_sequence_length=8, cache_indirection=9)
     if node.wants(3):
         raise UnsupportedError("the output qk is not supported")
@@ -47,7 +47,7 @@ def _unstacked(packed: Value, heads: int, count: int) -> list[Value]:
 
 
 @contributed("Attention", note=ATTENTION_NOTE)
-def attention(node: OnnxNode) -> list[Value | None]:
+def attention(node: OnnxCall) -> list[Value | None]:
     projected = tb.matmul(node[0], node[1])
     if bias := node.optional(2):
         projected += fitting(bias, projected.shape)
@@ -55,7 +55,7 @@ def attention(node: OnnxNode) -> list[Value | None]:
 
 
 def self_attention(
-    node: OnnxNode, projected: Value, mask: Value | None, past: Value | None, bias: Value | None = None
+    node: OnnxCall, projected: Value, mask: Value | None, past: Value | None, bias: Value | None = None
 ) -> list[Value | None]:
     """`projected` holds the queries, the keys and the values side by side."""
     node.refuse_flags("do_rotary", "past_present_share_buffer")
@@ -72,7 +72,7 @@ def self_attention(
 
 
 def _attend(
-    node: OnnxNode, q: Value, k: Value, v: Value, held: Dim, mask: Value | None, bias: Value | None
+    node: OnnxCall, q: Value, k: Value, v: Value, held: Dim, mask: Value | None, bias: Value | None
 ) -> Attended:
     """Padding costs a finite penalty, so a query with nothing but padding attends to all of it."""
     batch, _, length, _ = q.shape
@@ -110,7 +110,7 @@ def _unpadded(mask: Value, batch: Dim, keys: Dim) -> Value:
     note="`is_packed_batching`, and a `scale` other than 1, are refused. As in ONNX Runtime, a table that is wider "
     "than `rotary_embedding_dim` needs is read as if its rows were that narrow.",
 )
-def rotary_embedding(node: OnnxNode) -> Value:
+def rotary_embedding(node: OnnxCall) -> Value:
     if node.real("scale", 1) != 1:
         raise UnsupportedError(f"scale={node.real('scale')} is not supported")
     (x, pairs), positions = _rotary_heads(node), node[1]
@@ -133,7 +133,7 @@ def rotary_embedding(node: OnnxNode) -> Value:
 
 
 @contributed("MRotaryEmbedding", note="`is_packed_batching` is refused.")
-def multimodal_rotary_embedding(node: OnnxNode) -> Value:
+def multimodal_rotary_embedding(node: OnnxCall) -> Value:
     """Each pair turns by one of a token's three positions: in time, in height or in width."""
     (x, pairs), sections, layout = _rotary_heads(node), node.integers("mrope_section"), node.integer("mrope_layout", 0)
     expect(len(sections) == 3 and min(sections) >= 0, f"mrope_section must be 3 sizes, not {list(sections)}")
@@ -154,7 +154,7 @@ def multimodal_rotary_embedding(node: OnnxNode) -> Value:
     return rotated(node, x, rows(node[2]), rows(node[3]))
 
 
-def _rotary_heads(node: OnnxNode) -> tuple[Value, Dim]:
+def _rotary_heads(node: OnnxCall) -> tuple[Value, Dim]:
     """The input as [batch, heads, length, size], and how many pairs of each head turn."""
     node.refuse_flags("is_packed_batching")
     x, width = node[0], node.integer("rotary_embedding_dim", 0)

@@ -7,7 +7,7 @@ import numpy as np
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
 from tensorglass.formats.composite.sharing import once_per_graph
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import contributed
 from tensorglass.formats.stored import unpack
 from tensorglass.ir import build as tb
@@ -31,7 +31,7 @@ _BNB_LEVELS = {0: (*_FP4, *(-level for level in _FP4)), 1: (*_NF4_NEGATIVE, 0, *
     note="2, 4 or 8 bits. Accuracy level 4 rounds the input to 8 bits in blocks, and the others compute in float32. "
     "`g_idx` and `weight_prepacked` are refused.",
 )
-def matmul_n_bits(node: OnnxNode) -> Value:
+def matmul_n_bits(node: OnnxCall) -> Value:
     node.refuse_inputs(g_idx=4)
     node.refuse_flags("weight_prepacked")
     depth, columns, block = node.integer("K"), node.integer("N"), _block_size(node.integer("block_size"))
@@ -64,7 +64,7 @@ def _round_to_int8(blocks: Value) -> Value:
 
 
 @contributed("MatMulBnb4", note="The weights must be constant, and are expanded to floats when the model is compiled.")
-def matmul_bnb4(node: OnnxNode) -> Value:
+def matmul_bnb4(node: OnnxCall) -> Value:
     depth, columns, block = node.integer("K"), node.integer("N"), _block_size(node.integer("block_size"))
     kind, count = node.integer("quant_type"), depth * columns
     expect(kind in _BNB_LEVELS, f"quant_type must be 0 or 1, not {kind}")
@@ -79,7 +79,7 @@ def matmul_bnb4(node: OnnxNode) -> Value:
 
 
 @contributed("GatherBlockQuantized", note="The codes must be integers.")
-def gather_block_quantized(node: OnnxNode) -> Value:
+def gather_block_quantized(node: OnnxCall) -> Value:
     codes, indices, scales, zeros = node[0], node[1], node[2], node.optional(3)
     if not codes.dtype.is_integer:
         raise UnsupportedError(f"codes of type {codes.dtype} are not supported")

@@ -9,7 +9,7 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import activations
 from tensorglass.formats.composite.indexing import gather_at, gather_elements
 from tensorglass.formats.composite.operands import fitting, merge_axes, split_axis, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators.contrib_blocks import code_type, middle_code, unpacked
 from tensorglass.formats.onnx.registry import contributed
 from tensorglass.ir import build as tb
@@ -26,7 +26,7 @@ _NOTE = "A third layer, `use_sparse_mixer` and `swiglu_limit_after_activation` a
 
 
 @contributed("MoE", note=_NOTE)
-def mixture_of_experts(node: OnnxNode) -> Value:
+def mixture_of_experts(node: OnnxCall) -> Value:
     node.refuse_inputs(fc3_experts_weights=6, fc3_experts_bias=7)
 
     def layer(first: int) -> _Layer:
@@ -37,7 +37,7 @@ def mixture_of_experts(node: OnnxNode) -> Value:
 
 
 @contributed("QMoE", note=f"Integers of 2, 4 or 8 bits, with activations in float32. {_NOTE}")
-def quantized_mixture_of_experts(node: OnnxNode) -> Value:
+def quantized_mixture_of_experts(node: OnnxCall) -> Value:
     node.refuse_inputs(fc3_experts_weights=8, fc3_scales=9, fc3_experts_bias=10)
     node.choice("quant_type", "int")
     if node.integer("weights_prepacked", 0) > 0:
@@ -62,7 +62,7 @@ def quantized_mixture_of_experts(node: OnnxNode) -> Value:
     return _mix(node, layer("fc1", 2, node.optional(11)), layer("fc2", 5, node.optional(12)), node.optional(14))
 
 
-def _by_rows(node: OnnxNode, weights: Value, is_first: bool) -> Value:
+def _by_rows(node: OnnxCall, weights: Value, is_first: bool) -> Value:
     """[experts, outputs, inputs]. Older files hold the same bytes, but state the last two sizes the other way round."""
     expect(node[0].rank in (2, 3) and weights.rank == 3, f"can't apply the experts {weights.type} to {node[0].type}")
     experts, rows, columns = weights.shape
@@ -75,7 +75,7 @@ def _linear(x: Value, weights: Value, biases: Value | None, expert: int) -> Valu
     return y + fitting(widen(tb.index_axis(biases, 0, expert)), y.shape) if biases else y
 
 
-def _mix(node: OnnxNode, first: _Layer, second: _Layer, given_shares: Value | None) -> Value:
+def _mix(node: OnnxCall, first: _Layer, second: _Layer, given_shares: Value | None) -> Value:
     node.refuse_flags("use_sparse_mixer", "swiglu_limit_after_activation")
     x, experts = merge_axes(widen(node[0]), 0, node[0].rank - 1), node[2].shape[0]
     if not isinstance(experts, int):
@@ -108,7 +108,7 @@ def _dispatch(x: Value, chosen: Value, experts: int, compute: _Layer) -> Value:
     return tb.gather(tb.concat(results, 0), slots, 0)
 
 
-def _activate(node: OnnxNode, x: Value) -> Value:
+def _activate(node: OnnxCall, x: Value) -> Value:
     match node.choice("activation_type", "relu", "gelu", "silu", "identity", "swiglu"):
         case "relu":
             return tb.maximum(x, 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import activations
 from tensorglass.formats.composite.operands import fitting, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators import convolution, matmul
 from tensorglass.formats.onnx.registry import OPERATORS, contributed
 from tensorglass.ir import build as tb
@@ -28,18 +28,18 @@ _GEMM_ACTIVATIONS = "Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsi
 
 
 @contributed("Gelu", "BiasGelu", "FastGelu")
-def gelu(node: OnnxNode) -> Value:
+def gelu(node: OnnxCall) -> Value:
     x, bias = node[0], node[1] if node.op_type == "BiasGelu" else node.optional(1)
     return tb.apply("gelu_tanh" if node.op_type == "FastGelu" else "gelu", x + fitting(bias, x.shape) if bias else x)
 
 
 @contributed("QuickGelu")
-def quick_gelu(node: OnnxNode) -> Value:
+def quick_gelu(node: OnnxCall) -> Value:
     return tb.cast(activations.swish(widen(node[0]), node.real("alpha", 1.702)), node[0].dtype)
 
 
 @contributed("FusedMatMul", "TransposeMatMul")
-def fused_matmul(node: OnnxNode) -> Value:
+def fused_matmul(node: OnnxCall) -> Value:
     def operand(x: Value, name: str) -> Value:
         x = tb.move_axis(x, 0, -2) if node.flag(f"transBatch{name}") else x
         return tb.swap_last_axes(x) if node.flag(f"trans{name}") and x.rank > 1 else x
@@ -49,7 +49,7 @@ def fused_matmul(node: OnnxNode) -> Value:
 
 
 @contributed("FusedGemm")
-def fused_gemm(node: OnnxNode) -> Value:
+def fused_gemm(node: OnnxCall) -> Value:
     y, name, prefix = matmul.gemm(node), node.choice("activation", "", *_GEMM_ACTIVATIONS.split()), "activation_"
     if not name:
         return y
@@ -62,7 +62,7 @@ def fused_gemm(node: OnnxNode) -> Value:
 
 
 @contributed("FusedConv")
-def fused_conv(node: OnnxNode) -> Value:
+def fused_conv(node: OnnxCall) -> Value:
     y, name, parameters = convolution.conv(node), node.text("activation", ""), node.reals("activation_params", ())
     if residual := node.optional(3):
         y += tb.assume_shape(residual, y.shape)

@@ -10,7 +10,7 @@ from tensorglass.formats.composite.indexing import gather_at
 from tensorglass.formats.composite.operands import fitting, fitting_along, flat, widen
 from tensorglass.formats.composite.reductions import log_sum_exp
 from tensorglass.formats.composite.sharing import once_per_graph
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
     "GroupQueryAttention",
     note="Quantized caches, `sliding_window_cache`, `query_seqlens`, the norm weights and `qk_output` are refused.",
 )
-def group_query_attention(node: OnnxNode) -> list[Value]:
+def group_query_attention(node: OnnxCall) -> list[Value]:
     node.refuse_inputs(k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15, query_seqlens=16)
     node.refuse_flags("sliding_window_cache", "qk_output")
     for name in ("k_quant_type", "v_quant_type"):
@@ -73,7 +73,7 @@ def group_query_attention(node: OnnxNode) -> list[Value]:
     return [join_heads(tb.cast(y, q.dtype)), *presents]
 
 
-def _operands(node: OnnxNode) -> list[Value]:
+def _operands(node: OnnxCall) -> list[Value]:
     heads, kv_heads = node.integer("num_heads"), node.integer("kv_num_heads")
     if not (node.optional(1) or node.optional(2)):
         return tb.split(split_heads(node[0], heads + 2 * kv_heads), 1, [heads, kv_heads, kv_heads])
@@ -82,7 +82,7 @@ def _operands(node: OnnxNode) -> list[Value]:
     return [q, *(split_heads(tb.assume_shape(node[position], shape), kv_heads) for position in (1, 2))]
 
 
-def _layout(node: OnnxNode, batch: Dim, held: Dim, length: Dim) -> _Layout:
+def _layout(node: OnnxCall, batch: Dim, held: Dim, length: Dim) -> _Layout:
     last_positions, total_length = node[5], node[6]
     (total,) = tb.dims_of(total_length)
     tb.require(dims.equal(last_positions.size, batch), "seqlens_k needs an element for each of {} samples", batch)

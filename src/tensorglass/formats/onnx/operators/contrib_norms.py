@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensorglass.formats.composite import norms
 from tensorglass.formats.composite.operands import fitting, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import contributed
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -17,7 +17,7 @@ _EPSILON = 1e-12
 
 
 @contributed("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
-def skip_layer_normalization(node: OnnxNode) -> list[Value | None]:
+def skip_layer_normalization(node: OnnxCall) -> list[Value | None]:
     centered, epsilon = node.op_type == "SkipLayerNormalization", node.real("epsilon", _EPSILON)
     beta, bias = (node.optional(3), node.optional(4)) if centered else (None, node.optional(3))
     total = _plus(_plus(node[0], node[1]), bias)
@@ -28,11 +28,11 @@ def skip_layer_normalization(node: OnnxNode) -> list[Value | None]:
 
 
 @contributed("EmbedLayerNormalization")
-def embed_layer_normalization(node: OnnxNode) -> list[Value]:
+def embed_layer_normalization(node: OnnxCall) -> list[Value]:
     return embed_and_normalize(node, node.optional(8), lambda _, stored: stored)
 
 
-def embed_and_normalize(node: OnnxNode, positions: Value | None, real: Callable[[int, Value], Value]) -> list[Value]:
+def embed_and_normalize(node: OnnxCall, positions: Value | None, real: Callable[[int, Value], Value]) -> list[Value]:
     """`real` takes an input's position and elements of that input, and dequantizes them if they are quantized."""
     words, segments, mask = node[0], node.optional(1), node.optional(7)
     expect(words.rank == 2, f"the ids must be a matrix, but they are {words.type}")
@@ -48,7 +48,7 @@ def embed_and_normalize(node: OnnxNode, positions: Value | None, real: Callable[
 
 
 @contributed("GroupNorm")
-def group_norm(node: OnnxNode) -> Value:
+def group_norm(node: OnnxCall) -> Value:
     activation, channels = node.integer("activation"), -1 if node.flag("channels_last", True) else 1
     expect(activation in (0, 1), f"activation must be 0 or 1, not {activation}")
     x = tb.move_axis(widen(node[0]), channels, 1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite.control import Datum, as_tensors, branch, condition_of, of_any_rank, repeat, simplest
 from tensorglass.formats.composite.ranks import AnyRank
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -21,12 +21,12 @@ _MOST_RANKS = 6
 
 
 @operator("If")
-def if_(node: OnnxNode) -> list[Datum]:
+def if_(node: OnnxCall) -> list[Datum]:
     return branch(condition_of(node[0]), lambda: node.call("then_branch"), lambda: node.call("else_branch"))
 
 
 @operator("Loop", note=f"A carried tensor may take {_MOST_RANKS} different ranks.")
-def loop(node: OnnxNode) -> list[Datum]:
+def loop(node: OnnxCall) -> list[Datum]:
     count, condition = node.optional(0), node.optional(1)
     initial = [node.operand(position) for position in range(2, len(node.operands))]
     limit = _ENDLESS if count is None else dims.clamp(tb.dims_of(tb.reshape(count, ()))[0], 0, _ENDLESS)
@@ -66,14 +66,14 @@ def _with_ranks_of(datum: Datum, other: Datum) -> Datum:
     return AnyRank.of(datum.restricted(other.tensors, f"a carried value takes more than {_MOST_RANKS} ranks"))
 
 
-def _declared_scalar(node: OnnxNode, position: int) -> tuple[int, ...]:
+def _declared_scalar(node: OnnxCall, position: int) -> tuple[int, ...]:
     """Some exporters make a body's index or condition a vector of one element."""
     inputs = node.graph("body").input
     return (1,) if position < len(inputs) and inputs[position].type.tensor_type.shape.dim else ()
 
 
 @operator("Scan")
-def scan(node: OnnxNode) -> list[Value]:
+def scan(node: OnnxCall) -> list[Value]:
     operands = [node[position] for position in range(node.opset < 9, len(node.operands))]
     scanned = node.integer("num_scan_inputs")
     if not 0 < scanned <= len(operands):
@@ -89,7 +89,7 @@ def scan(node: OnnxNode) -> list[Value]:
     return [*last, *(tb.move_axis(y, 0, axis) for y, axis in zip(stacks, axes, strict=True))]
 
 
-def _scan(node: OnnxNode, states: Sequence[Value], inputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+def _scan(node: OnnxCall, states: Sequence[Value], inputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     def iterate(index: Dim, carried: list[Value]) -> tuple[None, list[Value], list[Value]]:
         results = as_tensors(node.call("body", *carried, *(tb.index_axis(x, 0, index) for x in inputs)))
         return None, results[: len(states)], results[len(states) :]
@@ -98,7 +98,7 @@ def _scan(node: OnnxNode, states: Sequence[Value], inputs: Sequence[Value]) -> t
     return tb.loop(length, states, iterate)
 
 
-def _scan_batch(node: OnnxNode, states: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+def _scan_batch(node: OnnxCall, states: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
     """Opset 8: each row of a batch is scanned apart, as far as its own length."""
     lengths = node.optional(0)
     batch, operands = _same_length([*states, *inputs])
@@ -120,13 +120,13 @@ def _same_length(values: Sequence[Value]) -> tuple[Dim, list[Value]]:
     return length, [tb.assume_shape(x, (length, *x.shape[1:])) for x in values]
 
 
-def _one_for_each(node: OnnxNode, name: str, values: Sequence[Value]) -> tuple[int, ...]:
+def _one_for_each(node: OnnxCall, name: str, values: Sequence[Value]) -> tuple[int, ...]:
     numbers = node.integers(name, [0] * len(values))
     if len(numbers) != len(values):
         raise ModelError(f"{name} has {len(numbers)} elements, but must have {len(values)}")
     return numbers
 
 
-def _directed(node: OnnxNode, name: str, values: Sequence[Value]) -> list[Value]:
+def _directed(node: OnnxCall, name: str, values: Sequence[Value]) -> list[Value]:
     directions = _one_for_each(node, name, values)
     return [tb.flip(x, 0) if reverse else x for x, reverse in zip(values, directions, strict=True)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite import sampling, windows
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
@@ -17,7 +17,7 @@ from tensorglass.ir.types import expect
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
 
 
-def conv_window(node: OnnxNode, spatial_shape: Sequence[Dim], kernel: Sequence[Dim]) -> ops.Window:
+def conv_window(node: OnnxCall, spatial_shape: Sequence[Dim], kernel: Sequence[Dim]) -> ops.Window:
     """The node's strides, dilations and padding, whether explicit or automatic."""
     window = stated_window(node, kernel)
     expect(len(spatial_shape) == len(kernel), f"a window of {len(kernel)} axes can't slide over {len(spatial_shape)}")
@@ -27,7 +27,7 @@ def conv_window(node: OnnxNode, spatial_shape: Sequence[Dim], kernel: Sequence[D
     return window
 
 
-def stated_window(node: OnnxNode, kernel: Sequence[Dim]) -> ops.Window:
+def stated_window(node: OnnxCall, kernel: Sequence[Dim]) -> ops.Window:
     """As `conv_window`, but automatic padding is left at zero."""
     rank = len(kernel)
     for stated, size in zip(_per_axis(node, "kernel_shape", rank, 1), kernel, strict=True):
@@ -39,19 +39,19 @@ def stated_window(node: OnnxNode, kernel: Sequence[Dim]) -> ops.Window:
     )
 
 
-def has_auto_pad(node: OnnxNode) -> bool:
+def has_auto_pad(node: OnnxCall) -> bool:
     return node.choice("auto_pad", *_AUTO_PADS) not in ("NOTSET", "")
 
 
 @operator("Conv")
-def conv(node: OnnxNode) -> Value:
+def conv(node: OnnxCall) -> Value:
     x, w = node[0], node[1]
     window = conv_window(node, x.shape[2:], w.shape[2:])
     return _with_bias(tb.conv(x, w, window, node.integer("group", 1)), node.optional(2))
 
 
 @operator("ConvTranspose")
-def conv_transpose(node: OnnxNode, window: ops.Window | None = None) -> Value:
+def conv_transpose(node: OnnxCall, window: ops.Window | None = None) -> Value:
     x, w = node[0], node[1]
     window = window or stated_window(node, w.shape[2:])
     full = tb.conv_transpose(x, w, window.unpadded(), node.integer("group", 1))
@@ -73,7 +73,7 @@ def conv_transpose(node: OnnxNode, window: ops.Window | None = None) -> Value:
 
 
 @operator("DeformConv")
-def deform_conv(node: OnnxNode) -> Value:
+def deform_conv(node: OnnxCall) -> Value:
     x, w = node[0], node[1]
     expect(x.rank > 2, f"can't convolve {x.type}")
     window = conv_window(node, x.shape[2:], w.shape[2:])
@@ -84,7 +84,7 @@ def deform_conv(node: OnnxNode) -> Value:
 
 
 @operator("CausalConvWithState")
-def causal_conv_with_state(node: OnnxNode) -> list[Value]:
+def causal_conv_with_state(node: OnnxCall) -> list[Value]:
     x, w, past, dilation = node[0], node[1], node.optional(3), node.integer("dilation", 1)
     expect(x.rank == w.rank == 3 and dilation > 0, f"can't convolve {x.type} with {w.type} by a dilation of {dilation}")
     (batch, _, length), channels, kept = x.shape, w.shape[0], (w.shape[2] - 1) * dilation
@@ -100,7 +100,7 @@ def causal_conv_with_state(node: OnnxNode) -> list[Value]:
 
 
 @operator("Col2Im")
-def col2im(node: OnnxNode) -> Value:
+def col2im(node: OnnxCall) -> Value:
     columns, image, block = node[0], tb.sizes_of(node[1]), tb.sizes_of(node[2])
     expect(columns.rank == 3 and len(block) > 0, f"can't fold {columns.type} by blocks of {len(block)} axes")
     tb.require(dims.at_most(1, dims.product(block)), "the block {} is empty", block)
@@ -111,7 +111,7 @@ def _with_bias(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + tb.along(tb.assume_shape(bias, y.shape[1:2]), 1, y.rank)
 
 
-def _per_axis(node: OnnxNode, name: str, count: int, least: int) -> tuple[int, ...]:
+def _per_axis(node: OnnxCall, name: str, count: int, least: int) -> tuple[int, ...]:
     """A list whose default is its least valid value."""
     values = node.integers(name, ()) or (least,) * count
     if len(values) != count or not all(least <= value <= dims.MAX_SIZE for value in values):

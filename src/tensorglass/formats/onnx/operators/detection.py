@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.formats.composite.operands import widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -12,7 +12,7 @@ from tensorglass.ir.types import TensorType, expect
 
 
 @operator("NonMaxSuppression", numpy_step=True)
-def non_max_suppression(node: OnnxNode) -> list[Value]:
+def non_max_suppression(node: OnnxCall) -> list[Value]:
     boxes, scores = node[0], node[1]
     expect(scores.rank == 3, f"the scores must have three axes, but they are {scores.type}")
     boxes = tb.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))

@@ -6,7 +6,7 @@ from typing import cast
 
 from tensorglass.formats.composite import indexing, strings
 from tensorglass.formats.composite.operands import flat
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -15,13 +15,13 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType, expect, replace_at
 
 
-def _reduction(node: OnnxNode) -> indexing.Combine:
+def _reduction(node: OnnxCall) -> indexing.Combine:
     name = node.choice("reduction", "none", "add", "mul", "min", "max", "mean")
     return None if name == "none" else cast(indexing.Combine, name)
 
 
 @operator("Gather", strings="move")
-def gather(node: OnnxNode) -> Value:
+def gather(node: OnnxCall) -> Value:
     x, indices = node[0], node[1]
     axis = tb.axis_of(node.integer("axis", 0), x.rank)
     if indices.size == 1 and indices.known is not None:
@@ -31,27 +31,27 @@ def gather(node: OnnxNode) -> Value:
 
 
 @operator("GatherElements", strings="move")
-def gather_elements(node: OnnxNode) -> Value:
+def gather_elements(node: OnnxCall) -> Value:
     return indexing.gather_elements(node[0], node[1], node.integer("axis", 0))
 
 
 @operator("GatherND", strings="move")
-def gather_nd(node: OnnxNode) -> Value:
+def gather_nd(node: OnnxCall) -> Value:
     return indexing.gather_nd(node[0], node[1], node.integer("batch_dims", 0))
 
 
 @operator("Scatter", "ScatterElements", strings="move")
-def scatter_elements(node: OnnxNode) -> Value:
+def scatter_elements(node: OnnxCall) -> Value:
     return indexing.scatter_elements(node[0], node[1], node[2], node.integer("axis", 0), _reduction(node))
 
 
 @operator("ScatterND", strings="move")
-def scatter_nd(node: OnnxNode) -> Value:
+def scatter_nd(node: OnnxCall) -> Value:
     return indexing.scatter_nd(node[0], node[1], node[2], _reduction(node))
 
 
 @operator("TensorScatter")
-def tensor_scatter(node: OnnxNode) -> Value:
+def tensor_scatter(node: OnnxCall) -> Value:
     cache, update, starts = node[0], node[1], node.optional(2)
     axis = tb.axis_of(node.integer("axis", -2), cache.rank)
     expect(axis > 0 and update.rank == cache.rank, f"can't write {update.type} along axis {axis} of {cache.type}")
@@ -66,7 +66,7 @@ def tensor_scatter(node: OnnxNode) -> Value:
 
 
 @operator("ReverseSequence", strings="move")
-def reverse_sequence(node: OnnxNode) -> Value:
+def reverse_sequence(node: OnnxCall) -> Value:
     x, batch_axis, time_axis = node[0], node.integer("batch_axis", 1), node.integer("time_axis", 0)
     expect(x.rank >= 2 and {batch_axis, time_axis} == {0, 1}, "batch and time must be the first two axes")
     batch, duration = x.shape[batch_axis], x.shape[time_axis]
@@ -77,24 +77,24 @@ def reverse_sequence(node: OnnxNode) -> Value:
 
 
 @operator("Trilu", strings="fill")
-def trilu(node: OnnxNode) -> Value:
+def trilu(node: OnnxCall) -> Value:
     k = node.optional(1)
     return indexing.triangle(node[0], 0 if k is None else tb.reshape(k, ()), node.flag("upper", True))
 
 
 @operator("NonZero")
-def non_zero(node: OnnxNode) -> Value:
+def non_zero(node: OnnxCall) -> Value:
     return indexing.nonzero(node[0], 0)
 
 
 @operator("Compress", strings="move")
-def compress(node: OnnxNode) -> Value:
+def compress(node: OnnxCall) -> Value:
     x = node[0] if node.has("axis") else flat(node[0])
     return tb.gather(x, indexing.true_positions(node[1]), node.integer("axis", 0))
 
 
 @operator("Unique", numpy_step=True)
-def unique(node: OnnxNode) -> list[Value | strings.Strings]:
+def unique(node: OnnxCall) -> list[Value | strings.Strings]:
     return distinct(node.elements(0), node.integer("axis") if node.has("axis") else None, node.flag("sorted", True))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorglass.formats.composite.indexing import gather_elements
 from tensorglass.formats.composite.operands import widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -13,17 +13,17 @@ from tensorglass.ir.types import replace_at
 
 
 @operator("NegativeLogLikelihoodLoss")
-def negative_log_likelihood(node: OnnxNode) -> Value:
+def negative_log_likelihood(node: OnnxCall) -> Value:
     return _loss(node, node[0])
 
 
 @operator("SoftmaxCrossEntropyLoss")
-def softmax_cross_entropy(node: OnnxNode) -> tuple[Value, Value]:
+def softmax_cross_entropy(node: OnnxCall) -> tuple[Value, Value]:
     log_probabilities = tb.softmax(node[0], 1, log=True)
     return _loss(node, log_probabilities), log_probabilities
 
 
-def _loss(node: OnnxNode, log_probabilities: Value) -> Value:
+def _loss(node: OnnxCall, log_probabilities: Value) -> Value:
     x = widen(log_probabilities)
     labels = tb.cast(tb.assume_shape(node[1], replace_at(x.shape, tb.axis_of(1, x.rank))), DType.I64)
     ignored = tb.equal(labels, node.integer("ignore_index")) if node.has("ignore_index") else tb.constant(False)

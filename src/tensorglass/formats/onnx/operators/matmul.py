@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorglass.formats.composite.einsum import einsum
 from tensorglass.formats.composite.operands import fitting, widen
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import contributed, operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.graph import Value
@@ -12,12 +12,12 @@ from tensorglass.ir.types import expect
 
 
 @operator("MatMul")
-def matmul(node: OnnxNode) -> Value:
+def matmul(node: OnnxCall) -> Value:
     return tb.matmul(node[0], node[1])
 
 
 @operator("Gemm")
-def gemm(node: OnnxNode) -> Value:
+def gemm(node: OnnxCall) -> Value:
     a, b, alpha, beta = node[0], node[1], node.real("alpha", 1), node.real("beta", 1)
     expect(b.rank == 2, f"the second operand must be a matrix, but it is {b.type}")
     a = tb.swap_last_axes(a) if node.flag("transA") and a.rank > 1 else a
@@ -30,19 +30,19 @@ def gemm(node: OnnxNode) -> Value:
 
 
 @operator("Einsum")
-def einstein_sum(node: OnnxNode) -> Value:
+def einstein_sum(node: OnnxCall) -> Value:
     return einsum(node.text("equation"), node.inputs)
 
 
 @operator("Det", numpy_step=True)
-def determinant(node: OnnxNode) -> Value:
+def determinant(node: OnnxCall) -> Value:
     x = _square_matrices(node[0])
     (y,) = tb.host("determinant", [x], [x.type.with_shape(x.shape[:-2])])
     return tb.cast(y, node[0].dtype)
 
 
 @contributed("Inverse", numpy_step=True, note="A singular matrix gives NaN.")
-def inverse(node: OnnxNode) -> Value:
+def inverse(node: OnnxCall) -> Value:
     x = _square_matrices(node[0])
     return tb.cast(tb.host("inverse", [x], [x.type])[0], node[0].dtype)
 

@@ -11,7 +11,7 @@ from tensorglass.formats.composite import lookups, strings
 from tensorglass.formats.composite.operands import fitting, flat
 from tensorglass.formats.composite.reductions import REDUCTIONS
 from tensorglass.formats.composite.strings import Strings
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import classical
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -24,19 +24,19 @@ _STRINGS = "Strings are looked up in a NumPy step."
 
 
 @classical("ArrayFeatureExtractor", strings="move")
-def array_feature_extractor(node: OnnxNode) -> Value:
+def array_feature_extractor(node: OnnxCall) -> Value:
     x, indices = node[0], node[1]
     return tb.gather(tb.unsqueeze(x, 0) if x.rank == 1 else x, flat(indices), -1)
 
 
 @classical("Binarizer")
-def binarizer(node: OnnxNode) -> Value:
+def binarizer(node: OnnxCall) -> Value:
     x = node[0]
     return tb.cast((x if x.dtype.is_float else tb.cast(x, DType.F64)) > node.real("threshold", 0.0), x.dtype)
 
 
 @classical("Scaler")
-def scaler(node: OnnxNode) -> Value:
+def scaler(node: OnnxCall) -> Value:
     x = node[0] if node[0].dtype is DType.F64 else tb.cast(node[0], DType.F32)
     offset, scale = (
         fitting(tb.constant(node.reals(name, [default]), x.dtype), x.shape)
@@ -46,14 +46,14 @@ def scaler(node: OnnxNode) -> Value:
 
 
 @classical("Normalizer")
-def normalizer(node: OnnxNode) -> Value:
+def normalizer(node: OnnxCall) -> Value:
     x, kind = tb.cast(node[0], DType.F32), node.choice("norm", "MAX", "L1", "L2")
     norm = REDUCTIONS[{"MAX": "max", "L1": "l1_norm", "L2": "l2_norm"}[kind]](x, [-1])
     return tb.where(tb.equal(norm, 0.0), x, x / norm)
 
 
 @classical("Imputer")
-def imputer(node: OnnxNode) -> Value:
+def imputer(node: OnnxCall) -> Value:
     x = node[0]
     fill = fitting(tb.constant(node.one_of("imputed_value_floats", "imputed_value_int64s"), x.dtype), x.shape)
     replaced = node.real("replaced_value_float", 0.0) if x.dtype.is_float else node.integer("replaced_value_int64", 0)
@@ -61,7 +61,7 @@ def imputer(node: OnnxNode) -> Value:
 
 
 @classical("FeatureVectorizer")
-def feature_vectorizer(node: OnnxNode) -> Value:
+def feature_vectorizer(node: OnnxCall) -> Value:
     widths, parts = node.integers("inputdimensions"), []
     expect(len(widths) == len(node.inputs), f"it has {len(node.inputs)} inputs, but {len(widths)} inputdimensions")
     for x, width in zip(node.inputs, tb.require_sizes(widths), strict=True):
@@ -71,7 +71,7 @@ def feature_vectorizer(node: OnnxNode) -> Value:
 
 
 @classical("OneHotEncoder", note=_STRINGS)
-def one_hot_encoder(node: OnnxNode) -> Value:
+def one_hot_encoder(node: OnnxCall) -> Value:
     x, categories = node.elements(0), node.one_of("cats_strings", "cats_int64s")
     places = lookups.find(tb.cast(x, DType.I64) if isinstance(x, Value) else x, categories)
     if not node.flag("zeros", True):
@@ -80,7 +80,7 @@ def one_hot_encoder(node: OnnxNode) -> Value:
     return tb.cast(tb.equal(tb.unsqueeze(places, -1), tb.iota(len(categories))), DType.F32)
 
 
-def _default(node: OnnxNode, values: Array) -> Array:
+def _default(node: OnnxCall, values: Array) -> Array:
     if node.has("default_tensor"):
         return node.one_of("default_tensor")
     if values.dtype.kind == "O":
@@ -88,18 +88,18 @@ def _default(node: OnnxNode, values: Array) -> Array:
     return np.array(node.real("default_float", -0.0) if values.dtype.kind == "f" else node.integer("default_int64", -1))
 
 
-def _either_way(node: OnnxNode, texts: Array, numbers: Array) -> Value | Strings:
+def _either_way(node: OnnxCall, texts: Array, numbers: Array) -> Value | Strings:
     keys, values = (texts, numbers) if isinstance(node.elements(0), Strings) else (numbers, texts)
     return lookups.translate(node.elements(0), keys, values, _default(node, values))
 
 
 @classical("CategoryMapper", note=_STRINGS)
-def category_mapper(node: OnnxNode) -> Value | Strings:
+def category_mapper(node: OnnxCall) -> Value | Strings:
     return _either_way(node, node.one_of("cats_strings"), node.one_of("cats_int64s"))
 
 
 @classical("LabelEncoder", note=_STRINGS)
-def label_encoder(node: OnnxNode) -> Value | Strings:
+def label_encoder(node: OnnxCall) -> Value | Strings:
     if node.has("classes_strings"):
         classes = node.one_of("classes_strings")
         return _either_way(node, classes, np.arange(len(classes)))
@@ -108,7 +108,7 @@ def label_encoder(node: OnnxNode) -> Value | Strings:
     return lookups.translate(node.elements(0), keys, values, _default(node, values))
 
 
-def _map(node: OnnxNode) -> lookups.Map:
+def _map(node: OnnxCall) -> lookups.Map:
     given = node.operand(0)
     if not isinstance(given, lookups.Map):
         raise ModelError("its input must be a map")
@@ -125,13 +125,13 @@ def _spread(values: Value | Strings, places: Value, length: Dim, blank: str) -> 
 
 
 @classical("DictVectorizer", note=_STRINGS)
-def dict_vectorizer(node: OnnxNode) -> Value | Strings:
+def dict_vectorizer(node: OnnxCall) -> Value | Strings:
     given, vocabulary = _map(node), node.one_of("string_vocabulary", "int64_vocabulary")
     return _spread(given.values, lookups.find(given.keys, vocabulary), len(vocabulary), "")
 
 
 @classical("CastMap")
-def cast_map(node: OnnxNode) -> Value | Strings:
+def cast_map(node: OnnxCall) -> Value | Strings:
     keys, kinds = _map(node).keys, {"TO_FLOAT": DType.F32, "TO_INT64": DType.I64, "TO_STRING": None}
     if not isinstance(keys, Value):
         raise ModelError("its keys must be integers")

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorglass.formats.composite.operands import fitting
 from tensorglass.formats.composite.strings import Strings
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators.ml_scores import (
     best_label,
     both_classes,
@@ -26,7 +26,7 @@ _LEAST_PROBABILITY, _COUPLING_ROUNDS, _COUPLING_TOLERANCE = 1e-7, 100, 0.005
 """As in LIBSVM."""
 
 
-def _matrix(node: OnnxNode, name: str, rows: int) -> Array:
+def _matrix(node: OnnxCall, name: str, rows: int) -> Array:
     numbers = np.array(node.reals(name), np.float32)
     expect(rows > 0 and len(numbers) % rows == 0, f"its {len(numbers)} {name} don't make {rows} equal rows")
     return numbers.reshape(rows, -1)
@@ -38,13 +38,13 @@ def _affine(x: Value, weights: Array, intercepts: tuple[float, ...]) -> Value:
 
 
 @classical("LinearRegressor")
-def linear_regressor(node: OnnxNode) -> Value:
+def linear_regressor(node: OnnxCall) -> Value:
     weights = _matrix(node, "coefficients", node.integer("targets", 1))
     return transformed(_affine(rows_of(node[0]), weights, node.reals("intercepts", ())), transform_of(node))
 
 
 @classical("LinearClassifier")
-def linear_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
+def linear_classifier(node: OnnxCall) -> tuple[Value | Strings, Value]:
     labels, intercepts = node.one_of("classlabels_strings", "classlabels_ints"), node.reals("intercepts", ())
     weights, transform = _matrix(node, "coefficients", len(intercepts or labels)), transform_of(node)
     scores = _affine(rows_of(node[0]), weights, intercepts)
@@ -54,7 +54,7 @@ def linear_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
     return either_label(scores > 0.0, labels), both_classes(scores, True, transform)
 
 
-def _kernel(node: OnnxNode, x: Value, count: int) -> Value:
+def _kernel(node: OnnxCall, x: Value, count: int) -> Value:
     """The kernel function of each row with each support vector."""
     vectors, (gamma, offset, degree) = _matrix(node, "support_vectors", count), node.reals("kernel_params", [0.0] * 3)
     kind = node.choice("kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID")
@@ -69,14 +69,14 @@ def _kernel(node: OnnxNode, x: Value, count: int) -> Value:
 
 
 @classical("SVMRegressor")
-def svm_regressor(node: OnnxNode) -> Value:
+def svm_regressor(node: OnnxCall) -> Value:
     x, count = rows_of(node[0]), node.integer("n_supports", 0)
     y = _affine(_kernel(node, x, count) if count else x, _matrix(node, "coefficients", 1), node.reals("rho")[:1])
     return tb.where(y > 0.0, 1.0, -1.0) if node.flag("one_class") else y
 
 
 @classical("SVMClassifier")
-def svm_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
+def svm_classifier(node: OnnxCall) -> tuple[Value | Strings, Value]:
     x, labels = rows_of(node[0]), node.one_of("classlabels_strings", "classlabels_ints")
     counts, transform = node.integers("vectors_per_class", ()), transform_of(node)
     if not sum(counts):

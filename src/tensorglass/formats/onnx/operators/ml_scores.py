@@ -9,7 +9,7 @@ import numpy as np
 from tensorglass.formats.composite import lookups, strings
 from tensorglass.formats.composite.reductions import best_index
 from tensorglass.formats.composite.strings import Strings
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import classical
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import Array, DType
@@ -27,7 +27,7 @@ def rows_of(x: Value, dtype: DType = DType.F32) -> Value:
     return tb.cast(tb.unsqueeze(x, 0) if x.rank == 1 else x, dtype)
 
 
-def transform_of(node: OnnxNode) -> str:
+def transform_of(node: OnnxCall) -> str:
     return node.choice("post_transform", *TRANSFORMS)
 
 
@@ -71,7 +71,7 @@ def either_label(is_second: Value, labels: Array) -> Value | Strings:
 
 
 @classical("ZipMap")
-def zip_map(node: OnnxNode) -> lookups.Records:
+def zip_map(node: OnnxCall) -> lookups.Records:
     """ONNX Runtime's maps are sorted, and some callers take their values in order."""
     keys, values = node.one_of("classlabels_strings", "classlabels_int64s"), rows_of(node[0])
     values, (ordered, from_end) = tb.assume_shape(values, (values.shape[0], len(keys))), np.unique(keys[::-1], True)

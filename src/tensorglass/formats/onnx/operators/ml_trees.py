@@ -9,7 +9,7 @@ from tensorglass.formats.composite import trees
 from tensorglass.formats.composite.operands import fitting
 from tensorglass.formats.composite.strings import Strings
 from tensorglass.formats.composite.trees import Branches, Test, Votes
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators import ml_scores
 from tensorglass.formats.onnx.operators.ml_scores import rows_of, transform_of, transformed
 from tensorglass.formats.onnx.registry import classical
@@ -24,7 +24,7 @@ _MODES = {"LEAF": _LEAF} | {f"BRANCH_{test.name}": test.value for test in Test i
 _AGGREGATES: dict[str, trees.Combine] = {"AVERAGE": "sum", "SUM": "sum", "MIN": "min", "MAX": "max"}
 
 
-def _integers(node: OnnxNode, count: int, *names: str) -> list[Array]:
+def _integers(node: OnnxCall, count: int, *names: str) -> list[Array]:
     return [_of_length(np.array(node.integers(name, ()), np.int64), count, name) for name in names]
 
 
@@ -33,17 +33,17 @@ def _of_length(numbers: Array, count: int, name: str) -> Array:
     return numbers
 
 
-def _reals(node: OnnxNode, name: str) -> Array:
+def _reals(node: OnnxCall, name: str) -> Array:
     exact = f"{name}_as_tensor"
     return node.tensor(exact).ravel() if node.has(exact) else np.array(node.reals(name, ()), np.float32)
 
 
-def _missing_is_true(node: OnnxNode, count: int) -> Array:
+def _missing_is_true(node: OnnxCall, count: int) -> Array:
     name = "nodes_missing_value_tracks_true"
     return _of_length(np.array(node.integers(name, ()) or [0] * count) != 0, count, name)
 
 
-def _features(node: OnnxNode) -> Value:
+def _features(node: OnnxCall) -> Value:
     return rows_of(node[0], DType.F64 if node[0].dtype is DType.F64 else DType.F32)
 
 
@@ -66,7 +66,7 @@ class _Numbering:
         return found
 
 
-def _listed_trees(node: OnnxNode, prefix: str, targets: Array, count: int, aggregate: str) -> Value:
+def _listed_trees(node: OnnxCall, prefix: str, targets: Array, count: int, aggregate: str) -> Value:
     """The scores of the older operators, which list leaves among the nodes. A tree's first node is its root."""
     x, names = _features(node), node.texts("nodes_modes")
     if unknown := set(names) - _MODES.keys():
@@ -101,7 +101,7 @@ def _plus(scores: Value, base: Array) -> Value:
 
 
 @classical("TreeEnsembleRegressor", note=_PAGE)
-def tree_ensemble_regressor(node: OnnxNode) -> Value:
+def tree_ensemble_regressor(node: OnnxCall) -> Value:
     targets = np.array(node.integers("target_ids"), np.int64)
     aggregate = node.choice("aggregate_function", "SUM", "AVERAGE", "MIN", "MAX")
     scores = _listed_trees(node, "target", targets, node.integer("n_targets"), aggregate)
@@ -109,7 +109,7 @@ def tree_ensemble_regressor(node: OnnxNode) -> Value:
 
 
 @classical("TreeEnsembleClassifier", note=_PAGE)
-def tree_ensemble_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
+def tree_ensemble_classifier(node: OnnxCall) -> tuple[Value | Strings, Value]:
     labels, base = node.one_of("classlabels_strings", "classlabels_int64s"), _reals(node, "base_values")
     classes, transform = np.array(node.integers("class_ids"), np.int64), transform_of(node)
     voted = np.unique(classes).tolist()
@@ -129,7 +129,7 @@ def tree_ensemble_classifier(node: OnnxNode) -> tuple[Value | Strings, Value]:
 
 
 @classical("TreeEnsemble")
-def tree_ensemble(node: OnnxNode) -> Value:
+def tree_ensemble(node: OnnxCall) -> Value:
     x, modes = _features(node), node.tensor("nodes_modes").ravel().astype(np.int64)
 
     def children(side: str) -> Array:
@@ -153,7 +153,7 @@ def tree_ensemble(node: OnnxNode) -> Value:
     return tb.cast(transformed(scores, _numbered(node, "post_transform", ml_scores.TRANSFORMS, 0)), node[0].dtype)
 
 
-def _numbered(node: OnnxNode, name: str, choices: tuple[str, ...], default: int) -> str:
+def _numbered(node: OnnxCall, name: str, choices: tuple[str, ...], default: int) -> str:
     number = node.integer(name, default)
     expect(0 <= number < len(choices), f"its {name} must be from 0 to {len(choices) - 1}, not {number}")
     return choices[number]

@@ -7,7 +7,7 @@ from tensorglass.formats.composite import norms
 from tensorglass.formats.composite.operands import fitting, fitting_along, split_axis, widen
 from tensorglass.formats.composite.reductions import l1_norm, l2_norm, moments
 from tensorglass.formats.composite.windows import local_response_norm
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -15,11 +15,11 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
 
-def _epsilon(node: OnnxNode) -> float:
+def _epsilon(node: OnnxCall) -> float:
     return node.real("epsilon", 1e-5)
 
 
-def _trailing_axes(node: OnnxNode) -> range:
+def _trailing_axes(node: OnnxCall) -> range:
     return range(tb.axis_of(node.integer("axis", -1), node[0].rank), node[0].rank)
 
 
@@ -29,7 +29,7 @@ def _with_channels(x: Value, least_rank: int) -> Value:
 
 
 @operator("BatchNormalization")
-def batch_normalization(node: OnnxNode) -> list[Value]:
+def batch_normalization(node: OnnxCall) -> list[Value]:
     x = widen(tb.unsqueeze(node[0], 1) if node[0].rank == 1 else _with_channels(node[0], 2))
     per_channel = node.flag("spatial", True)
     stored = (tb.cast(node[position], x.dtype) for position in range(1, 5))
@@ -48,7 +48,7 @@ def batch_normalization(node: OnnxNode) -> list[Value]:
 
 
 @operator("LayerNormalization")
-def layer_normalization(node: OnnxNode) -> list[Value]:
+def layer_normalization(node: OnnxCall) -> list[Value]:
     x, axes = node[0], _trailing_axes(node)
     y = norms.affine(tb.norm(x, axes, _epsilon(node), centered=True), node[1], node.optional(2))
     if not (node.wants(1) or node.wants(2)):
@@ -57,13 +57,13 @@ def layer_normalization(node: OnnxNode) -> list[Value]:
 
 
 @operator("RMSNormalization")
-def rms_normalization(node: OnnxNode) -> Value:
+def rms_normalization(node: OnnxCall) -> Value:
     y = tb.norm(node[0], _trailing_axes(node), _epsilon(node), centered=False)
     return norms.affine(tb.cast(y, node[1].dtype), node[1], None)
 
 
 @operator("SimplifiedLayerNormalization", note="ONNX Runtime's name for RMSNormalization.")
-def simplified_layer_normalization(node: OnnxNode) -> list[Value]:
+def simplified_layer_normalization(node: OnnxCall) -> list[Value]:
     y = rms_normalization(node)
     if not node.wants(1):
         return [y]
@@ -72,12 +72,12 @@ def simplified_layer_normalization(node: OnnxNode) -> list[Value]:
 
 
 @operator("InstanceNormalization")
-def instance_normalization(node: OnnxNode) -> Value:
+def instance_normalization(node: OnnxCall) -> Value:
     return norms.affine_per_channel(norms.instance_norm(_with_channels(node[0], 3), _epsilon(node)), node[1], node[2])
 
 
 @operator("GroupNormalization")
-def group_normalization(node: OnnxNode) -> Value:
+def group_normalization(node: OnnxCall) -> Value:
     x, groups = node[0], node.integer("num_groups")
     if node.opset < 21:  # scale and bias were per group, not per channel
         return tb.reshape(instance_normalization(node.with_inputs(split_axis(x, 1, groups), node[1], node[2])), x.shape)
@@ -85,7 +85,7 @@ def group_normalization(node: OnnxNode) -> Value:
 
 
 @operator("MeanVarianceNormalization")
-def mean_variance_normalization(node: OnnxNode) -> Value:
+def mean_variance_normalization(node: OnnxCall) -> Value:
     x = widen(node[0])
     # Before opset 9 the operator was experimental, and had two flags in place of `axes`.
     usual = (0, 1, 2, 3) if node.flag("across_channels") else (0, 2, 3)
@@ -96,7 +96,7 @@ def mean_variance_normalization(node: OnnxNode) -> Value:
 
 
 @operator("LpNormalization")
-def lp_normalization(node: OnnxNode) -> Value:
+def lp_normalization(node: OnnxCall) -> Value:
     x, axes, order = widen(node[0]), [node.integer("axis", -1)], node.integer("p", 2)
     if order not in (1, 2):
         raise ModelError(f"p must be 1 or 2, not {order}")
@@ -105,7 +105,7 @@ def lp_normalization(node: OnnxNode) -> Value:
 
 
 @operator("LRN")
-def local_response_normalization(node: OnnxNode) -> Value:
+def local_response_normalization(node: OnnxCall) -> Value:
     x, size = _with_channels(node[0], 3), node.integer("size")
     alpha, beta, bias = node.real("alpha", 1e-4), node.real("beta", 0.75), node.real("bias", 1)
     return local_response_norm(x, size, (size - 1) // 2, alpha, beta, bias)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import indexing, windows
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators.convolution import conv_window, has_auto_pad
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -23,7 +23,7 @@ _SETTLE_AVERAGE = "state `pads` to count it, or clear `count_include_pad` to lea
 
 
 @operator("MaxPool")
-def max_pool(node: OnnxNode) -> list[Value]:
+def max_pool(node: OnnxCall) -> list[Value]:
     x, (kernel, _, window) = node[0], pool_windows(node)
     pooled = tb.pool("max", x, kernel, window)
     if not node.wants(1):
@@ -36,7 +36,7 @@ def max_pool(node: OnnxNode) -> list[Value]:
 
 
 @operator("AveragePool", note=f"Refused when {_DISPUTED_AVERAGE}.")
-def average_pool(node: OnnxNode) -> Value:
+def average_pool(node: OnnxCall) -> Value:
     kernel, stated, window = pool_windows(node)
     if not node.flag("count_include_pad"):
         return windows.average_pool(node[0], kernel, window, stated.unpadded())
@@ -57,23 +57,23 @@ def _refuse_dilated_overhang(
 
 
 @operator("LpPool")
-def lp_pool(node: OnnxNode) -> Value:
+def lp_pool(node: OnnxCall) -> Value:
     kernel, _, window = pool_windows(node)
     return _p_norm(node, lambda powers: tb.pool("mean", powers, kernel, window) * math.prod(kernel))
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(node: OnnxNode) -> Value:
+def global_pool(node: OnnxCall) -> Value:
     return tb.reduce("max" if node.op_type == "GlobalMaxPool" else "mean", node[0], range(2, node[0].rank))
 
 
 @operator("GlobalLpPool")
-def global_lp_pool(node: OnnxNode) -> Value:
+def global_lp_pool(node: OnnxCall) -> Value:
     return _p_norm(node, lambda powers: tb.reduce("sum", powers, range(2, powers.rank)))
 
 
 @operator("MaxUnpool")
-def max_unpool(node: OnnxNode) -> Value:
+def max_unpool(node: OnnxCall) -> Value:
     x, stated_shape, kernel = node[0], node.optional(2), node.integers("kernel_shape")
     window = conv_window(node, x.shape[2:], kernel)
     axes = zip(x.shape[2:], window.strides, kernel, window.before, window.after, strict=True)
@@ -82,7 +82,7 @@ def max_unpool(node: OnnxNode) -> Value:
     return tb.reshape(tb.scatter(tb.full((dims.product(shape),), 0, x.dtype), node[1], x), shape)
 
 
-def pool_windows(node: OnnxNode) -> tuple[tuple[int, ...], ops.Window, ops.Window]:
+def pool_windows(node: OnnxCall) -> tuple[tuple[int, ...], ops.Window, ops.Window]:
     """The kernel, the window as the node pads it, and the window with what `ceil_mode` adds."""
     spatial, kernel = node[0].shape[2:], node.integers("kernel_shape")
     window = conv_window(node, spatial, kernel)
@@ -91,7 +91,7 @@ def pool_windows(node: OnnxNode) -> tuple[tuple[int, ...], ops.Window, ops.Windo
     return kernel, window, windows.with_overhang(window, spatial, kernel) if overhangs else window
 
 
-def _p_norm(node: OnnxNode, total: Callable[[Value], Value]) -> Value:
+def _p_norm(node: OnnxCall, total: Callable[[Value], Value]) -> Value:
     x, p = tb.cast(node[0], node[0].dtype.wide), node.integer("p", 2)
     expect(p > 0, f"p must be positive, not {p}")
     norm = tb.sqrt(total(x * x)) if p == 2 else tb.power(total(tb.power(tb.absolute(x), p)), 1 / p)

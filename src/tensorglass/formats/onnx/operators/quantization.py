@@ -9,7 +9,7 @@ from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import gguf
 from tensorglass.formats.composite.operands import fitting, fitting_along, merge_axes
 from tensorglass.formats.composite.quantization import per_axis, quantize_dynamically
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators.casts import SATURATING
 from tensorglass.formats.onnx.operators.convolution import conv_window
 from tensorglass.formats.onnx.registry import operator
@@ -20,13 +20,13 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect, replace_at
 
 
-def _chosen_dtype(node: OnnxNode, name: str, default: DType) -> DType:
+def _chosen_dtype(node: OnnxCall, name: str, default: DType) -> DType:
     """In these attributes, 0 means that none was chosen."""
     return node.dtype(name) if node.integer(name, 0) else default
 
 
 @operator("QuantizeLinear")
-def quantize_linear(node: OnnxNode) -> Value:
+def quantize_linear(node: OnnxCall) -> Value:
     x, scale, zero = node[0], node[1], node.optional(2)
     stored = _chosen_dtype(node, "output_dtype", zero.dtype if zero else DType.U8)
     expect(zero is None or zero.dtype is stored, f"the zero point must be {stored}, like the output")
@@ -43,14 +43,14 @@ def quantize_linear(node: OnnxNode) -> Value:
 
 
 @operator("DequantizeLinear")
-def dequantize_linear(node: OnnxNode) -> Value:
+def dequantize_linear(node: OnnxCall) -> Value:
     x, scale = node[0], node[1]
     real = _chosen_dtype(node, "output_dtype", scale.dtype)
     dequantize = functools.partial(tb.apply, "dequantize")
     return _with_granularity(node, dequantize, x, tb.cast(scale, real), node.optional(2) or tb.scalar(0, x.dtype))
 
 
-def _with_granularity(node: OnnxNode, function: Callable[..., Value], x: Value, *parameters: Value) -> Value:
+def _with_granularity(node: OnnxCall, function: Callable[..., Value], x: Value, *parameters: Value) -> Value:
     """Apply a function with parameters that hold for the whole tensor, for each position on an axis, or per block."""
     axis, block = node.integer("axis", 1), node.integer("block_size", 0)
     expect(block >= 0, f"block_size can't be {block}")
@@ -67,12 +67,12 @@ def _with_granularity(node: OnnxNode, function: Callable[..., Value], x: Value, 
 
 
 @operator("DynamicQuantizeLinear")
-def dynamic_quantize_linear(node: OnnxNode) -> tuple[Value, Value, Value]:
+def dynamic_quantize_linear(node: OnnxCall) -> tuple[Value, Value, Value]:
     return quantize_dynamically(node[0])
 
 
 @operator("DequantizePacked", note="Not the formats that need a codebook: iq1, iq2 and iq3.")
-def dequantize_packed(node: OnnxNode) -> Value:
+def dequantize_packed(node: OnnxCall) -> Value:
     formats = {f"gguf:{name}": format for name, format in gguf.FORMATS.items()}
     name = node.text("format")
     if name not in formats:
@@ -81,23 +81,23 @@ def dequantize_packed(node: OnnxNode) -> Value:
 
 
 @operator("MatMulInteger")
-def matmul_integer(node: OnnxNode) -> Value:
+def matmul_integer(node: OnnxCall) -> Value:
     return _matmul(node[0], node.optional(2), node[1], node.optional(3))
 
 
 @operator("QLinearMatMul")
-def quantized_matmul(node: OnnxNode) -> Value:
+def quantized_matmul(node: OnnxCall) -> Value:
     total = _matmul(node[0], node[2], node[3], node[5])
     return _requantize(node, total, _per_line(node[1], total, -2), _per_line(node[4], total, -1))
 
 
 @operator("ConvInteger")
-def conv_integer(node: OnnxNode) -> Value:
+def conv_integer(node: OnnxCall) -> Value:
     return _conv(node, node[0], node.optional(2), node[1], node.optional(3))
 
 
 @operator("QLinearConv")
-def quantized_conv(node: OnnxNode) -> Value:
+def quantized_conv(node: OnnxCall) -> Value:
     total = _conv(node, node[0], node[2], node[3], node[5])
     if bias := node.optional(8):
         total += fitting_along(bias, total, 1)
@@ -121,13 +121,13 @@ def _matmul(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> V
     return tb.matmul(left, _centered(b, b_zero and _per_line(b_zero, b, -1), exact))
 
 
-def _conv(node: OnnxNode, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None) -> Value:
+def _conv(node: OnnxCall, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None) -> Value:
     image = _centered(x, x_zero and tb.reshape(x_zero, ()), DType.I32)
     weights = _centered(w, w_zero and per_axis(w_zero, w, 0), DType.I32)
     return tb.conv(image, weights, conv_window(node, x.shape[2:], w.shape[2:]), node.integer("group", 1))
 
 
-def _requantize(node: OnnxNode, total: Value, a_scale: Value, b_scale: Value) -> Value:
+def _requantize(node: OnnxCall, total: Value, a_scale: Value, b_scale: Value) -> Value:
     """One multiplier, as integer engines use, so that a result near a tie rounds as it does there."""
     a_scale, b_scale, y_scale = (tb.cast(s, DType.F32) for s in (a_scale, b_scale, tb.reshape(node[6], ())))
     return tb.apply("quantize", tb.cast(total, DType.F32) * (a_scale * b_scale / y_scale), 1, tb.reshape(node[7], ()))

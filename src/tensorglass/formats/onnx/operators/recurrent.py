@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.composite import activations, recurrent
 from tensorglass.formats.composite.recurrent import Activation, Cell, CellWeights
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, partial
@@ -33,7 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
 
 
 @operator("RNN")
-def rnn(node: OnnxNode) -> list[Value]:
+def rnn(node: OnnxCall) -> list[Value]:
     layer = _Layer(node, gates=1)
     cells = [
         recurrent.plain_cell(weights, layer.clipped(activation))
@@ -43,7 +43,7 @@ def rnn(node: OnnxNode) -> list[Value]:
 
 
 @operator("GRU")
-def gru(node: OnnxNode) -> list[Value]:
+def gru(node: OnnxCall) -> list[Value]:
     layer = _Layer(node, gates=3)
     cells = [
         recurrent.gru_cell(weights, layer.clipped(f), layer.clipped(g), node.flag("linear_before_reset"))
@@ -53,7 +53,7 @@ def gru(node: OnnxNode) -> list[Value]:
 
 
 @operator("LSTM", note="`clip` bounds the gates and not the cell state, as in ONNX Runtime.")
-def lstm(node: OnnxNode) -> list[Value]:
+def lstm(node: OnnxCall) -> list[Value]:
     layer = _Layer(node, gates=4)
     functions = layer.activations("Sigmoid", "Tanh", "Tanh")
     peepholes = layer.by_direction(node.optional(7), 3 * layer.hidden)
@@ -67,7 +67,7 @@ def lstm(node: OnnxNode) -> list[Value]:
 class _Layer:
     """The inputs and attributes that the three have in common."""
 
-    def __init__(self, node: OnnxNode, gates: int) -> None:
+    def __init__(self, node: OnnxCall, gates: int) -> None:
         expect(node[0].rank == node[1].rank == node[2].rank == 3, "its input and its weights must have three axes")
         self._node, self._batch_first = node, node.flag("layout")
         direction = node.choice("direction", "forward", "reverse", "bidirectional")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tensorglass.formats.composite import reductions
 from tensorglass.formats.composite.indexing import gather_elements
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.graph import Value
@@ -24,25 +24,25 @@ _KINDS = {
 
 
 @operator(*_KINDS)
-def reduce(node: OnnxNode) -> Value:
+def reduce(node: OnnxCall) -> Value:
     x = node[0]
     axes = node.constant_integers(1, "axes") or range(0 if node.flag("noop_with_empty_axes") else x.rank)
     return _keep_axes(node, tb.cast(reductions.REDUCTIONS[_KINDS[node.op_type]](x, axes), x.dtype), axes)
 
 
 @operator("ArgMax", "ArgMin")
-def arg_best(node: OnnxNode) -> Value:
+def arg_best(node: OnnxCall) -> Value:
     axis = node.integer("axis", 0)
     index = reductions.best_index(node[0], axis, largest=node.op_type == "ArgMax", last=node.flag("select_last_index"))
     return _keep_axes(node, index, [axis])
 
 
-def _keep_axes(node: OnnxNode, reduced: Value, axes: Sequence[int]) -> Value:
+def _keep_axes(node: OnnxCall, reduced: Value, axes: Sequence[int]) -> Value:
     return reduced if node.flag("keepdims", True) else tb.squeeze(reduced, *axes)
 
 
 @operator("TopK")
-def top_k(node: OnnxNode) -> tuple[Value, Value]:
+def top_k(node: OnnxCall) -> tuple[Value, Value]:
     x, axis = node[0], node.integer("axis", -1)
     (count,) = tb.sizes_of(tb.reshape(node[1], (1,))) if node.opset >= 10 else (node.integer("k"),)
     indices = tb.top_indices(x, axis, count, node.flag("largest", True))
@@ -50,7 +50,7 @@ def top_k(node: OnnxNode) -> tuple[Value, Value]:
 
 
 @operator("CumSum", "CumProd")
-def cumulative(node: OnnxNode) -> Value:
+def cumulative(node: OnnxCall) -> Value:
     axes = node.constant_integers(1, "axis") or ()
     expect(len(axes) == 1, f"there must be one axis, not {len(axes)}")
     function: Literal["add", "mul"] = "add" if node.op_type == "CumSum" else "mul"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.composite.resize import MAPPINGS, Method, ResizedAxis, resize, scaled_size
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.operators.shapes import listed_axes
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -19,7 +19,7 @@ from tensorglass.ir.graph import Value
 
 
 @operator("Resize", "Upsample")
-def resize_(node: OnnxNode) -> Value:
+def resize_(node: OnnxCall) -> Value:
     x, mode = node[0], node.choice("mode", "nearest", "linear", "cubic", "bilinear").removeprefix("bi")
     if node.op_type == "Upsample" or node.opset < 11:
         scales = tb.constant(node.reals("scales"), DType.F32) if node.has("scales") else node[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.formats.composite import regions, sampling
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
@@ -11,19 +11,19 @@ from tensorglass.ir.graph import Value
 
 
 @operator("GridSample")
-def grid_sample(node: OnnxNode) -> Value:
+def grid_sample(node: OnnxCall) -> Value:
     mode = node.choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic").removeprefix("bi")
     padding = node.choice("padding_mode", "zeros", "border", "reflection")
     return sampling.grid_sample(node[0], node[1], mode, padding, node.flag("align_corners"))
 
 
 @operator("AffineGrid")
-def affine_grid(node: OnnxNode) -> Value:
+def affine_grid(node: OnnxCall) -> Value:
     return sampling.affine_grid(node[0], tb.sizes_of(node[1])[2:], node.flag("align_corners"))
 
 
 @operator("RoiAlign")
-def roi_align(node: OnnxNode) -> Value:
+def roi_align(node: OnnxCall) -> Value:
     mapping = node.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel")
     return regions.roi_align(
         node[0],
@@ -38,7 +38,7 @@ def roi_align(node: OnnxNode) -> Value:
 
 
 @operator("MaxRoiPool")
-def max_roi_pool(node: OnnxNode) -> Value:
+def max_roi_pool(node: OnnxCall) -> Value:
     images, boxes = tb.split(node[1], 1, (1, 4))
     images = tb.cast(tb.squeeze(images, 1), DType.I64)
     return regions.roi_max_pool(node[0], boxes, images, node.integers("pooled_shape"), node.real("spatial_scale", 1))

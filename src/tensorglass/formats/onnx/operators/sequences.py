@@ -8,7 +8,7 @@ from tensorglass.errors import ModelError
 from tensorglass.formats.composite import sequences, strings
 from tensorglass.formats.composite.control import Datum, Maybe, as_tensors, repeat
 from tensorglass.formats.composite.sequences import Listed, Stacked, TensorSequence
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.formats.onnx.tensors import dtype_of
 from tensorglass.ir import build as tb
@@ -33,47 +33,47 @@ def _number(value: Value) -> Dim:
 
 
 @operator("SequenceEmpty")
-def sequence_empty(node: OnnxNode) -> Listed | strings.Strings:
+def sequence_empty(node: OnnxCall) -> Listed | strings.Strings:
     if node.integer("dtype", 0) == onnx.TensorProto.STRING:
         return strings.Strings(Listed(DType.I64), strings.of("").words)
     return Listed(node.dtype("dtype", DType.F32))
 
 
 @operator("SequenceConstruct", strings="move")
-def sequence_construct(node: OnnxNode) -> Listed:
+def sequence_construct(node: OnnxCall) -> Listed:
     return Listed(node[0].dtype, tuple(node.inputs))
 
 
 @operator("SequenceLength", strings="measure")
-def sequence_length(node: OnnxNode) -> Value:
+def sequence_length(node: OnnxCall) -> Value:
     return tb.scalar(_sequence(node.operand(0)).length, DType.I64)
 
 
 @operator("SequenceAt", strings="move", note=_ONE_RANK)
-def sequence_at(node: OnnxNode) -> Value:
+def sequence_at(node: OnnxCall) -> Value:
     return sequences.at(_sequence(node.operand(0)), _number(node[1]))
 
 
 @operator("SequenceInsert", strings="move", note=_ONE_RANK)
-def sequence_insert(node: OnnxNode) -> TensorSequence:
+def sequence_insert(node: OnnxCall) -> TensorSequence:
     position = node.optional(2)
     return sequences.insert(_sequence(node.operand(0)), node[1], None if position is None else _number(position))
 
 
 @operator("SequenceErase", strings="move", note=_ONE_RANK)
-def sequence_erase(node: OnnxNode) -> TensorSequence:
+def sequence_erase(node: OnnxCall) -> TensorSequence:
     position = node.optional(1)
     return sequences.erase(_sequence(node.operand(0)), -1 if position is None else _number(position))
 
 
 @operator("ConcatFromSequence", strings="move")
-def concat_from_sequence(node: OnnxNode) -> Value:
+def concat_from_sequence(node: OnnxCall) -> Value:
     join = sequences.stack if node.flag("new_axis") else sequences.concat
     return join(_sequence(node.operand(0)), node.integer("axis"))
 
 
 @operator("SplitToSequence", strings="move")
-def split_to_sequence(node: OnnxNode) -> TensorSequence:
+def split_to_sequence(node: OnnxCall) -> TensorSequence:
     x, sizes, axis = node[0], node.optional(1), node.integer("axis", 0)
     if sizes is None:
         return sequences.unstack(x, axis, node.flag("keepdims", True))
@@ -83,7 +83,7 @@ def split_to_sequence(node: OnnxNode) -> TensorSequence:
 
 
 @operator("SequenceMap", note=_ONE_RANK)
-def sequence_map(node: OnnxNode) -> list[Datum]:
+def sequence_map(node: OnnxCall) -> list[Datum]:
     first = _sequence(node.operand(0))
     rest = (node.operand(position) for position in range(1, len(node.operands)))
     operands = [first, *(x if isinstance(x, Value) else _sequence(x) for x in rest)]
@@ -107,15 +107,15 @@ def sequence_map(node: OnnxNode) -> list[Datum]:
 
 
 @operator("Optional", strings="move")
-def optional(node: OnnxNode) -> Maybe:
+def optional(node: OnnxCall) -> Maybe:
     return Maybe.of(next(iter(node.operands), None))
 
 
 @operator("OptionalHasElement", strings="measure")
-def optional_has_element(node: OnnxNode) -> Value:
+def optional_has_element(node: OnnxCall) -> Value:
     return optional(node).is_present
 
 
 @operator("OptionalGetElement", strings="move")
-def optional_get_element(node: OnnxNode) -> Datum:
+def optional_get_element(node: OnnxCall) -> Datum:
     return Maybe.of(node.operand(0)).get()

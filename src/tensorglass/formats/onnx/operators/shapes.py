@@ -10,7 +10,7 @@ from tensorglass.formats.composite import windows
 from tensorglass.formats.composite.operands import as_matrix
 from tensorglass.formats.composite.padding import pad_from_self
 from tensorglass.formats.composite.ranks import RANK_GUESS
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims
@@ -22,7 +22,7 @@ _INT32_MAX = 2**31 - 1
 
 
 @operator("Reshape", strings="move")
-def reshape(node: OnnxNode) -> Value:
+def reshape(node: OnnxCall) -> Value:
     x, given = node[0], tuple(tb.dims_of(node[1]))
     message = "can't reshape {} to {}"
     target: list[Dim] = []
@@ -51,19 +51,19 @@ def reshape(node: OnnxNode) -> Value:
 
 
 @operator("Flatten", strings="move")
-def flatten(node: OnnxNode) -> Value:
+def flatten(node: OnnxCall) -> Value:
     return as_matrix(node[0], node.integer("axis", 1))
 
 
 @operator("Squeeze", strings="move")
-def squeeze(node: OnnxNode) -> Value:
+def squeeze(node: OnnxCall) -> Value:
     x, axes = node[0], node.constant_integers(1, "axes")
     if axes is None:
         axes = tuple(axis for axis, size in enumerate(x.shape) if _is_one(node, size))
     return tb.squeeze(x, *axes)
 
 
-def _is_one(node: OnnxNode, size: Dim) -> bool:
+def _is_one(node: OnnxCall, size: Dim) -> bool:
     """If the inputs' shapes decide it, this assumes no: recompiling for a 1 beats branching around later nodes."""
     is_one, can_be_pinned = dims.equal(size, 1), tb.follows_from_shapes(size)
     message = RANK_GUESS + "; pin the input's shape" * can_be_pinned
@@ -78,7 +78,7 @@ def _is_one(node: OnnxNode, size: Dim) -> bool:
 
 
 @operator("Unsqueeze", strings="move")
-def unsqueeze(node: OnnxNode) -> Value:
+def unsqueeze(node: OnnxCall) -> Value:
     axes = node.constant_integers(1, "axes")
     if axes is None:
         raise ModelError("the axes are required")
@@ -86,22 +86,22 @@ def unsqueeze(node: OnnxNode) -> Value:
 
 
 @operator("Transpose", strings="move")
-def transpose(node: OnnxNode) -> Value:
+def transpose(node: OnnxCall) -> Value:
     return tb.transpose(node[0], node.integers("perm", range(node[0].rank)[::-1]))
 
 
 @operator("Expand", strings="move")
-def expand(node: OnnxNode) -> Value:
+def expand(node: OnnxCall) -> Value:
     return tb.broadcast_to(node[0], tb.broadcast_shape(node[0].shape, tb.sizes_of(node[1])))
 
 
 @operator("Tile", strings="move")
-def tile(node: OnnxNode) -> Value:
+def tile(node: OnnxCall) -> Value:
     return tb.tile(node[0], tb.sizes_of(node[1]))
 
 
 @operator("Concat", strings="move")
-def concat(node: OnnxNode) -> Value:
+def concat(node: OnnxCall) -> Value:
     """As ONNX Runtime does, it passes over a tensor of length 0 whose other sizes differ from the rest's."""
     parts, axis = node.inputs, node.integer("axis")
     if len({x.rank for x in parts}) == 1:
@@ -143,7 +143,7 @@ def _joinable(part: Value, model: Value, axis: int) -> Value:
 
 
 @operator("Split", strings="move")
-def split(node: OnnxNode) -> list[Value]:
+def split(node: OnnxCall) -> list[Value]:
     x, given, count = node[0], node.optional(1), len(node.proto.output)
     axis = tb.axis_of(node.integer("axis", 0), x.rank)
     lengths: Shape = node.integers("split", ()) if given is None else tb.sizes_of(given)
@@ -157,7 +157,7 @@ def split(node: OnnxNode) -> list[Value]:
 
 
 @operator("Slice", strings="move")
-def slice_(node: OnnxNode) -> Value:
+def slice_(node: OnnxCall) -> Value:
     x = node[0]
     starts, stops = _dims_or_attribute(node, 1, "starts"), _dims_or_attribute(node, 2, "ends")
     axes = listed_axes(node.constant_integers(3, "axes") or range(len(starts)), x.rank)
@@ -176,7 +176,7 @@ def slice_(node: OnnxNode) -> Value:
 
 
 @operator("Pad", strings="fill")
-def pad(node: OnnxNode) -> Value:
+def pad(node: OnnxCall) -> Value:
     x, amounts = node[0], _dims_or_attribute(node, 1, "pads")
     axes = listed_axes(node.constant_integers(3, "axes"), x.rank)
     expect(len(amounts) == 2 * len(axes), f"{len(amounts)} pads don't fit {len(axes)} axes")
@@ -196,7 +196,7 @@ def pad(node: OnnxNode) -> Value:
 
 
 @operator("CenterCropPad")
-def center_crop_pad(node: OnnxNode) -> Value:
+def center_crop_pad(node: OnnxCall) -> Value:
     x, sizes = node[0], tb.sizes_of(node[1])
     axes = listed_axes(node.integers("axes") if node.has("axes") else None, x.rank)
     expect(len(sizes) == len(axes), f"{len(sizes)} sizes don't fit {len(axes)} axes")
@@ -207,7 +207,7 @@ def center_crop_pad(node: OnnxNode) -> Value:
 
 
 @operator("DepthToSpace", "SpaceToDepth", strings="move")
-def move_blocks(node: OnnxNode) -> Value:
+def move_blocks(node: OnnxCall) -> Value:
     x, block = node[0], node.integer("blocksize")
     expect(x.rank == 4 and block > 0, f"can't move blocks of size {block} in {x.type}")
     if node.op_type == "DepthToSpace":
@@ -225,5 +225,5 @@ def listed_axes(axes: Sequence[int] | None, rank: int) -> list[int]:
     return result
 
 
-def _dims_or_attribute(node: OnnxNode, position: int, name: str) -> Shape:
+def _dims_or_attribute(node: OnnxCall, position: int, name: str) -> Shape:
     return node.integers(name) if node.has(name) else tuple(tb.dims_of(node[position]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorglass.formats.composite import fourier
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
 from tensorglass.ir.dims import Dim
@@ -17,7 +17,7 @@ _DENSE = "A matrix product, so time and memory grow with the square of the trans
 
 
 @operator("DFT", note=_DENSE)
-def dft(node: OnnxNode) -> Value:
+def dft(node: OnnxCall) -> Value:
     x, inverse, onesided = node[0], node.flag("inverse"), node.flag("onesided")
     given = node.optional(2)
     default = node.integer("axis", 1 if node.opset < 20 else -2)
@@ -27,7 +27,7 @@ def dft(node: OnnxNode) -> Value:
 
 
 @operator("STFT", note=_DENSE)
-def stft(node: OnnxNode) -> Value:
+def stft(node: OnnxCall) -> Value:
     signal, window = tb.unsqueeze(node[0], 2) if node[0].rank == 2 else node[0], node.optional(2)
     expect(signal.rank == 3, f"the signal must have three axes, but it is {signal.type}")
     length = _size(node, 3, signal.shape[1] if window is None else window.size)
@@ -35,7 +35,7 @@ def stft(node: OnnxNode) -> Value:
 
 
 @operator("HannWindow", "HammingWindow", "BlackmanWindow")
-def cosine_window(node: OnnxNode) -> Value:
+def cosine_window(node: OnnxCall) -> Value:
     hamming = (25 / 46, 21 / 46) if node.opset < 29 else (node.real("alpha", 0.54), node.real("beta", 0.46))
     shapes = {"HannWindow": (0.5, 0.5, 0), "HammingWindow": (*hamming, 0), "BlackmanWindow": (0.42, 0.5, 0.08)}
     (mean, first, second), size = shapes[node.op_type], _size(node, 0)
@@ -45,7 +45,7 @@ def cosine_window(node: OnnxNode) -> Value:
 
 
 @operator("MelWeightMatrix")
-def mel_weight_matrix(node: OnnxNode) -> Value:
+def mel_weight_matrix(node: OnnxCall) -> Value:
     bands, length = _size(node, 0), _size(node, 1)
     rate, lowest, highest = (tb.cast(tb.reshape(node[position], ()), DType.F64) for position in (2, 3, 4))
     # Evenly spaced in log(1 + f / 700), which is the mel scale but for a factor.
@@ -59,7 +59,7 @@ def mel_weight_matrix(node: OnnxNode) -> Value:
     return tb.cast(weights, node.dtype("output_datatype", DType.F32))
 
 
-def _size(node: OnnxNode, position: int, default: Dim | None = None) -> Dim:
+def _size(node: OnnxCall, position: int, default: Dim | None = None) -> Dim:
     if default is not None and node.optional(position) is None:
         return default
     return tb.sizes_of(tb.reshape(node[position], ()))[0]

@@ -9,7 +9,7 @@ import numpy as np
 from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import lookups, strings
 from tensorglass.formats.composite.strings import Strings
-from tensorglass.formats.onnx.node import OnnxNode
+from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import contributed, operator
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, words
@@ -29,19 +29,19 @@ def _checked(pattern: str) -> str:
 
 
 @operator("StringConcat", numpy_step=True)
-def string_concat(node: OnnxNode) -> Strings:
+def string_concat(node: OnnxCall) -> Strings:
     codes, packed = strings.with_shared_words([node.strings(0), node.strings(1)])
     shape = tb.broadcast_shape(codes[0].shape, codes[1].shape)
     return strings.one_word_each("join_strings", [*(tb.broadcast_to(x, shape) for x in codes), packed], shape)
 
 
 @operator("RegexFullMatch", numpy_step=True, note=_PATTERNS)
-def regex_full_match(node: OnnxNode) -> Value:
+def regex_full_match(node: OnnxCall) -> Value:
     return strings.of_each_word("match_words", node.strings(0), DType.BOOL, pattern=_checked(node.text("pattern", "")))
 
 
 @operator("StringNormalizer", numpy_step=True, note="`locale` is ignored: Unicode's own case mapping is used.")
-def string_normalizer(node: OnnxNode) -> Strings:
+def string_normalizer(node: OnnxCall) -> Strings:
     x, count, size = node.strings(0), tb.fresh_symbol(), tb.fresh_symbol()
     expect(x.tensor.rank in (1, 2), f"the input must have one axis or two, not {x.tensor.rank}")
     outer = (1,) * (x.tensor.rank - 1)
@@ -56,12 +56,12 @@ def string_normalizer(node: OnnxNode) -> Strings:
     return Strings(tb.reshape(codes, (*outer, count)), packed)
 
 
-def _words(node: OnnxNode, name: str) -> Value:
+def _words(node: OnnxCall, name: str) -> Value:
     return tb.constant(words.pack(node.texts(name, ())))
 
 
 @operator("StringSplit", numpy_step=True)
-def string_split(node: OnnxNode) -> tuple[Strings, Value]:
+def string_split(node: OnnxCall) -> tuple[Strings, Value]:
     x, count, size = node.strings(0), tb.fresh_symbol(), tb.fresh_symbol()
     codes, packed, lengths = tb.host(
         "split_strings",
@@ -75,7 +75,7 @@ def string_split(node: OnnxNode) -> tuple[Strings, Value]:
 
 
 @contributed("Tokenizer", numpy_step=True, note=_PATTERNS)
-def tokenizer(node: OnnxNode) -> Strings:
+def tokenizer(node: OnnxCall) -> Strings:
     x, count, size = node.strings(0), tb.fresh_symbol(), tb.fresh_symbol()
     separators, pattern = [*map(_checked, node.texts("separators", ()))], _checked(node.text("tokenexp", ""))
     expect(bool(separators or pattern), "it needs separators or a tokenexp")
@@ -93,7 +93,7 @@ def tokenizer(node: OnnxNode) -> Strings:
 
 
 @contributed("MurmurHash3", numpy_step=True)
-def murmur_hash(node: OnnxNode) -> Value:
+def murmur_hash(node: OnnxCall) -> Value:
     x, seed = node.elements(0), node.integer("seed", 0)
     if isinstance(x, Strings):
         hashes = strings.of_each_word("hash_words", x, DType.U32, seed=seed)
@@ -103,7 +103,7 @@ def murmur_hash(node: OnnxNode) -> Value:
 
 
 @operator("TfIdfVectorizer", numpy_step=True)
-def tf_idf_vectorizer(node: OnnxNode) -> Value:
+def tf_idf_vectorizer(node: OnnxCall) -> Value:
     pool, columns = node.one_of("pool_strings", "pool_int64s"), np.array(node.integers("ngram_indexes"))
     shortest, longest = node.integer("min_gram_length"), node.integer("max_gram_length")
     expect(1 <= shortest <= longest and columns.min() >= 0, "its lengths or its ngram_indexes are out of range")
