@@ -148,3 +148,9 @@ def test_the_work_grows_linearly_with_the_readers_of_a_tensor(shared):
 
     calls(1)
     assert calls(400) < 4.2 * calls(100)
+
+
+def test_metadata_that_is_not_utf8_is_read_as_text():
+    model = parse("g (float[3] x) => (float[3] y) { y = Neg(x) }")
+    model.metadata_props.add(key="garble", value="garble")
+    assert tg.compile(garbled(model, b"garble")).metadata["custom_metadata_map"] == {"\ufffd" * 6: "\ufffd" * 6}

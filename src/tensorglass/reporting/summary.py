@@ -153,7 +153,7 @@ def _speed_advice(archive: Archive, times: list[Ranked], total: float, bounds: E
     in_matmuls = sum(entry.value for entry in times if entry.layers[0] in matmuls)
     if bounds == FLOAT32 and in_matmuls > max(total / 2, 2 * spare(laggard)):
         share = in_matmuls / total
-        return f"Try quantizing, with --quantize: float convolutions and products take {share:.0%} of the time.", []
+        return f"Try quantizing, with --quantize: float convolutions and matmuls take {share:.0%} of the time.", []
     if spare(laggard) < total / 20:
         return "No one layer holds it back: none would save 5% of the time even at this machine's limit.", []
     advice = (

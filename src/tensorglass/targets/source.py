@@ -53,7 +53,7 @@ class OnnxSource:
         """A copy that holds all its weights."""
         model = copy.deepcopy(self.proto)
         with self.naming_errors():
-            self.model.tensors.embed(model.graph.node, model.graph.initializer)
+            self.model.tensors.embed(model)
         return model
 
     def save(self, path: str | os.PathLike[str]) -> Path:

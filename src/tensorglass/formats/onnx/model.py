@@ -50,13 +50,13 @@ class OnnxModel:
             optional_inputs=tuple(spec for spec, structure in defaulted if structure == Structure()),
             structures={spec.name: structure for spec, structure in inputs + outputs if structure != Structure()},
             metadata={
-                "producer_name": self.proto.producer_name,
-                "graph_name": graph.name,
-                "graph_description": graph.doc_string,
-                "domain": self.proto.domain,
-                "description": self.proto.doc_string,
+                "producer_name": text_of(self.proto.producer_name),
+                "graph_name": text_of(graph.name),
+                "graph_description": text_of(graph.doc_string),
+                "domain": text_of(self.proto.domain),
+                "description": text_of(self.proto.doc_string),
                 "version": self.proto.model_version,
-                "custom_metadata_map": {entry.key: entry.value for entry in self.proto.metadata_props},
+                "custom_metadata_map": {text_of(x.key): text_of(x.value) for x in self.proto.metadata_props},
             },
         )
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import Message
 
 from tensorglass.errors import Error, ModelError, UnsupportedError
-from tensorglass.formats.onnx.blocks import text_of, walk_nodes
+from tensorglass.formats.onnx.blocks import text_of
 from tensorglass.formats.stored import WeightFolder, checked_shape, unpack
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
@@ -43,15 +42,10 @@ class TensorLoader:
             name = (tensor if isinstance(tensor, onnx.TensorProto) else tensor.values).name
             raise type(error)(f"{f'the tensor {name!r}' if name else 'a tensor'}: {error}") from None
 
-    def embed(self, nodes: Iterable[onnx.NodeProto], initializers: Iterable[onnx.TensorProto] = ()) -> None:
-        """Brings the external data of these tensors, and of those in these nodes' attributes, into their messages."""
-        attributes = (attribute for node in walk_nodes(nodes) for attribute in node.attribute)
-        for tensor in (
-            *initializers,
-            *(t for attribute in attributes for t in (attribute.t, *attribute.g.initializer)),
-        ):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                tensor.CopyFrom(onnx.numpy_helper.from_array(self.load(tensor), tensor.name))
+    def embed(self, message: Message) -> None:
+        """Brings the external data of every tensor in a message into that message."""
+        for tensor in _external_tensors(message):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(self.load(tensor), tensor.name))
 
     def _dense(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_type == onnx.TensorProto.STRING:
@@ -126,20 +120,21 @@ def _count(entries: dict[str, str], key: str, default: int) -> int:
     return int(text)
 
 
-def weight_locations(model: Any) -> set[str]:
-    """The external files that an `onnx.ModelProto` names, at any depth."""
+def weight_locations(model: onnx.ModelProto) -> set[str]:
+    """The external files that a model names."""
+    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
+    return {entry.value for entry in entries if entry.key == "location" and isinstance(entry.value, str)}
 
-    def locations(message: Any) -> Iterator[str]:
-        if isinstance(message, onnx.TensorProto):
-            if message.data_location == onnx.TensorProto.EXTERNAL:
-                yield from (entry.value for entry in message.external_data if entry.key == "location")
-        elif not isinstance(message, onnx.ValueInfoProto):
-            for field, value in message.ListFields():
-                if field.message_type:
-                    for child in [value] if isinstance(value, Message) else value:
-                        yield from locations(child)
 
-    return {location for location in locations(model) if isinstance(location, str)}
+def _external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield message
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for child in [value] if isinstance(value, Message) else value:
+                    yield from _external_tensors(child)
 
 
 @functools.cache

@@ -92,7 +92,7 @@ def static_required(node: Node, settings: Settings) -> Verdict:
     "size-limit",
     f"an input has a size over {SIZE_LIMIT:,}",
     _INPUT,
-    "use ONNX Runtime 1.23 or later, which limits only convolutions; --fix splits gathers and products",
+    "use ONNX Runtime 1.23 or later, which limits only convolutions; --fix splits gathers and matmuls",
     until=22,
 )
 def input_size(node: Node, settings: Settings) -> Verdict:

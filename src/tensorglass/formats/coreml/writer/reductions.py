@@ -56,7 +56,7 @@ def softmax(scope: MilScope, op: ops.Softmax, x: Value) -> MilValue:
 @spelling(ops.Cumulative)
 def cumulative(scope: MilScope, op: ops.Cumulative, x: Value) -> MilValue:
     if op.function != "add":
-        raise InexpressibleError("Core ML has no running product")
+        raise InexpressibleError("Core ML has no cumulative product")
     y, axis = _along(scope, x, op.axis)
     sums = scope.call("cumsum", y.shape, x=y, axis=axis, exclusive=False, reverse=False)
     return scope.reshape(wrapped(scope, sums, x.dtype), x.shape)

@@ -109,7 +109,7 @@ def to_message(graph: OnnxGraph) -> onnx.ModelProto:
             tensor.string_data.extend(weights[tensor.name].meta["stored"].string_data)
         else:
             tensor.raw_data = weights[tensor.name].tobytes()
-    graph.context.tensors.embed([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    graph.context.tensors.embed(model)
     return model
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from tensorglass.formats.onnx.blocks import text_of
 from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxValue
 from tensorglass.formats.onnx.editing.messages import to_message
 
@@ -83,12 +82,12 @@ def _name_output_sizes(model: onnx.ModelProto, signature: Signature) -> None:
 
 def _describe(model: onnx.ModelProto, metadata: Mapping[str, Any]) -> None:
     model.producer_name, model.producer_version = "tensorglass", __version__
-    model.domain, model.doc_string = text_of(metadata.get("domain", "")), text_of(metadata.get("description", ""))
+    model.domain, model.doc_string = metadata.get("domain", ""), metadata.get("description", "")
     model.model_version = metadata.get("version", 0)
-    model.graph.name = text_of(metadata.get("graph_name") or "main")
-    model.graph.doc_string = text_of(metadata.get("graph_description", ""))
+    model.graph.name = metadata.get("graph_name") or "main"
+    model.graph.doc_string = metadata.get("graph_description", "")
     for key, value in metadata.get("custom_metadata_map", {}).items():
-        model.metadata_props.add(key=text_of(key), value=text_of(value))
+        model.metadata_props.add(key=key, value=value)
 
 
 def _named_sizes(graph: Graph) -> set[Dim]:
