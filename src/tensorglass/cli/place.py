@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 from typing import IO, Any
 
 import click
 
 from tensorglass.cli import options
 from tensorglass.cli.terminal import CHECK_FAILED, show, show_json, warn
+from tensorglass.collector import collector_paused
 
 
 @click.command()
@@ -31,8 +33,12 @@ def place(
     """Say what an accelerator takes, why not the rest, and repair that."""
     if fix != (output is not None):
         raise click.UsageError("--fix and -o F.onnx go together")
-    from tensorglass.cli.place_text import describe
-    from tensorglass.targets.placement import place
+    # Imports are most of this command's time. They make no garbage, so the collector need never scan their objects.
+    with collector_paused():
+        from tensorglass.cli.place_text import describe
+        from tensorglass.targets.placement import place
+
+        gc.freeze()
 
     settings["inputs"] = settings["inputs"] or None
     result = place(source, log=log.read() if log else None, fix=output, **settings)

@@ -66,7 +66,7 @@ class DType(Enum):
     def numpy(self) -> np.dtype[Any]:
         if hasattr(np, self.label):
             return np.dtype(self.label)
-        import ml_dtypes  # few models need it
+        import ml_dtypes  # slow to import, and few models need it
 
         dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.label))
         return dtype
