@@ -19,6 +19,9 @@ EXPECTED = {
     "log": (np.log, 4, 0),
     "expm1": (np.expm1, 4, 0),
     "log1p": (np.log1p, 4, 0),
+    "asinh": (np.arcsinh, 4, 0),
+    "atan": (np.arctan, 4, 0),
+    "tan": (np.tan, 4, 0),
     "tanh": (np.tanh, 4, 0),
     "erf": (erf, 4, 0),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4, TINY),
@@ -28,7 +31,7 @@ EXPECTED = {
 
 
 @native.isas("sse4", slow=["cortex-a53"])
-@pytest.mark.parametrize("name", vector_math.FUNCTIONS)
+@pytest.mark.parametrize("name", [*vector_math.FUNCTIONS, "tan"])
 def test_accuracy(name, isa):
     reference, units, absolute = EXPECTED[name]
     everywhere = np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32)

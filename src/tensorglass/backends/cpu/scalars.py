@@ -176,11 +176,11 @@ def _shift(shift: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
     return function
 
 
-def _sine(name: str) -> Callable[[Val], Val]:
+def _periodic(name: str, within_range: Callable[[Val], Val]) -> Callable[[Val], Val]:
     def function(x: Val) -> Val:
         if x.dtype is F64:
             return _from_library(name, x)
-        result = x.function.variable(vector_math.sine(x, quarter_turns=int(name == "cos")))
+        result = x.function.variable(within_range(x))
         with x.function.when((abs(x) >= vector_math.SINE_RANGE).fold_lanes(operator.or_)):
             result.value = _from_library(name, x)
         return x.function.select(abs(x) < math.inf, result.value, math.nan)
@@ -209,8 +209,9 @@ _FUNCTIONS: dict[str, Callable[..., Val]] = {
     "ceil": lambda x: x.intrinsic("ceil"),
     "round": lambda x: x.intrinsic("roundeven"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "sin": _sine("sin"),
-    "cos": _sine("cos"),
+    "sin": _periodic("sin", lambda x: vector_math.sine(x, 0)),
+    "cos": _periodic("cos", lambda x: vector_math.sine(x, 1)),
+    "tan": _periodic("tan", lambda x: vector_math.sine(x, 0) / vector_math.sine(x, 1)),
     "sigmoid": lambda x: 1.0 / (1.0 + apply("exp", -x)),
     "gelu": lambda x: 0.5 * x * apply("erfc", x * -math.sqrt(0.5)),
     "gelu_tanh": _gelu_tanh,

@@ -28,7 +28,11 @@ _LOG2_TAIL = (
 _ERF = (7.88912294e-05, -0.000802084222, 0.00518953567, -0.0268544443, 0.112836003, -0.37612626, 1.12837911)
 _TANH = (-0.00571704237, 0.0206505843, -0.0537434965, 0.133314908, -0.333332837, 1.0)
 _SIN = (-2.388715e-08, 2.75254115e-06, -0.000198408714, 0.00833333097, -0.166666672, 1.0)
-_ATANH = (0.298721552, 0.399775267, 0.666667759, 2.0)  # these four are f(x)/x in powers of x*x
+_ATAN = (
+    *(0.00292068464, -0.0163678993, 0.043211814, -0.0755221024),
+    *(0.106660031, -0.142110556, 0.199937731, -0.333331525, 1.0),
+)
+_ATANH = (0.298721552, 0.399775267, 0.666667759, 2.0)  # these five are f(x)/x in powers of x*x
 _EXPM1 = tuple(1 / math.factorial(n) for n in range(11, 0, -1))  # (e**x - 1)/x
 
 
@@ -120,6 +124,21 @@ def expm1(x: Val) -> Val:
     return x.function.select(abs(x) < 1.125, x * _polynomial(x, _EXPM1), exp(x) - 1.0)
 
 
+def asinh(x: Val) -> Val:
+    f, size = x.function, abs(x)
+    is_huge = size > 2.0**30  # its square could overflow, and the 1 no longer counts
+    beyond_one = size + size * size / (1.0 + size.fma(size, 1.0).intrinsic("sqrt"))
+    logarithm = log1p(f.select(is_huge, size, beyond_one))
+    return f.select(is_huge, logarithm + math.log(2), logarithm).intrinsic("copysign", x)
+
+
+def atan(x: Val) -> Val:
+    f, size = x.function, abs(x)
+    small = f.select(size > 1.0, 1.0 / size, size)
+    angle = small * _polynomial(small * small, _ATAN)
+    return f.select(size > 1.0, math.pi / 2 - angle, angle).intrinsic("copysign", x)
+
+
 def sine(x: Val, quarter_turns: int) -> Val:
     """sin(x + quarter_turns * pi/2) for |x| < `SINE_RANGE`. Whole half turns are taken off in float64."""
     wide = x.to(DType.F64)
@@ -130,4 +149,4 @@ def sine(x: Val, quarter_turns: int) -> Val:
 
 
 SINE_RANGE = 2.0**17
-FUNCTIONS = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf, sigmoid, gelu, gelu_tanh)}
+FUNCTIONS = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf, sigmoid, gelu, gelu_tanh, asinh, atan)}

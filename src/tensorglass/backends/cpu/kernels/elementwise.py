@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from tensorglass.backends.cpu import storage
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
 from tensorglass.backends.cpu.kernels.regions import BoundFormula
-from tensorglass.backends.cpu.llvm.values import Index
-from tensorglass.backends.cpu.scalars import apply
+from tensorglass.backends.cpu.llvm.values import Index, Val, transposed
+from tensorglass.backends.cpu.scalars import apply, emit_region
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
@@ -19,6 +20,9 @@ from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 
 _TILE_ELEMENTS = 2048
 _SHORT_AXIS = 4
+_TILE_SIDE, _LONGEST_SIDE = 64, 16
+_MOST_UNROLLED_COST = 8
+"""A region is written once for each row of a transposed square, so only a cheap one is."""
 
 Visit = Callable[[list[Index], Lanes], None]
 
@@ -51,11 +55,60 @@ def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim
 def pointwise(target: CpuTarget, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
     k = Kernel(name, target)
     groups = groups_for([out, *formula.operands])
+    if (crossing := _crossing_group(target, formula, out, groups)) is not None:
+        groups.insert(-1, groups.pop(crossing))
+        return _in_squares(k, formula, out, groups)
     source, result = BoundFormula.of(k, formula, groups), Operand(k, out, groups)
     strided = sum(operand.stride(len(groups) - 1) not in (0, 1) for operand in (result, *source.operands))
     cost = formula.region.cost + len(formula.operands) + strided * 2 * target.lanes(out.dtype)
     widest = target.lanes(out.dtype) * (1 if strided or cost > 60 else 2)
     walk(k, out, groups, widest, cost, lambda at, lanes: result.store(at, source.evaluate(at, lanes), lanes))
+    return k
+
+
+def _crossing_group(target: CpuTarget, formula: Formula, out: Tensor, groups: Sequence[Axes]) -> int | None:
+    """The group along which an operand lies in memory, if it is not the last and both are long enough to transpose."""
+    if formula.region.cost > _MOST_UNROLLED_COST or not groups[-1] or out.strides[groups[-1][-1]] != 1:
+        return None
+    for x in formula.operands:
+        for position, axes in enumerate(groups[:-1] if x.strides[groups[-1][-1]] not in (0, 1) else ()):
+            if axes and x.strides[axes[-1]] == 1 and _square_side(target, out, [axes, groups[-1]]) >= _SHORT_AXIS:
+                return position
+    return None
+
+
+def _square_side(target: CpuTarget, out: Tensor, groups: Sequence[Axes]) -> int:
+    lengths = (dims.estimate(extent(out, axes)) for axes in groups[-2:])
+    return 1 << max(min(target.lanes(out.dtype.wide), _LONGEST_SIDE, *lengths), 1).bit_length() - 1
+
+
+def _in_squares(k: Kernel, formula: Formula, out: Tensor, groups: Sequence[Axes]) -> Kernel:
+    """An operand that lies along the last group but one is loaded a square at a time, and transposed in registers."""
+    source, result = BoundFormula.of(k, formula, groups), Operand(k, out, groups)
+    *outer, rows, columns = (extent(out, axes) for axes in groups)
+    side = _square_side(k.target, out, groups)
+    down, across = Lanes(len(outer), side), Lanes(len(outer) + 1, side)
+    k.work = out.size * (formula.region.cost + 6) // side
+
+    def vectors_of(operand: Operand, row: Index, column: Index) -> list[Val]:
+        if operand.stride(down.axis) == 1 and operand.stride(across.axis) not in (0, 1):
+            return transposed([operand.load([*position, row, column + i], down) for i in range(side)])
+        return [operand.load([*position, row + i, column], across) for i in range(side)]
+
+    def square(row: Index, height: Lanes, column: Index, width: Lanes) -> None:
+        if height.present is None and width.present is None:
+            for i, inputs in enumerate(zip(*(vectors_of(x, row, column) for x in source.operands), strict=True)):
+                value = emit_region(formula.region, inputs, k.constant, k.target.isa)
+                result.store([*position, row + i, column], value, across)
+            return
+        with k.loop(row, row + (side if height.present is None else height.present)) as each:
+            result.store([*position, each, column], source.evaluate([*position, each, column], width), width)
+
+    def within(tile: Index, total: Dim, lanes: Lanes, body: Callable[[Index, Lanes], None]) -> None:
+        k.vectors(tile * _TILE_SIDE, k.minimum((tile + 1) * _TILE_SIDE, k.size(total)), total, lanes, body)
+
+    with k.tiles(*outer, dims.ceildiv(rows, _TILE_SIDE), dims.ceildiv(columns, _TILE_SIDE)) as (*position, i, j):
+        within(i, rows, down, lambda *strip: within(j, columns, across, functools.partial(square, *strip)))
     return k
 
 
