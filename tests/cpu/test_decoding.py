@@ -97,7 +97,32 @@ def test_attention_with_few_queries_and_repeated_heads(size, zero_nan_rows, isa)
     types = [tensor(2, 6, "q", size), tensor(2, 2, "k", size), tensor(2, 2, "k", size), tensor(2, 1, "q", "k")]
     runs = [feeds(*sizes) for sizes in [(1, 0), (1, 1), (1, 1100), (3, 37), (4, 37), (70, 700)]]
     # The one copy is of the mask.
-    assert check(attend, types, runs, isa) == ["layout copy", "decode attention", "attention"]
+    assert check(attend, types, runs, isa) == ["layout copy", "decode attention", "attention merge", "attention"]
+
+
+@native.isas("sse4", slow=["cortex-a53"])
+@pytest.mark.parametrize(("heads", "together", "dtype"), [(3, 3, DType.F32), (14, 7, DType.F16), (8, 8, DType.F32)])
+def test_a_decode_step_shares_keys_among_heads_and_spans_among_threads(heads, together, dtype, isa):
+    def attend(q, k, v, bias):
+        k, v = tb.cast(k, DType.F32), tb.cast(v, DType.F32)
+        return tb.matmul(tb.softmax(tb.matmul(q, tb.swap_last_axes(k)) + bias, -1), v)
+
+    def graph(keys="k"):
+        caches = [tensor(2, 1, keys, size, dtype=dtype) for size in (24, 72)]
+        return trace(attend, tensor(2, heads, 1, 24), *caches, tensor(heads, 1, keys))
+
+    tiles = {launch.name: launch.tiles for launch in native.schedule(graph(1280)).launches()}
+    assert tiles["decode attention"] == 2 * heads // together * 10
+    runs = [native.compile_graph(graph(), native.target_for(isa, threads)) for threads in (1, 3)]
+    for keys in (127, 128, 129, 700):
+        k, v = (normal(2, 1, keys, size, seed=size).astype(dtype.numpy) for size in (24, 72))
+        bias = normal(heads, 1, keys, seed=3)
+        # One span outweighs the rest, a later one is masked, and another holds a NaN.
+        bias[0, 0, -1], bias[1, 0, 120:400], bias[2, 0, -3] = 200, -np.inf, np.nan
+        feeds = normal(2, heads, 1, 24), k, v, bias
+        (alone,), (shared,) = (run(*feeds) for run in runs)
+        np.testing.assert_array_equal(alone, shared)
+        native.assert_close(alone, *native.interpret(graph(), *feeds), 1e-5)
 
 
 @native.isas("sse4", "avx512", slow=["cortex-a53"])

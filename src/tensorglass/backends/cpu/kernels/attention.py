@@ -37,6 +37,11 @@ def attention(
     return _TiledAttention(target, q, keys, v, score, zero_nan_rows, sink).k
 
 
+def softmax_shift(largest: Val) -> Val:
+    """Where every key is masked, any finite shift gives the weights of zero that they should have."""
+    return largest.function.select(largest.equals(-math.inf), 0, largest)
+
+
 def weigh_by_zero(k: Kernel, v: Operand, item: Index, keys: Dim, columns: int, row: Pointer) -> None:
     """The result for weights of zero, which is zero except in a column where some value is not finite."""
     with k.loop(0, columns) as column:
@@ -129,8 +134,7 @@ class _TiledAttention:
         stop = self._without_masked_end(start, stop) if _can_mask_outright(self.score.region) else stop
         before = self.largest.load(width)
         self.largest.store(largest := self._score_keys(start, stop, before))
-        # While every key so far is masked, any finite shift gives the weights of zero that they should have.
-        shift = k.select(largest.equals(-math.inf), 0, largest)
+        shift = softmax_shift(largest)
         self.factors.store(decay := vector_math.exp_flushed(before - shift))
         total = k.variable(self.total.load(width) * decay)
         # Two keys at a time hide the latency of the exponential. An odd one out is paired with a masked one.

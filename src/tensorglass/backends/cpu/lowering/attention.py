@@ -1,4 +1,4 @@
-"""Attention: one kernel for many queries and one for few, chosen at run time if need be."""
+"""Attention: one way for many queries and one for few, chosen at run time if need be."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def attend(site: Site, op: ops.Attention) -> None:
 
     def launch_decode() -> None:
         score = Formula(op.score, tuple(mask.broadcast(scores) for mask in masks))
-        site.launch(decode_attention.decode_attention(site.target, q, keys, v, score, op.zero_nan_rows, sink))
+        records = decode_attention.span_records(site.target, q, v)
+        flops = op.flops([value.type for value in site.operands], site.node.output.type)
+        scheduler.launch(decode_attention.attend_to_spans(site.target, q, keys, v, score, records), records, flops)
+        scheduler.launch(decode_attention.merge_spans(site.target, records, v, op.zero_nan_rows, sink), sink.tensor)
 
     def launch_tiled() -> None:
         site.launch(attention.attention(site.target, q, keys, v, by_query, op.zero_nan_rows, sink))
