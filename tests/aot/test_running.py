@@ -1,6 +1,7 @@
 """Objects linked into a C program, on this machine and on emulated Arm."""
 
 import platform
+import sys
 
 import numpy as np
 import onnx
@@ -50,6 +51,18 @@ def test_a_cnn_at_several_sizes_and_thread_counts(tmp_path, cpu):
     for threads in (0, 1, 5):
         assert_like_onnxruntime(program, model, [{"x": floats(n, 3, 12, 12)} for n in (1, 9, 9, 2, 0)], threads)
     assert program.output_shapes({"x": ((7, 3, 12, 12), b"")}) == {"y": (7, 10)}
+
+
+@everywhere
+@pytest.mark.parametrize("refused", [False, True])
+def test_many_threads_and_threads_that_the_system_refuses(tmp_path, cpu, refused):
+    model = parse("m (float[n, m] x) => (float[n, m] y) { h = Softmax(x) y = LogSoftmax(h) }")
+    (tmp_path / "refuse.c").write_text("int __wrap_pthread_create(void) { return 11; }")
+    if refused and sys.platform != "linux":
+        pytest.skip("needs a linker that has --wrap")
+    program = CProgram(model, tmp_path, cpu, ["-Wl,--wrap=pthread_create", "refuse.c"] if refused else [])
+    calls = [{"x": floats(rows, 40_000 // rows, seed=rows)} for rows in (2, 7, 9, 17, 18, 33, 500)]
+    assert_like_onnxruntime(program, model, calls, threads=33)
 
 
 @everywhere

@@ -41,6 +41,37 @@ assert any(is_idle() for _ in range(50)) and scales(tg.compile(scaling(2), threa
 """)
 
 
+CROWD = """
+from tensorglass.runtime import host
+threads, callers, rounds = map(int, sys.argv[1:])
+host.available_cores = lambda: threads
+# Each row is a tile. One that is lost, or that is not finished when the next kernel starts, changes the result.
+model = tg.compile(parse('''g (int64[n, m] x) => (int64[n, 1] y) <int64[1] axes = {1}, int64 axis = {1}> {
+    a = CumSum(x, axis) b = CumSum<reverse = 1>(a, axis) y = ReduceSum(b, axes)
+}'''), threads=threads)
+wrong = []
+def call(seed):
+    random = np.random.default_rng(seed)
+    for rows in random.integers(2, 3 * threads, rounds):
+        x = random.integers(0, 99, (rows, 30_000 // rows))
+        if not np.array_equal(model.run({"x": x})["y"][:, 0], x.cumsum(1)[:, ::-1].cumsum(1).sum(1)):
+            wrong.append(rows)
+    finished.append(seed)
+finished = []
+for thread in [in_a_thread(call, seed) for seed in range(callers)]:
+    thread.join()
+assert not wrong and len(finished) == callers, wrong
+"""
+
+
+@pytest.mark.parametrize(
+    ("threads", "callers", "rounds"),
+    [(21, 3, 60), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(2, 12, 200), (9, 1, 500), (64, 12, 50)])],
+)
+def test_no_tile_is_lost_among_more_threads_than_cores(threads, callers, rounds):
+    run_script(CROWD, threads, callers, rounds)
+
+
 def test_threads_with_changing_sizes_get_their_own_answers():
     model = tg.compile(parse(PRODUCT), threads=2)
 

@@ -81,27 +81,47 @@ LINE_WORDS = 16
 """Fields that different threads write lie this far apart, so that they share no cache line."""
 
 
+JOBS = 8
+"""How many launches can share a pool at once. A caller that finds no job free runs its own tiles."""
+
+
+class JobField(IntEnum):
+    """Positions of int64 fields in the record of one launch."""
+
+    OWNED = 0
+    KERNEL = LINE_WORDS
+    ARGUMENTS = LINE_WORDS + 1
+    TILES = LINE_WORDS + 2
+    TEAM = LINE_WORDS + 3  # how many threads it is dealt to
+    SIZE = 2 * LINE_WORDS
+
+
+class MemberField(IntEnum):
+    """Positions in the record of one member of one job's team."""
+
+    TILES = 0  # the tiles still to take: the first in the low half, the end in the high half
+    UNFINISHED = LINE_WORDS  # in a group's first member, the group's tiles; in member 0, the other groups too
+    SIZE = 2 * LINE_WORDS
+
+
 class PoolField(IntEnum):
-    """Positions of int64 fields in a thread pool."""
+    """Positions in a thread pool."""
 
     THREADS = 0
     SLEEP = 1  # int sleep(void *lock, int wait), which gives 0 to end the worker
     WAKE = 2  # void wake(void *lock)
     RELAX = 3  # int relax(void), which lets another thread have the core
-    OWNED = LINE_WORDS
-    KERNEL = 2 * LINE_WORDS
-    ARGUMENTS = 2 * LINE_WORDS + 1
-    DONE = 3 * LINE_WORDS
-    FIRST_THREAD = 4 * LINE_WORDS
+    FIRST_JOB = LINE_WORDS
+    FIRST_THREAD = FIRST_JOB + JOBS * JobField.SIZE
 
 
 class ThreadField(IntEnum):
-    """Positions in each thread's part of the pool. Thread 0 is whoever launches."""
+    """Positions in each thread's part of the pool. Thread 0 stands for the callers."""
 
-    TILES = 0  # the tiles still to take: the first in the low half, the end in the high half
-    PARKED = LINE_WORDS
-    LOCK = LINE_WORDS + 1
-    SCRATCH = LINE_WORDS + 2
-    POOL = LINE_WORDS + 3
-    INDEX = LINE_WORDS + 4
-    SIZE = 2 * LINE_WORDS
+    PARKED = 0
+    LOCK = 1
+    SCRATCH = 2
+    POOL = 3
+    INDEX = 4
+    FIRST_MEMBER = LINE_WORDS  # for each job, the member that has this index, whichever thread plays it
+    SIZE = FIRST_MEMBER + JOBS * MemberField.SIZE

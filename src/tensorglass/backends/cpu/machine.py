@@ -1,126 +1,25 @@
-"""The native half of the runtime: the machine that walks a program, and the workers' loop. See `runtime.abi`.
-
-A launch deals its tiles out as one range for each thread. A thread takes shrinking chunks from the front of its own
-range, which keeps its data in its own cache from one kernel to the next, then steals from the backs of the others.
-The launcher waits for tiles, not for threads, so a worker that is parked or descheduled holds nobody up.
-"""
+"""The native machine that walks a program. See `runtime.abi`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 from tensorglass.backends.cpu.isa import InstructionSet
 from tensorglass.backends.cpu.llvm.function import Function
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
+from tensorglass.backends.cpu.thread_pool import ThreadPool, call_kernel, worker_source
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import abi
-from tensorglass.runtime.abi import Opcode, PoolField, Register, Status, ThreadField
+from tensorglass.runtime.abi import Opcode, Register, Status
 
 I64 = DType.I64
-_SPINS_BETWEEN_YIELDS = 1024
-_SPINS_BEFORE_PARKING = 64 * 1024
 _JUMPS_BETWEEN_PAUSES = 1024
-_MAX_SHARED_TILES = 2**31
 
 
 @functools.cache
 def runtime_sources(isa: InstructionSet) -> tuple[str, str]:
     """The machine and the worker."""
-    return _Machine(isa).f.source(), _worker_source(isa)
-
-
-def _worker_source(isa: InstructionSet) -> str:
-    """`void worker(int64 *thread)`, which returns only if its sleep says so."""
-    f = Function("ptr %thread")
-    thread = Pointer(f, "%thread", I64)
-    pool = _ThreadPool(f, isa, (thread + ThreadField.POOL).load().as_pointer(I64))
-    index, scratch = (thread + ThreadField.INDEX).load(), (thread + ThreadField.SCRATCH).load()
-
-    def park(spins: Val) -> None:
-        # A launch that comes between the last look and the sleep goes on without us, and the next one wakes us.
-        with f.when((spins % _SPINS_BEFORE_PARKING).equals(0)):
-            (thread + ThreadField.PARKED).store_atomic(1)
-            lock = (thread + ThreadField.LOCK).load()
-            goes_on = f.call(pool.callback(PoolField.SLEEP), [lock, f.constant(1, DType.I32)], DType.I32)
-            with f.when(goes_on.equals(0)):
-                f.finish()
-
-    with f.forever():
-        pool.wait(lambda: _has_tiles((thread + ThreadField.TILES).load_atomic()), park)
-        pool.work(index, scratch)
-    return f.source()
-
-
-def _has_tiles(tiles: Val) -> Val:
-    return (tiles & 0xFFFFFFFF) < (tiles >> 32)
-
-
-def _call_kernel(kernel: Val, arguments: Val, first: Index, last: Index, scratch: Val) -> None:
-    f = kernel.function
-    f.call_void(kernel.as_pointer(DType.U8), [arguments, f.index(first), f.index(last), scratch])
-
-
-class _ThreadPool:
-    def __init__(self, f: Function, isa: InstructionSet, fields: Pointer) -> None:
-        self.f, self.isa, self.fields = f, isa, fields
-        self.threads = (fields + PoolField.THREADS).load()
-
-    def callback(self, field: PoolField) -> Pointer:
-        return (self.fields + field).load().as_pointer(DType.U8)
-
-    def thread(self, index: Index, field: ThreadField) -> Pointer:
-        return self.fields + (index * ThreadField.SIZE + (PoolField.FIRST_THREAD + field))
-
-    def wait(self, ready: Callable[[], Val], after_yield: Callable[[Val], None] = lambda _: None) -> None:
-        f = self.f
-        spins = f.variable(0)
-        with f.forever() as leave_if:
-            leave_if(ready())
-            if self.isa.architecture == "x86_64":
-                f.call_void("llvm.x86.sse2.pause", [])
-            else:
-                f.call_void("llvm.aarch64.isb", [f.constant(15, DType.I32)])
-            spins.value += 1
-            with f.when((spins.value % _SPINS_BETWEEN_YIELDS).equals(0)):
-                f.call(self.callback(PoolField.RELAX), [], DType.I32)
-                after_yield(spins.value)
-
-    def work(self, index: Index, scratch: Val) -> None:
-        f, fields = self.f, self.fields
-        with f.loop(0, self.threads) as turn:
-            victim = f.index(index + turn)
-            slot = self.thread(f.select(victim < self.threads, victim, victim - self.threads), ThreadField.TILES)
-            done = f.variable(0)
-            with f.forever() as leave_if:
-                tiles = slot.load_atomic()
-                leave_if(~_has_tiles(tiles))
-                first, end = tiles & 0xFFFFFFFF, tiles >> 32
-                count, is_own = (end - first + 3) // 4, f.index(turn).equals(0)
-                with f.when(slot.compare_and_swap(tiles, f.select(is_own, tiles + count, tiles - (count << 32)))):
-                    # The launch can't end while we hold tiles of it, so only now is it safe to read what it is.
-                    kernel, arguments = (fields + PoolField.KERNEL).load(), (fields + PoolField.ARGUMENTS).load()
-                    start = f.select(is_own, first, end - count)
-                    _call_kernel(kernel, arguments, start, start + count, scratch)
-                    done.value += count
-            with f.when(done.value > 0):
-                (fields + PoolField.DONE).exchange("add", done.value)
-
-    def launch(self, kernel: Val, arguments: Val, tiles: Val, scratch: Val) -> None:
-        f, fields = self.f, self.fields
-        (fields + PoolField.KERNEL).store(kernel)
-        (fields + PoolField.ARGUMENTS).store(arguments)
-        (fields + PoolField.DONE).store(0)
-        with f.loop(0, self.threads) as index:
-            first, end = (tiles * part // self.threads for part in (index, index + 1))
-            self.thread(index, ThreadField.TILES).store_atomic(first | end << 32)
-        with f.loop(1, self.threads) as index:
-            parked = self.thread(index, ThreadField.PARKED)
-            with f.when(parked.load_atomic().differs(0)):
-                parked.store_atomic(0)
-                f.call_void(self.callback(PoolField.WAKE), [self.thread(index, ThreadField.LOCK).load()])
-        self.work(0, scratch)
-        self.wait(lambda: (fields + PoolField.DONE).load_atomic().equals(tiles))
+    return _Machine(isa).f.source(), worker_source(isa)
 
 
 class _Machine:
@@ -131,7 +30,7 @@ class _Machine:
         self.f = f = Function("ptr %registers", "i64")
         self.registers = Pointer(f, "%registers", I64)
         instructions = self.get(Register.INSTRUCTIONS).as_pointer(DType.I32)
-        self.next, self.jumps = f.variable(self.get(Register.PC)), f.variable(0)
+        self.next, self.jumps, self.job = f.variable(self.get(Register.PC)), f.variable(0), f.variable(0)
         with f.forever():
             self.pc = self.next.value
             self.next.value = self.pc + 1
@@ -195,15 +94,11 @@ class _Machine:
             clocks.store(clocks.load() - self.clock())
 
         alone = f.variable(tiles > 0)
-        with f.when(shared.differs(0) & (tiles > 1) & (tiles < _MAX_SHARED_TILES)):
-            pool = _ThreadPool(f, self.isa, get(Register.POOL).as_pointer(I64))
-            # While another call has the workers, this one is a busy thread itself, and runs its own tiles.
-            with f.when((pool.fields + PoolField.OWNED).compare_and_swap(0, 1)):
-                pool.launch(kernel, arguments, tiles, scratch)
-                (pool.fields + PoolField.OWNED).store_atomic(0)
-                alone.value = False
+        with f.when(shared.differs(0) & (tiles > 1)):
+            pool = ThreadPool(f, self.isa, get(Register.POOL), scratch)
+            alone.value = ~pool.try_launch(kernel, arguments, tiles, self.job)
         with f.when(alone.value):
-            _call_kernel(kernel, arguments, 0, tiles, scratch)
+            call_kernel(kernel, arguments, 0, tiles, scratch)
 
         with f.when(profiling):
             clocks.store(clocks.load() + self.clock())
