@@ -136,7 +136,7 @@ def test_mach_o_links_and_needs_only_what_macos_has(tmp_path):
     posix = """__error calloc close free getentropy getpagesize lseek malloc memcmp memcpy memset mmap munmap open
         pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait pthread_create pthread_join
         pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock posix_memalign sched_yield
-        snprintf strerror strlen sysconf"""
+        snprintf strerror strlen sysconf sysctlbyname"""
     assert needed == {f"_{name}" for name in posix.split()}
     assert not re.search(r"\b[xw]18\b", call(["llvm-objdump", "-d", tmp_path / "m.o"]).decode())
     linker = next(filter(shutil.which, (f"ld64.lld-{version}" for version in range(30, 13, -1))), "ld64.lld")

@@ -1,4 +1,4 @@
-"""Python and an object file find the same limits in the files of control groups."""
+"""Python and an object file find the same cores and limits in the files of /sys and of control groups."""
 
 import os
 import sys
@@ -10,10 +10,11 @@ from support.onnx_graphs import parse
 
 from tensorglass.backends.cpu.aot.records import Result
 from tensorglass.engine.object_files import compile_object
-from tensorglass.runtime import host, system_files
+from tensorglass.runtime import cores, host, system_files
 
 V1, V2, CPU = "sys/fs/cgroup/memory", "sys/fs/cgroup", "sys/fs/cgroup/cpu"
 OWN = "proc/self/cgroup"
+ATOM = "sys/devices/cpu_atom/cpus"
 CORES = 8
 QUOTAS = {
     "no files": ({}, CORES),
@@ -33,20 +34,49 @@ QUOTAS = {
         4,
     ),
 }
+
+
+def siblings(*lists):
+    return {f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list": text for cpu, text in enumerate(lists)}
+
+
+def capacities(*numbers):
+    return {f"sys/devices/system/cpu/cpu{cpu}/cpu_capacity": number for cpu, number in enumerate(numbers)}
+
+
+PAIRS = siblings(*["0,4", "1,5", "2,6", "3,7"] * 2)
+HYBRID = siblings("0-1", "0-1", "2-3", "2-3", 4, 5, 6, 7) | {ATOM: "4-7"}
+MACHINES = {
+    # the files, the affinity mask, and the threads
+    "no files": ({}, 0b11101111, 7),
+    "pairs": (PAIRS, 0xFF, 4),
+    "only second siblings": (PAIRS, 0b01110000, 3),
+    "both siblings of one core": (PAIRS, 0b00100010, 1),
+    "a quota below the cores": (PAIRS | {"sys/fs/cgroup/cpu.max": "300000 100000"}, 0xFF, 3),
+    "a quota above the cores": (PAIRS | {"sys/fs/cgroup/cpu.max": "600000 100000"}, 0xFF, 4),
+    "Intel's hybrid": (HYBRID, 0xFF, 2),
+    "only its efficiency cores": (HYBRID, 0b11100000, 3),
+    "scattered efficiency cores": ({ATOM: "0,2-4,7"}, 0xFF, 3),
+    "Arm's three sizes": (capacities(*[380] * 3, *[850] * 4, 1024), 0xFF, 5),
+    "only its little cores": (capacities(*[380] * 3, *[850] * 4, 1024), 0b111, 3),
+    "nonsense": (siblings("", "none") | capacities("", "x") | {ATOM: ""}, 0xFF, 8),
+}
 DOUBLE = parse("m (float[n] x) => (float[n] y) { y = Add(x, x) }")
 
-# The program's own definitions take the place of the C library's, so it has eight cores and counts its workers.
+# The program's own definitions take the place of the C library's, so it chooses its cores and counts its workers.
 COUNT_THREADS = r"""
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include "m.h"
 
-static int threads = 1;
-int sched_getaffinity(int process, size_t bytes, char *mask) { memset(mask, 0, bytes); *mask = -1; return process; }
+static int threads = 1, cpus;
+int sched_getaffinity(int process, size_t bytes, char *mask) { memset(mask, 0, bytes); *mask = cpus; return process; }
 int pthread_create(void) { return threads++; }
 
-int main(void) {
+int main(int argc, char **argv) {
     tg_m_model *model;
+    cpus = argc > 1 ? atoi(argv[1]) : 0xFF;
     if (tg_m_create(&model, "m.weights", 0)) return 1;
     printf("%d", threads);
     tg_m_destroy(model);
@@ -88,6 +118,35 @@ def test_the_threads_of_an_object_file(lay_out, tmp_path):
     for case, (files, expected) in QUOTAS.items():
         lay_out(files)
         assert int(call(command, cwd=tmp_path)) == expected, case
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_performance_cores_in_python(lay_out, monkeypatch, machine):
+    files, mask, expected = MACHINES[machine]
+    lay_out(files)
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {cpu for cpu in range(8) if mask >> cpu & 1}, raising=False)
+    assert cores.default_threads() == expected
+
+
+@linux
+def test_performance_cores_in_an_object_file(lay_out, tmp_path):
+    compile_object(DOUBLE, tmp_path / "m.o")
+    command = link(tmp_path, COUNT_THREADS, ["m.o"])
+    for machine, (files, mask, expected) in MACHINES.items():
+        lay_out(files)
+        assert int(call([*command, mask], cwd=tmp_path)) == expected, machine
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({"hw.perflevel0.physicalcpu": 6, "hw.physicalcpu": 10}, 6), ({"hw.physicalcpu": 5}, 5), ({}, 10)],
+)
+def test_performance_cores_on_macos(monkeypatch, settings, expected):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(host, "available_cores", lambda: 10)
+    monkeypatch.setattr(host, "_sysctl", lambda name: settings.get(name, 0))
+    assert cores.default_threads() == expected
 
 
 @linux

@@ -5,24 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorglass.backends.cpu.aot.routines import Routine
+from tensorglass.backends.cpu.aot.texts import TEXT_BYTES, append_line, formatted
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import system_files
 from tensorglass.runtime.cgroups import MEMBERSHIP, Setting
-
-_TEXT_BYTES = 4096
 
 
 def limited(f: Routine, amount: Val, settings: Sequence[Setting]) -> Val:
     """`amount`, or the lowest limit if that is less."""
     least = f.variable(amount)
     for setting in settings if f.libc.is_linux else ():
-        group, numbers, rest = _formatted(f, ""), _formatted(f, ""), f.local(1)
+        group, numbers, rest = formatted(f, ""), formatted(f, ""), f.local(1)
         f.invoke(find_group, f.text(f",{setting.controller},"), group)
         with f.forever() as leave_if:
             _end_at(numbers)
             for name in setting.files:
-                path = _formatted(f, "%s%s/%s", f.text(system_files.ROOT + setting.mount), group, f.text(name))
+                path = formatted(f, "%s%s/%s", f.text(system_files.ROOT + setting.mount), group, f.text(name))
                 f.invoke(append_line, path, numbers)
             limit = f.invoke("strtoll", numbers, rest.address, 10)
             period = f.maximum(f.invoke("strtoll", rest[0], 0, 10), 1)
@@ -38,30 +37,15 @@ def find_group(f: Routine, controller: Val, group: Val) -> Index:
     """Copies the process's group to `group`, if it has one. `controller` has a comma on each side."""
     file = f.invoke("fopen", f.text(system_files.ROOT + MEMBERSHIP), f.text("r"))
     f.return_if(file.equals(0), 0)
-    line, rest = _formatted(f, ""), f.local(1)
+    line, rest = formatted(f, ""), f.local(1)
     with f.forever() as leave_if:
-        leave_if(f.invoke("fgets", line, _TEXT_BYTES, file).equals(0))
+        leave_if(f.invoke("fgets", line, TEXT_BYTES, file).equals(0))
         rest[0] = line
         _, controllers, path = (f.invoke("strsep", rest.address, f.text(end)) for end in "::\n")
         with f.when(path.differs(0)):
-            with f.when(f.invoke("strstr", _formatted(f, ",%s,", controllers), controller).differs(0)):
+            with f.when(f.invoke("strstr", formatted(f, ",%s,", controllers), controller).differs(0)):
                 f.invoke("strcpy", group, path)
     return f.invoke("fclose", file)
-
-
-def append_line(f: Routine, path: Val, text: Val) -> Index:
-    """Adds a file's first line to `text`, if there is such a file."""
-    file, used = f.invoke("fopen", path, f.text("r")), f.invoke("strlen", text)
-    f.return_if(file.equals(0), 0)
-    f.invoke("fgets", text + used, _TEXT_BYTES - used, file)
-    return f.invoke("fclose", file)
-
-
-def _formatted(f: Routine, format: str, *operands: Val) -> Val:
-    """A string on the stack, with room for `_TEXT_BYTES`."""
-    text = f.local(_TEXT_BYTES // 8).address
-    f.call_variadic("snprintf", [text, f.index(_TEXT_BYTES), f.text(format)], operands)
-    return text
 
 
 def _end_at(address: Val) -> None:

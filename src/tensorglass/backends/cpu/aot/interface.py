@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorglass.backends.cpu.aot import memory, threads
+from tensorglass.backends.cpu.aot import cores, memory, threads
 from tensorglass.backends.cpu.aot.calls import CallRoutines
 from tensorglass.backends.cpu.aot.records import MAGIC, UNUSUAL, WEIGHTS_HEADER_BYTES, ModelField, ProgramField, Result
 from tensorglass.backends.cpu.aot.routines import I64, Library, Record, Routine
@@ -63,7 +63,7 @@ class Interface(NamedTuple):
         self._check_weights(f, model, weights, nbytes)
         message = f"threads must be from 0 to {MAX_THREADS}, not %lld"
         f.fail_if((asked < 0) | (asked > MAX_THREADS), model, Result.BAD_INPUT, message, asked)
-        usual = self.default_threads or f.minimum(threads.available_cores(f), MAX_THREADS)
+        usual = self.default_threads or f.minimum(cores.default_threads(f), MAX_THREADS)
         f.attempt(threads.start_pool, model, f.select(asked > 0, asked, usual))
         m[ModelField.ALLOWANCE] = memory.memory_limit(f)
         f.invoke("getentropy", m.at(ModelField.TICKS), _SEED_BYTES)

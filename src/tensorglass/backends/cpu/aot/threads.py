@@ -2,28 +2,14 @@
 
 from __future__ import annotations
 
-from tensorglass.backends.cpu.aot.cgroups import limited
 from tensorglass.backends.cpu.aot.records import LockField, ModelField, Result
 from tensorglass.backends.cpu.aot.routines import Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import abi
 from tensorglass.runtime.abi import PoolField, ThreadField
-from tensorglass.runtime.cgroups import CORES
 
-_AFFINITY_WORDS = 16
 _LINE_BYTES = 8 * abi.LINE_WORDS
-
-
-def available_cores(f: Routine) -> Val:
-    cores = f.variable(f.maximum(f.invoke("sysconf", f.libc.online_cores), 1))
-    if f.libc.is_linux:
-        mask = f.local(_AFFINITY_WORDS)
-        with f.when(f.invoke_for_int("sched_getaffinity", 0, 8 * _AFFINITY_WORDS, mask.address).equals(0)):
-            cores.value = 0
-            with f.loop(0, _AFFINITY_WORDS) as word:
-                cores.value += mask[word].intrinsic("ctpop")
-    return limited(f, cores.value, CORES)
 
 
 def start_pool(f: Routine, model: Val, threads: Val) -> Index:
