@@ -28,6 +28,12 @@ def test_speed(tmp_path):
     assert "a&b.onnx" in ElementTree.parse(tmp_path / "r.svg").getroot().itertext()
 
 
+def test_scaling(tmp_path):
+    _, document = script("scaling.py", tmp_path, "--threads", "6", "--runs", "1")
+    bounds = document["a&b.onnx"]["bounds"]
+    assert list(bounds) == ["2", "4", "6"] and all(1 <= bound <= int(count) for count, bound in bounds.items())
+
+
 def test_startup(tmp_path):
     _, document = script("startup.py", tmp_path, "--repeats", "1")
     for result in document["a&b.onnx"].values():
