@@ -246,3 +246,10 @@ def test_regions_of_interest(path, layer):
     if path.suffix == ".mlpackage":
         check_types(conversion.files[0])
     assert_same(run_written(conversion, feeds), run_onnxruntime(model, feeds), 1e-5)
+
+
+def test_a_fourier_transform_of_any_length(path):
+    conversion = tg.convert(model_of("(float[2, n, 2] x) => (float[2, n, 2] y) { y = DFT(x) }"), path)
+    for x in (random(2, length, 2) for length in (7, 67, 512)):
+        want = np.fft.fft(x[..., 0] + 1j * x[..., 1])
+        assert_same(run_written(conversion, {"x": x}), [np.stack([want.real, want.imag], -1).astype(np.float32)])

@@ -51,6 +51,7 @@ from tensorglass.ir.build.basics import (
     enclosing_value,
     follows_from_shapes,
     fresh_symbol,
+    named,
     require,
     require_sizes,
     require_unless_pinned,

@@ -13,10 +13,8 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect
 
-_DENSE = "A matrix product, so time and memory grow with the square of the transform's length."
 
-
-@operator("DFT", note=_DENSE)
+@operator("DFT")
 def dft(node: OnnxCall) -> Value:
     x, inverse, onesided = node[0], node.flag("inverse"), node.flag("onesided")
     given = node.optional(2)
@@ -26,7 +24,7 @@ def dft(node: OnnxCall) -> Value:
     return fourier.dft(x, axis, length, inverse, onesided)
 
 
-@operator("STFT", note=_DENSE)
+@operator("STFT")
 def stft(node: OnnxCall) -> Value:
     signal, window = tb.unsqueeze(node[0], 2) if node[0].rank == 2 else node[0], node.optional(2)
     expect(signal.rank == 3, f"the signal must have three axes, but it is {signal.type}")
