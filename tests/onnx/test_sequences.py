@@ -4,6 +4,7 @@ from support.onnx_graphs import count_control_flow, floats, parse
 from support.onnx_models import assert_matches_onnxruntime, assert_same, read, run
 
 from tensorglass.errors import RunError, ShapeError, UnsupportedError
+from tensorglass.ir import ops
 
 CONSTANTS = "<int64[1] zero = {0}, int64[1] one = {1}, bool yes = {1}>"
 
@@ -20,6 +21,13 @@ def collect(item, use, start="SequenceEmpty()"):
 SAME = "f = Cast<to = 1>(i)  v = Mul(x, f)"
 TALLER = "v = Slice(x, zero, j, zero)"
 WIDER = "v = Slice(x, zero, j, one)"
+
+
+def test_appending_in_a_loop_does_not_copy_the_sequence():
+    item = "count = SequenceLength(t)  f = Cast<to = 1>(count)  v = Mul(x, f)  t2 = SequenceInsert(t, v)"
+    model, feeds = collect(item, "y = ConcatFromSequence<axis = 0>(s)"), {"x": floats(4, 5), "k": np.array(0)}
+    assert_matches_onnxruntime(model, feeds)
+    assert not any(isinstance(node.op, ops.Concat) for node in read(model, feeds).walk())
 
 
 @pytest.mark.parametrize("position", ["", ", i", ", first"])

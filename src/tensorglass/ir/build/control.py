@@ -9,13 +9,13 @@ import numpy as np
 
 from tensorglass.errors import ShapeError, UnsupportedError
 from tensorglass.ir import dims, ops, partial
-from tensorglass.ir.build.basics import constant, current, fresh_symbol, require
+from tensorglass.ir.build.basics import constant, current, fresh_symbol, require, sizes
 from tensorglass.ir.build.builder import Builder
-from tensorglass.ir.build.shapes import reshape
+from tensorglass.ir.build.shapes import concat, move_axis, reshape
 from tensorglass.ir.dims import Atom, Dim
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.graph import Graph, Value
-from tensorglass.ir.types import TensorType, expect
+from tensorglass.ir.graph import Graph, Node, Value
+from tensorglass.ir.types import TensorType, expect, replace_at
 
 Branch = Callable[[], Sequence[Value]]
 LoopBody = Callable[[Dim, list[Value]], tuple[Value | None, Sequence[Value], Sequence[Value]]]
@@ -106,9 +106,9 @@ def _merge(
     fresh: dict[tuple[Dim, Dim], Dim] = {}
     results = []
     for a, b in differing:
-        sizes = list(zip(a.shape, b.shape, strict=True))
-        fresh |= {pair: fresh_symbol() for pair in dict.fromkeys(sizes) if pair[0] != pair[1] and pair not in fresh}
-        results.append(a.type.with_shape([fresh.get(pair, pair[0]) for pair in sizes]))
+        both = list(zip(a.shape, b.shape, strict=True))
+        fresh |= {pair: fresh_symbol() for pair in dict.fromkeys(both) if pair[0] != pair[1] and pair not in fresh}
+        results.append(a.type.with_shape([fresh.get(pair, pair[0]) for pair in both]))
 
     for side, builder in enumerate((first, second)):
         builder.graph.exit.set_inputs([builder.local(pair[side]) for pair in differing])
@@ -154,6 +154,10 @@ def loop(limit: Dim, initial: Sequence[Value], body: LoopBody) -> tuple[list[Val
 
     graph = builder.graph
     inner = dims.symbols(index, *varying) | _defined_in(graph)
+    with builder:
+        axes = _stack_instead_of_joining(graph, index, initial, inner)
+    kept = [position for position in range(len(types)) if position not in axes]
+    types = [types[position] for position in kept]
     go_on, items = graph.outputs[0], [item.type for item in graph.outputs[1 + len(types) :]]
     # Each group has its own symbols: a carried value has moved on by an iteration from an item of the same size.
     carried, carried_symbols = _seen_from_outside(types, inner)
@@ -162,8 +166,56 @@ def loop(limit: Dim, initial: Sequence[Value], body: LoopBody) -> tuple[list[Val
     counted = [fresh_symbol()] if items and not runs_to_limit else []
     stacks = [item.with_shape([counted[0] if counted else limit, *item.shape]) for item in items]
     op = ops.Loop((*carried, *stacks), (*carried_symbols, *counted, *item_symbols), index, limit, len(types), graph)
-    outputs = list(current().add(op, [*initial, *builder.captures]).outputs)
-    return outputs[: len(types)], outputs[len(types) :]
+    outputs = list(current().add(op, [*(initial[position] for position in kept), *builder.captures]).outputs)
+    last, end = dict(zip(kept, outputs, strict=False)), len(outputs) - len(axes)
+    for (position, axis), stack in zip(axes.items(), outputs[end:], strict=True):
+        shape = replace_at(stack.shape[1:], axis, stack.shape[0] * stack.shape[axis + 1])
+        first, added = initial[position], reshape(move_axis(stack, 0, axis), shape)
+        last[position] = added if first.shape[axis] == 0 else concat([first, added], axis)
+    return [last[position] for position in sorted(last)], outputs[len(kept) : end]
+
+
+def _stack_instead_of_joining(body: Graph, index: Dim, initial: Sequence[Value], inner: set[Atom]) -> dict[int, int]:
+    """A carried value that is only ever extended would be copied whole in each iteration, which takes quadratic time.
+
+    The body is changed to give the new parts as its last items. Returns the position and the axis of each such value.
+    """
+    axes, items = {}, []
+    for position, first in enumerate(initial):
+        carried, joins = body.inputs[position], _extensions(body, position)
+        if not joins:
+            continue
+        assert isinstance(joins[0].op, ops.Concat)
+        axis, parts = joins[0].op.axis, [part for join in joins for part in join.inputs[1:]]
+        if not dims.symbols(*(size for part in parts for size in part.shape)).isdisjoint(inner):
+            continue
+        items.append(concat(parts, axis))
+        axes[position] = axis
+        for join in joins:
+            join.set_inputs([])
+            body.nodes.remove(join)
+        if carried.shape[axis] != first.shape[axis]:
+            # The body may still ask for the length.
+            length = first.shape[axis] + index * items[-1].shape[axis]
+            with Builder(body, nodes=[]) as prologue:
+                prologue.provenance = joins[0].provenance
+                prologue.add(ops.Bind((carried.shape[axis],)), [sizes([length])])
+            body.nodes[:0] = prologue.nodes
+    body.inputs = [value for position, value in enumerate(body.inputs) if position not in axes]
+    body.exit.set_inputs([value for position, value in enumerate(body.outputs, -1) if position not in axes] + items)
+    return axes
+
+
+def _extensions(body: Graph, position: int) -> list[Node]:
+    """The concatenations that lead from a carried value to its successor, if nothing else reads any of those."""
+    value, joins = body.inputs[position], list[Node]()
+    while (user := value.sole_use) and user.inputs.count(value) == 1:
+        if user is body.exit and body.outputs[1 + position] is value:
+            return joins
+        if not isinstance(user.op, ops.Concat) or user.inputs[0] is not value or (joins and user.op != joins[0].op):
+            break
+        value, joins = user.output, [*joins, user]
+    return []
 
 
 def _trace_body(builder: Builder, index: Dim, types: Sequence[TensorType], body: LoopBody) -> None:
