@@ -23,6 +23,30 @@ def test_conv_transpose(attributes):
     check_node("ConvTranspose", noise(2, 4, 4, 3), noise(4, 3, 3, 4), noise(6), group=2, strides=[2, 2], **attributes)
 
 
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize(
+    ("kernel", "strides", "dilations", "pads"),
+    [
+        ((3, 3), (1, 1), (1, 1), (1, 1, 1, 1)),
+        ((2, 4), (3, 2), (1, 1), (0, 3, 2, 0)),
+        ((3, 2), (2, 2), (2, 5), (4, 0, 0, 1)),
+        ((8, 1), (1, 4), (1, 1), (0, 0, 0, 0)),
+    ],
+)
+def test_col2im(kernel, strides, dilations, pads, symbolic):
+    image, (top, left) = np.array([9, 7]), pads[:2]
+    padded = image + np.add(pads[:2], pads[2:])
+    counts = (padded - (np.array(kernel) - 1) * dilations - 1) // strides + 1
+    columns = noise(2, 3, *kernel, *counts)
+    columns.flat[40] = np.inf
+    want = np.zeros((2, 3, *padded), np.float32)
+    for i, j, y, x in np.ndindex(columns.shape[2:]):
+        want[..., y * strides[0] + i * dilations[0], x * strides[1] + j * dilations[1]] += columns[..., i, j, y, x]
+    attributes = {"strides": strides, "dilations": dilations, "pads": pads, "symbolic": symbolic}
+    model = single_node("Col2Im", columns.reshape(2, -1, counts.prod()), image, np.array(kernel), **attributes)
+    assert_same(run(*model), [want[..., top : top + 9, left : left + 7]])
+
+
 def test_deform_conv_with_whole_offsets_is_a_shifted_conv():
     x, w, attributes = noise(2, 4, 6, 7), noise(6, 2, 3, 2), {"group": 2, "strides": [1, 2], "dilations": [2, 1]}
     want = run(*single_node("Conv", x, w, pads=[0, 1, 2, 1], **attributes))

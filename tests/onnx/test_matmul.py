@@ -25,6 +25,7 @@ from tensorglass.errors import ModelError, RunError
         ("ijx,jky->ki", [(2, 3, 2), (3, 4, 2)]),
         ("ij,jk->ik", [(2, 0), (0, 4)]),
         ("ii->i", [(0, 0)]),
+        ("bij,bji->b", [(3, 2, 20), (1, 20, 2)]),
     ],
 )
 def test_einsum(equation, shapes, symbolic):

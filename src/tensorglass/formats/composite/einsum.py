@@ -94,5 +94,9 @@ def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
         return tb.reshape(stretched, (*factor.sizes(batch), *map(dims.product, parts)))
 
     left, right = matrices(a, rows, inner), matrices(b, inner, columns)
-    result = tb.matmul(left, right) if inner else left * right
+    if inner and batch and not rows + columns and left.dtype is left.dtype.wide:
+        # A matmul of one row and one column would use one lane of its vectors.
+        result = tb.reduce("sum", left * tb.swap_last_axes(right), [-1])
+    else:
+        result = tb.matmul(left, right) if inner else left * right
     return _Factor(tb.reshape(result, result.shape[:-2] + a.sizes(rows) + b.sizes(columns)), batch + rows + columns)

@@ -15,8 +15,12 @@ def pad_from_self(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: s
     x = tb.pad(x, [dims.minimum(amount, 0) for amount in before], [dims.minimum(amount, 0) for amount in after])
     for axis, (size, *amounts) in enumerate(zip(x.shape, before, after, strict=True)):
         left, right = (dims.maximum(amount, 0) for amount in amounts)
-        if (left, right) != (0, 0):
-            x = tb.gather(x, _source_positions(tb.iota(left + size + right) - left, size, mode), axis)
+        # Only the borders are gathered, so that whatever gives the middle can write it in place.
+        borders = [
+            [tb.gather(x, _source_positions(tb.iota(count) + start, size, mode), axis)] if count != 0 else []
+            for start, count in ((-left, left), (size, right))
+        ]
+        x = tb.concat([*borders[0], x, *borders[1]], axis)
     return x
 
 

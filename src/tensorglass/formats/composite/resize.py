@@ -72,11 +72,13 @@ def resize(x: Value, targets: Sequence[ResizedAxis], method: Method) -> Value:
     can_repeat = method.mode == "nearest" and (method.mapping, method.rounding) in _REPEATING
     can_keep = method.mapping != "offset_corners"
     repeats = {axis: n for axis, n in factors.items() if (n == 1 and can_keep) or (n and can_repeat)}
-    # Shrinking first leaves less for the later axes to do.
-    others = sorted(
-        (target for target in targets if target.axis not in repeats),
-        key=lambda target: (dims.estimate(target.size) / max(1, dims.estimate(x.shape[target.axis])), -target.axis),
-    )
+
+    def turn(target: ResizedAxis) -> tuple[float, int]:
+        """Shrinking first leaves less to do. The last axis costs most, so it is done when there is least."""
+        growth = dims.estimate(target.size) / max(1, dims.estimate(x.shape[target.axis]))
+        return (0, target.axis) if growth < 1 else (growth, -target.axis)
+
+    others = sorted((target for target in targets if target.axis not in repeats), key=turn)
     y = x
     if others and method.mode != "nearest" and not x.dtype.is_float:
         y = tb.cast(x, DType.F32 if x.dtype.bits <= 16 else DType.F64)

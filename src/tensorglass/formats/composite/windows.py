@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 
 from tensorglass.formats.composite.indexing import flat_positions, scatter_at
@@ -12,6 +15,9 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect, replace_at
+
+_MOST_SHIFTS = 7
+"""Each tap and each step of a stride costs a kernel or two, so columns of longer windows are scattered instead."""
 
 
 def same_padding(window: ops.Window, spatial: Sequence[Dim], kernel: Sequence[Dim], extra_first: bool) -> ops.Window:
@@ -105,6 +111,12 @@ def fold_columns(columns: Value, image: Sequence[Dim], kernel: Sequence[Dim], wi
     taps = dims.product(kernel)
     batch, channels = columns.shape[0], columns.shape[1] // taps
     columns = tb.assume_shape(columns, (batch, channels * taps, dims.product(counts)))
+    can_shift = columns.dtype.kind != "bool" and dims.is_static((*image, *kernel, *padded, *window.before))
+    if can_shift and max(dims.static((*kernel, *window.strides))) <= _MOST_SHIFTS:
+        result = tb.reshape(columns, (batch, channels, *kernel, *counts))
+        for axis, length in enumerate(dims.static(image)):
+            result = _add_shifted(result, window, axis, length)
+        return result
     rows = tb.move_axis(tb.reshape(columns, (batch * channels, *kernel, *counts)), 0, -1)
     coordinates = tap_grid(window, kernel, counts)
     total = scatter_at(tb.full((*padded, batch * channels), 0, columns.dtype), coordinates, rows, "add")
@@ -112,6 +124,28 @@ def fold_columns(columns: Value, image: Sequence[Dim], kernel: Sequence[Dim], wi
     for axis, size in enumerate(image):
         result = tb.narrow(result, axis + 2, window.before[axis], size)
     return result
+
+
+def _add_shifted(x: Value, window: ops.Window, axis: int, size: int) -> Value:
+    """Sums over the taps in axis 2, which move along one spatial axis. Each stretch of the result is a sum of views."""
+    along, stride = 1 + len(window.strides), window.strides[axis]
+    taps, count, before = dims.static((x.shape[2], x.shape[along + 1], window.before[axis]))
+    landings = [divmod(tap * window.dilations[axis] - before, stride) for tap in range(taps)]
+    shape, length = replace_at(x.shape, 2), -(-size // stride)
+
+    def phase(remainder: int) -> Value:
+        shifts = {tap: shift for tap, (shift, own) in enumerate(landings) if own == remainder}
+        ends = {min(max(shift + extent, 0), length) for shift in shifts.values() for extent in (0, count)}
+        stretches = []
+        for start, stop in itertools.pairwise([0, *sorted(ends - {0, length}), length]):
+            covering = {tap: start - shift for tap, shift in shifts.items() if shift <= start < shift + count}
+            terms = (tb.narrow(tb.index_axis(x, 2, tap), along, first, stop - start) for tap, first in covering.items())
+            stretches.append(
+                functools.reduce(operator.add, terms, tb.full(replace_at(shape, along, stop - start), 0, x.dtype))
+            )
+        return tb.concat(stretches, along)
+
+    return tb.narrow(merge_axes(tb.stack([*map(phase, range(stride))], along + 1), along), along, 0, size)
 
 
 def depth_to_space(x: Value, height: int, width: int, axis: int, blocks_first: bool) -> Value:
