@@ -60,10 +60,8 @@ def test_it_is_a_relocatable_object_for_that_machine(tmp_path, cpu, at, expected
 
 
 def test_a_numpy_step_is_refused_by_its_operator(tmp_path):
-    model = parse(
-        "m (float[1, 6, 4] b, float[1, 1, 6] s) => (int64[k, 3] y) { t = Abs(s) [pick] y = NonMaxSuppression(b, t) }"
-    )
-    with pytest.raises(tg.UnsupportedError, match="hold NonMaxSuppression, which runs in NumPy, at 'pick';"):
+    model = parse("m (float[6] s) => (float[k] y) { t = Abs(s) [pick] y = Unique(t) }")
+    with pytest.raises(tg.UnsupportedError, match="hold Unique, which runs in NumPy, at 'pick';"):
         compile_object(model, tmp_path / "m.o")
     assert not os.listdir(tmp_path)
 

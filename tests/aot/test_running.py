@@ -66,6 +66,14 @@ def test_many_threads_and_threads_that_the_system_refuses(tmp_path, cpu, refused
 
 
 @everywhere
+def test_a_detector_chooses_its_boxes(tmp_path, cpu):
+    model = parse("""m (float[1, n, 4] boxes, float[1, 3, n] scores) => (int64[k, 3] y)
+        <int64[1] most = {20}, float[1] overlap = {0.3}> { y = NonMaxSuppression(boxes, scores, most, overlap) }""")
+    calls = [{"boxes": floats(1, n, 4), "scores": floats(1, 3, n)} for n in (100, 7)]
+    assert_like_onnxruntime(CProgram(model, tmp_path, cpu), model, calls)
+
+
+@everywhere
 def test_an_encoder(tmp_path, cpu):
     model = float_models.encoder()
     assert_like_onnxruntime(CProgram(model, tmp_path, cpu), model, float_models.texts(5))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tensorglass.formats.composite import trees
+from tensorglass.formats.composite import indexing, trees
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.types import replace_at
+from tensorglass.ir.types import TensorType, replace_at
 
 F32, I32, I64 = DType.F32, DType.I32, DType.I64
 FLOATS = (F32, F32, F32, F32, DType.F16, DType.F64)
@@ -264,6 +264,43 @@ def loop(t):
     return *carried, stacks[0] + captured, stacks[1]
 
 
+def appending_loop(t):
+    """One value only grows, though its length is read. Another is read as it grows."""
+    x, axis = _with_axis(t, (F32, I64))
+    last, stops_early = t.dense((), I64, lambda _: t.rng.integers(5)), t.chance(0.5)
+
+    def body(index, carried):
+        read, grown = carried
+        longer = tb.concat([tb.concat([grown, x + index], axis), x + grown.shape[axis]], axis)
+        go_on = tb.scalar(index, I64) < last if stops_early else None
+        return go_on, [tb.concat([read, tb.reduce("max", read, [axis])], axis), longer], [x * 2]
+
+    carried, stacks = tb.loop(t.size((1, 2, 3, 9)), [x, x], body)
+    return *carried, *stacks
+
+
+def true_positions(t):
+    share = t.pick(0, 0.02, 0.5, 1)
+    return indexing.true_positions(t.input(t.shape(), DType.BOOL, lambda shape: t.rng.random(shape) < share))
+
+
+def suppression(t):
+    """Coarse numbers make ties, both among the scores and with the thresholds."""
+
+    def coarse(shape):
+        numbers = t.rng.integers(-4, 9, shape) * t.rng.choice([0.5, -0.5], shape)
+        return np.where(t.rng.random(shape) < 0.03, t.rng.choice([np.nan, np.inf, -np.inf], shape), numbers)
+
+    images, classes, count = t.size((1, 2)), t.size((1, 3, 40)), t.size((1, 5, 16, 33, 100))
+    most = t.pick(-1, 3, 20, 2**62)
+    limit = tb.constant(most, I64) if t.chance(0.5) else t.dense((), I64, lambda _: most)
+    thresholds = [tb.constant(t.pick(0, 0.25, 0.5, 1), F32), *[tb.constant(t.pick(0, 2), F32)] * t.chance(0.5)]
+    inputs = [t.input((images, count, 4), F32, coarse), t.input((images, classes, count), F32, coarse), limit]
+    found = tb.fresh_symbol()
+    results = [TensorType(I64, (found, 3))]
+    return tb.host("non_max_suppression", inputs + thresholds, results, [found], centred=t.chance(0.5))
+
+
 def nested_control_flow(t):
     rows = t.input([t.size((1, 2, 5)), t.size()], I64)
 
@@ -313,7 +350,20 @@ def mixture(t):
     return [value for value in values if not value.uses or t.chance(0.1)]
 
 
-EXACT = (copy, concat, pad, gather, scatter, top_indices, branch, loop, nested_control_flow)
+EXACT = (
+    copy,
+    concat,
+    pad,
+    gather,
+    scatter,
+    top_indices,
+    branch,
+    loop,
+    nested_control_flow,
+    true_positions,
+    suppression,
+    appending_loop,
+)
 ROUNDED = (
     *(pointwise, resample, reduce, reduce_special_values, softmax, norm, cumulative, pool, mixture),
     *(matmul, matmul_of_narrow_weights, conv, grouped_conv, depthwise_conv, conv_chain, wide_conv, transposed_conv),

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.folding import widened_weight
 from tensorglass.passes.rule import Declined, Outcome, rule
@@ -106,6 +107,13 @@ def reduce_in_two_stages(node: Node, op: ops.Reduce, x: Value) -> Outcome:
         return None
     kept = next((axis for axis in long[:-1] if isinstance(x.shape[axis], int)), long[-2])
     return tb.reduce(op.kind, tb.reduce(op.kind, x, set(long) - {kept}), [kept])
+
+
+@rule(ops.TruePositions)
+def scatter_true_positions(node: Node, op: ops.TruePositions, truths: Value) -> Outcome:
+    """A cumulative sum gives each its place. The false ones all land in one spare place at the end."""
+    places = tb.where(truths, tb.cumulative("add", tb.cast(truths, DType.I64), 0) - 1, op.count)
+    return tb.narrow(tb.scatter(tb.full((op.count + 1,), 0, DType.I64), places, tb.iota(truths.size)), 0, 0, op.count)
 
 
 TRANSPOSED_CONVOLUTION = (convolve_each_phase, overlap_and_add)

@@ -47,6 +47,7 @@ class GpuBackend:
             weight_only.weight_only_matmuls(multiplies_bytes=False),
             dequantize_filters_once,
             expansions.reduce_in_two_stages,
+            expansions.scatter_true_positions,
         )
         return [Pass("prepare for the GPU", (*pipeline.CLEANUP, *expansions.TRANSPOSED_CONVOLUTION, *own))]
 

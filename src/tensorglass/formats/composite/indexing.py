@@ -7,7 +7,7 @@ from typing import Literal
 
 from tensorglass.formats.composite.operands import flat
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Operand, Value
@@ -81,11 +81,8 @@ def scatter_nd(x: Value, indices: Value, updates: Value, combine: Combine = None
 def true_positions(mask: Value) -> Value:
     """The row-major offsets of the elements that are not zero."""
     truths = tb.cast(flat(mask), DType.BOOL)
-    ones = tb.cast(truths, DType.I64)
-    (count,) = tb.dims_of(tb.reduce("sum", ones), 0, dims.MAX_SIZE)
-    # The false ones all land in one spare slot at the end.
-    slots = tb.where(truths, tb.cumulative("add", ones, 0) - 1, count)
-    return tb.narrow(tb.scatter(tb.full((count + 1,), 0, DType.I64), slots, tb.iota(truths.size)), 0, 0, count)
+    (count,) = tb.dims_of(tb.reduce("sum", tb.cast(truths, DType.I64)), 0, dims.MAX_SIZE)
+    return tb.emit(ops.TruePositions(count), truths)
 
 
 def nonzero(x: Value, axis: int) -> Value:

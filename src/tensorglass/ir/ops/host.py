@@ -1,4 +1,4 @@
-"""The escape hatch: a NumPy function that runs between native segments."""
+"""The escape hatch: a NumPy function that runs between native segments, unless the back end has a kernel for it."""
 
 from __future__ import annotations
 

@@ -130,5 +130,22 @@ class TopIndices(Op):
         return inputs[0].size
 
 
+@op
+class TruePositions(Op):
+    """Where a vector of bools is true, which it is in exactly `count` places."""
+
+    count: Dim
+
+    def infer(self, x: TensorType) -> TensorType:
+        expect(x.dtype is DType.BOOL and x.rank == 1, f"expected a vector of bools, but got {x}")
+        return TensorType(DType.I64, (self.count,))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.flatnonzero(x).astype(np.int64, copy=False)
+
+    def flops(self, inputs: Sequence[TensorType], output: TensorType) -> Dim:
+        return inputs[0].size
+
+
 def _expect_axes(axes: tuple[int, ...], x: TensorType) -> None:
     expect(list(axes) == sorted(set(axes) & set(range(x.rank))), f"{x} has no axes {list(axes)}")

@@ -2,7 +2,7 @@
 
 from tensorglass.backends import lowering
 from tensorglass.backends.cpu.isa import CpuTarget
-from tensorglass.backends.cpu.kernels import elementwise, reductions, selection
+from tensorglass.backends.cpu.kernels import elementwise, masks, reductions, selection
 from tensorglass.ir import ops
 from tensorglass.schedule import sites
 
@@ -15,6 +15,7 @@ lowers[ops.Norm] = lowering.reduction(reductions.norm)
 lowers[ops.Pool] = lowering.reduction(reductions.pool)
 lowers[ops.Cumulative] = lowering.direct(reductions.cumulative, keeps_order=True)
 lowers[ops.TopIndices] = lowering.direct(selection.top_indices)
+lowers[ops.TruePositions] = lowering.direct(masks.true_positions)
 lowers[ops.Iota] = lowering.direct(elementwise.iota)
 lowers[ops.Sizes] = lowering.direct(elementwise.sizes)
 lowers[ops.Tick] = lowering.direct(elementwise.tick)

@@ -18,7 +18,7 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType, expect
 
 
-@operation("non_maximum_suppression", numpy_step=True)
+@operation("non_maximum_suppression", note="A NumPy step on a GPU.")
 def non_maximum_suppression(
     call: MilCall,
     boxes: Value,

@@ -62,6 +62,11 @@ def cumulative(scope: MilScope, op: ops.Cumulative, x: Value) -> MilValue:
     return scope.reshape(wrapped(scope, sums, x.dtype), x.shape)
 
 
+@spelling(ops.TruePositions)
+def true_positions(scope: MilScope, op: ops.TruePositions, x: Value) -> MilValue:
+    return scope.reshape(scope.call("non_zero", (op.count, 1), x=scope.cast(scope[x], DType.I32)), (op.count,))
+
+
 @spelling(ops.TopIndices)
 def top_indices(scope: MilScope, op: ops.TopIndices, x: Value) -> MilValue:
     scope.in_half &= scope[x].dtype is DType.F16  # rounding would make ties

@@ -11,7 +11,7 @@ from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType, expect
 
 
-@operator("NonMaxSuppression", numpy_step=True)
+@operator("NonMaxSuppression", note="A NumPy step on a GPU, and in float64.")
 def non_max_suppression(node: OnnxCall) -> list[Value]:
     boxes, scores = node[0], node[1]
     expect(scores.rank == 3, f"the scores must have three axes, but they are {scores.type}")

@@ -63,6 +63,11 @@ def top_indices(scope: OnnxWriter, op: ops.TopIndices, x: Value) -> OnnxValue:
     return scope.call_many("TopK", inputs, [keys.element, DType.I64], axis=op.axis, largest=int(op.largest))[1]
 
 
+@spelling(ops.TruePositions)
+def true_positions(scope: OnnxWriter, op: ops.TruePositions, x: Value) -> OnnxValue:
+    return scope.reshape(scope.call("NonZero", scope[x], gives=DType.I64), (op.count,))
+
+
 def _first_axis(op: ops.Norm, x: Value) -> int | None:
     """Where the axes start, if this is a norm of the kind that ONNX has operators for."""
     first = x.rank - len(op.axes)
