@@ -5,10 +5,13 @@ import itertools
 import numpy as np
 import pytest
 from onnx import helper
-from support.native import EMULATED, HOST, NATIVE, build, isas, load, schedule, target_for
+from support.ir_graphs import tensor, trace
+from support.native import EMULATED, HOST, NATIVE, build, compile_graph, isas, load, schedule, target_for
 from support.onnx_models import assert_same, interpret, make_model, read
 
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
 
 
 def run_native(model, feeds, isa=HOST, threads=2):
@@ -38,6 +41,7 @@ WEIGHTS = {
     "just too wide for pairs": (np.int8, -64, 65, 0),
     "8-bit": (np.int8, -128, 127, 0),
     "9-bit": (np.uint8, 0, 255, 255),
+    "unsigned": (np.uint8, 0, 255, 117),
 }
 
 
@@ -66,6 +70,26 @@ def test_the_pair_instruction_is_used_only_where_the_weights_prove_it_safe(high,
     assert kernel in kernels and (got == 255 * 64 * high).all()
 
 
+@pytest.mark.parametrize("isa", ["avx2_vnni", "avx512_vnni", "neon_dot"])
+@pytest.mark.parametrize(("low", "kernel"), [(-55, "int8 matmul"), (-56, "int16 matmul")])
+def test_weights_that_span_a_byte_are_multiplied_as_bytes(low, kernel, isa):
+    weights = extremes(np.random.default_rng(0), (64, 40), low, 200, np.int32)
+    graph = trace(lambda x: tb.matmul(tb.cast(x, DType.I32), tb.constant(weights)), tensor(9, 64, dtype=DType.U8))
+    plan = schedule(graph, CpuTarget(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2))
+    assert plan.launches()[-1].name == kernel
+
+
+@isas()
+def test_each_channel_of_each_matrix_has_its_own_shift(isa):
+    random = np.random.default_rng(0)
+    weights = random.choice([0, 255], (3, 70, 21)) - random.integers(0, 256, (3, 1, 21))
+    x = extremes(random, (3, 5, 70), 0, 255, np.uint8)
+    graph = trace(
+        lambda x: tb.matmul(tb.cast(x, DType.I32), tb.constant(weights, DType.I32)), tensor(3, 5, 70, dtype=DType.U8)
+    )
+    np.testing.assert_array_equal(compile_graph(graph, target_for(isa))(x)[0], x @ weights)
+
+
 CONVOLUTIONS = {
     # channels, filters, groups, side, kernel, stride, and a word of the kernel's name
     "stem": (3, 20, 1, 19, 7, 2, "conv 7x7"),
@@ -77,7 +101,7 @@ CONVOLUTIONS = {
 
 
 @isas("sse4", "neon")
-@pytest.mark.parametrize(("name", "weights"), list(itertools.product(CONVOLUTIONS, ["7-bit", "8-bit", "9-bit"])))
+@pytest.mark.parametrize(("name", "weights"), list(itertools.product(CONVOLUTIONS, ["7-bit", "8-bit", "unsigned"])))
 def test_convolution_is_exact(name, weights, isa):
     channels, filters, groups, side, kernel, stride, expected = CONVOLUTIONS[name]
     random, (kind, low, high, weight_zero) = np.random.default_rng(1), WEIGHTS[weights]

@@ -72,9 +72,9 @@ def _float_matmuls(x: Value) -> list[Value]:
 
 
 def _integer_matmuls(x: Value) -> list[Value]:
-    """Unsigned weights do not fit the 8-bit instructions, and take the 16-bit ones."""
-    weights = (_integers(dtype, _DEPTH, _COLUMNS) for dtype in (DType.I8, DType.U8))
-    return [tb.matmul(tb.cast(x, I32), tb.constant(w, I32)) for w in weights]
+    """Weights of nine bits do not fit the 8-bit instructions, and take the 16-bit ones."""
+    weights = _integers(DType.I8, _DEPTH, _COLUMNS).astype(np.int32)
+    return [tb.matmul(tb.cast(x, I32), tb.constant(w)) for w in (weights, 2 * weights + 1)]
 
 
 def _weight_only_matmuls(x: Value) -> list[Value]:

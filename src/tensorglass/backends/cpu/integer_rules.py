@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorglass.backends.cpu.isa import InstructionSet
 from tensorglass.backends.cpu.kernels import depthwise
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
@@ -13,7 +14,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.patterns import call, var
 from tensorglass.passes.quantized import BYTES, sum_per_channel
-from tensorglass.passes.rule import Declined, Outcome, Rule, rule
+from tensorglass.passes.rule import Declined, Outcome, Pass, Rule, rule
 
 _WORD = 4
 _widened = call("cast", var("codes", lambda value: value.dtype in BYTES))
@@ -57,6 +58,30 @@ def widening_matmuls(activations: DType) -> Rule:
         return total - correction
 
     return widen_in_the_matmul
+
+
+@rule(ops.MatMul, ops.Conv)
+def shift_weights_into_bytes(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) -> Outcome:
+    """sum(x * w) is sum(x * (w - shift)) + shift * sum(x), and a channel of unsigned weights has a shift that fits."""
+    if not op.widens or w.dtype is not DType.I16 or (weights := tb.try_evaluate(w)) is None:
+        return None
+    is_conv = isinstance(op, ops.Conv)
+    if isinstance(op, ops.Conv) and op.groups > 1:
+        return Declined("each group would need its own sum")
+    shift = weights.min(tuple(range(1, w.rank)) if is_conv else -2, keepdims=True) + 128
+    if (shifted := weights - shift).max() > 127:
+        return Declined("a channel's weights span more than a byte")
+    total = tb.emit(op, x, tb.constant(shifted, DType.I8))
+    sums = tb.reduce("sum", tb.cast(x, DType.I32), [1 if is_conv else -1])
+    if is_conv and sums.shape[2:] != total.shape[2:]:
+        sums = tb.emit(replace(op, widens=False), sums, tb.constant(np.ones((1, 1, *weights.shape[2:]), np.int32)))
+    return total + sums * tb.constant(shift.swapaxes(0, 1) if is_conv else shift, DType.I32)
+
+
+def passes(isa: InstructionSet) -> tuple[Pass, ...]:
+    """`pmaddubsw` could saturate on shifted weights, so only a dot product into 32 bits gains by them."""
+    is_worth_it = isa.integer_dot in ("vnni", "sdot")
+    return (Pass("fit weights into bytes", (shift_weights_into_bytes,)),) if is_worth_it else ()
 
 
 def _is_code(zero: Value, subtracted: Value | None, dtype: DType) -> bool:
