@@ -21,10 +21,13 @@ NEGATE = parse("m (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }")
         ("x86-64-v2", "sse4", "linux"),
         ("X86_64_V3", "avx2", "linux"),
         ("skylake-avx512", "avx512", "linux"),
-        ("znver4", "avx512_vnni", "linux"),
+        ("cascadelake", "avx512_vnni", "linux"),
+        ("znver4", "avx512_bf16", "linux"),
+        ("sapphirerapids", "amx", "linux"),
+        ("neoverse-v2", "neon_i8mm", "linux"),
         ("cortex-a72", "neon", "linux"),
         ("neoverse-n1", "neon_dot", "linux"),
-        ("apple-m2", "neon_dot", "macos"),
+        ("apple-m2", "neon_fp16", "macos"),
     ],
 )
 def test_processors_by_name(name, isa, system):

@@ -46,6 +46,7 @@ def pretend(monkeypatch, tmp_path):
     [
         ("darwin", ["ASIMD"], M1, host.Cpu("neon_dot", 128 * KIB, 3 * MIB)),
         ("darwin", ["SSE42", "POPCNT", "AVX2", "FMA3", "F16C"], INTEL_MAC, host.Cpu("avx2", 32 * KIB, 256 * KIB)),
+        ("darwin", ["ASIMD"], M1 | {"hw.optional.arm.FEAT_FHM": 1}, host.Cpu("neon_fp16", 128 * KIB, 3 * MIB)),
         ("darwin", ["ASIMD"], {}, host.Cpu("neon")),
         ("freebsd14", ["ASIMD", "ASIMDDP"], {}, host.Cpu("neon_dot")),
     ],
@@ -53,6 +54,38 @@ def pretend(monkeypatch, tmp_path):
 def test_the_processor_is_described(pretend, platform, features, settings, expected):
     pretend(platform, features, settings)
     assert host.this_cpu.__wrapped__() == expected
+
+
+AVX512_VNNI = ["AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD", "AVX512VNNI"]
+AMX = "avx512_bf16 amx_bf16 amx_tile amx_int8"
+
+
+@pytest.mark.parametrize(
+    ("features", "flags", "answer", "expected"),
+    [
+        (AVX512_VNNI, AMX, 0, "amx"),
+        (AVX512_VNNI, AMX, -1, "avx512_bf16"),
+        (AVX512_VNNI, "avx512_bf16", None, "avx512_bf16"),
+        (["ASIMD", "ASIMDDP"], "asimdfhm i8mm bf16", None, "neon_i8mm"),
+        (["ASIMD", "ASIMDDP"], "asimdfhm svei8mm bf16", None, "neon_fp16"),
+    ],
+)
+def test_linux_names_the_matrix_units_and_may_refuse_amx(
+    pretend, monkeypatch, tmp_path, features, flags, answer, expected
+):
+    pretend("linux", features, {})
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text(f"flags\t: fpu {flags}\n")
+    requests = []
+    library = SimpleNamespace(syscall=lambda *words: requests.append([word.value for word in words]) or answer)
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: library)
+    assert host.instruction_sets()[0] == expected
+    assert requests == [[158, 0x1023, 18]] * (answer is not None)
+
+
+def test_narrow_math_is_offered_where_there_are_instructions_for_it():
+    for name, isa in INSTRUCTION_SETS.items():
+        assert host.NARROW_MATH.get(name, ()) == ("bf16",) * bool(isa.bfloat16_dot) + ("fp16",) * bool(isa.float16_dot)
 
 
 def test_cores_and_memory_need_no_control_groups(pretend):

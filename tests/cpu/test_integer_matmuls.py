@@ -80,9 +80,10 @@ def test_weights_that_span_a_byte_are_multiplied_as_bytes(low, kernel, isa):
 
 
 @isas()
-def test_each_channel_of_each_matrix_has_its_own_shift(isa):
+@pytest.mark.parametrize("low", [0, -255], ids=["a byte", "nine bits"])
+def test_each_channel_of_each_matrix_has_its_own_range(low, isa):
     random = np.random.default_rng(0)
-    weights = random.choice([0, 255], (3, 70, 21)) - random.integers(0, 256, (3, 1, 21))
+    weights = np.maximum(random.choice([low, 255], (3, 70, 21)) - random.integers(0, 256, (3, 1, 21)), -255)
     x = extremes(random, (3, 5, 70), 0, 255, np.uint8)
     graph = trace(
         lambda x: tb.matmul(tb.cast(x, DType.I32), tb.constant(weights, DType.I32)), tensor(3, 5, 70, dtype=DType.U8)
@@ -175,4 +176,4 @@ def test_every_instruction_sets_dot_products_compile_and_link(isa):
     model, feeds = quantized_block()
     target = CpuTarget(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
     program = build(read(model, feeds), target).program
-    assert not program.symbols["imports"]
+    assert [name for _, name in program.symbols["imports"]] == ["syscall"] * (isa == "amx")

@@ -11,6 +11,7 @@ from tensorglass.backends.cpu import vector_math
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.backends.cpu.kernels import microkernel
 from tensorglass.engine import known_answers, saving, self_check
+from tensorglass.engine.devices import open_device
 from tensorglass.engine.object_files import compile_object
 from tensorglass.runtime import host, memory
 from tensorglass.runtime.cache import Cache
@@ -82,6 +83,26 @@ def test_a_proven_instruction_set_is_not_checked(monkeypatch):
     self_check.ONLY_EMULATED.remove(BEST)
     forbid_checking(monkeypatch)
     assert self_check.trusted_cpu(Cache()) == host.this_cpu()
+
+
+@pytest.mark.parametrize(
+    ("math", "wrong", "expected"),
+    [
+        ("fp16", None, ("avx512_bf16", "default")),
+        ("bf16", [], ("avx512_bf16", "bf16")),
+        ("bf16", ["rounded matmul"], ("avx512_vnni", "default")),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:tensorglass uses avx512_vnni")
+def test_narrow_math_is_checked_only_when_it_is_used(monkeypatch, math, wrong, expected):
+    monkeypatch.setattr(self_check, "ONLY_EMULATED", set())
+    monkeypatch.setattr(host, "this_cpu", lambda: host.Cpu("avx512_bf16"))
+    monkeypatch.setattr(host, "instruction_sets", lambda: ["avx512_bf16", "avx512_vnni"])
+    monkeypatch.setattr(known_answers, "wrong_kernels", lambda device: wrong * (device.platform.math == "bf16"))
+    if wrong is None:
+        forbid_checking(monkeypatch)
+    platform = open_device(math=math).platform
+    assert (platform.name, platform.math) == expected
 
 
 @pytest.mark.parametrize("name", ["m.tglass", "m.o"])

@@ -7,7 +7,7 @@ from support import native
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.backends.cpu.llvm import codegen
 
-_MULTIPLY_ADDS = ("fmla", "sdot", "smlal", "smlal2")
+_MULTIPLY_ADDS = ("fmla", "sdot", "smlal", "smlal2", "smmla", "bfmmla", "bfdot", "fmlal", "fmlal2")
 
 
 class Block:
@@ -28,9 +28,9 @@ def blocks(text):
         yield Block([line for line in map(str.strip, stretch.splitlines()) if line[:1].isalpha()])
 
 
-def multiplying_blocks(graph, isa, kernel):
+def multiplying_blocks(graph, isa, kernel, rounds_to=None):
     """Of the kernel with this name, the blocks that multiply and add, busiest first."""
-    target = CpuTarget(INSTRUCTION_SETS[isa], 64 << 10, 1 << 20, threads=1)
+    target = CpuTarget(INSTRUCTION_SETS[isa], 64 << 10, 1 << 20, threads=1, rounds_to=rounds_to)
     sources = {launch.name: launch.source for launch in native.schedule(graph, target).launches()}
     found = blocks(codegen.assembly(sources[kernel], target.isa))
     return sorted((block for block in found if block.multiply_adds), key=lambda block: -len(block.multiply_adds))

@@ -28,6 +28,9 @@ HOST = this_cpu().instruction_set
 NATIVE = instruction_sets()
 EMULATED = {"cortex-a53": INSTRUCTION_SETS["neon"], "cortex-a76": INSTRUCTION_SETS["neon_dot"]}
 """The plainest processor for each instruction set, so that a stray instruction faults."""
+MATRIX_UNITS = {"neon_fp16": INSTRUCTION_SETS["neon_fp16"], "neoverse-v1": INSTRUCTION_SETS["neon_i8mm"]}
+"""These are emulated too, but differ from cortex-a76 only in their matmuls."""
+VECTOR_SETS = [name for name, isa in INSTRUCTION_SETS.items() if not (isa.bfloat16_dot or isa.float16_dot)]
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 33)
 
 
@@ -39,12 +42,13 @@ def runnable_isa(name):
     return host._replace(
         **{shape: getattr(wanted, shape) for shape in ("vector_bytes", "registers", "tiles", "multiplies_by_lane")},
         integer_dot=host.integer_dot if wanted.vector_bytes == host.vector_bytes else None,
+        matrix_unit=None,
     )
 
 
 def target_for(isa=HOST, threads=1):
     """A processor's name gives its real instructions, which run under qemu if they must."""
-    if isa in EMULATED:
+    if isa in EMULATED | MATRIX_UNITS:
         return CpuTarget.of(cpu_named(isa), threads)
     return CpuTarget.of(this_cpu(), threads)._replace(isa=runnable_isa(isa))
 
@@ -81,7 +85,8 @@ def load(plan, target):
         return CpuExecutable(*link_schedule(plan, CpuBackend(target), Cache(False)), target.threads)
     from support.emulated import EmulatedProgram
 
-    return EmulatedProgram(plan, next(name for name, isa in EMULATED.items() if isa == target.isa), target.threads)
+    cpu = next(name for name, isa in (EMULATED | MATRIX_UNITS).items() if isa == target.isa)
+    return EmulatedProgram(plan, cpu, target.threads)
 
 
 def interpret(graph, *arrays):
@@ -217,7 +222,7 @@ def seeds(quick):
 def check(case, seed, tolerance=0.0):
     """`case` builds a graph's results from a `Trial`."""
     trial = trial_of(case, seed)
-    target = target_for(list(INSTRUCTION_SETS)[seed % len(INSTRUCTION_SETS)], (1, 2, 5)[seed % 3])
+    target = target_for(VECTOR_SETS[seed % len(VECTOR_SETS)], (1, 2, 5)[seed % 3])
     if trial.chance(0.3):
         target = target._replace(l1_bytes=4 << 10, l2_bytes=16 << 10)  # so that small problems are cut into blocks
     with explaining(f"{format_graph(trial.graph)}\n{target}"):

@@ -12,7 +12,7 @@ from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Gpu, Platform
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
-from tensorglass.runtime.host import MAX_THREADS, available_cores
+from tensorglass.runtime.host import MAX_THREADS, NARROW_MATH, Cpu, available_cores
 
 MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 
@@ -20,9 +20,11 @@ MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 def open_device(
     name: str = "cpu", threads: int | None = None, math: str = "default", cache: Cache | None = None
 ) -> Device:
-    count, math = thread_count(threads), math_on(name, math)
+    count = thread_count(threads)
+    math_on(name, math)
     if name == "cpu":
-        return CpuDevice(Platform(trusted_cpu(cache or Cache()), count, math))
+        cpu = trusted_cpu(cache or Cache(), math)
+        return CpuDevice(Platform(cpu, count, math_on(name, math, cpu)))
     from tensorglass.runtime.gpu.device import GpuDevice
 
     if is_cuda(name):
@@ -54,13 +56,14 @@ def is_cuda(device: str) -> bool:
     return device.partition(":")[0] == "cuda"
 
 
-def math_on(device: str, math: str) -> str:
-    """The math that is really used. The CPU's kernels gain nothing from narrow operands."""
+def math_on(device: str, math: str, cpu: Cpu | None = None) -> str:
+    """The math that is really used. A CPU takes a narrow one only if it is known to have instructions for that."""
     if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?|emulated-gpu", device):
         raise InputError(f"there is no device {device!r}; the choices are cpu, cuda, cuda:N and emulated-gpu")
     if math not in MATH_MODES:
         raise InputError(f"there is no math {math!r}; the choices are {', '.join(MATH_MODES)}")
-    return "default" if device == "cpu" and math != "exact" else math
+    narrow = NARROW_MATH.get(cpu.instruction_set, ()) if cpu else ()
+    return math if device != "cpu" or math in ("exact", *narrow) else "default"
 
 
 def thread_count(threads: int | None) -> int:

@@ -19,12 +19,18 @@ from tensorglass.runtime.device import Device, Gpu
 F32, I32 = DType.F32, DType.I32
 _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
 """These sizes give whole tiles, and some rows and columns left over."""
+_TALL, _DEEP, _WIDE = 39, 136, 51
+"""These do so for a matrix unit."""
+_NARROW_MATH = ("bf16", "fp16")
 _TOLERANCE = 2e-5
 _APPROXIMATED = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh")
 
 
 def wrong_kernels(device: Device) -> list[str]:
-    floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _ROWS, _DEPTH)
+    """With narrow math, only those that it changes."""
+    if device.platform.math in _NARROW_MATH:
+        return [] if _is_right(_rounded_matmuls, _sixteenths(_TALL, _DEEP), device) else ["rounded matmul"]
+    floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _TALL, _DEEP)
     specials = np.array([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 7, -7, *floats[0, :15]], np.float32)
     cases: dict[str, tuple[Callable[[Value], list[Value]], Array]] = {
         "float matmul": (_float_matmuls, floats),
@@ -66,6 +72,20 @@ def _integers(dtype: DType, *shape: int) -> Array:
     return np.random.default_rng(shape).integers(low, high + 1, shape).astype(dtype.numpy)
 
 
+def _sixteenths(*shape: int) -> Array:
+    """Both 16-bit floats hold these exactly."""
+    return _integers(DType.I8, *shape).astype(np.float32) / 16
+
+
+def _rounded_matmuls(x: Value) -> list[Value]:
+    """Coarse weights would not be rounded, so these are small. The shorter sum does not suit a matrix unit."""
+    return [tb.matmul(part, tb.constant(_sixteenths(n, _WIDE) / 64)) for part, n in _long_and_short(x, 6)]
+
+
+def _long_and_short(x: Value, short: int) -> list[tuple[Value, int]]:
+    return [(x, _DEEP), (tb.slice_axis(x, 1, 0, short), short)]
+
+
 def _float_matmuls(x: Value) -> list[Value]:
     weights = _normal(_DEPTH, _COLUMNS)
     return [tb.matmul(x, tb.cast(tb.constant(weights, dtype), F32)) for dtype in (F32, DType.F16)]
@@ -73,8 +93,9 @@ def _float_matmuls(x: Value) -> list[Value]:
 
 def _integer_matmuls(x: Value) -> list[Value]:
     """Weights of nine bits do not fit the 8-bit instructions, and take the 16-bit ones."""
-    weights = _integers(DType.I8, _DEPTH, _COLUMNS).astype(np.int32)
-    return [tb.matmul(tb.cast(x, I32), tb.constant(w)) for w in (weights, 2 * weights + 1)]
+    weights = _integers(DType.I8, _DEEP, _WIDE).astype(np.int32)
+    narrow = [tb.matmul(tb.cast(part, I32), tb.constant(weights[:n])) for part, n in _long_and_short(x, 12)]
+    return [*narrow, tb.matmul(tb.cast(x, I32), tb.constant(2 * weights[:, :_COLUMNS] + 1))]
 
 
 def _weight_only_matmuls(x: Value) -> list[Value]:

@@ -11,18 +11,18 @@ from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Platform
 
-ONLY_EMULATED = {"neon", "neon_dot"}
+ONLY_EMULATED = {"amx", "neon", "neon_dot", "neon_fp16", "neon_i8mm"}
 
-_trusted: dict[host.Cpu, host.Cpu] = {}
+_trusted: dict[tuple[host.Cpu, str], host.Cpu] = {}
 _sound_gpus: set[str] = set()
 
 
-def trusted_cpu(cache: Cache) -> host.Cpu:
+def trusted_cpu(cache: Cache, math: str = "default") -> host.Cpu:
     """This processor, with the best of its instruction sets that is known to compute rightly."""
     cpu = host.this_cpu()
-    if cpu not in _trusted:
-        _trusted[cpu] = _best_sound(cpu, cache) if cpu.instruction_set in ONLY_EMULATED else cpu
-    return _trusted[cpu]
+    if (cpu, math) not in _trusted:
+        _trusted[cpu, math] = _best_sound(cpu, math, cache) if _untried(cpu, math) else cpu
+    return _trusted[cpu, math]
 
 
 def require_sound(gpu: Device, cache: Cache) -> None:
@@ -35,11 +35,17 @@ def require_sound(gpu: Device, cache: Cache) -> None:
         _sound_gpus.add(gpu.description)
 
 
-def _best_sound(cpu: host.Cpu, cache: Cache) -> host.Cpu:
+def _untried(cpu: host.Cpu, math: str) -> list[Platform]:
+    """No narrow math has run on hardware. Without it, the code for avx512_bf16 is that for avx512_vnni."""
+    usual = [Platform(cpu)] if cpu.instruction_set in ONLY_EMULATED else []
+    return [*usual, Platform(cpu, math=math)] if math in host.NARROW_MATH.get(cpu.instruction_set, ()) else usual
+
+
+def _best_sound(cpu: host.Cpu, math: str, cache: Cache) -> host.Cpu:
     failures: list[str] = []
     for name in host.instruction_sets():
         candidate = cpu._replace(instruction_set=name)
-        if wrong := _wrong_kernels(CpuDevice(Platform(candidate)), cache):
+        if wrong := [kernel for each in _untried(candidate, math) for kernel in _wrong_kernels(CpuDevice(each), cache)]:
             failures.append(f"its {name} code is wrong on this machine ({', '.join(wrong)})")
             continue
         if failures:

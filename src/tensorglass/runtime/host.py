@@ -15,15 +15,28 @@ from tensorglass.runtime.system_files import counters, read
 MAX_THREADS = 1024
 
 _AVX2, _AVX512 = ("AVX2", "FMA3", "F16C"), ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "AVX512CD")
+_BF16, _FP16 = (*_AVX512, "AVX512VNNI", "avx512_bf16"), ("ASIMD", "ASIMDDP", "asimdfhm")
 _NEEDS = {
+    "amx": (*_BF16, "amx_tile", "amx_int8", "amx_bf16"),
+    "avx512_bf16": _BF16,
     "avx512_vnni": (*_AVX512, "AVX512VNNI"),
     "avx512": _AVX512,
-    "avx2_vnni": (*_AVX2, "AVXVNNI"),
+    "avx2_vnni": (*_AVX2, "avx_vnni"),
     "avx2": _AVX2,
     "sse4": ("SSE42", "POPCNT"),
+    "neon_i8mm": (*_FP16, "i8mm", "bf16"),
+    "neon_fp16": _FP16,
     "neon_dot": ("ASIMD", "ASIMDDP"),
     "neon": ("ASIMD",),
 }
+"""NumPy's names are in capitals, and the others are Linux's."""
+_DARWIN_NAMES = {"ASIMDDP": "DotProd", "asimdfhm": "FHM"}
+"""Apple's cores do no more with i8mm or BF16 than without, so those are not asked for."""
+
+NARROW_MATH = {"amx": ("bf16",), "avx512_bf16": ("bf16",), "neon_i8mm": ("bf16", "fp16"), "neon_fp16": ("fp16",)}
+"""The kinds of math that each instruction set gains by."""
+AMX_REQUEST = (158, 0x1023, 18)
+"""The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`. Without it, AMX's instructions fault."""
 
 
 class Cpu(NamedTuple):
@@ -47,10 +60,17 @@ def instruction_sets() -> list[str]:
     # NumPy has already asked the processor and the operating system. Asking LLVM would mean loading it.
     from numpy._core._multiarray_umath import __cpu_features__
 
-    features = {**__cpu_features__, "AVXVNNI": "avx_vnni" in read("/proc/cpuinfo", 8192).split()}
-    if sys.platform == "darwin" and _sysctl("hw.optional.arm.FEAT_DotProd"):
-        features["ASIMDDP"] = True  # there, NumPy may know only what it was built for
-    return [name for name, wanted in _NEEDS.items() if all(map(features.get, wanted))]
+    features = {name for name, is_present in __cpu_features__.items() if is_present}
+    features.update(filter(str.islower, read("/proc/cpuinfo", 8192).split()))
+    if sys.platform == "darwin":  # there, NumPy may know only what it was built for
+        features.update(name for name, own in _DARWIN_NAMES.items() if _sysctl(f"hw.optional.arm.FEAT_{own}"))
+    present = (name for name, wanted in _NEEDS.items() if features.issuperset(wanted))
+    return [name for name in present if name != "amx" or _may_use_amx()]
+
+
+def _may_use_amx() -> bool:
+    """Linux refuses if some thread's stack for signals has no room for the registers."""
+    return bool(ctypes.CDLL(None).syscall(*map(ctypes.c_long, AMX_REQUEST)) == 0)
 
 
 def _linux_caches() -> tuple[int, int]:

@@ -22,6 +22,7 @@ from tensorglass.schedule.tensors import Tensor
 
 _TEXT_PER_CHILD = 600_000
 """About a second of LLVM's time, which is worth starting a Python for."""
+_NARROW_MATH = {"bf16": DType.BF16, "fp16": DType.F16}
 
 
 class CpuBackend:
@@ -30,8 +31,8 @@ class CpuBackend:
 
     @staticmethod
     def of(cpu: Cpu, threads: int, math: str, speculative: bool, shares_weights: bool) -> CpuBackend:
-        target = CpuTarget.of(cpu, threads, speculative)
-        return CpuBackend(target._replace(exact=math == "exact", shares_weights=shares_weights))
+        target = CpuTarget.of(cpu, threads, speculative)._replace(shares_weights=shares_weights)
+        return CpuBackend(target._replace(exact=math == "exact", rounds_to=_NARROW_MATH.get(math)))
 
     def passes(self) -> Sequence[Pass]:
         return *rules.passes(self.target), *integer_rules.passes(self.target.isa)

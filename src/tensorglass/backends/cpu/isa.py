@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.host import Cpu
@@ -20,6 +20,13 @@ class InstructionSet(NamedTuple):
     converts_float16: bool = True
     multiplies_by_lane: bool = False
     """Whether a multiply-add can take one factor from any lane of a register, at no cost."""
+    bfloat16_dot: Literal["vdpbf16ps", "bfdot", None] = None
+    float16_dot: Literal["fmlal", None] = None
+    matrix_unit: Literal["amx", "mmla", None] = None
+    """It multiplies small matrices of int8 or of bfloat16."""
+
+    def extended(self, llvm_features: str, **properties: Any) -> InstructionSet:
+        return self._replace(llvm_features=f"{self.llvm_features},{llvm_features}", **properties)
 
 
 _AVX2 = InstructionSet("x86_64", "haswell", "-bmi,-bmi2,-lzcnt,-movbe", 32, 16, ((6, 2), (4, 3), (8, 1)), "pmadd")
@@ -30,16 +37,24 @@ _NEON = InstructionSet(
     integer_dot=None,
     multiplies_by_lane=True,
 )
+_AVX512_VNNI = _AVX512.extended("+avx512vnni", integer_dot="vnni")
+_AVX512_BF16 = _AVX512_VNNI.extended("+avx512bf16", bfloat16_dot="vdpbf16ps")
+# Dot products came after Armv8.1, whose atomics every later processor has.
+_NEON_DOT = _NEON.extended("+dotprod,+lse", integer_dot="sdot")
+_NEON_FP16 = _NEON_DOT.extended("+fp16fml", float16_dot="fmlal")
 
 INSTRUCTION_SETS = {
     "sse4": InstructionSet("x86_64", "x86-64-v2", "", 16, 16, ((4, 2),), "pmadd", converts_float16=False),
     "avx2": _AVX2,
-    "avx2_vnni": _AVX2._replace(llvm_features=f"{_AVX2.llvm_features},+avxvnni", integer_dot="vnni"),
+    "avx2_vnni": _AVX2.extended("+avxvnni", integer_dot="vnni"),
     "avx512": _AVX512,
-    "avx512_vnni": _AVX512._replace(llvm_features=f"{_AVX512.llvm_features},+avx512vnni", integer_dot="vnni"),
+    "avx512_vnni": _AVX512_VNNI,
+    "avx512_bf16": _AVX512_BF16,
+    "amx": _AVX512_BF16.extended("+amx-tile,+amx-int8,+amx-bf16", matrix_unit="amx"),
     "neon": _NEON,
-    # Dot products came after Armv8.1, whose atomics every later processor has.
-    "neon_dot": _NEON._replace(llvm_features=f"{_NEON.llvm_features},+dotprod,+lse", integer_dot="sdot"),
+    "neon_dot": _NEON_DOT,
+    "neon_fp16": _NEON_FP16,
+    "neon_i8mm": _NEON_FP16.extended("+i8mm,+bf16", bfloat16_dot="bfdot", matrix_unit="mmla"),
 }
 
 
@@ -57,6 +72,8 @@ class CpuTarget(NamedTuple):
     """Whether convolutions must be summed directly, and never by Winograd's algorithm."""
     shares_weights: bool = False
     """Whether weights are packed as for any number of rows, so that programs for other sizes can share them."""
+    rounds_to: DType | None = None
+    """The 16-bit type to which a matmul may round its operands."""
 
     @staticmethod
     def of(cpu: Cpu, threads: int, speculative: bool = True) -> CpuTarget:

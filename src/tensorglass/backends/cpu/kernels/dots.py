@@ -1,9 +1,12 @@
-"""Exact integer multiply-adds. Each sums the products of the elements packed in a 32-bit lane of two vectors."""
+"""Multiply-adds of narrow types. Each sums the products of the elements packed in a 32-bit lane of two vectors.
+
+Those of integers are exact. Those of 16-bit floats sum in float32.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from tensorglass.backends.cpu.isa import InstructionSet
 from tensorglass.backends.cpu.llvm.values import SplatLane, Val
 from tensorglass.ir.dtypes import Array, DType
 
-I16, I32 = DType.I16, DType.I32
+BF16, F16, F32, I16, I32 = DType.BF16, DType.F16, DType.F32, DType.I16, DType.I32
 _BY_WIDTH = {
     4: ("llvm.x86.sse2.pmadd.wd", "llvm.x86.ssse3.pmadd.ub.sw.128"),
     8: ("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
@@ -29,6 +32,12 @@ class Dot(NamedTuple):
     spare_registers: int = 0
     columns_together: int = 1
     """This many columns' first elements come before their second ones."""
+    unit: Literal["amx", "mmla", None] = None
+    """The matrix unit that does the work of `multiply_add`."""
+
+    @property
+    def sums(self) -> DType:
+        return F32 if self.weights.is_float else I32
 
     @property
     def group(self) -> int:
@@ -65,6 +74,19 @@ def choose(isa: InstructionSet, weights: Array) -> Dot:
         if isa.integer_dot == "pmadd" and not _pairs_can_saturate(weights):
             return Dot("int8", DType.U8, DType.I8, _x86_quads, 2, spare_registers=3)
     return pairs(isa)
+
+
+def rounding(isa: InstructionSet, dtype: DType | None) -> Dot | None:
+    """The multiply-add of floats that are rounded to `dtype`, if there is one."""
+    if dtype is BF16 and isa.bfloat16_dot == "vdpbf16ps":
+        return Dot("bf16", BF16, BF16, _vdpbf16ps, 2)
+    if dtype is BF16 and isa.bfloat16_dot == "bfdot":
+        # LLVM does not pick the form that takes a lane, so each row's word is first spread over a register.
+        return Dot("bf16", BF16, BF16, _bfdot, 1.6, spare_registers=6)
+    if dtype is F16 and isa.float16_dot:
+        # It multiplies no faster than float32, but reads half the bytes.
+        return Dot("fp16", F16, F16, _fmlal, 1, spare_registers=1, columns_together=4)
+    return None
 
 
 def _pairs_can_saturate(weights: Array) -> bool:
@@ -112,10 +134,32 @@ def sdot(a: Val, b: Val, total: Val) -> Val:
     return a.function.call("llvm.aarch64.neon.sdot.v4i32.v16i8", operands, I32, 4)
 
 
+def _vdpbf16ps(a: Val, b: Val, total: Val) -> Val:
+    """Only the instruction's last operand can be broadcast from memory."""
+    return a.function.call("llvm.x86.avx512bf16.dpbf16ps.512", [total, b.bits_as(BF16), a.bits_as(BF16)], F32, 16)
+
+
+def _bfdot(a: Val, b: Val, total: Val) -> Val:
+    return a.function.call("llvm.aarch64.neon.bfdot.v4f32.v8bf16", [total, b.bits_as(BF16), a.bits_as(BF16)], F32, 4)
+
+
+def _fmlal(a: Val, b: Val, total: Val) -> Val:
+    """Each of the two instructions takes one half of `b`."""
+    for half, name in enumerate(("fmlal", "fmlal2")):
+        operands = [total, b.bits_as(F16), _half_of_word(a, half, F16, 8)]
+        total = a.function.call(f"llvm.aarch64.neon.{name}.v4f32.v8f16", operands, F32, 4)
+    return total
+
+
+def _half_of_word(splat: Val, half: int, dtype: DType, lanes: int) -> Val:
+    words, word = (splat.vector, splat.position) if isinstance(splat, SplatLane) else (splat, 0)
+    return words.bits_as(dtype).shuffle([2 * word + half] * lanes)
+
+
 def _widening_pairs(a: Val, b: Val, total: Val) -> Val:
     """Portable, and on Arm `smlal` and `smlal2`, each on one half of `b`."""
-    lanes, (words, word) = total.lanes, (a.vector, a.position) if isinstance(a, SplatLane) else (a, 0)
+    lanes = total.lanes
     for half in range(2):
-        factor = words.bits_as(I16).shuffle([2 * word + half] * lanes)
+        factor = _half_of_word(a, half, I16, lanes)
         total += b.bits_as(I16).shuffle(range(half * lanes, (half + 1) * lanes)).to(I32) * factor.to(I32)
     return total

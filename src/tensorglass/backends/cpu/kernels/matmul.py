@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import microkernel
+from tensorglass.backends.cpu.kernels import microkernel, mmla
 from tensorglass.backends.cpu.kernels.microkernel import MultiplyAdd, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
@@ -37,6 +37,8 @@ class MatmulProblem(NamedTuple):
     rows: Axes
     column: int
     multiply_add: MultiplyAdd = Val.fma
+    by_squares: bool = False
+    """Whether it takes the microkernel of `mmla`, and not `multiply_add`."""
 
     @property
     def sum_axes(self) -> range:
@@ -111,7 +113,7 @@ def pack_at_run_time(target: CpuTarget, right: Tensor, depth_axes: int, width: i
 def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: RegisterTile, name: str) -> Kernel:
     """`panels` has an axis for each batch axis, one for the panel, one for the sum, and the rest for a step."""
     k = Kernel(name, target)
-    left, sink, batch_axes, row_axes, column_axis, multiply_add = problem
+    left, sink, batch_axes, row_axes, column_axis, multiply_add, by_squares = problem
     out = sink.tensor
     rows, columns, width = extent(out, row_axes), out.shape[column_axis], tile.columns
     count, depth = panels.shape[len(batch_axes) :][:2]
@@ -142,16 +144,14 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
             most = share if isinstance(share, int) else step_bytes // (2 if height == tile.rows else 1)
             for r in range(height if is_large else 0):
                 result.prefetch([item, row + r, column], along=1)
-            sums = microkernel.multiply(
-                k,
-                left.dtype,
-                [source.at([item, row + r]) for r in range(height)],
-                sum_axes,
-                microkernel.panel_reader(k, packed, panels.dtype, tile.columns, shape),
-                microkernel.zeros(k, left.dtype, shape),
-                Prefetch(ahead, k.size(share), most) if streams else None,
-                multiply_add,
-            )
+            lefts = [source.at([item, row + r]) for r in range(height)]
+            prefetch = Prefetch(ahead, k.size(share), most) if streams else None
+            if by_squares:
+                sums = mmla.multiply(k, left.dtype, lefts, sum_axes, packed, width, shape, prefetch)
+            else:
+                right = microkernel.panel_reader(k, packed, panels.dtype, width, shape)
+                zeros = microkernel.zeros(k, left.dtype, shape)
+                sums = microkernel.multiply(k, left.dtype, lefts, sum_axes, right, zeros, prefetch, multiply_add)
             drain(k, result, sums, [item, row, column], lanes.present)
 
         def over_rows(column: Index, lanes: Lanes) -> None:

@@ -23,6 +23,8 @@ _CHAINS = 8
 
 
 MultiplyAdd = Callable[[Val, Val, Val], Val]
+Steps = Callable[[Sequence[Pointer], Index, Sequence[Index]], None]
+"""Writes a few steps of a sum, given the rows, the first step's number, and each step's offset in the rows."""
 
 
 class RegisterTile(NamedTuple):
@@ -98,10 +100,6 @@ def multiply(
     sums = [[[k.variable(zero if way else start) for start in row] for row in initial] for way in range(ways)]
 
     def steps(pointers: Sequence[Pointer], base: Index, offsets: Sequence[Index]) -> None:
-        if prefetch:
-            lines = -(-prefetch.most_bytes_per_step * len(offsets) // CACHE_LINE)
-            for line in range(lines):
-                (prefetch.start + base * prefetch.bytes_per_step + line * CACHE_LINE).prefetch(2)
         if k.target.isa.multiplies_by_lane:
             columns = _lane_factors(k, dtype, pointers, offsets, zero.lanes, rows_are_adjacent)
             for extra, elements in enumerate(columns):
@@ -117,9 +115,32 @@ def multiply(
                 for vector, total in zip(vectors, row_sums, strict=True):
                     total.value = multiply_add(element, vector, total.value)
 
+    walk(k, rows, sum_axes, steps, prefetch)
+    totals = [[[total.value for total in row] for row in way] for way in sums]
+    return [[sum(parts[1:], parts[0]) for parts in zip(*row, strict=True)] for row in zip(*totals, strict=True)]
+
+
+def walk(
+    k: Kernel,
+    rows: Sequence[Pointer],
+    sum_axes: Sequence[SumAxis],
+    body: Steps,
+    prefetch: Prefetch | None,
+    unrolls: bool = True,
+) -> None:
+    """The loops over a sum, with the innermost unrolled."""
+    unroll, most_unrolled = (_UNROLL, _MOST_UNROLLED) if unrolls else (1, 1)
+
+    def steps(pointers: Sequence[Pointer], base: Index, offsets: Sequence[Index]) -> None:
+        if prefetch:
+            lines = -(-prefetch.most_bytes_per_step * len(offsets) // CACHE_LINE)
+            for line in range(lines):
+                (prefetch.start + base * prefetch.bytes_per_step + line * CACHE_LINE).prefetch(2)
+        body(pointers, base, offsets)
+
     def nest(pointers: Sequence[Pointer], base: Index, inner: Sequence[SumAxis]) -> None:
         fixed = [axis.length for axis in inner if isinstance(axis.length, int)]
-        if len(fixed) == len(inner) and math.prod(fixed) <= _MOST_UNROLLED:
+        if len(fixed) == len(inner) and math.prod(fixed) <= most_unrolled:
             places = itertools.product(*map(range, fixed))
             steps(
                 pointers, base, [k.size(sum(i * axis.stride for i, axis in zip(p, inner, strict=True))) for p in places]
@@ -128,17 +149,15 @@ def multiply(
         length, stride = k.size(inner[0].length), k.size(inner[0].stride)
         whole: Index = 0
         if len(inner) == 1:
-            whole = length // _UNROLL * _UNROLL
-            with k.loop(0, whole, _UNROLL) as i:
-                steps([p + i * stride for p in pointers], base + i, [extra * stride for extra in range(_UNROLL)])
+            whole = length // unroll * unroll
+            with k.loop(0, whole, unroll) as i:
+                steps([p + i * stride for p in pointers], base + i, [extra * stride for extra in range(unroll)])
         if not (isinstance(whole, int) and whole == length):
             with k.loop(whole, length) as i:
                 step = math.prod((k.size(axis.length) for axis in inner[1:]), start=k.index(i))
                 nest([p + i * stride for p in pointers], base + step, inner[1:])
 
     nest(rows, 0, sum_axes)
-    totals = [[[total.value for total in row] for row in way] for way in sums]
-    return [[sum(parts[1:], parts[0]) for parts in zip(*row, strict=True)] for row in zip(*totals, strict=True)]
 
 
 def _lane_factors(

@@ -16,7 +16,7 @@ Index: TypeAlias = "int | Val"
 """An int64. Arithmetic on plain ints stays in Python, so what is static costs no instruction."""
 Scalar: TypeAlias = "Val | float"
 
-_FLOAT_TYPES = {DType.F16: "half", DType.F32: "float", DType.F64: "double"}
+_FLOAT_TYPES = {DType.F16: "half", DType.BF16: "bfloat", DType.F32: "float", DType.F64: "double"}
 
 
 @functools.cache

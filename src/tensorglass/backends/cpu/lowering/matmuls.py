@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
-from tensorglass.backends.cpu.kernels import depthwise, dots, matmul, microkernel, weight_only, winograd
+from tensorglass.backends.cpu.kernels import amx, depthwise, dots, matmul, microkernel, mmla, weight_only, winograd
 from tensorglass.backends.cpu.kernels.dots import Dot
 from tensorglass.backends.cpu.kernels.matmul import MatmulProblem
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.backends.lowering import FEW_CHANNELS
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Node
 from tensorglass.ir.layout import AxisOrder, channels_last
@@ -23,12 +24,16 @@ from tensorglass.schedule.tensors import Tensor, extent
 
 _WORTH = 0.85
 """Winograd's algorithm rounds more and has larger weights, so it must clearly win."""
+_FINE = 2**12
+"""A weight that is no multiple of one part in this many is not coarse."""
+_SAMPLE = 16
+_PACKINGS = {None: Dot.words, "amx": amx.pack, "mmla": mmla.pack}
 
 
 @lowers(ops.MatMul)
 def plain_matmul(site: Site, op: ops.MatMul) -> None:
     a, b = site.tensors
-    dot = dots.choose(site.target.isa, _constant(b)) if op.widens else None
+    dot = _choose_dot(site, op.widens, b, b.shape[-2], dims.product(a.shape[:-1]))
     if dot:
         a = _as_words(site, a, dot, tuple(range(a.rank)))
     sink = site.sink()
@@ -62,7 +67,8 @@ def conv(site: Site, op: ops.Conv) -> None:
         site.launch(depthwise.depthwise(site.target, op, x, w, sink))
         return
     assert not op.window.is_padded
-    dot = dots.choose(site.target.isa, np.moveaxis(_constant(w), (1, 0), (-2, -1))) if op.widens else None
+    matrices, rows = w.transposed([*range(2, rank), 1, 0]), extent(sink.tensor, [0, *range(2, rank)])
+    dot = _choose_dot(site, op.widens, matrices, depth * math.prod(kernel), rows)
     if _try_winograd(site, op, x, w, sink, dot):
         return
     if dot:
@@ -73,7 +79,7 @@ def conv(site: Site, op: ops.Conv) -> None:
     viewed = viewed.split_axis(1, op.groups, 1, x.shape[1] // op.groups)
     summed = [3, *range(rank + 2, viewed.rank)]
     by_stride = sorted(range(len(summed)), key=lambda i: -abs(dims.estimate(viewed.strides[summed[i]])))
-    order = [*range(1, len(summed)), 0] if dot else by_stride
+    order = [*range(1, len(summed)), 0] if dot and not _rounds_as_it_copies(dot) else by_stride
     left = viewed.transposed([0, 1, 2, *range(4, rank + 2), *(summed[i] for i in order)])
     right = w.split_axis(0, op.groups, filters // op.groups).transposed([0, *(2 + i for i in order), 1])
     grouped = sink.map(lambda tensor: tensor.split_axis(1, op.groups, filters // op.groups))
@@ -87,30 +93,64 @@ def _constant(weights: Tensor) -> Array:
     return data
 
 
+def _choose_dot(site: Site, widens: bool, right: Tensor, depth: Dim, rows: Dim) -> Dot | None:
+    """None for float32's own. `right` is [..., K, N], where K is the innermost axis of a sum of `depth` terms."""
+    target, unit = site.target, site.target.isa.matrix_unit
+    weights = _constant(right) if widens else _to_pack(right) if target.rounds_to else None
+    if weights is None:
+        return None
+    dot = dots.choose(target.isa, weights) if widens else dots.rounding(target.isa, target.rounds_to)
+    if dot is None or not (widens or _may_round(site, weights, dot.weights)):
+        return None
+    if dot.weights in (DType.I8, DType.BF16):
+        if unit == "amx" and amx.suits(target, rows, dims.estimate(depth) // dot.group):
+            return dot._replace(unit=unit, speed=amx.SPEED * dot.group)
+        if unit == "mmla" and weights.shape[-2] % (mmla.STEP_WORDS * dot.group) == 0:
+            return dot._replace(unit=unit, speed=mmla.SPEED * dot.group, spare_registers=0)
+    return dot if weights.shape[-2] % dot.group == 0 else None
+
+
+def _may_round(site: Site, weights: Array, dtype: DType) -> bool:
+    """With few columns, rounding the other operand would cost more than it saves."""
+    if site.node.inputs[0].dtype.wide is not DType.F32 or weights.shape[-1] < 2 * site.target.lanes(DType.F32):
+        return False
+    low, high = dtype.finite_range
+    if weights.size == 0 or not low <= float(weights.min()) <= float(weights.max()) <= high:
+        return False
+    # A few weights of each column rule nearly all of them out, and are far quicker to test.
+    sample = weights[(0,) * (weights.ndim - 2)][:_SAMPLE].astype(np.float64)
+    return not _must_be_direct(site.node, np.moveaxis(weights, -1, 0)[(sample * _FINE % 1 == 0).all(0)])
+
+
+def _rounds_as_it_copies(dot: Dot) -> bool:
+    return dot.unit == "amx" and dot.weights.is_float
+
+
 def _as_words(site: Site, x: Tensor, dot: Dot, order: AxisOrder) -> Tensor:
-    """`x` in the type that `dot` multiplies, with the innermost axis of `order` packed into int32."""
+    """`x` in the type that `dot` multiplies, with the innermost axis of `order` packed into words of its sums' type."""
+    if _rounds_as_it_copies(dot):
+        return x if 1 in (x.strides[order[-1]], x.strides[-1]) else site.scheduler.in_order(x, order)
     words = x.as_words(order[-1]) if x.dtype is dot.activations else None
     if words is None:
         words = site.scheduler.in_order(x, order, dot.activations).as_words(order[-1])
     assert words is not None
-    return words
+    return words._replace(dtype=dot.sums)
 
 
 def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, direct: Dot | None) -> bool:
     weights, target = _to_pack(w), site.target
     if (op.window, op.groups) != (ops.Window.dense(x.rank - 2), 1) or x.rank > 4 or x.strides[1] != 1:
         return False
-    if weights is None or target.exact or not (direct or (w.dtype is DType.F32 and target.speculative)):
+    if weights is None or target.exact or not (op.widens or (w.dtype is DType.F32 and target.speculative)):
         return False
     name = f"winograd conv {'x'.join(map(str, w.shape[2:]))}"
     if x.rank == 3:
         x, weights = x.split_axis(2, 1, x.shape[2]), weights[:, :, None]
         sink = sink.map(lambda tensor: tensor.split_axis(2, 1, tensor.shape[2]))
-    dot = dots.pairs(target.isa) if direct else None
-    plan = winograd.choose(
-        weights, sink.tensor.shape, dot, _WORTH * (dot.speed / direct.speed if dot and direct else 1)
-    )
-    if plan is None or (not direct and _must_be_direct(site.node, weights)):
+    dot = dots.pairs(target.isa) if op.widens else None
+    speed = (dot.speed if dot else 1) / (direct.speed if direct else 1)
+    plan = winograd.choose(weights, sink.tensor.shape, dot, _WORTH * speed)
+    if plan is None or (not dot and _must_be_direct(site.node, weights)):
         return False
     k, tiles, blanks = winograd.transform_input(target, plan, x, sink.tensor.shape)
     site.scheduler.launch(k, tiles)
@@ -122,7 +162,7 @@ def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, di
 
 
 def _must_be_direct(node: Node, weights: Array) -> bool:
-    """Winograd's transforms round even where a direct sum would be exact."""
+    """Winograd's transforms and narrow operands round even where a direct sum would be exact."""
     return any(exactness.are_coarse(taps) and taps.any() for taps in weights) or exactness.decides_something(node)
 
 
@@ -130,17 +170,22 @@ def _multiply(site: Site, problem: MatmulProblem, right: Tensor, dot: Dot | None
     """`right` has the batch axes, the axes of the sum, and the columns."""
     rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
     spare = dot.spare_registers if dot else 0
+    unit = dot.unit if dot else None
     tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
+    tile = amx.TILE if unit == "amx" else tile
     if (weights := _to_pack(right)) is not None:
         matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
-        panels = matmul.constant_panels(dot.words(matrix) if dot else matrix, tile)
+        panels = matmul.constant_panels(_PACKINGS[unit](dot, matrix) if dot else matrix, tile)
     else:
         k, panels = matmul.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
         site.scheduler.launch(k, panels)
     if panels.dtype is not panels.dtype.wide:
         tile = microkernel.with_room_to_widen(site.target, tile)
-    problem = problem._replace(multiply_add=dot.multiply_add) if dot else problem
-    site.launch(matmul.multiply(site.target, problem, panels, tile, _named(name, dot)))
+    problem = problem._replace(multiply_add=dot.multiply_add, by_squares=unit == "mmla") if dot else problem
+    if unit == "amx":
+        site.launch(amx.multiply(site.target, problem, panels, _named(name, dot)))
+    else:
+        site.launch(matmul.multiply(site.target, problem, panels, tile, _named(name, dot)))
 
 
 def _named(kernel: str, dot: Dot | None) -> str:
