@@ -274,7 +274,7 @@ def test_the_known_answers_are_right_and_catch_a_fault(monkeypatch):
     multiply_add = Precision.multiply_add
     monkeypatch.setattr(Precision, "multiply_add", lambda *arguments: f"{multiply_add(*arguments)} + 1")
     monkeypatch.setattr(self_check, "_sound_gpus", set())
-    with pytest.raises(tg.UnsupportedError, match=r"kernels are wrong on the .*float product.*16-bit product"):
+    with pytest.raises(tg.UnsupportedError, match=r"kernels are wrong on the .*float matmul.*16-bit matmul"):
         self_check.require_sound(open_device(GPU), Cache(enabled=False))
 
 
