@@ -38,7 +38,7 @@ def test_graphs_that_differ_in_anything_have_different_digests():
 
 def test_a_graph_is_compiled_again_only_if_its_entry_is_damaged(tmp_path, monkeypatch):
     built, real = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *arguments: built.append(1) or real(*arguments))
+    monkeypatch.setattr(compiler, "build", lambda *given, **named: built.append(1) or real(*given, **named))
     monkeypatch.setenv("TENSORGLASS_CACHE", str(tmp_path))
     x = WEIGHTS[:3]
     for damaged, total in (("none", 1), ("none", 1), ("programs", 2), ("weights", 3), ("none", 3)):

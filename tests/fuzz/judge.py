@@ -43,10 +43,13 @@ def _compiling_for(target):
     """The graph is verified at each stage, and threads share even the smallest kernel."""
     schedule, build = compiler.schedule, compiler.build
 
-    def build_for_target(graph, usual, *rest):
+    def build_for_target(graph, usual, *rest, **options):
         is_own = isinstance(usual, CpuBackend)
         return build(
-            graph, CpuBackend(target._replace(speculative=usual.target.speculative)) if is_own else usual, *rest
+            graph,
+            CpuBackend(target._replace(speculative=usual.target.speculative)) if is_own else usual,
+            *rest,
+            **options,
         )
 
     verifying = functools.partial(schedule, on_stage=lambda _, graph: verify(graph))

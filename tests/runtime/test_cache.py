@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -15,7 +16,7 @@ from support.onnx_models import make_model
 import tensorglass as tg
 from tensorglass.backends import objects
 from tensorglass.files import atomic_write
-from tensorglass.runtime import cache
+from tensorglass.runtime import blocks, cache
 
 X = floats(3, 256)
 
@@ -193,6 +194,45 @@ def test_weights_that_are_replaced_during_a_compilation_are_not_taken_for_the_ol
 
     tg.compile(path, progress=replace)
     assert_multiplies(tg.compile(path), new)
+
+
+@pytest.mark.parametrize("new", [b"", None], ids=["emptied", "overwritten"])
+def test_a_model_that_changes_during_its_compilation_is_compiled_as_it_was(path, new):
+    w, old = save(path), path.read_bytes()
+
+    def overwrite(phase, *_):
+        if phase == "optimising":
+            save(path, seed=1) if new is None else path.write_bytes(new)
+
+    assert_multiplies(tg.compile(path, progress=overwrite), w)
+    path.write_bytes(old)
+    assert_multiplies(tg.compile(path), w)
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "full"), KeyboardInterrupt()], ids=["full", "interrupted"])
+def test_weights_that_are_half_written_leave_nothing(folder, failure):
+    class Failing(blocks.Pieces):
+        def read(self, start, stop):
+            if start == 2 * blocks.BLOCK_BYTES:
+                raise failure
+            return super().read(start, stop)
+
+    with nullcontext() if isinstance(failure, OSError) else pytest.raises(KeyboardInterrupt):
+        assert cache.Cache().store_weights(Failing([], [], 5 * blocks.BLOCK_BYTES)) is None
+    assert not files(folder)
+
+
+def test_weights_of_many_blocks_are_stored_once_and_verified(folder, monkeypatch):
+    w = floats(1200, 1100).T
+    pieces = blocks.Pieces([w], [0], w.nbytes)
+    (key, first), (_, second) = (cache.Cache().store_weights(pieces) for _ in range(2))
+    assert first is second and first.tobytes() == w.tobytes()
+    assert files(folder / "weights") == [folder / "weights" / key]
+    monkeypatch.setattr(cache, "_boot", lambda: -1)
+    assert cache.Cache().map_weights(key) is first
+    flip_a_bit(files(folder / "weights"))
+    monkeypatch.setattr(cache, "_boot", lambda: -2)
+    assert cache.Cache().map_weights(key) is None
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])

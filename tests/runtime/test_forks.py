@@ -38,11 +38,11 @@ from tensorglass.runtime.executable import Executable
 
 def while_stopped_in(owner, name, call):
     original, arrived, go = getattr(owner, name), threading.Event(), threading.Event()
-    def stop(*arguments):
+    def stop(*arguments, **options):
         setattr(owner, name, original)
         arrived.set()
         go.wait()
-        return original(*arguments)
+        return original(*arguments, **options)
     setattr(owner, name, stop)
     results = []
     thread = in_a_thread(lambda: results.append(call()))

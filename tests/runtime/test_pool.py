@@ -89,7 +89,7 @@ def test_threads_with_changing_sizes_get_their_own_answers():
 def test_a_new_size_does_not_wait_for_another_threads_compilation(monkeypatch):
     model = tg.compile(parse("g (float[n] x, float[n] z) => (float[n] y) { y = Add(x, z) }"), cache=False)
     compiling, may_finish, build = threading.Event(), threading.Event(), compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *given: (compiling.set(), may_finish.wait(), build(*given))[-1])
+    monkeypatch.setattr(compiler, "build", lambda *a, **k: (compiling.set(), may_finish.wait(), build(*a, **k))[-1])
     with ThreadPoolExecutor(2) as threads:
         try:
             unusual = threads.submit(model.run, {"x": [1, 2], "z": [3]})

@@ -90,11 +90,12 @@ def guarded(side, apart=True):
 def _taking_apart(side):
     alive, shared_scratch = [], Kernel.scratch
 
-    def lay_out(buffers):
+    def arrange(buffers):
         contents = {buffer: b"".join(part.tobytes() for part in constants._parts(buffer)) for buffer in buffers}
         base, copies = allocate(0, side), {b: _copy(np.frombuffer(x, np.uint8), side) for b, x in contents.items()}
         alive.append(copies)
-        return base, {buffer: memory.address(copy) - memory.address(base) for buffer, copy in copies.items()}
+        pieces = mock.Mock(nbytes=0, joined=lambda: base)
+        return pieces, {buffer: memory.address(copy) - memory.address(base) for buffer, copy in copies.items()}
 
     def scratch(k, dtype, count):
         return k.pointer(Tensor.temporary(dtype, [count])) if k.target.threads == 1 else shared_scratch(k, dtype, count)
@@ -102,7 +103,7 @@ def _taking_apart(side):
     return [
         (assembler, "plan_memory", one_block_each),
         (constants, "_WEIGHT_BYTES", 0),
-        (constants, "lay_out", lay_out),
+        (constants, "arrange", arrange),
         (Kernel, "scratch", scratch),
     ]
 

@@ -104,7 +104,7 @@ def test_a_mapped_checkpoint_is_neither_copied_nor_compared_and_no_change_goes_u
 
 def test_the_cache_serves_the_same_graph_and_no_other(monkeypatch):
     built, real = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *arguments: built.append(1) or real(*arguments))
+    monkeypatch.setattr(compiler, "build", lambda *given, **named: built.append(1) or real(*given, **named))
     module, x = nn.Linear(70, 70), r(2, 70)
     for change, total in ((0, 1), (0, 1), (1, 2)):
         torch.compiler.reset()

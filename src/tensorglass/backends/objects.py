@@ -41,9 +41,10 @@ class ObjectCode:
             else:
                 self._compilers.add(source)
 
-    def link(self, plan: Schedule, progress: Callable[[int, int], None] = lambda *_: None) -> tuple[Program, Array]:
-        """A program and its weights. Nothing may be requested afterwards."""
-        weights, data, places = Constants.of(plan)  # first, as children may still be compiling
+    def link(
+        self, plan: Schedule, constants: Constants, progress: Callable[[int, int], None] = lambda *_: None
+    ) -> Program:
+        """Nothing may be requested afterwards."""
         sources = [*self._toolchain.support, *(launch.source for launch in plan.launches())]
         for source in sources:
             self.request(source)
@@ -55,11 +56,12 @@ class ObjectCode:
             _recent.clear()
         _recent.update((self._keys[source], code) for source, code in self._objects.items())
         code, symbols, entries = self._backend.link({source: self._objects[source] for source in sources})
-        program = Assembler(plan, entries, places).assemble()
-        return program._replace(code=code, symbols=symbols, data=data.tobytes()), weights
+        program = Assembler(plan, entries, constants.places).assemble()
+        return program._replace(code=code, symbols=symbols, data=constants.data.tobytes())
 
 
 def link_schedule(plan: Schedule, backend: Backend[Any], cache: Cache) -> tuple[Program, Array]:
     """For a schedule that was made by hand, or whose kernels are in the cache."""
     with ObjectCode(backend, cache) as objects:
-        return objects.link(plan)
+        constants = Constants.of(plan)
+        return objects.link(plan, constants), constants.weights

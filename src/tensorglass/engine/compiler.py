@@ -21,6 +21,7 @@ from tensorglass.runtime.device import Gpu, Platform
 from tensorglass.runtime.program import Program
 from tensorglass.schedule import graphs
 from tensorglass.schedule.backend import Backend
+from tensorglass.schedule.constants import Constants
 from tensorglass.schedule.steps import Schedule
 
 Taps = Callable[[Graph], Sequence[Value]]
@@ -37,6 +38,8 @@ class Built(NamedTuple):
     weights: Array
     schedule: Schedule
     log: list[PassLog]
+    weights_key: str | None
+    """Set if the weights are in the cache."""
 
 
 def backend_for(platform: Platform, speculative: bool = True, shares_weights: bool = False) -> Backend[Any]:
@@ -89,8 +92,11 @@ def build(
     progress: Progress,
     stateful: bool = False,
     taps: Taps = lambda _: (),
+    stores_weights: bool = False,
 ) -> Built:
     """Rewrites `graph` in place."""
     with objects.ObjectCode(backend, cache) as code:
         plan, log = schedule(graph, backend, progress, stateful=stateful, taps=taps, on_kernel=code.request)
-        return Built(*code.link(plan, functools.partial(progress, "compiling kernels")), plan, log)
+        constants = Constants.of(plan, cache if stores_weights else None)  # first, as children may still be compiling
+        program = code.link(plan, constants, functools.partial(progress, "compiling kernels"))
+    return Built(program, constants.weights, plan, log, constants.weights_key)

@@ -28,7 +28,8 @@ class CachedGraph(CompiledGraph):
 
         def build() -> Compilation:
             backend = compiler.backend_for(platform, speculative, shares_weights=True)
-            return *compiler.build(GraphCopy(self._graph).whole(), backend, cache, self._progress)[:2], {}
+            built = compiler.build(GraphCopy(self._graph).whole(), backend, cache, self._progress, stores_weights=True)
+            return Compilation(built.program, built.weights, built.weights_key, {})
 
         return self.device.load(*cached_program(cache, (digest_of(self._graph), platform, speculative), build))
 

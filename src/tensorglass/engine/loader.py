@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tensorglass.collector import collector_paused, free_graphs
 from tensorglass.ir.dtypes import Array
@@ -16,8 +17,14 @@ from tensorglass.runtime.program import Program
 from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant, variant_key
 
-Compilation = tuple[Program, Array, dict[str, str] | None]
-"""A program, its weights, and the digests of the files that those came from, or None if it must not be stored."""
+
+class Compilation(NamedTuple):
+    program: Program
+    weights: Array
+    weights_key: str | None
+    """Set if the weights are in the cache."""
+    digests: dict[str, str] | None
+    """Those of the files that the weights came from, or None if the program must not be stored."""
 
 
 def load(source: ModelSource, variant: Variant, device: Device, cache: Cache, progress: Progress) -> Executable:
@@ -48,14 +55,15 @@ def find_or_compile(
         with source.naming_errors():
             graph = source.read(variant, variant.speculative, in_parts=True)
             backend = compiler.backend_for(platform, variant.speculative)
-            program, weights = compiler.build(graph, backend, cache, progress, variant.stateful)[:2]
+            is_cached = source.digest is not None
+            built = compiler.build(graph, backend, cache, progress, variant.stateful, stores_weights=is_cached)
         files = source.parsed.external_files
-        digests = source.fingerprint.weight_digests(files) if source.digest else None
+        digests = source.fingerprint.weight_digests(files) if is_cached else None
         # A weights file that was replaced meanwhile has the hash of something that was not compiled.
         if digests and any(path.stat().st_ctime_ns >= began for path in files):
             digests = None
         source.release()
-        return program, weights, digests
+        return Compilation(built.program, built.weights, built.weights_key, digests)
 
     return cached_program(cache, (source.digest, variant.key(), platform), build, source.fingerprint.has_weights)
 
@@ -75,11 +83,9 @@ def cached_program(
             return Program.from_bytes(program_bytes), weights
 
     with collector_paused():
-        program, weights, digests = build()
-    if digests is not None and (weights_key := cache.store_weights(weights)):
+        program, weights, weights_key, digests = build()
+    if digests is not None and weights_key:
         cache.write("programs", key, json.dumps([weights_key, digests]).encode() + b"\n" + program.to_bytes())
-        # The mapped copy is shared with every other variant and process that has these weights.
-        weights = mapped if (mapped := cache.map_weights(weights_key)) is not None else weights
     cache.trim()
     free_graphs(len(weights))
     return program, weights

@@ -17,6 +17,7 @@ from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir import dims
 from tensorglass.ir.build.builder import MAX_RANK
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.runtime import memory
 
 _LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 256
@@ -43,7 +44,7 @@ def _map_and_close(path: Path) -> Array:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     content = (ctypes.c_char * size.value).from_address(start)
     weakref.finalize(content, libc.munmap, ctypes.c_void_p(start), size).atexit = False
-    return np.frombuffer(memoryview(content).toreadonly(), np.uint8)
+    return memory.mapped_bytes(memoryview(content).toreadonly())
 
 
 def failed_download(content: Array) -> str | None:
@@ -56,7 +57,7 @@ def failed_download(content: Array) -> str | None:
     return None
 
 
-def map_model(source: Path | bytes, remedy: str = "download or export it again") -> Array:
+def map_model(source: Path | bytes | Array, remedy: str = "download or export it again") -> Array:
     """The bytes of a model's main file. Raises ModelError if it is unreadable, empty, or a failed download."""
     try:
         content = map_file(source) if isinstance(source, Path) else np.frombuffer(source, np.uint8)

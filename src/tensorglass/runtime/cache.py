@@ -12,19 +12,20 @@ import io
 import json
 import mmap
 import os
+import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import memory
+from tensorglass.runtime import blocks, memory
 from tensorglass.version import __version__
 
 DEFAULT_MEGABYTES = 8192
@@ -81,7 +82,9 @@ class Cache:
         return content if _checksum(key, content) == stored[:_CHECKSUM_BYTES] else None
 
     def write(self, kind: str, key: str, content: bytes) -> None:
-        self._store(kind, key, [_checksum(key, content), content])
+        if self.enabled:
+            with suppress(OSError), self._new_entry(kind, key) as file:
+                self._written += file.write(_checksum(key, content)) + file.write(content)
 
     def remember(self, compute: Callable[[], Any], *parts: object) -> Any:
         """What `compute` gives, which is kept as JSON for as long as `parts` and the compiler stay the same."""
@@ -92,18 +95,14 @@ class Cache:
         self.write("programs", key, json.dumps(result, default=str).encode())
         return result
 
-    def _store(self, kind: str, key: str, chunks: Iterable[bytes | memoryview]) -> bool:
-        if self._folder is None:
-            return False
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self._folder / kind).mkdir(mode=0o700, exist_ok=True)
-            # Every entry is verified when it is read, so it need not reach the disk before it is named.
-            with atomic_write(self._folder / kind / key, sync=False) as file:
-                self._written += sum(map(file.write, chunks))
-        except OSError:
-            return False
-        return True
+    @contextmanager
+    def _new_entry(self, kind: str, name: str) -> Iterator[BinaryIO]:
+        assert self._folder
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self._folder / kind).mkdir(mode=0o700, exist_ok=True)
+        # Every entry is verified when it is read, so it need not reach the disk before it is named.
+        with atomic_write(self._folder / kind / name, sync=False) as file:
+            yield file
 
     def digest(self, path: Path) -> str:
         """A file's hash, which is remembered for as long as its size and times stay the same."""
@@ -116,22 +115,46 @@ class Cache:
         if known := self.read("digests", key_of(state, epoch)):
             return known.decode()
         settled = _is_settled(state[-1], time.time_ns())
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        lock = threading.Lock()
+
+        def read(start: int, stop: int) -> bytes:
+            with lock:
+                file.seek(start)
+                return file.read(stop - start)
+
+        digest = blocks.digest(read, state[2])
         if settled and _state(file) == state:
             self.write("digests", key_of(state, epoch), digest.encode())
         return digest
 
-    def store_weights(self, weights: Array) -> str | None:
-        """Returns their key, or None if they can't be kept."""
-        if self._folder is None or len(weights) > self._limit:
+    def store_weights(self, weights: blocks.Pieces) -> tuple[str, Array] | None:
+        """Their key and their mapped file, or None if they can't be kept. They are never whole in memory."""
+        if self._folder is None or weights.nbytes > self._limit:
             return None
-        key = hashlib.sha256(weights.data).hexdigest()
-        if self.map_weights(key) is None:
-            if not self._store("weights", key, [weights.data]):
-                return None
-            with suppress(OSError), (self._folder / "weights" / key).open("rb") as file:
-                self.write("digests", key_of(_state(file), _boot()), key.encode())
-        return key
+        # The key is known only when the last block has been written.
+        unnamed, lock = self._folder / "weights" / f".{os.urandom(8).hex()}.partial", threading.Lock()
+
+        def written(start: int, stop: int) -> memoryview:
+            block = weights.read(start, stop)
+            with lock:
+                file.seek(start)
+                self._written += file.write(block)
+            return block
+
+        try:
+            with self._new_entry("weights", unnamed.name) as file:
+                key = blocks.digest(written, weights.nbytes)
+            # A file that is there already stays, since other variants and processes share its pages.
+            if (mapped := self.map_weights(key)) is None:
+                with unnamed.replace(unnamed.with_name(key)).open("rb") as stored:
+                    self.write("digests", key_of(_state(stored), _boot()), key.encode())
+                mapped = self.map_weights(key)
+        except OSError:
+            return None
+        finally:
+            with suppress(OSError):
+                unnamed.unlink()
+        return None if mapped is None else (key, mapped)
 
     def map_weights(self, key: str) -> Array | None:
         assert self._folder
@@ -150,7 +173,7 @@ class Cache:
         if mapping is None:
             return np.empty(0, np.uint8)
         memory.prefer_huge_pages(mapping)
-        return _mapped.setdefault(state, np.frombuffer(mapping, np.uint8))
+        return _mapped.setdefault(state, memory.mapped_bytes(mapping))
 
     def trim(self) -> None:
         """Remove the entries that were used longest ago, until the cache is within its limit."""

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import math
 import mmap
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -18,6 +19,8 @@ from tensorglass.runtime import abi, memory_budget
 HUGE_PAGE = 2 << 20
 _MAPPED_BYTES = 64 << 10
 _HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+
+_file_mappings: set[range] = set()
 
 
 def allocate(nbytes: int) -> Array:
@@ -60,7 +63,23 @@ def row_major(array: Array, dtype: np.dtype[np.generic]) -> Array:
 
 
 def same_bytes(a: Array, b: Array, step: int = 1 << 20) -> bool:
-    return len(a) == len(b) and all(np.array_equal(a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
+    parts = ((a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
+    return a is b or (len(a) == len(b) and all(np.array_equal(*pair) for pair in parts))
+
+
+def mapped_bytes(mapping: mmap.mmap | memoryview) -> Array:
+    """An array over a read-only mapping of a file, whose pages `release_pages` may let go of."""
+    content = np.frombuffer(mapping, np.uint8)
+    _file_mappings.add(addresses := range(address(content), address(content) + len(content)))
+    weakref.finalize(content, _file_mappings.discard, addresses)
+    return content
+
+
+def release_pages(part: Array) -> None:
+    """If these contiguous bytes are among some `mapped_bytes`, they stop being resident until they are next read."""
+    start, skew = address(part), address(part) % mmap.PAGESIZE
+    if part.nbytes >= _MAPPED_BYTES and any(start in addresses for addresses in _file_mappings.copy()):
+        _process().madvise(ctypes.c_void_p(start - skew), ctypes.c_size_t(skew + part.nbytes), mmap.MADV_DONTNEED)
 
 
 def prefer_huge_pages(mapping: mmap.mmap) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,8 @@ import numpy as np
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.abi import ALIGNMENT, Register
+from tensorglass.runtime.blocks import Pieces
+from tensorglass.runtime.cache import Cache
 from tensorglass.schedule.steps import Schedule
 from tensorglass.schedule.tensors import Buffer
 
@@ -21,35 +22,44 @@ class Constants(NamedTuple):
     weights: Array
     data: Array
     places: dict[Buffer, tuple[Register, int]]
+    weights_key: str | None = None
+    """Set if the weights are in the cache."""
 
     @staticmethod
-    def of(plan: Schedule) -> Constants:
+    def of(plan: Schedule, cache: Cache | None = None) -> Constants:
+        """With a cache, the weights are packed straight into it, and mapped from there."""
         constants = plan.constants()
-        weights, large = lay_out({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
-        data, small = lay_out({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
+        weights, large = arrange({b: data for b, data in constants.items() if data.nbytes >= _WEIGHT_BYTES})
+        data, small = arrange({b: data for b, data in constants.items() if data.nbytes < _WEIGHT_BYTES})
         places = {b: (Register.WEIGHTS, at) for b, at in large.items()}
-        return Constants(weights, data, places | {b: (Register.DATA, at) for b, at in small.items()})
+        places |= {b: (Register.DATA, at) for b, at in small.items()}
+        memory.require_memory(weights.nbytes)
+        key, packed = (cache and cache.store_weights(weights)) or (None, weights.joined())
+        return Constants(packed, data.joined(), places, key)
 
 
 def lay_out(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
+    pieces, offsets = arrange(constants)
+    return pieces.joined(), offsets
+
+
+def arrange(constants: dict[Buffer, Array]) -> tuple[Pieces, dict[Buffer, int]]:
     """Constants with the same bytes share a place."""
     offsets: dict[Buffer, int] = {}
     alike: dict[object, list[Buffer]] = {}
-    end = 0
+    parts, starts, end = [], [], 0
     for buffer, data in constants.items():
         candidates = alike.setdefault((data.shape, data.dtype, data.flat[:: data.size // 16 + 1].tobytes()), [])
         twin = next((other for other in candidates[-4:] if _are_equal(other, buffer)), None)
         offsets[buffer] = end if twin is None else offsets[twin]
         if twin is None:
             candidates.append(buffer)
-            end += -(-sum(part.nbytes for part in _parts(buffer)) // ALIGNMENT) * ALIGNMENT
-    block = memory.allocate(end)
-    for buffer in itertools.chain.from_iterable(alike.values()):
-        start = offsets[buffer]
-        for part in _parts(buffer):
-            np.copyto(block[start:][: part.nbytes].view(part.dtype).reshape(part.shape), part)
-            start += part.nbytes
-    return block, offsets
+            for part in _parts(buffer):
+                parts.append(part)
+                starts.append(end)
+                end += part.nbytes
+            end += -end % ALIGNMENT
+    return Pieces(parts, starts, end), offsets
 
 
 def _parts(constant: Buffer) -> list[Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.artefact.index import Artefact
+from tensorglass.runtime import blocks
 from tensorglass.runtime.cache import Cache
 
 
@@ -29,7 +29,9 @@ class Fingerprint:
             return self._content.container.identity
         if isinstance(self._content, Path):
             return self._files[self._content]
-        return hashlib.sha256(self._content).hexdigest() if isinstance(self._content, bytes) else None
+        if isinstance(self._content, bytes):
+            return blocks.digest(lambda start, stop: memoryview(self._content)[start:stop], len(self._content))
+        return None
 
     def watch(self, paths: Iterable[Path]) -> None:
         """From now on, a change to one of these weight files is a change to the model."""
