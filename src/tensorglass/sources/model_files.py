@@ -63,7 +63,8 @@ def _weight_names(main: Path) -> set[str]:
         # The search spares a warm start the import of onnx, and the parsing of weights.
         if format != "onnx" or content.find(b"\n\x08location") < 0:
             return set()
-    from tensorglass.formats.onnx import OnnxModel
+    from tensorglass.formats.onnx.outline import without_weights
     from tensorglass.formats.onnx.tensors import weight_locations
+    from tensorglass.formats.stored import map_model
 
-    return weight_locations(OnnxModel(main).proto)
+    return weight_locations(without_weights(map_model(main)))

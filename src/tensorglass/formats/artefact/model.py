@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-import onnx
-
 from tensorglass.errors import RunError
 from tensorglass.formats.artefact.index import Portable
 from tensorglass.formats.onnx import OnnxModel
-from tensorglass.formats.stored import WeightFolder
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph
@@ -23,8 +20,8 @@ class PortableModel:
 
     def __init__(self, portable: Portable) -> None:
         self._portable = portable
-        self._model = OnnxModel(onnx.ModelProto.FromString(portable.onnx.data))  # type: ignore[arg-type]
-        self._model.tensors.folder = _HeldFiles(portable.files)
+        self._model = OnnxModel(portable.onnx)
+        self._model.tensors.held = {**self._model.tensors.held, **portable.files}
 
     @property
     def external_files(self) -> list[Path]:
@@ -66,12 +63,3 @@ class PortableModel:
                 name, expected = first.setdefault(declared, (spec.name, size))
                 if size != expected:
                     raise RunError(f"the size {declared!r} must be the same in the inputs {name!r} and {spec.name!r}")
-
-
-class _HeldFiles(WeightFolder):
-    def __init__(self, files: Mapping[str, Array]) -> None:
-        super().__init__(None)
-        self._held = files
-
-    def open(self, location: str) -> Array:
-        return self._held[location] if location in self._held else super().open(location)

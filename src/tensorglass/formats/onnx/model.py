@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from tensorglass.errors import ModelError
 from tensorglass.formats.onnx import ports
-from tensorglass.formats.onnx.blocks import MAX_NESTING, Block, check_nesting, model_block, text_of, walk_nodes
+from tensorglass.formats.onnx.blocks import Block, model_block, text_of, walk_nodes
+from tensorglass.formats.onnx.outline import put_together, read_apart, require_graph
 from tensorglass.formats.onnx.program import OnnxProgram
 from tensorglass.formats.onnx.reader import Reader
 from tensorglass.formats.onnx.tensors import TensorLoader
@@ -26,12 +26,18 @@ from tensorglass.ir.types import TensorType
 
 
 class OnnxModel:
-    def __init__(self, source: Path | bytes | onnx.ModelProto, folder: Path | None = None) -> None:
+    def __init__(self, source: Path | bytes | Array | onnx.ModelProto, folder: Path | None = None) -> None:
         """`folder` holds the weight files of a model that is not given by its path."""
-        self.proto = source if isinstance(source, onnx.ModelProto) else _parse(source)
-        if not self.proto.HasField("graph"):
-            raise ModelError("it holds no graph, so it is not an ONNX model")
+        parts = (require_graph(source), {}) if isinstance(source, onnx.ModelProto) else read_apart(map_model(source))
+        self._weights, self.outline = parts[1], parts[0]
+        """The message, in which large weights may be external data that only `tensors` can find."""
         self.tensors = TensorLoader(source.parent if isinstance(source, Path) else folder)
+        self.tensors.held = self._weights
+
+    @functools.cached_property
+    def proto(self) -> onnx.ModelProto:
+        """The message as it was given. Reading does not need it, since it takes another copy of the weights."""
+        return put_together(self.outline, self._weights) if self._weights else self.outline
 
     @property
     def external_files(self) -> list[Path]:
@@ -39,7 +45,7 @@ class OnnxModel:
         return list(self.tensors.folder.files)
 
     def signature(self) -> Signature:
-        graph = self.proto.graph
+        graph = self.outline.graph
         stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
         inputs = [ports.declared(value) for value in graph.input if value.name not in stored]
         outputs = [ports.declared(value) for value in graph.output if ports.is_typed(value)]
@@ -50,18 +56,18 @@ class OnnxModel:
             optional_inputs=tuple(spec for spec, structure in defaulted if structure == Structure()),
             structures={spec.name: structure for spec, structure in inputs + outputs if structure != Structure()},
             metadata={
-                "producer_name": text_of(self.proto.producer_name),
+                "producer_name": text_of(self.outline.producer_name),
                 "graph_name": text_of(graph.name),
                 "graph_description": text_of(graph.doc_string),
-                "domain": text_of(self.proto.domain),
-                "description": text_of(self.proto.doc_string),
-                "version": self.proto.model_version,
-                "custom_metadata_map": {text_of(x.key): text_of(x.value) for x in self.proto.metadata_props},
+                "domain": text_of(self.outline.domain),
+                "description": text_of(self.outline.doc_string),
+                "version": self.outline.model_version,
+                "custom_metadata_map": {text_of(x.key): text_of(x.value) for x in self.outline.metadata_props},
             },
         )
 
     def op_counts(self) -> dict[str, int]:
-        return dict(Counter(text_of(node.op_type) for node in walk_nodes(self.proto.graph.node)).most_common())
+        return dict(Counter(text_of(node.op_type) for node in walk_nodes(self.outline.graph.node)).most_common())
 
     def initial_buffers(self) -> dict[str, Array]:
         return {}
@@ -74,7 +80,7 @@ class OnnxModel:
         any_rank: bool = False,
     ) -> Graph:
         """A graph that takes `inputs`, in which `values` and the stored defaults fill in for the other inputs."""
-        reader = Reader(self.program, self.tensors, any_rank)
+        reader = Reader(self._outlined, self.tensors, any_rank)
         try:
             return reader.read_model(inputs, values, Graph(speculative=speculative))
         except ModelError:
@@ -94,12 +100,6 @@ class OnnxModel:
     def program(self) -> OnnxProgram:
         return OnnxProgram(self.proto, self.block)
 
-
-def _parse(source: Path | bytes) -> onnx.ModelProto:
-    content = map_model(source)
-    try:
-        return onnx.ModelProto.FromString(content.data)  # type: ignore[arg-type]
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            check_nesting(MAX_NESTING + 1)
-        raise ModelError("it is truncated, or is not an ONNX model; download or export it again") from None
+    @functools.cached_property
+    def _outlined(self) -> OnnxProgram:
+        return OnnxProgram(self.outline, model_block(self.outline.graph)) if self._weights else self.program

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,9 @@ def dtype_of(code: int) -> DType:
 
 
 class TensorLoader:
+    held: Mapping[str, Array] = {}
+    """External data that is in memory, by its location."""
+
     def __init__(self, folder: Path | None) -> None:
         self.folder = WeightFolder(folder)
 
@@ -73,7 +76,7 @@ class TensorLoader:
     def _external(self, tensor: onnx.TensorProto, nbytes: int) -> Array:
         entries = {entry.key: text_of(entry.value) for entry in tensor.external_data}
         location = entries.get("location", "")
-        content = self.folder.open(location)
+        content = self.held[location] if location in self.held else self.folder.open(location)
         offset, length = _count(entries, "offset", 0), _count(entries, "length", nbytes) or nbytes
         if offset + length > content.size:
             raise ModelError(
