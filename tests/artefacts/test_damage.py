@@ -34,7 +34,7 @@ def flipped(content, position):
 
 def test_every_altered_byte_and_every_truncation_is_refused(monkeypatch):
     monkeypatch.setattr(container, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(container.host, "available_cores", lambda: 1)
+    monkeypatch.setattr(container.blocks.host, "available_cores", lambda: 1)
     writer = container.Writer(file := io.BytesIO())
     spans = [writer.add(bytes(range(length))) for length in (0, 100, 250)]
     size, whole = writer.finish({"spans": spans}), file.getvalue()

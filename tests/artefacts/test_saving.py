@@ -17,7 +17,6 @@ from support.onnx_graphs import floats, parse
 from support.onnx_models import make_model
 
 import tensorglass as tg
-from tensorglass.engine import portable
 from tensorglass.formats.artefact import index as artefact
 from tensorglass.formats.onnx.writer import saving
 from tensorglass.runtime import host
@@ -138,8 +137,7 @@ def test_external_data_is_held(reopen, tmp_path):
 
 
 def test_a_message_past_protobufs_limit_is_split(reopen, monkeypatch):
-    for module in (model_source, portable):
-        monkeypatch.setattr(module, "snapshot", lambda model: model)
+    monkeypatch.setattr(model_source, "snapshot", lambda model: model)
     monkeypatch.setattr(saving, "INLINE_LIMIT", 0)
     x, w = floats(2, 64), floats(64, 128, seed=1)
     source = make_model([onnx.helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": x}, constants={"w": w})

@@ -15,13 +15,16 @@ from tensorglass.collector import collector_paused
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.artefact.index import Portable
 from tensorglass.formats.onnx import OnnxModel
-from tensorglass.formats.onnx.tensors import weight_locations
-from tensorglass.formats.stored import map_file
+from tensorglass.formats.onnx.outline import store_outside, without_weights
+from tensorglass.formats.onnx.tensors import dtype_of, weight_locations
+from tensorglass.formats.stored import WeightFolder, map_model
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature
 from tensorglass.samples.fitting import list_names
-from tensorglass.sources.model_source import ModelSource, snapshot
+from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant
+
+_LEAST_EXTERNAL_BYTES = 64 << 10
 
 
 @contextmanager
@@ -38,42 +41,52 @@ def portable_form(model_source: ModelSource, pinned: Variant) -> Iterator[Portab
                 model_source.artefact.container.verify()
                 held = model_source.artefact.portable
                 portable = held._replace(signature=signature, values={**held.values, **pinned.values})
-            elif isinstance(parsed := model_source.parsed, OnnxModel):
-                stored = _onnx_bytes(model_source.content, parsed, stack)
+            elif model_source.format == "onnx":
+                stored = _as_given(model_source.content, stack)
                 portable = Portable(signature, *stored, pinned.values, {}, model_source.format)
             else:
-                written = _written(model_source, signature, pinned)
-                stored = _onnx_bytes(snapshot(written), OnnxModel(written), stack)
+                stored = _with_weights_apart(_written(model_source, signature, pinned))
                 portable = Portable(signature, *stored, {}, model_source.initial_buffers(), model_source.format)
         yield portable
         model_source.require_unchanged()
 
 
-def _written(source: ModelSource, signature: Signature, pinned: Variant) -> onnx.ModelProto:
+def _written(source: ModelSource, signature: Signature, pinned: Variant) -> OnnxModel:
     from tensorglass.conversion.simplifying import simplified
-    from tensorglass.formats.onnx.writer import write_model
+    from tensorglass.formats.onnx.editing.messages import as_model
+    from tensorglass.formats.onnx.writer import write_graph
 
     if optional := [spec.name for spec in signature.optional_inputs]:
         raise UnsupportedError(f"it can't be saved with the optional input {list_names(optional)}; pin it with --value")
     try:
         with collector_paused():
-            return write_model(simplified(source, pinned), signature)
+            return as_model(write_graph(simplified(source, pinned)))
     except ModelError as error:
         reason = str(error).removeprefix(f"{source.label}: ")
         raise UnsupportedError(f"it can't be saved or pickled, which takes writing it as ONNX: {reason}") from None
 
 
-def _onnx_bytes(
-    content: Path | bytes | onnx.ModelProto, model: OnnxModel, stack: ExitStack
-) -> tuple[Array, dict[str, Array]]:
-    """The serialised model and its external files. `content` is a message only if it is above protobuf's limit."""
-    if isinstance(content, onnx.ModelProto):
+def _with_weights_apart(written: OnnxModel) -> tuple[Array, dict[str, Array]]:
+    """The serialised model and its external files. A large weight is a file of its own, so that it is never copied."""
+    model, files = written.proto, {}
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+    for number, tensor in enumerate(model.graph.initializer):
+        data = written.tensors.load(tensor)
+        if dtype_of(tensor.data_type).bits < 8:
+            data = np.frombuffer(onnx.numpy_helper.from_array(data).raw_data, np.uint8)
+        if data.nbytes < _LEAST_EXTERNAL_BYTES:
+            tensor.raw_data = data.tobytes()
+        else:
+            files[location := f"{number}.data"] = data
+            store_outside(tensor, location, 0, data.nbytes)
+    return np.frombuffer(model.SerializeToString(), np.uint8), files
+
+
+def _as_given(source: Path | bytes | onnx.ModelProto, stack: ExitStack) -> tuple[Array, dict[str, Array]]:
+    """The serialised model and its external files. `source` is a message only if it is above protobuf's limit."""
+    if isinstance(source, onnx.ModelProto):
         from tensorglass.formats.onnx.writer import save_model
 
-        content = save_model(content, Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx"))[0]
-        model = OnnxModel(content)
-    files = {location: model.tensors.folder.open(location) for location in sorted(weight_locations(model.proto))}
-    try:
-        return map_file(content) if isinstance(content, Path) else np.frombuffer(content, np.uint8), files
-    except OSError as error:
-        raise ModelError(f"it can't be read: {error.strerror}") from None
+        source = save_model(source, Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx"))[0]
+    content, folder = map_model(source), WeightFolder(source.parent if isinstance(source, Path) else None)
+    return content, {location: folder.open(location) for location in sorted(weight_locations(without_weights(content)))}

@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorglass.errors import ModelError
 from tensorglass.ir.dtypes import Array
-from tensorglass.runtime import host, memory
+from tensorglass.runtime import blocks, memory
 from tensorglass.runtime.abi import ALIGNMENT
 from tensorglass.runtime.cache import Cache, key_of
 
@@ -33,7 +33,6 @@ _TRAILER = struct.Struct("<QQ32s")
 _CRC = struct.Struct("<I")
 _BLOCK_BYTES = 4 << 20
 _PAGE_BYTES = 16 << 10
-_MOST_THREADS = 8
 _SETTLED_NANOSECONDS = 2_000_000_000
 """File times move in ticks, which are this long on some file systems."""
 _DAMAGED = "it is truncated or damaged; copy it again, or save it again"
@@ -59,10 +58,13 @@ class Writer:
         self._write(_HEADER.pack(MAGIC, VERSION))
 
     def add(self, content: bytes | Array) -> Span:
-        """Appends a section. An array must be flat, contiguous and of uint8."""
-        self._write(bytes(-self._position % (_PAGE_BYTES if len(content) >= _PAGE_BYTES else ALIGNMENT)))
-        self._write(content)
-        return [self._position - len(content), len(content)]
+        """Appends a section. An array is written in row-major order, whatever its layout."""
+        array = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content
+        self._write(bytes(-self._position % (_PAGE_BYTES if array.nbytes >= _PAGE_BYTES else ALIGNMENT)))
+        section = blocks.Pieces([array], [0], array.nbytes)
+        for start in range(0, section.nbytes, _BLOCK_BYTES):
+            self._write(section.read(start, min(start + _BLOCK_BYTES, section.nbytes)))
+        return [self._position - section.nbytes, section.nbytes]
 
     def finish(self, index: dict[str, Any]) -> int:
         """Returns the size of the file."""
@@ -70,8 +72,8 @@ class Writer:
         end = b"".join(map(_CRC.pack, self._checksums)) + _TRAILER.pack(*span, self._hash.digest())
         return self._position + self._file.write(end + _CRC.pack(zlib.crc32(end)))
 
-    def _write(self, content: bytes | Array) -> None:
-        rest = np.frombuffer(content, np.uint8).data
+    def _write(self, content: bytes | memoryview) -> None:
+        rest = memoryview(content)
         (hashing := threading.Thread(target=self._hash.update, args=[rest])).start()  # hashing is as slow as writing
         while rest:
             used = self._position % _BLOCK_BYTES
@@ -107,22 +109,12 @@ class Container:
 
     def verify(self) -> None:
         self.require_same_file()
-        starts = range(0, self._checked_bytes, _BLOCK_BYTES)
-        if len(starts) == 1:
-            found = [self._checksum(0)]
-        else:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(min(host.available_cores(), _MOST_THREADS)) as threads:
-                found = list(threads.map(self._checksum, starts))
-        if found != self._checksums:
+        if blocks.for_blocks(self._checksum, self._checked_bytes, _BLOCK_BYTES) != self._checksums:
             raise ModelError(_DAMAGED)
 
-    def _checksum(self, start: int) -> int:
-        block = self.content[start : min(start + _BLOCK_BYTES, self._checked_bytes)]
-        checksum = zlib.crc32(block.data)
-        if self._mapping is not None:  # about half of the file is never read again, and need not stay resident
-            self._mapping.madvise(mmap.MADV_DONTNEED, start, len(block))
+    def _checksum(self, start: int, stop: int) -> int:
+        checksum = zlib.crc32((block := self.content[start:stop]).data)
+        memory.release_pages(block)  # about half of the file is never read again
         return checksum
 
     def _map(self, path: Path) -> tuple[Array, str | None]:
@@ -138,7 +130,7 @@ class Container:
         memory.prefer_huge_pages(self._mapping)
         state = key_of(SUFFIX, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-        return np.frombuffer(self._mapping, np.uint8), state if is_settled else None
+        return memory.mapped_bytes(self._mapping), state if is_settled else None
 
 
 def identity_of(path: Path) -> str | None:
@@ -172,9 +164,9 @@ def _read_ends(content: Array) -> tuple[Span, str, list[int]]:
     if version > VERSION:
         raise ModelError(f"it has format version {version}, and this release reads {VERSION}; upgrade tensorglass")
     offset, length, digest = _TRAILER.unpack_from(content.data, trailer_start)
-    blocks = -(-(offset + length) // _BLOCK_BYTES)
-    if not blocks or offset + length + blocks * _CRC.size != trailer_start:
+    count = -(-(offset + length) // _BLOCK_BYTES)
+    if not count or offset + length + count * _CRC.size != trailer_start:
         raise ModelError(_DAMAGED)
     if _CRC.pack(zlib.crc32(content[offset + length : -_CRC.size].data)) != content[-_CRC.size :].tobytes():
         raise ModelError(_DAMAGED)
-    return [offset, length], digest.hex(), list(struct.unpack_from(f"<{blocks}I", content.data, offset + length))
+    return [offset, length], digest.hex(), list(struct.unpack_from(f"<{count}I", content.data, offset + length))

@@ -28,7 +28,7 @@ class Portable(NamedTuple):
     """The pins have been applied to it."""
     onnx: Array
     files: Mapping[str, Array]
-    """Its external data, by location."""
+    """Its external data, by location. Each array stands for its bytes in row-major order."""
     values: Mapping[str, Array]
     """The values of the pinned ONNX inputs."""
     buffers: Mapping[str, Array]
@@ -111,7 +111,7 @@ def write_artefact(file: BinaryIO, portable: Portable, math: str, programs: Sequ
         return written[-1][1]
 
     def array(x: Array) -> dict[str, Any]:
-        return {"dtype": DType.of(x.dtype).label, "shape": x.shape, "data": writer.add(x.tobytes())}
+        return {"dtype": DType.of(x.dtype).label, "shape": x.shape, "data": writer.add(x)}
 
     native = {
         "release": release_identity(),
