@@ -1,6 +1,7 @@
 """Each form of decoder gives the tokens that the same model gives in NumPy, without a cache."""
 
 import pytest
+from support.compilations import count_compilations
 from support.decoders import decoder, embedder, reference_greedy
 from support.text_models import save_folder
 
@@ -28,6 +29,16 @@ def test_greedy_tokens(tmp_path, form):
         assert "".join(generation) == generation.text
         assert generation.tokens == reference_greedy(prompt.encode(), 8)
         assert (generation.prompt_length, generation.finish_reason) == (len(prompt), "max_tokens")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_part_is_compiled_once(tmp_path, monkeypatch, form):
+    monkeypatch.setenv("TENSORGLASS_CACHE", str(tmp_path / "cache"))
+    files = {"onnx/model.onnx": decoder(**FORMS[form]), "onnx/embed_tokens.onnx": embedder()}
+    model, compilations = tg.TextModel(save_folder(tmp_path, files), threads=1), count_compilations(monkeypatch)
+    for prompt in ("a", "Hello"):
+        list(model.generate(prompt, max_tokens=3))
+    assert compilations.call_count == 1 + ("embeds" in FORMS[form])
 
 
 @pytest.mark.parametrize(

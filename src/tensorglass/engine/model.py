@@ -103,7 +103,9 @@ class Model:
         cache: Cache,
         progress: Callable[[str, int, int], None] | None = None,
         load: Callable[[ModelSource, Variant, Device, Cache, Progress], Runnable] = loader.load,
+        stateful: bool = False,
     ) -> None:
+        """With `stateful`, it is first compiled for calls with a state, and `outputs` leaves out the caches."""
         signature = source.signature(in_parts=load is loader.load)
         self._pinned = pin(signature, shapes, dims, values)
         self._routes: dict[object, _Route] = {}
@@ -127,7 +129,7 @@ class Model:
         self._structures = {name: kind for name, kind in signature.structures.items() if name in self._specs}
         self._source, self._buffers = source, signature.buffers
         self._specs |= {buffer.spec.name: buffer.spec for buffer in self._buffers}
-        if first := self._variants.as_declared(progress or silent):
+        if first := self._variants.as_declared(progress or silent, stateful and not self._buffers):
             self.outputs = structures.output_specs([port.spec for port in first.program.outputs], signature.structures)
 
     @property

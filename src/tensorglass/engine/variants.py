@@ -65,7 +65,11 @@ class Variants:
         if self.structural_inputs or self._pinning or any(spec.shape is None for spec in self._pinned.inputs):
             return None
         with self._lock:
-            return self._load(self._pinned._replace(inputs=(*self._pinned.inputs, *also), stateful=stateful), progress)
+            declared = self._pinned._replace(inputs=(*self._pinned.inputs, *also))
+            executable = self._load(declared._replace(stateful=stateful), progress)
+            if executable and not executable.program.caches:  # it serves calls without a state too
+                self._loaded.setdefault(declared.key(), (declared, executable))
+            return executable
 
     def for_call(
         self, specs: Sequence[TensorSpec], arrays: Mapping[str, Array], speculative: bool, pinning: Pinning
@@ -116,7 +120,7 @@ class Variants:
                     raise
                 self._pinning = Pinning(min(self._pinning + 1, Pinning.ALL))
                 return None
-            if len(self._loaded) >= _MOST_VARIANTS:
+            while len(self._loaded) >= _MOST_VARIANTS:
                 del self._loaded[next(iter(self._loaded))]
                 self._on_evict()
             self._loaded[key] = variant, executable

@@ -45,7 +45,7 @@ class Decoder:
         batch = {size: 1 for size in (self.main.shape or ())[:1] if isinstance(size, str)}
         counts = [roles[role] for role in _KEPT_LOGITS if role in roles]
         kept = {spec.name: np.ones([1] * len(spec.shape or ()), spec.dtype) for spec in counts}
-        self.model = Model(source, None, batch, kept, device, cache, progress)
+        self.model = Model(source, None, batch, kept, device, cache, progress, stateful=True)
         self.logits = self._logits_name(folder)
         self._embedder = compile_for(device, embedder, progress) if embedder else None
 
