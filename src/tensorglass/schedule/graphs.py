@@ -14,6 +14,7 @@ from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
 from tensorglass.schedule import movement  # noqa: F401  (it enters its lowerings)
 from tensorglass.schedule.backend import Backend
+from tensorglass.schedule.repeats import remembering_kernels
 from tensorglass.schedule.scheduler import Scheduler
 from tensorglass.schedule.sites import Site, lower_node, lowers_anywhere
 from tensorglass.schedule.steps import Assign, Branch, CheckSizes, InPlaceCache, ReadSizes, Repeat, Schedule, Step, Swap
@@ -49,7 +50,8 @@ def lower(
         takes[graph.input_names[past]] = whole
         inputs[past], outputs[present] = _resized(whole, shape), _resized(whole, grown)
         in_place.append(InPlaceCache(graph.input_names[past], graph.output_names[present], axis, shape[axis], grown))
-    _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
+    with remembering_kernels():
+        _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
     return Schedule(takes, gives, scheduler.steps, in_place)
 
 
