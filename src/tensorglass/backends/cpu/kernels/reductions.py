@@ -15,6 +15,7 @@ from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.backends.cpu.scalars import apply
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
@@ -22,6 +23,10 @@ from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 _UNROLLED = 3
 _LONG_SUM = 4096
 """Past this many terms in one lane, a float32 total would lose digits, so it is kept in float64."""
+_MANY_TILES = 64
+_STEPS_IN_A_PART = 256
+FEWEST_PARTS = 4
+"""A reduction with fewer than `_MANY_TILES` is split, if it has the steps for this many parts."""
 
 
 class _ReductionLoops:
@@ -54,11 +59,23 @@ class _ReductionLoops:
         cost = passes * (2 + source.region.cost) + sink.epilogue.region.cost * (passes > 1)
         k.work = like.size * cost // min(width, 2 * k.target.lanes(self.dtype))
         self._position: list[Index] = []
+        self._bounds: list[tuple[Index, Index] | None] = [None] * len(reduced)
 
-    def run(self, body: Callable[[], None]) -> None:
-        k, width = self.k, 1 if self.across_lanes else self.lanes.width
-        *outer, inner = self.kept
-        with k.tiles(*outer, dims.ceildiv(inner, width)) as (*position, block):
+        # How many vectors lie along each run.
+        self.tiles, self.steps = list(self.kept), list(self.reduced)
+        vectorised = self.steps if self.across_lanes else self.tiles
+        vectorised[-1] = dims.ceildiv(vectorised[-1], width)
+        self.longest = max(range(len(reduced)), key=lambda run: dims.estimate(self.steps[run], _LONG_SUM))
+
+    def run(self, body: Callable[[], None], parts: Dim = 1) -> None:
+        """With `parts`, each tile visits only one part of the longest reduced run."""
+        k, width, inner = self.k, self.lanes.width, self.kept[-1]
+        with k.tiles(*self.tiles[:-1], parts, self.tiles[-1]) as (*position, self.part, block):
+            if parts != 1:
+                steps, length = k.size(self.steps[self.longest]), k.size(self.reduced[self.longest])
+                step = width if self.across_lanes and self.longest == len(self.reduced) - 1 else 1
+                start, stop = (steps * part // k.size(parts) * step for part in (self.part, self.part + 1))
+                self._bounds[self.longest] = start, k.minimum(stop, length)
 
             def visit(column: Index, lanes: Lanes) -> None:
                 self._position, self.lanes = [*position, column], lanes
@@ -74,12 +91,17 @@ class _ReductionLoops:
         k, depth = self.k, len(outer)
         if depth == len(self.reduced):
             body([*self._position, *outer], self.lanes)
-        elif self.across_lanes and depth == len(self.reduced) - 1:
-            total = self.reduced[-1]
-            k.vectors(0, k.size(total), total, self.lanes, lambda i, lanes: body([*self._position, *outer, i], lanes))
+            return
+        total, bounds = self.reduced[depth], self._bounds[depth]
+        if self.across_lanes and depth == len(self.reduced) - 1:
+            start, stop = bounds or (0, k.size(total))
+            k.vectors(start, stop, total, self.lanes, lambda i, lanes: body([*self._position, *outer, i], lanes))
+        elif bounds:
+            with k.loop(*bounds) as index:
+                self.each(body, [*outer, index])
         else:
             unroll = _UNROLLED if depth >= len(self.reduced) - 2 and self.source.region.cost < 4 else 1
-            k.repeat(k.size(self.reduced[depth]), lambda index: self.each(body, [*outer, index]), unroll)
+            k.repeat(k.size(total), lambda index: self.each(body, [*outer, index]), unroll)
 
     def fold(
         self,
@@ -123,8 +145,21 @@ class _ReductionLoops:
     def map(self, function: Callable[[Val], Val]) -> None:
         self.each(lambda at, lanes: self.sink.store(at, function(self.source.evaluate(at, lanes)), lanes))
 
+    def combine(self, kind: str, dtype: DType | None = None) -> Val:
+        """A fold by the function of a kind of reduction."""
+        if kind in ("sum", "mean"):
+            return self.fold(operator.add, 0, dtype=dtype)
+        identity = 1 if kind == "prod" else self.dtype.extremes[kind == "min"]
+        return self.fold(functools.partial(apply, "mul" if kind == "prod" else kind), identity, dtype=dtype)
+
+    @property
+    def place(self) -> tuple[list[Index], Lanes]:
+        """Where the result of a fold goes."""
+        return [*self._position, *[0] * len(self.reduced)], SCALAR if self.across_lanes else self.lanes
+
     def store(self, value: Val) -> None:
-        self.sink.store([*self._position, *[0] * len(self.reduced)], value, SCALAR if self.across_lanes else self.lanes)
+        at, lanes = self.place
+        self.sink.store(at, value, lanes)
 
 
 def reduce(target: CpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Kernel:
@@ -141,19 +176,67 @@ def pool(target: CpuTarget, op: ops.Pool, source: Formula, sink: Sink) -> Kernel
 
 
 def _reduce(k: Kernel, op: ops.Reduce | ops.Pool, axes: Axes, source: Formula, sink: Sink) -> Kernel:
-    kind, shape = op.kind, source.operands[0].shape
-    # The result stays in one place along the reduced axes, which it has with size 1 or lacks at the end.
-    loops = _ReductionLoops(k, source, sink.map(lambda tensor: tensor.spread(0, shape)), axes, passes=1)
+    kind, loops = op.kind, _folding(k, axes, source, sink)
 
     def total() -> Val:
         if kind == "mean" and loops.dtype is DType.F32 and isinstance(op, ops.Reduce):
             return loops.precise_mean().to(DType.F32)
         if kind in ("sum", "mean"):
             return loops.sum() if kind == "sum" else loops.mean()
-        identity = 1 if kind == "prod" else loops.dtype.extremes[kind == "min"]
-        return loops.fold(functools.partial(apply, "mul" if kind == "prod" else kind), identity)
+        return loops.combine(kind)
 
     loops.run(lambda: loops.store(total()))
+    return k
+
+
+def _folding(k: Kernel, axes: Axes, source: Formula, sink: Sink) -> _ReductionLoops:
+    """The result stays in one place along the reduced axes, which it has with size 1 or lacks at the end."""
+    shape = source.operands[0].shape
+    return _ReductionLoops(k, source, sink.map(lambda tensor: tensor.spread(0, shape)), axes, passes=1)
+
+
+def count_parts(target: CpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Dim:
+    """It follows from the sizes and not from the threads, so that the results do too."""
+    if dims.bounds(extent(source.operands[0], op.axes))[1] < FEWEST_PARTS * _STEPS_IN_A_PART:
+        return 1
+    loops = _folding(Kernel("", target), op.axes, source, sink)
+    tiles, steps = dims.product(loops.tiles), dims.product(loops.steps)
+    # A symbolic batch is taken for 1, so that a row's result does not depend on the rows beside it.
+    fewest_tiles = dims.estimate(tiles, 1)
+    if not 0 < fewest_tiles < _MANY_TILES:
+        return 1
+    enough = FEWEST_PARTS * (_MANY_TILES // fewest_tiles)
+    return dims.minimum(dims.minimum(steps // _STEPS_IN_A_PART, loops.steps[loops.longest]), enough)
+
+
+def reduce_parts(target: CpuTarget, op: ops.Reduce, source: Formula, sink: Sink, parts: Dim) -> tuple[Kernel, Tensor]:
+    """Also gives the tensor that it writes, in which the results have a leading axis for the parts."""
+    dtype, out = source.region.dtype.wide, sink.tensor
+    # In float32, a part could overflow where the whole does not, or round away what another part leaves.
+    dtype = DType.F64 if dtype.is_float and op.kind not in ("max", "min") else dtype
+    partial = Tensor.temporary(dtype, (parts, *out.shape), (0, *(axis + 1 for axis in out.layout.order)))
+    k = Kernel(f"reduce {op.kind}", target)
+    loops = _folding(k, op.axes, source, Sink.plain(partial.only_axes(range(1, partial.rank))))
+
+    def body() -> None:
+        total, (at, lanes) = loops.combine(op.kind, dtype), loops.place
+        loops.sink.result.store(at, total, lanes, offset=loops.part * k.size(out.size))
+
+    loops.run(body, parts)
+    return k, partial
+
+
+def merge_parts(target: CpuTarget, op: ops.Reduce, source: Formula, partial: Tensor, sink: Sink) -> Kernel:
+    k, results = Kernel(f"reduce {op.kind} merge", target), sink.map(lambda tensor: tensor.spread(1, partial.shape))
+    loops = _ReductionLoops(k, Formula.of(partial), results, [0], passes=1)
+
+    def body() -> None:
+        total = loops.combine(op.kind)
+        if op.kind == "mean":
+            total = apply("div", total, k.index(k.size(extent(source.operands[0], op.axes))).to(loops.dtype))
+        loops.store(total.to(source.region.dtype.wide))
+
+    loops.run(body)
     return k
 
 

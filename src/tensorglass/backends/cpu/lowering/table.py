@@ -9,7 +9,6 @@ from tensorglass.schedule import sites
 Site = sites.Site[CpuTarget]
 lowers: sites.Lowerings[CpuTarget] = sites.Lowerings()
 lowers[ops.Pointwise] = lowering.pointwise(elementwise.pointwise)
-lowers[ops.Reduce] = lowering.reduction(reductions.reduce)
 lowers[ops.Softmax] = lowering.reduction(reductions.softmax)
 lowers[ops.Norm] = lowering.reduction(reductions.norm)
 lowers[ops.Pool] = lowering.reduction(reductions.pool)
