@@ -41,6 +41,21 @@ assert any(is_idle() for _ in range(50)) and scales(tg.compile(scaling(2), threa
 """)
 
 
+@linux
+def test_the_default_is_the_physical_cores_but_more_threads_may_be_asked_for(tmp_path):
+    for number in range(6):
+        (folder := tmp_path / f"sys/devices/system/cpu/cpu{number}/topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(f"{number % 3},{number % 3 + 3}")
+    script = """
+from tensorglass.runtime import system_files
+system_files.ROOT, os.sched_getaffinity = sys.argv[1], lambda _: range(6)
+assert tg.compile(scaling(2)).threads == 3
+before = len(os.listdir("/proc/self/task"))
+assert scales(tg.compile(scaling(2), threads=6), 2) and len(os.listdir("/proc/self/task")) == before + 5
+"""
+    run_script(script, tmp_path)
+
+
 CROWD = """
 from tensorglass.runtime import host
 threads, callers, rounds = map(int, sys.argv[1:])

@@ -9,10 +9,11 @@ import numpy as np
 from tensorglass.engine.self_check import require_sound, trusted_cpu
 from tensorglass.errors import Error, InputError
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.cores import default_threads
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Gpu, Platform
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
-from tensorglass.runtime.host import MAX_THREADS, NARROW_MATH, Cpu, available_cores
+from tensorglass.runtime.host import MAX_THREADS, NARROW_MATH, Cpu
 
 MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 
@@ -68,7 +69,7 @@ def math_on(device: str, math: str, cpu: Cpu | None = None) -> str:
 
 def thread_count(threads: int | None) -> int:
     if threads is None:
-        threads = available_cores()
+        threads = default_threads()
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     return int(threads)
