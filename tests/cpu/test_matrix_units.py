@@ -13,14 +13,18 @@ from support.ir_graphs import tensor, trace
 from support.onnx_models import make_model
 from support.weights import integer_weights, normal
 
+import tensorglass as tg
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.backends.cpu.kernels import amx
 from tensorglass.backends.cpu.llvm import codegen
 from tensorglass.engine import compiler, known_answers
+from tensorglass.engine.object_files import compile_object
+from tensorglass.formats.artefact.index import Artefact
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime import host
+from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.cpus import cpu_named
 from tensorglass.runtime.device import Platform
@@ -180,6 +184,24 @@ def test_default_math_rounds_nothing(isa, plainer):
         return [launch.source for launch in plan.launches()]
 
     assert sources(isa) == sources(plainer)
+
+
+def test_saved_code_takes_narrow_math_where_its_processor_gains(tmp_path):
+    model = make_model(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": normal(8, 64)}, constants={"w": normal(64, 64)}
+    )
+    for cpu, math in (("znver4", "bf16"), ("cascadelake", "default")):
+        tg.compile_artefact(model, tmp_path / "m.tglass", cpu=cpu, math="bf16")
+        assert Artefact(tmp_path / "m.tglass", Cache(False)).math == math
+        written = compile_object(model, tmp_path / "m.o", cpu=cpu, math="bf16")
+        assert (written.files[1].stat().st_size < 64 * 64 * 4) == (math == "bf16")
+
+
+def test_stored_code_for_the_same_vectors_is_fit_for_a_newer_processor():
+    assert list(filter(CpuDevice(Platform(host.Cpu("avx512_bf16"))).runs, INSTRUCTION_SETS)) == [
+        "avx512_vnni",
+        "avx512_bf16",
+    ]
 
 
 def dense(dtype):

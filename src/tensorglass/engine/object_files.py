@@ -61,7 +61,7 @@ def compile_object(
     threads = None if threads is None else thread_count(threads)
 
     model_source = ModelSource(source, Cache(enabled=False))
-    signature, math = model_source.signature(), math_on("cpu", model_source.math if math is None else math)
+    signature, math = model_source.signature(), math_on("cpu", model_source.math if math is None else math, processor)
     variant = pin(signature, shapes, dims, values)
     initial = model_source.initial_buffers() if signature.buffers else {}
     state_inputs = (spec._replace(shape=initial[spec.name].shape) for spec, _ in signature.buffers)

@@ -77,7 +77,8 @@ def compile_artefact(
 def _platforms(
     device: str, cpu: str | None, arch: str | Sequence[str], threads: int | None, math: str, cache: Cache
 ) -> list[Platform]:
-    count, math = thread_count(threads), math_on(device, math)
+    count = thread_count(threads)
+    math_on(device, math)
     if cpu is not None and device != "cpu":
         raise InputError(f"a CPU was named, but the device is {device!r}; give only one of the two")
     if is_cuda(device) and not (arch := arch or architecture_here(device) or ()):
@@ -87,7 +88,8 @@ def _platforms(
     if device != "cpu":
         return [open_device(device, math=math).platform]
     count = max(count, 2) if threads is None else count  # a build machine with one core says nothing of the server
-    return [Platform(trusted_cpu(cache) if cpu is None else cpu_named(cpu), count, math)]
+    processor = trusted_cpu(cache, math) if cpu is None else cpu_named(cpu)
+    return [Platform(processor, count, math_on(device, math, processor))]
 
 
 def _programs(

@@ -20,6 +20,7 @@ from tensorglass.runtime import abi, memory, memory_budget
 from tensorglass.runtime.abi import Register
 from tensorglass.runtime.device import Platform, Room
 from tensorglass.runtime.executable import Executable, Frame, all_loaded, fresh_seed
+from tensorglass.runtime.host import SAME_VECTORS
 from tensorglass.runtime.pool import shared_pool
 from tensorglass.runtime.program import Program, Slot, TapSite
 
@@ -34,7 +35,8 @@ class CpuDevice:
         self.platform, self.description = platform, platform.name
 
     def runs(self, platform_name: str) -> bool:
-        return platform_name == self.platform.name
+        """Code for narrower vectors would run too, but is slow enough to be worth compiling again."""
+        return platform_name in (self.platform.name, *SAME_VECTORS.get(self.platform.name, ()))
 
     def load(self, program: Program, weights: Array) -> Executable:
         return CpuExecutable(program, weights, self.platform.threads)

@@ -35,6 +35,13 @@ _DARWIN_NAMES = {"ASIMDDP": "DotProd", "asimdfhm": "FHM"}
 
 NARROW_MATH = {"amx": ("bf16",), "avx512_bf16": ("bf16",), "neon_i8mm": ("bf16", "fp16"), "neon_fp16": ("fp16",)}
 """The kinds of math that each instruction set gains by."""
+SAME_VECTORS = {
+    "amx": ("avx512_bf16", "avx512_vnni"),
+    "avx512_bf16": ("avx512_vnni",),
+    "neon_i8mm": ("neon_fp16", "neon_dot"),
+    "neon_fp16": ("neon_dot",),
+}
+"""The older instruction sets to which each adds only matrix units."""
 AMX_REQUEST = (158, 0x1023, 18)
 """The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`. Without it, AMX's instructions fault."""
 

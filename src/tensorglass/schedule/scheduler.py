@@ -72,7 +72,8 @@ class Scheduler(Generic[TargetT]):
                 self._rearranged[key] = Tensor.constant(np.asarray(data, dtype and dtype.numpy), order)
             else:
                 self._rearranged[key] = copy = Tensor.temporary(dtype or tensor.dtype, tensor.shape, order)
-                self.copy(tensor, copy, "layout copy" if copy.dtype is tensor.dtype else "widen")
+                change = "narrow" if copy.dtype.bits < tensor.dtype.bits else "widen"
+                self.copy(tensor, copy, "layout copy" if copy.dtype is tensor.dtype else change)
         return self._rearranged[key]
 
     def copy(self, source: Tensor, destination: Tensor, name: str = "copy") -> None:
