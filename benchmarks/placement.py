@@ -1,6 +1,7 @@
 """Hold the qnn target's predictions against Qualcomm's real provider and compiler."""
 
 import argparse
+import contextlib
 import hashlib
 import json
 import multiprocessing
@@ -62,9 +63,9 @@ def node_tests():
 
 def is_refused(model):
     """None if the provider gives no verdict: the model does not load, or its node is folded away."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         try:
-            answer = worker.open_session(model, Path(folder), TARGET.soc.name, "assign")
+            answer = worker.open_session(model, TARGET.soc.name, "assign")
         except Exception:
             return None
     return bool(answer["refused"]) if answer["refused"] or answer["partitions"] else None
