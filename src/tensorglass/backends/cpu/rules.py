@@ -12,6 +12,7 @@ from tensorglass.ir import ops
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes import expansions, pipeline, quantized, weight_only
 from tensorglass.passes.rule import Outcome, Pass, rule
+from tensorglass.passes.taps import drop_taps_on_padding
 
 
 @rule(ops.Conv, ops.Pool)
@@ -34,7 +35,13 @@ def pad_explicitly(node: Node, op: ops.Conv | ops.Pool, x: Value, *weights: Valu
 
 def passes(target: CpuTarget) -> tuple[Pass, ...]:
     widening = integer_rules.widening_matmuls(dots.activation_type(target.isa))
-    own = (*expansions.TRANSPOSED_CONVOLUTION, pad_explicitly, quantized.pad_codes, expansions.reduce_in_two_stages)
+    own = (
+        *expansions.TRANSPOSED_CONVOLUTION,
+        drop_taps_on_padding,
+        pad_explicitly,
+        quantized.pad_codes,
+        expansions.reduce_in_two_stages,
+    )
     return (
         Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, widening)),
         Pass(

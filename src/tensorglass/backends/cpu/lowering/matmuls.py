@@ -6,7 +6,17 @@ import math
 
 import numpy as np
 
-from tensorglass.backends.cpu.kernels import amx, depthwise, dots, matmul, microkernel, mmla, weight_only, winograd
+from tensorglass.backends.cpu.kernels import (
+    amx,
+    depthwise,
+    dots,
+    matmul,
+    matvec,
+    microkernel,
+    mmla,
+    weight_only,
+    winograd,
+)
 from tensorglass.backends.cpu.kernels.dots import Dot
 from tensorglass.backends.cpu.kernels.matmul import MatmulProblem
 from tensorglass.backends.cpu.lowering.table import Site, lowers
@@ -39,6 +49,9 @@ def plain_matmul(site: Site, op: ops.MatMul) -> None:
     sink = site.sink()
     shape, last = sink.tensor.shape, sink.tensor.rank - 1
     a, b = a.broadcast((*shape[:-1], a.shape[-1])), b.broadcast(with_rank(b.shape, len(shape)))
+    if not dot and (k := matvec.matvec(site.target, a, b.broadcast((*shape[:-2], *b.shape[-2:])), sink)):
+        site.launch(k)
+        return
     batch = [axis for axis in range(last - 1) if b.strides[axis] != 0]
     rows = [axis for axis in range(last) if axis not in batch]
     left, right = a.split_axis(last, 1, a.shape[last]), b.only_axes([*batch, last - 1, last])
