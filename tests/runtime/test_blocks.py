@@ -60,4 +60,5 @@ def test_releasing_pages_loses_nothing(tmp_path):
     own.tofile(tmp_path / "file")
     for content in (own, map_file(tmp_path / "file")):
         memory.release_pages(content[100:])
-        assert (content == 7).all()
+        memory.release_pages(np.broadcast_to(content[-1:], 1 << 30))
+        assert (content == 7).all() and (own == 7).all()

@@ -64,6 +64,7 @@ class Writer:
         section = blocks.Pieces([array], [0], array.nbytes)
         for start in range(0, section.nbytes, _BLOCK_BYTES):
             self._write(section.read(start, min(start + _BLOCK_BYTES, section.nbytes)))
+        memory.release_pages(array)
         return [self._position - section.nbytes, section.nbytes]
 
     def finish(self, index: dict[str, Any]) -> int:

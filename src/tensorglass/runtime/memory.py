@@ -76,10 +76,13 @@ def mapped_bytes(mapping: mmap.mmap | memoryview) -> Array:
 
 
 def release_pages(part: Array) -> None:
-    """If these contiguous bytes are among some `mapped_bytes`, they stop being resident until they are next read."""
-    start, skew = address(part), address(part) % mmap.PAGESIZE
-    if part.nbytes >= _MAPPED_BYTES and any(start in addresses for addresses in _file_mappings.copy()):
-        _process().madvise(ctypes.c_void_p(start - skew), ctypes.c_size_t(skew + part.nbytes), mmap.MADV_DONTNEED)
+    """If this array lies in some `mapped_bytes`, its pages stop being resident until they are next read."""
+    start = address(part)
+    for mapping in _file_mappings.copy() if part.nbytes >= _MAPPED_BYTES else ():
+        if start in mapping:
+            # A broadcast array counts more bytes than it has, and any memory past the mapping would be zeroed.
+            first, stop = start - start % mmap.PAGESIZE, min(start + part.nbytes, mapping.stop)
+            _process().madvise(ctypes.c_void_p(first), ctypes.c_size_t(stop - first), mmap.MADV_DONTNEED)
 
 
 def prefer_huge_pages(mapping: mmap.mmap) -> None:
