@@ -65,7 +65,7 @@ class CpuTarget(NamedTuple):
     l1_bytes: int
     l2_bytes: int
     threads: int
-    """Only the forest's tiles depend on the number. Other kernels ask only whether it is more than one."""
+    """Tiles are sized for this many. Code for more than one is right for any number."""
     speculative: bool = True
     """Whether kernels may assume finite inputs of like size. On others they fault, and the engine falls back."""
     exact: bool = False

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import matmul, microkernel
+from tensorglass.backends.cpu.kernels import matmul, microkernel, sharing
 from tensorglass.backends.cpu.kernels.dots import Dot
 from tensorglass.backends.cpu.kernels.matmul import MatmulProblem
 from tensorglass.backends.cpu.kernels.microkernel import CACHE_LINE, MultiplyAdd, RegisterTile, SumAxis
@@ -38,7 +38,6 @@ _MOST_PANELS = 16
 """Copying a block costs about as much as multiplying it by one panel, so a tile of work takes several."""
 _LEAST_STEPS = 256
 """A tile of work should take this many steps, beside which setting the registers up costs little."""
-_TILES_PER_THREAD = 2
 _VECTOR_ROWS = 4
 SPEED = 4
 """Words multiplied for each of float32's elements. At the peak it is 8, but loads seldom keep up."""
@@ -108,7 +107,7 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, name: st
 
 def _blocking(target: CpuTarget, items: Dim, rows: Dim, panels: int, depth: int) -> tuple[Dim, int, int]:
     """The rows in a tile of work, the most that those can be, and its panels."""
-    wanted = 1 if target.threads == 1 else -(-_TILES_PER_THREAD * target.threads // max(dims.estimate(items), 1))
+    wanted = sharing.parts_wanted(target, items)
     row_tiles = max(-(-dims.estimate(rows) // TILE.rows), 1)
     groups = min(max(-(-panels // _MOST_PANELS), -(-wanted // row_tiles)), panels)
     group = -(-panels // groups)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from tensorglass.backends.cpu import vector_math
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import microkernel
+from tensorglass.backends.cpu.kernels import microkernel, sharing
 from tensorglass.backends.cpu.kernels.microkernel import RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val, transposed
@@ -85,10 +85,11 @@ class _TiledAttention:
         # Heads lie side by side in memory. If all their keys fit in the cache, it pays to visit them in turn.
         heads_inside = dims.estimate(keys.size + v.size, 8) * F32.itemsize < target.l1_bytes
         step = -1 if heads_inside else 1
-        with k.tiles(*(batch, dims.ceildiv(panels, _PANELS_PER_TILE))[::step]) as position:
+        per_tile = sharing.block_for_threads(target, panels, _PANELS_PER_TILE, 1, batch)
+        with k.tiles(*(batch, dims.ceildiv(panels, per_tile))[::step]) as position:
             self.item, group = position[::step]
-            self._first_panel = group * _PANELS_PER_TILE
-            self._panels = k.minimum(k.size(panels) - self._first_panel, _PANELS_PER_TILE)
+            self._first_panel = group * k.size(per_tile)
+            self._panels = k.minimum(k.size(panels) - self._first_panel, k.size(per_tile))
             self._for_each_panel(self._begin)
             with k.loop(0, k.size(self.key_count), self.block) as start:
                 stop = k.minimum(start + self.block, k.size(self.key_count))

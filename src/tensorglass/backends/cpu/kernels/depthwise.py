@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
-from tensorglass.backends.cpu.kernels import microkernel
+from tensorglass.backends.cpu.kernels import microkernel, sharing
 from tensorglass.backends.cpu.kernels.matmul import drain
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
@@ -87,11 +87,15 @@ def depthwise(target: CpuTarget, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink)
             lanes.present,
         )
 
-    with k.tiles(out.shape[0], *out.shape[2:-1]) as row:
+    rows = out.shape[0], *out.shape[2:-1]
+    typical_rows = rows[0] * dims.estimate(dims.product(rows[1:]))
+    block = dims.estimate(sharing.block_for_threads(target, channels, channels, width, typical_rows))
+    with k.tiles(*rows, -(-channels // block)) as (*row, part):
+        own = part * block, k.minimum(part * block + block, channels)
 
         def over_channels(first: Index, count: int) -> None:
             lanes = Lanes(rank - 1, width)
-            k.vectors(0, channels, channels, lanes, functools.partial(compute, row, first, count))
+            k.vectors(*own, channels, lanes, functools.partial(compute, row, first, count))
 
         if not window.is_padded:
             microkernel.row_tiles(k, 0, k.size(length), length, run, over_channels)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import microkernel, mmla
+from tensorglass.backends.cpu.kernels import microkernel, mmla, sharing
 from tensorglass.backends.cpu.kernels.microkernel import MultiplyAdd, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
@@ -126,6 +126,7 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
 
     step_bytes = tile.columns * panels.dtype.itemsize
     block = _rows_per_block(target, problem, tile, count * depth * step_bytes)
+    block = sharing.block_for_threads(target, rows, block, tile.rows, extent(out, batch_axes) * count)
     tiles_per_block = dims.maximum(dims.minimum(block, rows) // tile.rows, 1)
     # While one panel is in use, each of its tiles fetches a share of the next.
     share = dims.ceildiv(step_bytes, tiles_per_block)

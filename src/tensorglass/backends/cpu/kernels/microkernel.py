@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensorglass.backends.cpu import storage
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
+from tensorglass.backends.cpu.kernels import sharing
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, SplatLane, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
@@ -37,10 +38,13 @@ class RegisterTile(NamedTuple):
         return self.vectors * self.lanes
 
 
-def choose_tile(target: CpuTarget, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0) -> RegisterTile:
-    """The tile that wastes the fewest cycles on a matmul of this shape."""
+def choose_tile(
+    target: CpuTarget, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0, items: Dim = 1
+) -> RegisterTile:
+    """The tile that wastes the fewest cycles on `items` matmuls of this shape, those of idle threads included."""
     lanes = target.lanes(dtype)
     m, n = 96 if target.shares_weights else dims.estimate(rows, 96), dims.estimate(columns, 96)
+    copies = 1 if target.shares_weights else dims.estimate(items, 1)
 
     def cycles(tile: RegisterTile) -> float:
         def split(total: int, size: int) -> list[tuple[int, int]]:
@@ -48,7 +52,8 @@ def choose_tile(target: CpuTarget, dtype: DType, rows: Dim, columns: Dim, spare_
 
         pairs = itertools.product(split(m, tile.rows), split(-(-n // lanes), tile.vectors))
         # Multiply-adds and loads issue two to a cycle each, and a tile with few sums has no slack for its loop.
-        return sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
+        busy = sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
+        return busy * sharing.imbalance(target, copies * -(-m // tile.rows) * -(-n // tile.columns))
 
     return min((_fitted(target, RegisterTile(r, v, lanes), spare_registers) for r, v in target.isa.tiles), key=cycles)
 

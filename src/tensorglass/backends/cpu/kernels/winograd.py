@@ -22,7 +22,7 @@ import numpy as np
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import matmul, microkernel
+from tensorglass.backends.cpu.kernels import matmul, microkernel, sharing
 from tensorglass.backends.cpu.kernels.dots import Dot
 from tensorglass.backends.cpu.kernels.microkernel import CACHE_LINE, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
@@ -49,6 +49,8 @@ _ROWS_PER_WEIGHT = 20
 """A weight that is used for fewer rows arrives from memory more slowly than it is multiplied."""
 _TRANSFORM_COST = 22
 """The cost of taking one element into or out of the transformed domain, in multiply-adds."""
+_TALL_TILE = 12
+"""No thread's share of a matmul is smaller than about this many rows of one vector."""
 _TYPICAL_SIDE = 320
 _WIDEST_RANGE = 64
 """How many times larger a tile's largest input may be than that of one of its windows."""
@@ -74,14 +76,15 @@ class Plan(NamedTuple):
         return out[0], dims.ceildiv(out[2], self.down.tile), dims.ceildiv(out[3], self.across.tile)
 
 
-def choose(weights: Array, out: Shape, dot: Dot | None, worth: float) -> Plan | None:
+def choose(target: CpuTarget, weights: Array, out: Shape, dot: Dot | None, worth: float) -> Plan | None:
     """The cheapest tiling of a dense 2-D convolution with unit strides, if it is under `worth` of the direct work."""
     filters, channels, *kernel = dims.static(weights.shape)
     typical = (dims.estimate(out[0], 1), filters, *(dims.estimate(size, _TYPICAL_SIDE) for size in out[2:]))
 
     def cost(rows: int, points: int, transformed: bool) -> float:
         transforms = rows * _TRANSFORM_COST * (channels + filters) * transformed
-        return points * (channels * filters * math.hypot(rows, _ROWS_PER_WEIGHT * 0.8) + transforms)
+        starved = max(1, target.threads / max(-(-rows // _TALL_TILE) * -(-filters // target.lanes(F32)), 1))
+        return points * (channels * filters * math.hypot(rows, _ROWS_PER_WEIGHT * 0.8) + transforms) * starved
 
     def cost_of(plan: Plan) -> float:
         return cost(math.prod(dims.static(plan.grid(typical))), plan.points, transformed=True)
@@ -234,6 +237,7 @@ def multiply(
     result = BoundSink.of(k, sink, [[0], [1], [2], [3]])
     most = max(target.l2_bytes // 2 // (plan.points * depth * dtype.itemsize), 4 * tile.rows)
     block = matmul.even_block(count, min(most, 96), tile.rows)
+    block = sharing.block_for_threads(target, count, block, tile.rows, panels.shape[0])
     pitch = (min(most, 96) + tile.rows) * width
     products = k.scratch(dtype, plan.points * pitch)
     share = dims.ceildiv(width * dtype.itemsize, dims.maximum(dims.minimum(block, count) // tile.rows, 1))

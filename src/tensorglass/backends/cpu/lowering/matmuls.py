@@ -162,7 +162,7 @@ def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, di
         sink = sink.map(lambda tensor: tensor.split_axis(2, 1, tensor.shape[2]))
     dot = dots.pairs(target.isa) if op.widens else None
     speed = (dot.speed if dot else 1) / (direct.speed if direct else 1)
-    plan = winograd.choose(weights, sink.tensor.shape, dot, _WORTH * speed)
+    plan = winograd.choose(target, weights, sink.tensor.shape, dot, _WORTH * speed)
     if plan is None or (not dot and _must_be_direct(site.node, weights)):
         return False
     k, tiles, blanks = winograd.transform_input(target, plan, x, sink.tensor.shape)
@@ -182,9 +182,9 @@ def _must_be_direct(node: Node, weights: Array) -> bool:
 def _multiply(site: Site, problem: MatmulProblem, right: Tensor, dot: Dot | None, name: str) -> None:
     """`right` has the batch axes, the axes of the sum, and the columns."""
     rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
-    spare = dot.spare_registers if dot else 0
+    spare, items = dot.spare_registers if dot else 0, extent(problem.sink.tensor, problem.batch)
     unit = dot.unit if dot else None
-    tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare)
+    tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare, items)
     tile = amx.TILE if unit == "amx" else tile
     if (weights := _to_pack(right)) is not None:
         matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
