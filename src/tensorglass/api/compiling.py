@@ -32,8 +32,8 @@ def compile(
     `ExportedProgram`.
 
     `shapes` pins inputs' shapes, `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads`
-    defaults to the cores that the process may use. With `cache=False`, nothing is read from or written to the compile
-    cache. `progress` is called with the name of a phase, the steps done and the steps in all.
+    defaults to the physical performance cores that the process may use. With `cache=False`, nothing is read from or
+    written to the compile cache. `progress` is called with the name of a phase, the steps done and the steps in all.
 
     `device` is "cpu", "cuda", "cuda:N" or "emulated-gpu". `math` is "default", "exact", "tf32", "bf16" or "fp16". Left
     out, it is "default", or that with which an artefact was compiled.

@@ -26,7 +26,7 @@ class SessionOptions:
     """`intra_op_num_threads` and the overrides of free dimensions take effect."""
 
     intra_op_num_threads: int = 0
-    """0 is the cores that the process may use."""
+    """0 is the physical performance cores that the process may use."""
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL

@@ -102,6 +102,6 @@ device = together(
     click.option("--math", metavar="NAME", help="How matmuls round: default, exact, tf32, bf16 or fp16."),
 )
 threads = click.option(
-    "--threads", type=click.IntRange(min=1), metavar="N", help="The default is the cores that this process may use."
+    "--threads", type=click.IntRange(min=1), metavar="N", help="The default is one for each physical core."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")

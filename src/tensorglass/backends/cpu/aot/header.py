@@ -108,7 +108,7 @@ def write_header(
         outputs=_enumerators(f"{upper}_OUT", outputs, {}),
         results=", ".join(f"{upper}_{result.name}" for result in Result),
         max_rank=max_rank,
-        threads=threads or "all the cores that the process may use",
+        threads=threads or "the physical cores that the process may use",
     )
 
 
