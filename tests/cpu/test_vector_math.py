@@ -1,4 +1,4 @@
-"""The float32 polynomials against float64, over the whole range."""
+"""The polynomials against wider floats, over the whole range."""
 
 import math
 
@@ -9,6 +9,7 @@ from support.ir_graphs import tensor, trace
 
 from tensorglass.backends.cpu import vector_math
 from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
 
 erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
 TINY = 2.0**-126
@@ -45,3 +46,46 @@ def test_accuracy(name, isa):
         error = (np.abs(got - want) - absolute)[finite] / np.spacing(np.abs(rounded[finite]))
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     assert error.max() <= units, f"at {x[finite][error.argmax()]}"
+
+
+SPECIAL = np.array([0.0, -0.0, 1, -1, 2, 3, -3, 0.5, 10, 1e-45, 3.4028235e38, np.inf, -np.inf, np.nan], np.float32)
+
+
+def natively(name, isa, *operands):
+    types = [tensor("n", dtype=DType.of(x.dtype)) for x in operands]
+    return native.compile_graph(trace(lambda *xs: tb.apply(name, *xs), *types), native.target_for(isa))(*operands)[0]
+
+
+@native.isas("sse4", slow=["cortex-a53"])
+@pytest.mark.parametrize(("name", "reference", "units"), [("pow", np.power, 1), ("fmod", np.fmod, 0)])
+def test_functions_of_two_operands(name, reference, units, isa):
+    random = np.random.default_rng(0)
+    anything = random.integers(0, 2**32, (2, 20000)).astype(np.uint32).view(np.float32)
+    usual = np.abs(anything[0]), random.uniform(-3, 3, 20000)
+    near_one = 1 + random.normal(0, 1e-5, 20000), random.normal(0, 3e6, 20000)
+    divisors = random.normal(0, 1, 20000).astype(np.float32)
+    multiples = divisors * np.round(2 ** random.uniform(0, 30, 20000)), divisors
+    pairs = [np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1)), anything, usual, near_one, multiples]
+    with np.errstate(all="ignore"):
+        a, b = np.concatenate(pairs, 1, dtype=np.float32)
+        got, want = natively(name, isa, a, b), reference(a.astype(np.float64), b).astype(np.float32)
+    numbers = ~np.isnan(want)
+    np.testing.assert_array_equal(np.isnan(got), ~numbers)
+    apart = np.abs(got.view(np.int32).astype(np.int64) - want.view(np.int32))[numbers]
+    assert apart.max() <= units
+    assert np.mean(apart > 0) < 1e-3
+
+
+@native.isas("sse4", slow=["cortex-a53"])
+def test_tanh_of_float64(isa):
+    x = np.concatenate([SPECIAL, np.linspace(-45, 45, 50001), np.geomspace(1e-320, 1e300, 50001)])
+    got, want = natively("tanh", isa, x), np.tanh(x.astype(np.longdouble)).astype(np.float64)
+    np.testing.assert_array_max_ulp(got, want, 4)
+    np.testing.assert_array_equal(np.signbit(got[:2]), [False, True])
+
+
+@native.isas("sse4", slow=["cortex-a53"])
+@pytest.mark.parametrize(("name", "offset"), [("sin", 0), ("cos", 0.5)])
+def test_waves_near_their_distant_zeros(name, offset, isa):
+    x = ((np.round(np.geomspace(1, 2**27, 200001)) + offset) * np.pi).astype(np.float32)
+    np.testing.assert_array_max_ulp(natively(name, isa, x), getattr(np, name)(x.astype(np.float64)).astype("f4"), 4)

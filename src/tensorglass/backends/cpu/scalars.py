@@ -118,6 +118,15 @@ def _from_library(name: str, *args: Val) -> Val:
     return result.to(args[0].dtype)
 
 
+def _unless_unusual(name: str, is_usual: Val, quick: Val, *args: Val) -> Val:
+    """`quick`, with the C library's result in any lane for which it does not hold."""
+    f = quick.function
+    result = f.variable(quick)
+    with f.when((~is_usual).fold_lanes(operator.or_)):
+        result.value = f.select(is_usual, quick, _from_library(name, *args))
+    return result.value
+
+
 def _extreme(name: str) -> Callable[[Val, Val], Val]:
     def function(a: Val, b: Val) -> Val:
         f = a.function
@@ -140,7 +149,12 @@ def _divide(a: Val, b: Val) -> Val:
 
 
 def _fmod(a: Val, b: Val) -> Val:
-    return _from_library("fmod", a, b) if a.dtype.is_float else a.remainder(_safe_divisor(b))
+    if a.dtype is not DType.F32:
+        return _from_library("fmod", a, b) if a.dtype.is_float else a.remainder(_safe_divisor(b))
+    # In float64 a short quotient is found exactly, and so is its product with the divisor.
+    times = (a.to(F64) / b.to(F64)).intrinsic("trunc")
+    rest = (a.to(F64) - times * b.to(F64)).to(DType.F32).intrinsic("copysign", a)
+    return _unless_unusual("fmod", (abs(times) < 2.0**27) & (abs(b) < math.inf), rest, a, b)
 
 
 def _mod(a: Val, b: Val) -> Val:
@@ -150,10 +164,14 @@ def _mod(a: Val, b: Val) -> Val:
 
 
 def _power(a: Val, b: Val) -> Val:
-    if a.dtype.is_float:
+    if a.dtype is F64:
         return _from_library("pow", a, b)
     f = a.function
     a, b, one = f.matched(a, b, 1)
+    if a.dtype.is_float:
+        is_zero = a.bits_as(DType.I32).equals(0) & (b > 0.0)
+        is_usual = is_zero | (a > 0.0) & (a < math.inf) & (abs(b) < math.inf)
+        return _unless_unusual("pow", is_usual, f.select(is_zero, 0.0, vector_math.power(a, b)), a, b)
     result, square, bits = f.variable(one), f.variable(a), f.variable(f.select(b < 0, b & 1, b))
     with f.loop(0, a.dtype.bits):
         result.value = f.select((bits.value & 1).equals(1), result.value * square.value, result.value)
@@ -180,10 +198,7 @@ def _periodic(name: str, within_range: Callable[[Val], Val]) -> Callable[[Val], 
     def function(x: Val) -> Val:
         if x.dtype is F64:
             return _from_library(name, x)
-        result = x.function.variable(within_range(x))
-        with x.function.when((abs(x) >= vector_math.SINE_RANGE).fold_lanes(operator.or_)):
-            result.value = _from_library(name, x)
-        return x.function.select(abs(x) < math.inf, result.value, math.nan)
+        return _unless_unusual(name, abs(x) < vector_math.SINE_RANGE, within_range(x), x)
 
     return function
 
@@ -212,6 +227,7 @@ _FUNCTIONS: dict[str, Callable[..., Val]] = {
     "sin": _periodic("sin", lambda x: vector_math.sine(x, 0)),
     "cos": _periodic("cos", lambda x: vector_math.sine(x, 1)),
     "tan": _periodic("tan", lambda x: vector_math.sine(x, 0) / vector_math.sine(x, 1)),
+    "tanh": vector_math.tanh_of_float64,
     "sigmoid": lambda x: 1.0 / (1.0 + apply("exp", -x)),
     "gelu": lambda x: 0.5 * x * apply("erfc", x * -math.sqrt(0.5)),
     "gelu_tanh": _gelu_tanh,

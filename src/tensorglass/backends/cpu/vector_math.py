@@ -1,4 +1,4 @@
-"""Transcendental functions of float32 vectors, to a few units in the last place, with NaN and infinity kept.
+"""Transcendental functions of float vectors, to a few units in the last place, with NaN and infinity kept.
 
 LLVM would turn its own intrinsics for these into one library call for each lane. The polynomials are weighted
 minimax fits, with the highest power first.
@@ -13,8 +13,10 @@ from tensorglass.backends.cpu.llvm.values import Val
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.scalar import GELU_TANH_CUBIC, GELU_TANH_SCALE
 
-F32, I32 = DType.F32, DType.I32
-_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+F32, F64, I32, I64 = DType.F32, DType.F64, DType.I32, DType.I64
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4
+_PI_HIGH, _PI_LOW = 3.1415926218032837, 3.178650954705639e-8
+"""Each high part is so short that its product with a count of periods is exact."""
 _LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2**23 + 127
 """Adding it rounds to an integer, and leaves that integer, biased as an exponent, in the low bits."""
@@ -33,7 +35,7 @@ _ATAN = (
     *(0.106660031, -0.142110556, 0.199937731, -0.333331525, 1.0),
 )
 _ATANH = (0.298721552, 0.399775267, 0.666667759, 2.0)  # these five are f(x)/x in powers of x*x
-_EXPM1 = tuple(1 / math.factorial(n) for n in range(11, 0, -1))  # (e**x - 1)/x
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(13, 0, -1))  # (e**x - 1)/x
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -121,7 +123,7 @@ def log1p(x: Val) -> Val:
 
 
 def expm1(x: Val) -> Val:
-    return x.function.select(abs(x) < 1.125, x * _polynomial(x, _EXPM1), exp(x) - 1.0)
+    return x.function.select(abs(x) < 1.125, x * _polynomial(x, _EXPM1[2:]), exp(x) - 1.0)
 
 
 def asinh(x: Val) -> Val:
@@ -141,12 +143,40 @@ def atan(x: Val) -> Val:
 
 def sine(x: Val, quarter_turns: int) -> Val:
     """sin(x + quarter_turns * pi/2) for |x| < `SINE_RANGE`. Whole half turns are taken off in float64."""
-    wide = x.to(DType.F64)
+    wide = x.to(F64)
     half_turns = wide.fma(1 / math.pi, quarter_turns / 2).intrinsic("roundeven")
-    rest = (half_turns - quarter_turns / 2).fma(-math.pi, wide).to(F32)
+    taken = half_turns - quarter_turns / 2
+    rest = taken.fma(-_PI_LOW, taken.fma(-_PI_HIGH, wide)).to(F32)
     sign = half_turns.to(I32) << 31
     return ((rest * _polynomial(rest * rest, _SIN)).bits_as(I32) ^ sign).bits_as(F32)
 
 
-SINE_RANGE = 2.0**17
+def _exp_parts_in_float64(x: Val) -> tuple[Val, Val]:
+    """m and p such that e**x is (1 + m) * p, for |x| < 700."""
+    rounder = 1.5 * 2**52 + 1023
+    biased = x.fma(_LOG2_E, rounder)
+    n = biased - rounder
+    rest = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    return rest * _polynomial(rest, _EXPM1), (biased.bits_as(I64) << 52).bits_as(F64)
+
+
+def tanh_of_float64(x: Val) -> Val:
+    fraction, scale = _exp_parts_in_float64(x.function.maximum(abs(x) * -2.0, -80.0))
+    less_one = fraction.fma(scale, scale - 1.0)
+    return (less_one / (less_one + 2.0)).intrinsic("copysign", x)
+
+
+def power(base: Val, exponent: Val) -> Val:
+    """For a positive base. The logarithm's error is multiplied by the exponent, so both steps are in float64."""
+    f, bits = base.function, base.to(F64).bits_as(I64)
+    n = (bits - 0x3FE6A09E667F3BCD) >> 52
+    mantissa = (bits - (n << 52)).bits_as(F64)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    series = _polynomial(ratio * ratio, [2 / odd for odd in range(15, 0, -2)])
+    logarithm = n.to(I32).to(F64).fma(math.log(2), ratio * series)
+    fraction, scale = _exp_parts_in_float64(f.minimum(f.maximum(logarithm * exponent.to(F64), -110.0), 90.0))
+    return fraction.fma(scale, scale).to(F32)
+
+
+SINE_RANGE = 2.0**26
 FUNCTIONS = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf, sigmoid, gelu, gelu_tanh, asinh, atan)}
