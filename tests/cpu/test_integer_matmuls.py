@@ -177,3 +177,29 @@ def test_every_instruction_sets_dot_products_compile_and_link(isa):
     target = CpuTarget(INSTRUCTION_SETS[isa], 32 << 10, 1 << 20, threads=2)
     program = build(read(model, feeds), target).program
     assert [name for _, name in program.symbols["imports"]] == ["syscall"] * (isa == "amx")
+
+
+@isas("sse4", slow=["cortex-a76"])
+@pytest.mark.parametrize(("left", "right"), list(itertools.product([np.uint8, np.int8], repeat=2)))
+@pytest.mark.parametrize(("depth", "batch"), [(70, (2,)), (64, ())])
+def test_a_matmul_of_two_inputs(left, right, depth, batch, isa):
+    random = np.random.default_rng(0)
+    a, b, a_zero, b_zero = (
+        extremes(random, shape, np.iinfo(dtype).min, np.iinfo(dtype).max, dtype)
+        for shape, dtype in (((2, 13, depth), left), ((*batch, depth, 37), right), ((1,), left), ((37,), right))
+    )
+    feeds = {"a": a, "b": b, "a_zero": a_zero, "b_zero": b_zero}
+    (got,), kernels = run_native(make_model([helper.make_node("MatMulInteger", feeds, ["y"])], feeds), feeds, isa)
+    np.testing.assert_array_equal(got, (a.astype(np.int64) - a_zero) @ (b.astype(np.int64) - b_zero))
+    assert {"int8 matmul", "int16 matmul"} & set(kernels)
+
+
+def test_a_matmul_of_two_inputs_of_any_sizes():
+    def function(a, b):
+        return tb.matmul(tb.cast(a, DType.I32) - 3, tb.cast(b, DType.I32))
+
+    graph = trace(function, tensor("m", "k", dtype=DType.U8), tensor("k", "n", dtype=DType.I8))
+    run, random = compile_graph(graph, target_for()), np.random.default_rng(0)
+    for m, k, n in [(1, 1, 1), (7, 0, 3), (9, 130, 65), (0, 4, 4)]:
+        a, b = random.integers(0, 256, (m, k), np.uint8), random.integers(-128, 128, (k, n), np.int8)
+        np.testing.assert_array_equal(run(a, b)[0], (a.astype(np.int64) - 3) @ b)

@@ -80,3 +80,11 @@ def test_convolutions_that_are_mostly_padding():
     for got, (weights, s) in zip(results, cases, strict=True):
         with np.errstate(invalid="ignore"):
             np.testing.assert_allclose(got, correlated(x, weights, *s), atol=1e-5, err_msg=str(s))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(4, 4, 1), (3, 3, 3), (8, 70, 8), (5, 9, 2100)])
+def test_many_small_matmuls(rows, depth, columns):
+    a, b = normal(50, rows, depth), normal(50, depth, columns)
+    (got,) = native.compile_graph(trace(tb.matmul, tensor(*a.shape), tensor(*b.shape)), native.target_for())(a, b)
+    np.testing.assert_allclose(got, a.astype(np.float64) @ b, atol=2e-5)
+    assert kernels_of(trace(tb.matmul, tensor(*a.shape), tensor(*b.shape)), native.target_for()) == ["matvec"]

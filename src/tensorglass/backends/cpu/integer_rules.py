@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from tensorglass.backends.cpu.isa import InstructionSet
-from tensorglass.backends.cpu.kernels import depthwise
+from tensorglass.backends.cpu.kernels import depthwise, dots
 from tensorglass.ir import build as tb
-from tensorglass.ir import ops
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.patterns import call, var
@@ -21,23 +21,38 @@ _widened = call("cast", var("codes", lambda value: value.dtype in BYTES))
 _CENTERED = _widened | _widened - var("zero") | _widened + var("offset")
 
 
-def widening_matmuls(activations: DType) -> Rule:
-    """`activations` is the 8-bit type that the processor multiplies."""
+def _centered(x: Value) -> tuple[Value, Value, Value | None] | None:
+    """If `x` is 8-bit codes less a zero point: the codes, the zero point, and the value that was subtracted, if any."""
+    found = next(_CENTERED.match(x, {}), None) if x.dtype is DType.I32 else None
+    if found is None or found["codes"].shape != x.shape:
+        return None
+    return found["codes"], found.get("zero") or -found.get("offset", tb.constant(0, DType.I32)), found.get("zero")
+
+
+def _recoded(codes: Value, zero: Value, dtype: DType) -> tuple[Value, Value]:
+    """The same differences, with the codes in `dtype`."""
+    if codes.dtype is dtype:
+        return codes, zero
+    return tb.cast(codes ^ (-128 if codes.dtype is DType.I8 else 128), dtype), zero + (
+        128 if dtype is DType.U8 else -128
+    )
+
+
+def widening_matmuls(isa: InstructionSet) -> tuple[Rule, ...]:
+    activations = dots.activation_type(isa)
 
     @rule(ops.MatMul, ops.Conv)
     def widen_in_the_matmul(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) -> Outcome:
         """sum((x - zero) * w) is sum(x * w) - zero * sum(w), and the last sum is a constant."""
-        found = next(_CENTERED.match(x, {}), None) if x.dtype is DType.I32 else None
-        if found is None or found["codes"].shape != x.shape:
+        if (found := _centered(x)) is None:
             return None
-        codes: Value = found["codes"]
-        zero: Value = found.get("zero") or -found.get("offset", tb.constant(0, DType.I32))
+        codes, zero, subtracted = found
         weights = tb.try_evaluate(w)
         if weights is None or weights.size == 0 or weights.min() < -255 or weights.max() > 255:
             return Declined("the weights are not small constants")
         if zero.size != 1 and (isinstance(op, ops.Conv) or zero.shape[-1] != 1):
             return Declined("the zero point varies along the sum")
-        if isinstance(op, ops.Conv) and op.window.is_padded and not _is_code(zero, found.get("zero"), codes.dtype):
+        if isinstance(op, ops.Conv) and op.window.is_padded and not _is_code(zero, subtracted, codes.dtype):
             return Declined("the zero point is not an 8-bit value, so it can't be padding")
         is_depthwise = isinstance(op, ops.Conv) and depthwise.supports(w.shape, op.groups)
         depth_axis = 1 if isinstance(op, ops.Conv) else w.rank - 2
@@ -45,9 +60,7 @@ def widening_matmuls(activations: DType) -> Rule:
         if missing and isinstance(op, ops.Conv) and op.groups > 1:
             return Declined("a group's channels do not fill whole words")
 
-        if codes.dtype is not activations:
-            codes = tb.cast(codes ^ (-128 if codes.dtype is DType.I8 else 128), activations)
-            zero += 128 if activations is DType.U8 else -128
+        codes, zero = _recoded(codes, zero, activations)
         correction = zero * tb.constant(sum_per_channel(op, weights), DType.I32)
         narrow = tb.constant(weights, DType.I8 if weights.min() >= -128 and weights.max() < 128 else DType.I16)
         narrow = tb.pad_axis(narrow, depth_axis, 0, missing)
@@ -57,7 +70,20 @@ def widening_matmuls(activations: DType) -> Rule:
         total = tb.emit(replace(op, window=op.window.unpadded(), widens=True), codes, narrow)
         return total - correction
 
-    return widen_in_the_matmul
+    @rule(ops.MatMul)
+    def widen_two_variables(node: Node, op: ops.MatMul, a: Value, b: Value) -> Outcome:
+        """sum((x - zx) * (w - zw)) is sum(x * w) - zx * sum(w) - zw * sum(x - zx)."""
+        if not ((left := _centered(a)) and (right := _centered(b))) or tb.try_evaluate(b) is not None:
+            return None
+        (x, x_zero), (w, w_zero), depth = _recoded(*left[:2], activations), _recoded(*right[:2], DType.I8), a.shape[-1]
+        if x_zero.shape[-1:] not in ((), (1,)) or w_zero.shape[-2:-1] not in ((), (1,)):
+            return Declined("a zero point varies along the sum")
+        missing = dims.ceildiv(depth, _WORD) * _WORD - depth
+        total = tb.emit(ops.MatMul(widens=True), tb.pad_axis(x, -1, 0, missing), tb.pad_axis(w, -2, 0, missing))
+        return total - x_zero * tb.reduce("sum", tb.cast(w, DType.I32), [-2]) - w_zero * tb.reduce("sum", a, [-1])
+
+    # Without a dot product, the weights are interleaved in a way that only constants are packed for.
+    return (widen_two_variables, widen_in_the_matmul) if isa.integer_dot else (widen_in_the_matmul,)
 
 
 @rule(ops.MatMul, ops.Conv)

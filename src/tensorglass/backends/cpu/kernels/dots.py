@@ -64,14 +64,14 @@ def pairs(isa: InstructionSet) -> Dot:
     return Dot("int16", I16, I16, _widening_pairs, 1, spare_registers=1, columns_together=isa.vector_bytes // 4)
 
 
-def choose(isa: InstructionSet, weights: Array) -> Dot:
-    """The fastest multiply-add that is exact for these weights, which are [..., K, N] with K a multiple of 4."""
-    if weights.dtype == np.int8:
+def choose(isa: InstructionSet, weights: Array | None) -> Dot:
+    """The fastest exact multiply-add for weights [..., K, N] with K a multiple of 4. None stands for any of int8."""
+    if weights is None or weights.dtype == np.int8:
         if isa.integer_dot == "vnni":
             return Dot("int8", DType.U8, DType.I8, _vnni, 4)
         if isa.integer_dot == "sdot":
             return Dot("int8", DType.I8, DType.I8, sdot, 4)
-        if isa.integer_dot == "pmadd" and not _pairs_can_saturate(weights):
+        if isa.integer_dot == "pmadd" and weights is not None and not _pairs_can_saturate(weights):
             return Dot("int8", DType.U8, DType.I8, _x86_quads, 2, spare_registers=3)
     return pairs(isa)
 

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import SCALAR, Kernel, Lanes, Operand, fitted_width
-from tensorglass.backends.cpu.kernels import microkernel
+from tensorglass.backends.cpu.kernels import microkernel, sharing
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index
 from tensorglass.ir import dims
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
-_MOST_VECTORS = 3
+_MOST_VECTORS, _MOST_DOT_PRODUCTS = 8, 3
+"""Dot products keep their sums in registers, so there is room for fewer vectors."""
 _STREAMS = 4
 """This many rows of the matrix are read at once, which keeps enough loads from memory in flight."""
 _TERMS_PER_BLOCK = 1 << 14
 """A longer sum is added up in blocks, so that its rounding error grows slowly."""
-_COLUMNS_PER_TILE = 1024
+_COLUMNS_PER_TILE, _FEWEST_COLUMNS_PER_TILE = 1024, 128
 
 
 def matvec(target: CpuTarget, a: Tensor, b: Tensor, sink: Sink) -> Kernel | None:
@@ -34,10 +35,12 @@ def matvec(target: CpuTarget, a: Tensor, b: Tensor, sink: Sink) -> Kernel | None
         is_packed_already = matrix is b and b.array() is not None
         if not isinstance(count, int) or not 0 < count <= _MOST_VECTORS or is_shared or is_packed_already:
             continue
-        lanes = target.lanes(a.dtype.wide)
-        if vectors.strides[-1] == matrix.strides[-2] == 1 and dims.estimate(depth) >= 2 * lanes:
+        # Folding the lanes of a short sum is slow, but packing a small matrix for each item is slower.
+        is_long = dims.estimate(depth) >= 2 * target.lanes(a.dtype.wide)
+        is_small = dims.estimate(extent(matrix, range(last - 1))) > dims.estimate(matrix.shape[-1])
+        if vectors.strides[-1] == matrix.strides[-2] == 1 and (is_long or is_small) and count <= _MOST_DOT_PRODUCTS:
             return _by_dot_products(target, vectors, matrix, result, count)
-        if matrix.strides[-1] == 1 and dims.estimate(matrix.shape[-1]) >= lanes:
+        if matrix.strides[-1] == 1 and dims.estimate(matrix.shape[-1]) >= count:
             return _by_scaled_rows(target, vectors, matrix, result, count)
     return None
 
@@ -52,7 +55,7 @@ def _by_dot_products(target: CpuTarget, vectors: Tensor, matrix: Tensor, sink: S
     """The matrix lies in memory along the sum."""
     k, dtype = Kernel("matvec", target), matrix.dtype.wide
     left, right, result = _operands(k, vectors, matrix, sink)
-    (depth, columns), width = matrix.shape[-2:], target.lanes(dtype)
+    (depth, columns), width = matrix.shape[-2:], fitted_width(matrix.shape[-2], target.lanes(dtype))
 
     def some_columns(first: Index, height: int) -> None:
         places = [(row, first + i) for i in range(height) for row in range(count)]
@@ -101,9 +104,11 @@ def _by_scaled_rows(target: CpuTarget, vectors: Tensor, matrix: Tensor, sink: Si
         for number, row in enumerate(sums):
             result.store([item, number, column], (row + (column - start)).load(lanes.width), lanes)
 
-    with k.tiles(extent(matrix, range(matrix.rank - 2)), dims.ceildiv(columns, _COLUMNS_PER_TILE)) as (item, tile):
-        start = tile * _COLUMNS_PER_TILE
-        stop = k.minimum(start + _COLUMNS_PER_TILE, k.size(columns))
+    items = extent(matrix, range(matrix.rank - 2))
+    block = sharing.block_for_threads(target, columns, _COLUMNS_PER_TILE, _FEWEST_COLUMNS_PER_TILE, items)
+    with k.tiles(items, dims.ceildiv(columns, block)) as (item, tile):
+        start = tile * k.size(block)
+        stop = k.minimum(start + k.size(block), k.size(columns))
         across = functools.partial(k.vectors, start, stop, columns, whole)
         across(clear)
         microkernel.row_tiles(k, 0, k.size(depth), depth, _STREAMS, lambda *rows: across(functools.partial(add, *rows)))

@@ -46,6 +46,8 @@ def plain_matmul(site: Site, op: ops.MatMul) -> None:
     dot = _choose_dot(site, op.widens, b, b.shape[-2], dims.product(a.shape[:-1]))
     if dot:
         a = _as_words(site, a, dot, tuple(range(a.rank)))
+    if dot and b.array() is None:
+        b = _as_words(site, b, dot._replace(activations=dot.weights), (*range(b.rank - 2), b.rank - 1, b.rank - 2))
     sink = site.sink()
     shape, last = sink.tensor.shape, sink.tensor.rank - 1
     a, b = a.broadcast((*shape[:-1], a.shape[-1])), b.broadcast(with_rank(b.shape, len(shape)))
@@ -109,9 +111,9 @@ def _constant(weights: Tensor) -> Array:
 def _choose_dot(site: Site, widens: bool, right: Tensor, depth: Dim, rows: Dim) -> Dot | None:
     """None for float32's own. `right` is [..., K, N], where K is the innermost axis of a sum of `depth` terms."""
     target, unit = site.target, site.target.isa.matrix_unit
-    weights = _constant(right) if widens else _to_pack(right) if target.rounds_to else None
+    weights = _to_pack(right) if widens or target.rounds_to else None
     if weights is None:
-        return None
+        return dots.choose(target.isa, None) if widens else None
     dot = dots.choose(target.isa, weights) if widens else dots.rounding(target.isa, target.rounds_to)
     if dot is None or not (widens or _may_round(site, weights, dot.weights)):
         return None
