@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from tensorglass.ir.dtypes import DType
-from tensorglass.runtime.host import Cpu
+if TYPE_CHECKING:  # a child that compiles kernels imports this module, and has no use for NumPy
+    from tensorglass.ir.dtypes import DType
+    from tensorglass.runtime.host import Cpu
 
 
 class InstructionSet(NamedTuple):

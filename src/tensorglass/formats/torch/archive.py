@@ -24,6 +24,7 @@ from tensorglass.errors import Error, ModelError, UnsupportedError
 from tensorglass.formats.layers import describe_unknown
 from tensorglass.formats.stored import map_model
 from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import memory
 
 _DAMAGED = "download it again, or save it again with torch.export.save"
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -96,6 +97,7 @@ class _Archive:
         data = self._content[start : start + member.file_size]
         if member.CRC and zipfile.crc32(data.data) != member.CRC:  # type: ignore[attr-defined]
             raise ModelError(f"its part {name!r} is damaged; {_DAMAGED}")
+        memory.release_pages(data)
         return data
 
 

@@ -23,6 +23,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.runtime import abi, host
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Tensor, extent, joint_runs
 
 _SIDE = 16
@@ -60,6 +61,7 @@ def _pitch(words: int) -> int:
     return (-(-words // _SIDE) | 1) * _SIDE
 
 
+@written_once
 def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, name: str) -> Kernel:
     """Like `matmul.multiply`. The left operand holds floats, or else words of unsigned bytes."""
     k = Kernel(name, target)

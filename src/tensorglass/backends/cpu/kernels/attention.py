@@ -22,6 +22,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.scalar import Region, RegionStep
 from tensorglass.schedule.formulas import Formula, Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Tensor, extent
 
 F32 = DType.F32
@@ -30,6 +31,7 @@ _PANELS_PER_TILE = 4
 """This many panels of queries meet a block of keys and values while it is in the cache."""
 
 
+@written_once
 def attention(
     target: CpuTarget, q: Tensor, keys: Tensor, v: Tensor, score: Formula, zero_nan_rows: bool, sink: Sink
 ) -> Kernel:

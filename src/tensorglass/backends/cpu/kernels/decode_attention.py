@@ -21,6 +21,7 @@ from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Formula, Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 F32 = DType.F32
@@ -40,11 +41,13 @@ def span_records(target: CpuTarget, q: Tensor, v: Tensor) -> Tensor:
     return Tensor.temporary(F32, (extent(q, range(q.rank - 2)), queries, spans, vectors * lanes))
 
 
+@written_once
 def attend_to_spans(target: CpuTarget, q: Tensor, keys: Tensor, v: Tensor, score: Formula, records: Tensor) -> Kernel:
     """Queries and keys must be contiguous along the head."""
     return _SpanAttention(target, q, keys, v, score, records).k
 
 
+@written_once
 def merge_spans(target: CpuTarget, records: Tensor, v: Tensor, zero_nan_rows: bool, sink: Sink) -> Kernel:
     k, lanes = Kernel("attention merge", target), target.lanes(F32)
     source, result = Operand(k, records, [[0], [1], [2]], read_only=True), BoundSink.of(k, sink, _groups(v))

@@ -16,6 +16,7 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Tensor
 
 _MOST_UNROLLED_TAPS = 7
@@ -32,6 +33,7 @@ def skips_padding(x: Shape, weights: Shape, window: ops.Window) -> bool:
     return dims.is_static(last) and max(dims.static((weights[-1], *last[1:]))) <= _MOST_UNROLLED_TAPS
 
 
+@written_once
 def depthwise(target: CpuTarget, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> Kernel:
     """A tile is a run of neighbouring outputs along the last axis, which share most of the inputs that they load."""
     k = Kernel("depthwise conv", target)

@@ -16,6 +16,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.abi import Fault, Register
 from tensorglass.schedule.formulas import Formula
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 
 _TILE_ELEMENTS = 2048
@@ -52,6 +53,7 @@ def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim
             k.vectors(start, stop, columns, lanes, lambda column, lanes: visit([*position, row, column], lanes))
 
 
+@written_once
 def pointwise(target: CpuTarget, formula: Formula, out: Tensor, name: str = "pointwise") -> Kernel:
     k = Kernel(name, target)
     groups = groups_for([out, *formula.operands])

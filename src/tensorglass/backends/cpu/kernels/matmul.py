@@ -19,6 +19,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout, coalesce
 from tensorglass.schedule.formulas import Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent
 
 _WORTH_NARROWING = 4096
@@ -90,6 +91,7 @@ def constant_panels(weights: Array, tile: RegisterTile) -> Tensor:
     return panels.transposed([*range(panels.rank - 2), panels.rank - 1, panels.rank - 2])
 
 
+@written_once
 def pack_at_run_time(target: CpuTarget, right: Tensor, depth_axes: int, width: int) -> tuple[Kernel, Tensor]:
     """Like `pack`, for [..., *K, N] with `depth_axes` axes in K."""
     k = Kernel("pack", target)
@@ -110,6 +112,7 @@ def pack_at_run_time(target: CpuTarget, right: Tensor, depth_axes: int, width: i
     return k, panels
 
 
+@written_once
 def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: RegisterTile, name: str) -> Kernel:
     """`panels` has an axis for each batch axis, one for the panel, one for the sum, and the rest for a step."""
     k = Kernel(name, target)

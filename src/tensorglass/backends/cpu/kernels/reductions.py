@@ -18,6 +18,7 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Formula, Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 
 _UNROLLED = 3
@@ -162,10 +163,12 @@ class _ReductionLoops:
         self.sink.store(at, value, lanes)
 
 
+@written_once
 def reduce(target: CpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Kernel:
     return _reduce(Kernel(f"reduce {op.kind}", target), op, op.axes, source, sink)
 
 
+@written_once
 def pool(target: CpuTarget, op: ops.Pool, source: Formula, sink: Sink) -> Kernel:
     """A reduction over a view of the windows."""
     assert not op.window.is_padded
@@ -240,6 +243,7 @@ def merge_parts(target: CpuTarget, op: ops.Reduce, source: Formula, partial: Ten
     return k
 
 
+@written_once
 def softmax(target: CpuTarget, op: ops.Softmax, source: Formula, sink: Sink) -> Kernel:
     k = Kernel("softmax", target)
     loops = _ReductionLoops(k, source, sink, [op.axis], passes=12)
@@ -259,6 +263,7 @@ def softmax(target: CpuTarget, op: ops.Softmax, source: Formula, sink: Sink) -> 
     return k
 
 
+@written_once
 def norm(target: CpuTarget, op: ops.Norm, source: Formula, sink: Sink) -> Kernel:
     loops = _ReductionLoops(
         Kernel("layer norm" if op.centered else "rms norm", target), source, sink, op.axes, passes=3

@@ -21,6 +21,7 @@ from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.schedule.formulas import Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Tensor, extent
 
 F32, I16, I32, U8 = DType.F32, DType.I16, DType.I32, DType.U8
@@ -63,6 +64,7 @@ def pack(target: CpuTarget, codes: Array, scales: Array, zeros: Array, on_intege
     )
 
 
+@written_once
 def weight_only_matmul(
     target: CpuTarget, x: Tensor, quantized: Sequence[Tensor], weights: QuantizedPanels, sink: Sink
 ) -> Kernel:

@@ -40,6 +40,7 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout
 from tensorglass.runtime.abi import Fault
 from tensorglass.schedule.formulas import Sink
+from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Buffer, Tensor
 
 F32 = DType.F32
@@ -115,10 +116,13 @@ def pack(plan: Plan, weights: Array, width: int) -> Array:
     taps = matmul.pack(weights.transpose(2, 3, 1, 0).reshape(-1, filters), width)
     panels = np.empty((len(taps), plan.points * channels, width), np.int16 if plan.dot else np.float32)
     for panel, own in zip(panels, taps, strict=True):  # one at a time, so that the float64 stays in the cache
-        panel.reshape(plan.points, -1)[:] = both.astype(np.float64) @ own.reshape(-1, channels * width)
+        # BLAS would share one large product among threads, which then spin on the cores that compile kernels.
+        by_channel = both.astype(np.float64) @ own.reshape(-1, channels, width).swapaxes(0, 1)
+        panel.reshape(plan.points, channels, width)[:] = by_channel.swapaxes(0, 1)
     return plan.dot.words(panels) if plan.dot else panels
 
 
+@written_once
 def transform_input(target: CpuTarget, plan: Plan, x: Tensor, out: Shape) -> tuple[Kernel, Tensor, Tensor | None]:
     """Gives [points, tiles, channels], and for floats each tile's blank windows.
 
@@ -219,6 +223,7 @@ def _clamped(k: Kernel, tile: Index, along: Transform, offset: int, size: Dim) -
     return position if offset < taps or (size - taps + 1) % along.tile == 0 else k.minimum(position, k.size(size - 1))
 
 
+@written_once
 def multiply(
     target: CpuTarget,
     plan: Plan,
