@@ -47,6 +47,8 @@ class Fingerprint:
 
     def has_weights(self, digests: dict[str, str]) -> bool:
         """Whether the model's folder holds the files that `weight_digests` described."""
+        if not isinstance(self._content, Path):  # a file's bytes have the file's digest, but no folder
+            return not digests
         expected = {self._content.parent / name: digest for name, digest in digests.items()}
         try:
             self.watch(expected)
