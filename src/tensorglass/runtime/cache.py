@@ -47,6 +47,11 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def _digest_key(state: object, epoch: int) -> str:
+    """It names the kind of hash, since another release may share the cache and hash its files in another way."""
+    return key_of("sha256 of blocks", state, epoch)
+
+
 @functools.cache
 def compiler_identity() -> str:
     """The version, and the state of the source, which changes between versions in a checkout."""
@@ -112,7 +117,7 @@ class Cache:
     def _digest(self, file: io.BufferedReader, epoch: int = 0) -> str:
         """This takes an open file, since its name may pass to another. A hash is remembered within one `epoch`."""
         state = _state(file)
-        if known := self.read("digests", key_of(state, epoch)):
+        if known := self.read("digests", _digest_key(state, epoch)):
             return known.decode()
         settled = _is_settled(state[-1], time.time_ns())
         lock = threading.Lock()
@@ -124,7 +129,7 @@ class Cache:
 
         digest = blocks.digest(read, state[2])
         if settled and _state(file) == state:
-            self.write("digests", key_of(state, epoch), digest.encode())
+            self.write("digests", _digest_key(state, epoch), digest.encode())
         return digest
 
     def store_weights(self, weights: blocks.Pieces) -> tuple[str, Array] | None:
@@ -147,7 +152,7 @@ class Cache:
             # A file that is there already stays, since other variants and processes share its pages.
             if (mapped := self.map_weights(key)) is None:
                 with unnamed.replace(unnamed.with_name(key)).open("rb") as stored:
-                    self.write("digests", key_of(_state(stored), _boot()), key.encode())
+                    self.write("digests", _digest_key(_state(stored), _boot()), key.encode())
                 mapped = self.map_weights(key)
         except OSError:
             return None
