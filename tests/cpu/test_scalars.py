@@ -161,3 +161,19 @@ def test_every_function_compiles_for_a_gpu(dtypes):
     backend = compiler.backend_for(gpu_platform("cuda", "sm_80", "default"))
     program = compiler.build(graph, backend, Cache(enabled=False), native.silent).program
     assert {kernel.binary[:4] for kernel in kernels_of(program)} == {b"\x7fELF"}
+
+
+@pytest.mark.parametrize("scale", [0.1, 1 / 3, 0.0408283, 2 - 2**-23, 1 + 2**-23, 3e-18, 7e17, 1e-40, 3e38])
+@pytest.mark.parametrize(("dtype", "zero"), [(DType.U8, 131), (DType.I16, -7)])
+def test_quantizing_by_a_constant_rounds_as_a_division_does(scale, dtype, zero):
+    """Every input is at or beside a tie between two codes."""
+    scale, (low, high) = np.float32(scale), dtype.finite_range
+    with np.errstate(over="ignore"):
+        ties = ((np.arange(low - 2, high + 2) - zero + 0.5) * scale).astype(np.float32)
+        near = (ties.view(np.int32) + np.arange(-2, 3, dtype=np.int32)[:, None]).view(np.float32)
+        x = np.append(near[~np.isnan(near)], np.float32([np.inf, -np.inf, 0, 1e-45, 3e38]))
+        want = np.clip(np.rint(x / scale) + zero, low, high)
+    graph = trace(lambda x: tb.apply("quantize", x, tb.constant(scale), tb.constant(zero, dtype)), tensor("n"))
+    target = native.target_for()
+    target = target._replace(isa=target.isa._replace(divides_slowly=target.isa.converts_float16))
+    np.testing.assert_array_equal(native.compile_graph(graph, target)(x)[0], want)

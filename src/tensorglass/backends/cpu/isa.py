@@ -21,6 +21,8 @@ class InstructionSet(NamedTuple):
     converts_float16: bool = True
     multiplies_by_lane: bool = False
     """Whether a multiply-add can take one factor from any lane of a register, at no cost."""
+    divides_slowly: bool = False
+    """Whether a division takes much longer than three fused multiply-adds."""
     bfloat16_dot: Literal["vdpbf16ps", "bfdot", None] = None
     float16_dot: Literal["fmlal", None] = None
     matrix_unit: Literal["amx", "mmla", None] = None
@@ -31,7 +33,9 @@ class InstructionSet(NamedTuple):
 
 
 _AVX2 = InstructionSet("x86_64", "haswell", "-bmi,-bmi2,-lzcnt,-movbe", 32, 16, ((6, 2), (4, 3), (8, 1)), "pmadd")
-_AVX512 = InstructionSet("x86_64", "x86-64-v4", "-prefer-256-bit", 64, 32, ((6, 4), (8, 3), (12, 2), (12, 1)), "pmadd")
+_AVX512 = InstructionSet(
+    "x86_64", "x86-64-v4", "-prefer-256-bit", 64, 32, ((6, 4), (8, 3), (12, 2), (12, 1)), "pmadd", divides_slowly=True
+)
 # Apple's and Windows's conventions reserve x18.
 _NEON = InstructionSet(
     *("aarch64", "generic", "+neon,+reserve-x18,-outline-atomics", 16, 32, ((6, 4), (8, 2))),

@@ -6,6 +6,8 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tensorglass.backends.cpu import storage, vector_math
 from tensorglass.backends.cpu.isa import InstructionSet
 from tensorglass.backends.cpu.llvm.values import Val
@@ -28,7 +30,8 @@ def emit_region(
             values.append(constant(step.number, step.dtype.wide))
         elif (quantized := _undone_quantization(region, step)) is not None:
             x, scale, zero = (values[a] for a in quantized.args)
-            rounded = _steps_from_zero(x, scale, zero, quantized.dtype) + _ROUNDER - _ROUNDER
+            inverse = _reciprocal(region.steps[quantized.args[1]], isa)
+            rounded = _steps_from_zero(x, scale, inverse, zero, quantized.dtype) + _ROUNDER - _ROUNDER
             values.append(rounded * values[step.args[1]])
         else:
             operands = [region.steps[a] for a in step.args]
@@ -48,13 +51,28 @@ def _undone_quantization(region: Region, step: RegionStep) -> RegionStep | None:
     return source if is_float32 and _is_short_integer(source.dtype) else None
 
 
-def _steps_from_zero(x: Val, scale: Val, zero: Val, dtype: DType) -> Val:
+def _reciprocal(scale: RegionStep, isa: InstructionSet) -> float | None:
+    """None unless multiplying is quicker than dividing, and no step of it can overflow or lose digits."""
+    is_safe = scale.function == "constant" and scale.dtype is DType.F32 and 2.0**-60 < scale.number < 2.0**60
+    return float(1 / np.float32(scale.number)) if is_safe and isa.divides_slowly else None
+
+
+def _steps_from_zero(x: Val, scale: Val, inverse: float | None, zero: Val, dtype: DType) -> Val:
     """`x / scale`, kept within what the codes can hold, but not yet rounded. NaN gives the code 0."""
-    f, scaled, origin = x.function, x / scale, zero.to(x.dtype)
-    low, high = (bound - origin for bound in dtype.finite_range)
-    if dtype.kind == "signed":
-        scaled = f.select(scaled.is_nan(), -origin, scaled)
-    return f.minimum(f.select(scaled > low, scaled, low), high)
+    f, origin = x.function, zero.to(x.dtype)
+
+    def clamped(value: Val, unit: Val | float) -> Val:
+        low, high = ((bound - origin) * unit for bound in dtype.finite_range)
+        if dtype.kind == "signed":
+            value = f.select(value.is_nan(), -origin * unit, value)
+        return f.minimum(f.select(value > low, value, low), high)
+
+    if inverse is None:
+        return clamped(x / scale, 1.0)
+    # One correction by the exact remainder gives the correctly rounded quotient (Brisebarre, Muller and Raina, 2004).
+    x = clamped(x, scale)
+    quotient = x * inverse
+    return quotient.intrinsic("fma", -scale, x).intrinsic("fma", inverse, quotient)
 
 
 def _emit_step(step: RegionStep, operands: Sequence[RegionStep], args: Sequence[Val], isa: InstructionSet) -> Val:
@@ -67,8 +85,8 @@ def _emit_step(step: RegionStep, operands: Sequence[RegionStep], args: Sequence[
             raw = storage.encode(x, operands[0].dtype, isa).bits_as(storage.raw_type(step.dtype))
             return storage.decode(raw, step.dtype, isa)
         case "quantize" if _is_short_integer(step.dtype) and x.dtype is DType.F32:
-            steps = (_steps_from_zero(x, args[1], args[2], step.dtype) + _ROUNDER).bits_as(DType.I32)
-            return (steps + args[2].to(DType.I32)).to(step.dtype.wide)
+            steps = _steps_from_zero(x, args[1], _reciprocal(operands[1], isa), args[2], step.dtype)
+            return ((steps + _ROUNDER).bits_as(DType.I32) + args[2].to(DType.I32)).to(step.dtype.wide)
         case "quantize":
             scaled = (x / args[1]).intrinsic("roundeven") if step.dtype.is_integer else x / args[1]
             low, high = step.dtype.finite_range
