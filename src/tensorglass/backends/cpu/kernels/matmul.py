@@ -68,11 +68,10 @@ def narrowed(weights: Array) -> Array:
 
 
 def constant_panels(weights: Array, tile: RegisterTile) -> Tensor:
-    """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed and narrowed panels.
+    """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed panels.
 
     A matrix is not copied here, but for its last panel: it is rearranged on its way into the program's weights.
     """
-    weights = narrowed(weights)
     halves = 2 if microkernel.is_interleaved(DType.of(weights.dtype), tile.columns, tile.lanes) else 1
 
     def stored(panels: Array) -> Array:

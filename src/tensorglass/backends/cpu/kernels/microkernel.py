@@ -14,11 +14,12 @@ from tensorglass.backends.cpu.kernels import sharing
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, SplatLane, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.dtypes import DType
+from tensorglass.ir.dtypes import Array, DType
 
 CACHE_LINE = 64
 _UNROLL = 4
 _MOST_UNROLLED = 9
+_FEW_ROWS, _OUT_OF_CACHE = 64, 1.25
 _CHAINS = 8
 """Independent sums that it takes to hide the latency of the multiply-add units."""
 
@@ -39,12 +40,24 @@ class RegisterTile(NamedTuple):
 
 
 def choose_tile(
-    target: CpuTarget, dtype: DType, rows: Dim, columns: Dim, spare_registers: int = 0, items: Dim = 1
+    target: CpuTarget,
+    dtype: DType,
+    rows: Dim,
+    columns: Dim,
+    spare_registers: int = 0,
+    items: Dim = 1,
+    weights: Array | None = None,
 ) -> RegisterTile:
-    """The tile that wastes the fewest cycles on `items` matmuls of this shape, those of idle threads included."""
+    """The tile that wastes the fewest cycles on `items` matmuls of this shape, those of idle threads included.
+
+    `weights` is the right operand [..., K, N] as it will be stored, if it is a constant.
+    """
     lanes = target.lanes(dtype)
     m, n = 96 if target.shares_weights else dims.estimate(rows, 96), dims.estimate(columns, 96)
     copies = 1 if target.shares_weights else dims.estimate(items, 1)
+
+    is_widened = weights is not None and weights.itemsize < dtype.wide.itemsize
+    column_bytes = 0 if weights is None else weights.shape[-2] * weights.itemsize
 
     def cycles(tile: RegisterTile) -> float:
         def split(total: int, size: int) -> list[tuple[int, int]]:
@@ -52,8 +65,11 @@ def choose_tile(
 
         pairs = itertools.product(split(m, tile.rows), split(-(-n // lanes), tile.vectors))
         # Multiply-adds and loads issue two to a cycle each, and a tile with few sums has no slack for its loop.
-        busy = sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
-        return busy * sharing.imbalance(target, copies * -(-m // tile.rows) * -(-n // tile.columns))
+        busy = sum(i * j * (max((r + is_widened) * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
+        # One panel is used while the next is fetched, and few rows leave no time to fetch either twice.
+        is_too_wide = m <= _FEW_ROWS and 2 * tile.columns * column_bytes > target.l2_bytes
+        tiles = copies * -(-m // tile.rows) * -(-n // tile.columns)
+        return busy * (_OUT_OF_CACHE if is_too_wide else 1) * sharing.imbalance(target, tiles)
 
     return min((_fitted(target, RegisterTile(r, v, lanes), spare_registers) for r, v in target.isa.tiles), key=cycles)
 

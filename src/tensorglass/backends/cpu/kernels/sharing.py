@@ -8,6 +8,7 @@ from tensorglass.ir.dims import Dim
 
 _TILES_PER_THREAD = 4
 """With this many, threads that have one tile fewer than the rest wait for a fifth of the time at most."""
+_TOLERATED = 1.1
 
 
 def parts_wanted(target: CpuTarget, others: Dim) -> int:
@@ -17,7 +18,9 @@ def parts_wanted(target: CpuTarget, others: Dim) -> int:
 
 def block_for_threads(target: CpuTarget, total: Dim, block: Dim, multiple: int, others: Dim) -> Dim:
     """`block`, which suits the caches, or a smaller part of `total` if that would leave threads idle."""
-    if (parts := parts_wanted(target, others)) == 1:
+    # Threads that share a column of tiles must each read its weights, so a cut has to be worth something.
+    tiles, parts = dims.estimate(others * dims.ceildiv(total, block), 1), parts_wanted(target, others)
+    if parts == 1 or imbalance(target, tiles) <= _TOLERATED:
         return block
     return dims.minimum(block, dims.maximum(dims.ceildiv(total, parts * multiple), 1) * multiple)
 

@@ -186,11 +186,13 @@ def _multiply(site: Site, problem: MatmulProblem, right: Tensor, dot: Dot | None
     rows, batch = extent(problem.sink.tensor, problem.rows), len(problem.batch)
     spare, items = dot.spare_registers if dot else 0, extent(problem.sink.tensor, problem.batch)
     unit = dot.unit if dot else None
-    tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare, items)
+    if (matrix := _to_pack(right)) is not None:
+        matrix = matrix.reshape(*matrix.shape[:batch], math.prod(matrix.shape[batch:-1]), matrix.shape[-1])
+        matrix = _PACKINGS[unit](dot, matrix) if dot else matmul.narrowed(matrix)
+    tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare, items, matrix)
     tile = amx.TILE if unit == "amx" else tile
-    if (weights := _to_pack(right)) is not None:
-        matrix = weights.reshape(*weights.shape[:batch], math.prod(weights.shape[batch:-1]), weights.shape[-1])
-        panels = matmul.constant_panels(_PACKINGS[unit](dot, matrix) if dot else matrix, tile)
+    if matrix is not None:
+        panels = matmul.constant_panels(matrix, tile)
     else:
         k, panels = matmul.pack_at_run_time(site.target, right, len(problem.sum_axes), tile.columns)
         site.scheduler.launch(k, panels)

@@ -29,8 +29,9 @@ def _rows_of_tied_matmul(site: Site, table: Tensor) -> Tensor | None:
     for node in site.scheduler.matmuls:
         x, weights = node.inputs[:2]
         if weights.is_constant and weights.shape == table.shape[::-1] and np.array_equal(weights.data, data.T):
-            tile = microkernel.choose_tile(site.target, x.dtype, dims.product(x.shape[:-1]), table.shape[0])
-            return matmul.constant_panels(weights.data, tile).transposed([0, 2, 3, 4, 1])
+            rows, matrix = dims.product(x.shape[:-1]), matmul.narrowed(weights.data)
+            tile = microkernel.choose_tile(site.target, x.dtype, rows, table.shape[0], weights=matrix)
+            return matmul.constant_panels(matrix, tile).transposed([0, 2, 3, 4, 1])
     return None
 
 
