@@ -13,7 +13,7 @@ from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
 from tensorglass.backends.cpu.kernels import microkernel, mmla, sharing
 from tensorglass.backends.cpu.kernels.microkernel import MultiplyAdd, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
-from tensorglass.backends.cpu.llvm.values import Index, Val
+from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
@@ -25,6 +25,7 @@ from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent
 _WORTH_NARROWING = 4096
 _LEAST_BLOCK_ROWS = 64
 """With fewer rows in a block, weights would not arrive from memory as fast as they are used."""
+_TILES_WORTH_WIDENING = 5
 _INLINED_EPILOGUE_COST = 8
 """A costlier epilogue is written once, as a loop over the tile's rows, and not once for each register."""
 
@@ -140,7 +141,7 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
         start, packed = row_block * k.size(block), weights.at([item, panel])
         following = (packed + k.size(depth * width)).cast(DType.U8)
 
-        def compute(row: Index, height: int, column: Index, lanes: Lanes) -> None:
+        def compute(row: Index, height: int, column: Index, lanes: Lanes, steps: Pointer, dtype: DType) -> None:
             vectors = -(-lanes.present // tile.lanes) if isinstance(lanes.present, int) else tile.vectors
             shape = RegisterTile(height, vectors, tile.lanes)
             ahead = following + (row - start) // tile.rows * k.size(share * depth)
@@ -152,19 +153,41 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
             if by_squares:
                 sums = mmla.multiply(k, left.dtype, lefts, sum_axes, packed, width, shape, prefetch)
             else:
-                right = microkernel.panel_reader(k, packed, panels.dtype, width, shape)
+                right = microkernel.panel_reader(k, steps, dtype, width, shape)
                 zeros = microkernel.zeros(k, left.dtype, shape)
                 sums = microkernel.multiply(k, left.dtype, lefts, sum_axes, right, zeros, prefetch, multiply_add)
             drain(k, result, sums, [item, row, column], lanes.present)
 
-        def over_rows(column: Index, lanes: Lanes) -> None:
-            stop = k.minimum(start + k.size(block), k.size(rows))
-            microkernel.row_tiles(
-                k, start, stop, rows, tile.rows, functools.partial(compute, column=column, lanes=lanes)
-            )
+        def over_panel(steps: Pointer, dtype: DType) -> None:
+            def over_rows(column: Index, lanes: Lanes) -> None:
+                stop = k.minimum(start + k.size(block), k.size(rows))
+                body = functools.partial(compute, column=column, lanes=lanes, steps=steps, dtype=dtype)
+                microkernel.row_tiles(k, start, stop, rows, tile.rows, body)
 
-        k.vector_at(panel * tile.columns, columns, Lanes(2, tile.columns), over_rows)
+            k.vector_at(panel * width, columns, Lanes(2, width), over_rows)
+
+        k.branch(
+            _may_widen_first(target, panels.dtype, depth * width) and k.size(tiles_per_block) >= _TILES_WORTH_WIDENING,
+            lambda: over_panel(_widened(k, packed, panels.dtype, dims.estimate(depth), tile), DType.F32),
+            lambda: over_panel(packed, panels.dtype),
+        )
     return k
+
+
+def _may_widen_first(target: CpuTarget, dtype: DType, panel_size: Dim) -> bool:
+    """Widening weights in registers takes the multiply-add units' time, once for each tile of rows."""
+    fits = isinstance(panel_size, int) and panel_size * DType.F32.itemsize <= target.l2_bytes * 3 // 4
+    return fits and dtype in (DType.F16, DType.BF16)
+
+
+def _widened(k: Kernel, panel: Pointer, dtype: DType, depth: int, tile: RegisterTile) -> Pointer:
+    wide, read = (
+        k.scratch(DType.F32, depth * tile.columns),
+        microkernel.panel_reader(k, panel, dtype, tile.columns, tile),
+    )
+    with k.loop(0, depth) as step:
+        microkernel.spill(wide + step * tile.columns, [read(step, 0)])
+    return wide
 
 
 def drain(

@@ -56,7 +56,6 @@ def choose_tile(
     m, n = 96 if target.shares_weights else dims.estimate(rows, 96), dims.estimate(columns, 96)
     copies = 1 if target.shares_weights else dims.estimate(items, 1)
 
-    is_widened = weights is not None and weights.itemsize < dtype.wide.itemsize
     column_bytes = 0 if weights is None else weights.shape[-2] * weights.itemsize
 
     def cycles(tile: RegisterTile) -> float:
@@ -65,7 +64,7 @@ def choose_tile(
 
         pairs = itertools.product(split(m, tile.rows), split(-(-n // lanes), tile.vectors))
         # Multiply-adds and loads issue two to a cycle each, and a tile with few sums has no slack for its loop.
-        busy = sum(i * j * (max((r + is_widened) * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
+        busy = sum(i * j * (max(r * v, r + v) + 1 + 3 * (r * v < 12)) for (i, r), (j, v) in pairs)
         # One panel is used while the next is fetched, and few rows leave no time to fetch either twice.
         is_too_wide = m <= _FEW_ROWS and 2 * tile.columns * column_bytes > target.l2_bytes
         tiles = copies * -(-m // tile.rows) * -(-n // tile.columns)
