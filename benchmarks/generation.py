@@ -20,6 +20,7 @@ import tensorglass as tg
 from tensorglass.cli.terminal import show
 from tensorglass.cli.text import markdown_table, milliseconds
 from tensorglass.engine import loader
+from tensorglass.engine.devices import open_device
 from tensorglass.generate.decoder import Decoder, Decoding
 from tensorglass.generate.folder import Folder
 from tensorglass.generate.preprocessing import Preprocessor
@@ -92,7 +93,7 @@ def context(arguments):
     rows = []
     for name in arguments.models:
         files = Folder(folder(name))
-        decoder = Decoder(files, files.decoder(), arguments.threads, None)
+        decoder = Decoder(files, files.decoder(), open_device("cpu", arguments.threads), None)
         decoding, step = Decoding(decoder), decoder.encode([1000])
         for length in CONTEXTS:
             with spying(loader, "load") as compilations:
