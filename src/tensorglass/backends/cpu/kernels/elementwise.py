@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from tensorglass.backends.cpu import storage
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
+from tensorglass.backends.cpu.kernels import sharing
 from tensorglass.backends.cpu.kernels.regions import BoundFormula
 from tensorglass.backends.cpu.llvm.values import Index, Val, transposed
 from tensorglass.backends.cpu.scalars import apply, emit_region
@@ -44,6 +45,7 @@ def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim
     block = dims.clamp(columns, 1, _TILE_ELEMENTS)
     rows_per_tile = dims.maximum(dims.minimum(_TILE_ELEMENTS // block, rows), 1)
     k.work = like.size * (cost + 2) // (2 * min(width, k.target.lanes(like.dtype)))
+    k.work += like.size * like.dtype.itemsize // sharing.BYTES_PER_CYCLE
     counts = dims.ceildiv(rows, rows_per_tile), dims.ceildiv(columns, _TILE_ELEMENTS)
     with k.tiles(*outer, *counts) as (*position, row_tile, column_tile):
         first_row, start = row_tile * k.size(rows_per_tile), column_tile * _TILE_ELEMENTS

@@ -128,6 +128,7 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
     k.work = out.size * (depth + sink.epilogue.region.cost + 4) // tile.lanes // (1 if rows == 1 else 2)
 
     step_bytes = tile.columns * panels.dtype.itemsize
+    k.work += count * depth * step_bytes // sharing.BYTES_PER_CYCLE
     block = _rows_per_block(target, problem, tile, count * depth * step_bytes)
     block = sharing.block_for_threads(target, rows, block, tile.rows, extent(out, batch_axes) * count)
     tiles_per_block = dims.maximum(dims.minimum(block, rows) // tile.rows, 1)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from tensorglass.backends.cpu import vector_math
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import SCALAR, Kernel, Lanes, fitted_width
+from tensorglass.backends.cpu.kernels import sharing
 from tensorglass.backends.cpu.kernels.matmul import windows
 from tensorglass.backends.cpu.kernels.regions import BoundFormula, BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Val
@@ -59,6 +60,7 @@ class _ReductionLoops:
         self.lanes = Lanes(len(kept) - 1 + len(reduced) * self.across_lanes, width)
         cost = passes * (2 + source.region.cost) + sink.epilogue.region.cost * (passes > 1)
         k.work = like.size * cost // min(width, 2 * k.target.lanes(self.dtype))
+        k.work += like.size * like.dtype.itemsize // sharing.BYTES_PER_CYCLE
         self._position: list[Index] = []
         self._bounds: list[tuple[Index, Index] | None] = [None] * len(reduced)
 

@@ -9,6 +9,8 @@ from tensorglass.ir.dims import Dim
 _TILES_PER_THREAD = 4
 """With this many, threads that have one tile fewer than the rest wait for a fifth of the time at most."""
 _TOLERATED = 1.1
+BYTES_PER_CYCLE = 12
+"""What a core gets of data outside its own caches, such as weights or what other cores wrote."""
 
 
 def parts_wanted(target: CpuTarget, others: Dim) -> int:
