@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import onnx
-from support.native import HOST, target_for
+from support.native import HOST, VECTOR_SETS, target_for
 from support.onnx_models import assert_same, interpret, read, run_onnxruntime
 from support.random_graphs.draft import names_read
 
@@ -15,7 +15,6 @@ import tensorglass as tg
 from fuzz.deviations import known_deviation, known_refusal
 from tensorglass.backends.cpu import kernel
 from tensorglass.backends.cpu.backend import CpuBackend
-from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.engine import compiler
 from tensorglass.ir import ops
 from tensorglass.ir.interpreter import Interpreter
@@ -34,7 +33,7 @@ class Difference(AssertionError):
 
 def target_of(seed):
     """Mostly this processor, and otherwise the vector widths and tiles of another."""
-    names = (HOST, HOST, HOST, *INSTRUCTION_SETS)
+    names = (HOST, HOST, HOST, *VECTOR_SETS)
     return target_for(names[seed % len(names)], threads=2 if seed % 4 == 0 else 1)
 
 
