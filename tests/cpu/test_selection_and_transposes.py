@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from support import native
-from support.ir_graphs import trace
+from support.ir_graphs import tensor, trace
 
+import tensorglass as tg
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.types import TensorType
 
@@ -57,3 +58,19 @@ def test_transposes(dtype, symbolic, isa):
     copied, compared = run(function, x, y, isa=isa, symbolic=symbolic)
     np.testing.assert_array_equal(copied, x.T)
     np.testing.assert_array_equal(compared, y == x.T)
+
+
+def test_a_gather_of_columns_from_many_rows():
+    x, indices = np.arange(19 * 7, dtype=np.float32).reshape(19, 7), np.array([6, -7, 2, 2, -1])
+    graph = trace(lambda x, i: tb.gather(x, i, 1), tensor(19, 7), tensor("n", dtype=DType.I64))
+    run = native.compile_graph(graph, native.target_for(threads=2))
+    np.testing.assert_array_equal(run(x, indices)[0], x[:, indices])
+    with pytest.raises(tg.Error, match="7"):
+        run(x, np.array([0, 7]))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_cumulative_sum_across_wide_rows(axis):
+    x = np.random.default_rng(0).integers(-9, 9, (3, 5, 601)).astype(np.float32)
+    graph = trace(lambda x: tb.emit(ops.Cumulative("add", axis), x), tensor(3, 5, "n"))
+    np.testing.assert_array_equal(native.compile_graph(graph, native.target_for())(x)[0], x.cumsum(axis))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tensorglass.backends.cpu import storage
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand, fitted_width
-from tensorglass.backends.cpu.kernels import sharing
+from tensorglass.backends.cpu.kernels import microkernel, sharing
 from tensorglass.backends.cpu.kernels.regions import BoundFormula
 from tensorglass.backends.cpu.llvm.values import Index, Val, transposed
 from tensorglass.backends.cpu.scalars import apply, emit_region
@@ -22,6 +22,8 @@ from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 
 _TILE_ELEMENTS = 2048
 _SHORT_AXIS = 4
+_ROWS_PER_CHECK = 4
+"""A gather along the innermost axis loads and checks each index once for this many rows."""
 _TILE_SIDE, _LONGEST_SIDE = 64, 16
 _MOST_UNROLLED_COST = 8
 """A region is written once for each row of a transposed square, so only a cheap one is."""
@@ -44,6 +46,8 @@ def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim
     width = fitted_width(columns, widest)
     block = dims.clamp(columns, 1, _TILE_ELEMENTS)
     rows_per_tile = dims.maximum(dims.minimum(_TILE_ELEMENTS // block, rows), 1)
+    if isinstance(rows, int) and 0 < rows < _SHORT_AXIS:  # they may be interleaved, and share their cache lines
+        rows_per_tile = rows
     k.work = like.size * (cost + 2) // (2 * min(width, k.target.lanes(like.dtype)))
     k.work += like.size * like.dtype.itemsize // sharing.BYTES_PER_CYCLE
     counts = dims.ceildiv(rows, rows_per_tile), dims.ceildiv(columns, _TILE_ELEMENTS)
@@ -173,15 +177,31 @@ def gather(
     tensors = [out, whole.first_along(axis, out.shape), indices.spread(axis, out.shape)]
     groups = groups_for(tensors)
     result, source, positions = (Operand(k, tensor, groups) for tensor in tensors)
-    widest = 2 * target.lanes(out.dtype) if positions.stride(len(groups) - 1) == 0 else 1
+    *outer, rows, columns = (extent(out, axes) for axes in groups)
+    moves_scalars = positions.varies(len(groups) - 1)
 
-    def visit(at: list[Index], lanes: Lanes) -> None:
+    def offset_at(at: Sequence[Index]) -> Index:
         index = _checked_index(k, positions, at, size)
         parts = k.unflatten(index, [x.shape[part] for part in split]) if packed else [index]
-        offset = sum(part * k.size(x.strides[along]) for part, along in zip(parts, split, strict=True))
-        result.store(at, source.load(at, lanes, offset), lanes)
+        return sum(part * k.size(x.strides[along]) for part, along in zip(parts, split, strict=True))
 
-    walk(k, out, groups, widest, 4, visit)
+    def visit(at: list[Index], lanes: Lanes) -> None:
+        result.store(at, source.load(at, lanes, offset_at(at)), lanes)
+
+    def visit_rows(first: Index, height: int) -> None:
+        with k.loop(0, k.size(columns)) as column:
+            offset = offset_at([*position, first, column])
+            for row in range(height):
+                at = [*position, first + row, column]
+                result.store(at, source.load(at, offset=offset))
+
+    if moves_scalars and not positions.varies(len(outer)) and dims.estimate(rows, 1) >= 4 * _ROWS_PER_CHECK:
+        k.work = 2 * out.size
+        with k.tiles(*outer, dims.ceildiv(rows, _ROWS_PER_CHECK)) as (*position, tile):
+            stop = k.minimum((tile + 1) * _ROWS_PER_CHECK, k.size(rows))
+            microkernel.row_tiles(k, tile * _ROWS_PER_CHECK, stop, rows, _ROWS_PER_CHECK, visit_rows)
+    else:
+        walk(k, out, groups, 1 if moves_scalars else 2 * target.lanes(out.dtype), 4, visit)
     return k
 
 

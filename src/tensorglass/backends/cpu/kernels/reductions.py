@@ -23,6 +23,7 @@ from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
 
 _UNROLLED = 3
+_STREAMED_VECTORS = 16
 _LONG_SUM = 4096
 """Past this many terms in one lane, a float32 total would lose digits, so it is kept in float64."""
 _MANY_TILES = 64
@@ -56,6 +57,8 @@ class _ReductionLoops:
         self.across_lanes = not in_order and speed(reduced[-1]) > speed(kept[-1])
         run = reduced[-1] if self.across_lanes else kept[-1]
         vectors = 4 if speed(run)[0] and source.region.cost < 20 else 1
+        if in_order and vectors > 1:  # it writes as it goes, and memory is quick only in long pieces
+            vectors = _STREAMED_VECTORS
         width = fitted_width(extent(like, run), vectors * k.target.lanes(self.dtype))
         self.lanes = Lanes(len(kept) - 1 + len(reduced) * self.across_lanes, width)
         cost = passes * (2 + source.region.cost) + sink.epilogue.region.cost * (passes > 1)
