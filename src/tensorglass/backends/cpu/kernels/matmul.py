@@ -129,23 +129,27 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
 
     step_bytes = tile.columns * panels.dtype.itemsize
     k.work += count * depth * step_bytes // sharing.BYTES_PER_CYCLE
-    block = _rows_per_block(target, problem, tile, count * depth * step_bytes)
-    block = sharing.block_for_threads(target, rows, block, tile.rows, extent(out, batch_axes) * count)
-    tiles_per_block = dims.maximum(dims.minimum(block, rows) // tile.rows, 1)
+    weight_bytes = count * depth * step_bytes
+    cached = _rows_per_block(target, problem, tile, weight_bytes)
+    block = sharing.block_for_threads(target, rows, cached, tile.rows, extent(out, batch_axes) * count)
     # While one panel is in use, each of its tiles fetches a share of the next.
-    share = dims.ceildiv(step_bytes, tiles_per_block)
-    streams = dims.estimate(count * depth * step_bytes) > target.l2_bytes // 2 or panels.buffer.data is not None
-
+    share = dims.ceildiv(step_bytes, dims.maximum(dims.minimum(cached, rows) // tile.rows, 1))
+    overflows = dims.estimate(weight_bytes) > target.l2_bytes // 2
+    streams = overflows or panels.buffer.data is not None
+    # A thread takes neighbouring tiles. If blocks are short and weights large, those had better share their panel.
+    order = -1 if overflows and block != cached else 1
     is_large = dims.estimate(out.size) * out.dtype.itemsize > target.l2_bytes
 
-    with k.tiles(extent(out, batch_axes), dims.ceildiv(rows, block), count) as (item, row_block, panel):
+    with k.tiles(extent(out, batch_axes), *(dims.ceildiv(rows, block), count)[::order]) as (item, *position):
+        row_block, panel = position[::order]
         start, packed = row_block * k.size(block), weights.at([item, panel])
         following = (packed + k.size(depth * width)).cast(DType.U8)
 
         def compute(row: Index, height: int, column: Index, lanes: Lanes, steps: Pointer, dtype: DType) -> None:
             vectors = -(-lanes.present // tile.lanes) if isinstance(lanes.present, int) else tile.vectors
             shape = RegisterTile(height, vectors, tile.lanes)
-            ahead = following + (row - start) // tile.rows * k.size(share * depth)
+            first = start if block == cached else row // k.size(cached) * k.size(cached)
+            ahead = following + (row - first) // tile.rows * k.size(share * depth)
             most = share if isinstance(share, int) else step_bytes // (2 if height == tile.rows else 1)
             for r in range(height if is_large else 0):
                 result.prefetch([item, row + r, column], along=1)
@@ -167,8 +171,9 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
 
             k.vector_at(panel * width, columns, Lanes(2, width), over_rows)
 
+        is_tall = k.size(dims.minimum(block, rows)) >= _TILES_WORTH_WIDENING * tile.rows
         k.branch(
-            _may_widen_first(target, panels.dtype, depth * width) and k.size(tiles_per_block) >= _TILES_WORTH_WIDENING,
+            _may_widen_first(target, panels.dtype, depth * width) and is_tall,
             lambda: over_panel(_widened(k, packed, panels.dtype, dims.estimate(depth), tile), DType.F32),
             lambda: over_panel(packed, panels.dtype),
         )

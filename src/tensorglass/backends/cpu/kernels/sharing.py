@@ -10,7 +10,7 @@ _TILES_PER_THREAD = 4
 """With this many, threads that have one tile fewer than the rest wait for a fifth of the time at most."""
 _TOLERATED = 1.1
 """The imbalance among threads that is not worth mending."""
-_TYPICAL_LENGTH = 192
+_TYPICAL_MULTIPLES = 8
 BYTES_PER_CYCLE = 12
 """What a core gets of data outside its own caches, such as weights or what other cores wrote."""
 
@@ -23,8 +23,10 @@ def parts_wanted(target: CpuTarget, others: Dim) -> int:
 def block_for_threads(target: CpuTarget, total: Dim, block: Dim, multiple: int, others: Dim) -> Dim:
     """`block`, which suits the caches, or a smaller part of `total` if that would leave threads idle."""
     # Threads that share a column of tiles must each read its weights, so a cut has to be worth something.
-    tiles = dims.estimate(others, 1) * dims.estimate(dims.ceildiv(total, block), _TYPICAL_LENGTH)
-    if (parts := parts_wanted(target, others)) == 1 or imbalance(target, tiles) <= _TOLERATED:
+    typical = total if isinstance(total, int) else _TYPICAL_MULTIPLES * multiple
+    blocks = dims.ceildiv(typical, block) if isinstance(block, int) else 1
+    tiles, parts = dims.estimate(others * blocks, 1), parts_wanted(target, others)
+    if parts == 1 or imbalance(target, tiles) <= _TOLERATED:
         return block
     return dims.minimum(block, dims.maximum(dims.ceildiv(total, parts * multiple), 1) * multiple)
 
