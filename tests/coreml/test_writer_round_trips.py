@@ -19,7 +19,6 @@ REFUSED = {
     "empty_vector_or_boxes": "the rank of the output 'y' must be known",
     "inverse_contributed": "Core ML has no inverse",
     "optional_input": "'o' is not a tensor of numbers",
-    "sequence_until_length": "it needs an empty tensor",
 }
 """With the shapes of the stored inputs."""
 
