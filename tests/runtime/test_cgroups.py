@@ -145,7 +145,7 @@ def test_performance_cores_in_an_object_file(lay_out, tmp_path):
 def test_performance_cores_on_macos(monkeypatch, settings, expected):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(host, "available_cores", lambda: 10)
-    monkeypatch.setattr(host, "_sysctl", lambda name: settings.get(name, 0))
+    monkeypatch.setattr(host, "sysctl", lambda name: settings.get(name, 0))
     assert cores.default_threads() == expected
 
 

@@ -29,7 +29,7 @@ def default_threads() -> int:
     """Only cores that the process may use count, and no more of them than its control group's quota."""
     available = host.available_cores()
     if sys.platform == "darwin":
-        return min(available, next(filter(None, map(host._sysctl, DARWIN_COUNTS)), available))
+        return min(available, next(filter(None, map(host.sysctl, DARWIN_COUNTS)), available))
     if not hasattr(os, "sched_getaffinity"):
         return available
     cores = {min(_listed(SIBLINGS % cpu), default=cpu) for cpu in os.sched_getaffinity(0)}

@@ -70,7 +70,7 @@ def instruction_sets() -> list[str]:
     features = {name for name, is_present in __cpu_features__.items() if is_present}
     features.update(filter(str.islower, read("/proc/cpuinfo", 8192).split()))
     if sys.platform == "darwin":  # there, NumPy may know only what it was built for
-        features.update(name for name, own in _DARWIN_NAMES.items() if _sysctl(f"hw.optional.arm.FEAT_{own}"))
+        features.update(name for name, own in _DARWIN_NAMES.items() if sysctl(f"hw.optional.arm.FEAT_{own}"))
     present = (name for name, wanted in _NEEDS.items() if features.issuperset(wanted))
     return [name for name in present if name != "amx" or _may_use_amx()]
 
@@ -93,11 +93,11 @@ def _linux_caches() -> tuple[int, int]:
 
 def _darwin_caches() -> tuple[int, int]:
     """The plain names describe Apple silicon's slow cores. Its fast ones share their second level."""
-    prefix = "hw.perflevel0" if _sysctl("hw.perflevel0.l1dcachesize") else "hw"
-    return _sysctl(f"{prefix}.l1dcachesize"), _sysctl(f"{prefix}.l2cachesize") // (_sysctl(f"{prefix}.cpusperl2") or 1)
+    prefix = "hw.perflevel0" if sysctl("hw.perflevel0.l1dcachesize") else "hw"
+    return sysctl(f"{prefix}.l1dcachesize"), sysctl(f"{prefix}.l2cachesize") // (sysctl(f"{prefix}.cpusperl2") or 1)
 
 
-def _sysctl(name: str) -> int:
+def sysctl(name: str) -> int:
     """0 if there is no such setting. One of 32 bits fills the low half."""
     value, size = ctypes.c_uint64(0), ctypes.c_size_t(8)
     failed = ctypes.CDLL(None).sysctlbyname(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from tensorglass.backends.cpu import integer_rules, machine, roofline, rules
+from tensorglass.backends.cpu import machine, roofline, rules
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.backends.cpu.kernels import elementwise
@@ -35,7 +35,7 @@ class CpuBackend:
         return CpuBackend(target._replace(exact=math == "exact", rounds_to=_NARROW_MATH.get(math)))
 
     def passes(self) -> Sequence[Pass]:
-        return *rules.passes(self.target), *integer_rules.passes(self.target.isa)
+        return rules.passes(self.target)
 
     def storage_type(self, value: Value) -> DType:
         """16-bit floats stay wide between kernels, which is both faster and more accurate."""

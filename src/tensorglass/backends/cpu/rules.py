@@ -67,4 +67,5 @@ def passes(target: CpuTarget) -> tuple[Pass, ...]:
             "prepare for the CPU",
             (*pipeline.CLEANUP, weight_only.weight_only_matmuls(bool(target.isa.integer_dot)), *own),
         ),
+        *integer_rules.passes(target.isa),
     )

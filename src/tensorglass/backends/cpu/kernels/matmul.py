@@ -128,8 +128,8 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
     k.work = out.size * (depth + sink.epilogue.region.cost + 4) // tile.lanes // (1 if rows == 1 else 2)
 
     step_bytes = tile.columns * panels.dtype.itemsize
-    k.work += count * depth * step_bytes // sharing.BYTES_PER_CYCLE
     weight_bytes = count * depth * step_bytes
+    k.work += weight_bytes // sharing.BYTES_PER_CYCLE
     cached = _rows_per_block(target, problem, tile, weight_bytes)
     block = sharing.block_for_threads(target, rows, cached, tile.rows, extent(out, batch_axes) * count)
     # While one panel is in use, each of its tiles fetches a share of the next.
@@ -187,10 +187,8 @@ def _may_widen_first(target: CpuTarget, dtype: DType, panel_size: Dim) -> bool:
 
 
 def _widened(k: Kernel, panel: Pointer, dtype: DType, depth: int, tile: RegisterTile) -> Pointer:
-    wide, read = (
-        k.scratch(DType.F32, depth * tile.columns),
-        microkernel.panel_reader(k, panel, dtype, tile.columns, tile),
-    )
+    wide = k.scratch(DType.F32, depth * tile.columns)
+    read = microkernel.panel_reader(k, panel, dtype, tile.columns, tile)
     with k.loop(0, depth) as step:
         microkernel.spill(wide + step * tile.columns, [read(step, 0)])
     return wide
