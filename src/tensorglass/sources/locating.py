@@ -13,11 +13,11 @@ from tensorglass.sources.hub import (
     locate_on_hub,
 )
 
-_WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil))/?#([^/]+)", re.IGNORECASE)
+_WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil|tflite))/?#([^/]+)", re.IGNORECASE)
 
 
 def split_function(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:
-    """`m.mlpackage#decode` names one function of a Core ML model."""
+    """`m.mlpackage#decode` names one function of a Core ML model, and `m.tflite#encode` one signature."""
     match = _WITH_FUNCTION.fullmatch(os.fspath(source))
     return (match[1], match[2]) if match and not os.path.lexists(source) else (source, None)
 

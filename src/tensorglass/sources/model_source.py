@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from tensorglass.ir.graph import Graph
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | torch.export.ExportedProgram"
-Format: TypeAlias = Literal["onnx", "torch", "coreml", "artefact"]
+Format: TypeAlias = Literal["onnx", "torch", "coreml", "tflite", "artefact"]
 
-_FORMATS: dict[str, Format] = {".pt2": "torch", ".mil": "coreml", ".mlmodel": "coreml"}
+_FORMATS: dict[str, Format] = {".pt2": "torch", ".mil": "coreml", ".mlmodel": "coreml", ".tflite": "tflite"}
 
 
 def format_of(main_file: Path) -> Format:
@@ -162,6 +162,10 @@ def _parse(content: Any, format: Format, function: str | None) -> ParsedModel:
         from tensorglass.formats.coreml.model import CoreMlModel
 
         return CoreMlModel(content, function)
+    if format == "tflite":
+        from tensorglass.formats.tflite.model import TfliteModel
+
+        return TfliteModel(content, function)
     from tensorglass.formats.onnx import OnnxModel
 
     return OnnxModel(content)
