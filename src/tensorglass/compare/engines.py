@@ -17,7 +17,7 @@ from tensorglass.ir.signature import TensorSpec
 from tensorglass.progress import Progress
 from tensorglass.samples.fitting import bind_sizes
 from tensorglass.sources.model_files import without_links
-from tensorglass.sources.model_source import format_of
+from tensorglass.sources.recognition import format_of
 from tensorglass.version import __version__
 
 if TYPE_CHECKING:

@@ -38,16 +38,6 @@ _SETTLED_NANOSECONDS = 2_000_000_000
 _DAMAGED = "it is truncated or damaged; copy it again, or save it again"
 
 
-def is_container(path: Path) -> bool:
-    if path.suffix.lower() == SUFFIX:
-        return True
-    try:
-        with path.open("rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
-    except OSError:
-        return False
-
-
 class Writer:
     """Writes a container from start to end. It never seeks, and keeps no section in memory."""
 

@@ -13,7 +13,7 @@ from tensorglass.sources.hub import (
     locate_on_hub,
 )
 
-_WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil|tflite))/?#([^/]+)", re.IGNORECASE)
+_WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil|txt|tflite))/?#([^/]+)", re.IGNORECASE)
 
 
 def split_function(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:

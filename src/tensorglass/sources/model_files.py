@@ -12,7 +12,7 @@ from pathlib import Path
 from tensorglass.errors import ModelError
 from tensorglass.files import files_at
 from tensorglass.sources.locating import locate, split_function
-from tensorglass.sources.model_source import format_of
+from tensorglass.sources.recognition import format_of
 
 _CORE_ML_WEIGHTS = re.compile(rb'@model_path/([^"\x00-\x1f]+)')
 """A weight file's path, which Core ML's text and binary forms spell alike."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorglass.errors import InputError, ModelError, naming_model
 from tensorglass.extras import require_extra
@@ -17,10 +17,10 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NotATensorError, Signature
 from tensorglass.ir.structures import MARK
 from tensorglass.runtime.cache import Cache, key_of
-from tensorglass.runtime.container import MAGIC, is_container
 from tensorglass.sources.fingerprints import Fingerprint
 from tensorglass.sources.locating import locate, split_function
 from tensorglass.sources.pins import Variant, input_types
+from tensorglass.sources.recognition import Format, format_of
 
 if TYPE_CHECKING:
     import onnx
@@ -30,13 +30,6 @@ if TYPE_CHECKING:
     from tensorglass.ir.graph import Graph
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | torch.export.ExportedProgram"
-Format: TypeAlias = Literal["onnx", "torch", "coreml", "tflite", "artefact"]
-
-_FORMATS: dict[str, Format] = {".pt2": "torch", ".mil": "coreml", ".mlmodel": "coreml", ".tflite": "tflite"}
-
-
-def format_of(main_file: Path) -> Format:
-    return "artefact" if is_container(main_file) else _FORMATS.get(main_file.suffix.lower(), "onnx")
 
 
 class ModelSource:
@@ -128,10 +121,11 @@ def _find(source: Any) -> tuple[Any, Format, str | None, str | None]:
     if isinstance(source, str | os.PathLike):
         file, function = split_function(source)
         path = locate(file).absolute()
-        return path, format_of(path), os.fspath(source), function
+        with naming_model(os.fspath(source)):
+            return path, format_of(path), os.fspath(source), function
     if isinstance(source, bytes | bytearray | memoryview):
         content = bytes(source)
-        return content, "artefact" if content.startswith(MAGIC) else "onnx", None, None
+        return content, format_of(content), None, None
     if isinstance(source, Artefact):
         return source, "artefact", str(source.path) if source.path else None, None
     if _is_instance(source, "onnx", "ModelProto"):

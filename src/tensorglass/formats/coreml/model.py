@@ -32,19 +32,22 @@ from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import Signature, StateBuffer, TensorSpec
 from tensorglass.ir.types import TensorType
 
+_VERSION_KEY = 8
+"""The first byte of the binary form."""
 _OPSETS = range(15, 27)
 """iOS 26 follows 18, and adds only element types to operators."""
 
 
 class CoreMlModel:
-    def __init__(self, path: Path, function: str | None = None) -> None:
-        """`path` is MIL text or a .mlmodel. `package.main_file` finds the one in a folder."""
-        content = map_model(path)
-        self._program = parse(content.tobytes()) if path.suffix.lower() == ".mil" else decode(content.data)
+    def __init__(self, source: Path | bytes, function: str | None = None) -> None:
+        """`source` is MIL text or a .mlmodel. `package.main_file` finds the one in a folder."""
+        content, path = map_model(source), source if isinstance(source, Path) else None
+        is_message = content[0] == _VERSION_KEY or (path and path.suffix.lower() == ".mlmodel")
+        self._program = decode(content.data) if is_message else parse(content.tobytes())
         name = _choose(self._program, function or self._program.default_function)
         self._function = self._program.functions[name]
         self._features = self._program.features.get(name) or features.from_attributes(self._function)
-        self._blobs = BlobReader(path.parent)
+        self._blobs = BlobReader(path and path.parent)
 
     @property
     def external_files(self) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import io
 import json
 import logging
 import math
@@ -34,10 +35,10 @@ _ARITHMETIC = (ast.Expression, ast.Call, ast.Name, ast.Constant, ast.keyword, as
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop)
 
 
-def load(path: Path) -> ExportedProgram:
-    content = map_model(path, _DAMAGED)
+def load(source: Path | bytes) -> ExportedProgram:
+    content = map_model(source, _DAMAGED)
     try:
-        with zipfile.ZipFile(path) as file, _quietly():
+        with zipfile.ZipFile(source if isinstance(source, Path) else io.BytesIO(source)) as file, _quietly():
             return _Archive(file, content).program()
     except Error:
         raise
@@ -73,8 +74,6 @@ class _Archive:
             return "model" if "model" in names else names[0]
         if names:
             raise UnsupportedError(f"it holds {len(names)} programs; save one of them with torch.export.save")
-        if "data.pkl" in self._members:
-            raise ModelError("it is a checkpoint or TorchScript; use torch.export.export and torch.export.save")
         raise ModelError("it holds no exported program in today's format; save it again with torch.export.save")
 
     def _tensors(self, folder: str, listing: str) -> dict[str, torch.Tensor]:

@@ -29,8 +29,8 @@ from tensorglass.ir.types import TensorType
 
 
 class TorchModel:
-    def __init__(self, source: Path | ExportedProgram) -> None:
-        self.program = archive.load(source) if isinstance(source, Path) else source
+    def __init__(self, source: Path | bytes | ExportedProgram) -> None:
+        self.program = archive.load(source) if isinstance(source, Path | bytes) else source
 
     @property
     def external_files(self) -> list[Path]:
