@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from tensorglass.formats.composite.operands import flat
+from tensorglass.formats.composite.operands import fitting_along, flat
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
@@ -67,6 +67,25 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
 
 def scatter_elements(x: Value, indices: Value, updates: Value, axis: int, combine: Combine = None) -> Value:
     return scatter_at(x, _element_coordinates(x, indices, axis), updates, combine)
+
+
+def gather_in_batches(x: Value, indices: Value, axis: int, batch_axes: int) -> Value:
+    """NumPy's `take`, for each position along the first axes, which the two share."""
+    if batch_axes == 0:
+        return tb.gather(x, indices, axis)
+    axis = tb.axis_of(axis, x.rank)
+    expect(0 < batch_axes <= min(axis, indices.rank), f"batch_dims can't be {batch_axes} here")
+    indices = tb.assume_shape(indices, x.shape[:batch_axes] + indices.shape[batch_axes:])
+    spread = tb.unsqueeze(checked(indices, x.shape[axis]), *range(batch_axes, axis))
+    return gather_at(x, [*(tb.iota(x.shape[a], a, spread.rank) for a in range(axis)), spread])
+
+
+def reverse_sequences(x: Value, lengths: Value, axis: int, batch_axis: int) -> Value:
+    """Reverses the first elements along `axis`, as many as `lengths` has for each position along `batch_axis`."""
+    places = tb.iota(x.shape[tb.axis_of(axis, x.rank)], axis, x.rank)
+    ends = fitting_along(tb.cast(lengths, DType.I64), x, batch_axis)
+    sources = tb.where(places < ends, ends - 1 - places, places)
+    return gather_elements(x, tb.broadcast_to(sources, x.shape), axis)
 
 
 def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:

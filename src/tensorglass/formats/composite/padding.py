@@ -11,7 +11,7 @@ from tensorglass.ir.graph import Value
 
 
 def pad_from_self(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str) -> Value:
-    """`mode` is "edge", "reflect" or "wrap", as in NumPy. A negative amount crops, before anything is repeated."""
+    """`mode` is "edge", "reflect", "symmetric" or "wrap", as in NumPy. A negative amount crops first."""
     x = tb.pad(x, [dims.minimum(amount, 0) for amount in before], [dims.minimum(amount, 0) for amount in after])
     for axis, (size, *amounts) in enumerate(zip(x.shape, before, after, strict=True)):
         left, right = (dims.maximum(amount, 0) for amount in amounts)
@@ -29,6 +29,7 @@ def _source_positions(positions: Value, size: Dim, mode: str) -> Value:
         return tb.clip(positions, 0, size - 1)
     if mode == "wrap":
         return positions % size
-    period = 2 * (size - 1)
+    repeats_edge = int(mode == "symmetric")
+    period = 2 * (size - 1 + repeats_edge)
     phase = positions % period
-    return tb.minimum(phase, period - phase)
+    return tb.minimum(phase, period - repeats_edge - phase)

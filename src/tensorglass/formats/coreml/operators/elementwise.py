@@ -8,12 +8,12 @@ from typing import Literal
 
 from tensorglass.formats.composite import (
     activations,
+    arithmetic,
 )
 from tensorglass.formats.composite.operands import fitting_along, widen
 from tensorglass.formats.coreml.operators.arguments import alike
 from tensorglass.formats.coreml.registry import MilCall, operation
 from tensorglass.ir import build as tb
-from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
@@ -60,12 +60,7 @@ def binary(call: MilCall, x: Value, y: Value) -> Value:
 
 @operation("floor_div")
 def floor_div(x: Value, y: Value) -> Value:
-    if x.dtype.is_float:
-        return tb.cast(tb.floor(widen(x) / widen(y)), x.dtype)
-    is_size = x.known is not None and y.known is not None and x.size == y.size == 1
-    if is_size and dims.bounds(divisor := tb.dims_of(y)[0])[0] > 0:
-        return tb.full(tb.broadcast_shape(x.shape, y.shape), tb.dims_of(x)[0] // divisor, x.dtype)
-    return (x - x % y) / y
+    return arithmetic.floor_divide(x, y)
 
 
 @operation("select")

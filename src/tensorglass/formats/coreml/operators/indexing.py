@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from tensorglass.formats.composite import (
     indexing,
 )
-from tensorglass.formats.composite.operands import fitting_along
 from tensorglass.formats.coreml.operators.arguments import expect_rank
 from tensorglass.formats.coreml.registry import operation
 from tensorglass.ir import build as tb
@@ -107,10 +106,7 @@ def sliding_windows(x: Value, axis: int, size: int, stride: int = 1) -> Value:
 
 @operation("reverse_sequence")
 def reverse_sequence(x: Value, lengths: Value, seq_axis: int = 0, batch_axis: int = 0) -> Value:
-    places = tb.iota(x.shape[tb.axis_of(seq_axis, x.rank)], seq_axis, x.rank)
-    ends = fitting_along(tb.cast(lengths, DType.I64), x, batch_axis)
-    sources = tb.where(places < ends, ends - 1 - places, places)
-    return indexing.gather_elements(x, tb.broadcast_to(sources, x.shape), seq_axis)
+    return indexing.reverse_sequences(x, lengths, seq_axis, batch_axis)
 
 
 def _positions(indices: Value) -> Value:
@@ -121,13 +117,7 @@ def _positions(indices: Value) -> Value:
 
 @operation("gather")
 def gather(x: Value, indices: Value, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False) -> Value:
-    if batch_dims == 0:
-        return tb.gather(x, _positions(indices), axis)
-    axis = tb.axis_of(axis, x.rank)
-    expect(0 < batch_dims <= min(axis, indices.rank), f"batch_dims can't be {batch_dims} here")
-    indices = tb.assume_shape(_positions(indices), x.shape[:batch_dims] + indices.shape[batch_dims:])
-    spread = tb.unsqueeze(indexing.checked(indices, x.shape[axis]), *range(batch_dims, axis))
-    return indexing.gather_at(x, [*(tb.iota(x.shape[a], a, spread.rank) for a in range(axis)), spread])
+    return indexing.gather_in_batches(x, _positions(indices), axis, batch_dims)
 
 
 @operation("gather_along_axis")

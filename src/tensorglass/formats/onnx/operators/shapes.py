@@ -10,6 +10,7 @@ from tensorglass.formats.composite import windows
 from tensorglass.formats.composite.operands import as_matrix
 from tensorglass.formats.composite.padding import pad_from_self
 from tensorglass.formats.composite.ranks import RANK_GUESS
+from tensorglass.formats.composite.reshaping import reshape_as
 from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -23,31 +24,7 @@ _INT32_MAX = 2**31 - 1
 
 @operator("Reshape", strings="move")
 def reshape(node: OnnxCall) -> Value:
-    x, given = node[0], tuple(tb.dims_of(node[1]))
-    message = "can't reshape {} to {}"
-    target: list[Dim] = []
-    open_axes: dict[int, Dim] = {}
-    """For each axis whose size may be -1, the condition on which it is."""
-    for axis, size in enumerate(given):
-        if dims.symbols(size) and all(symbol.low >= 0 for symbol in dims.symbols(size)):
-            # A size computed from other sizes is taken literally. The rule for 0 would hide which sizes are equal.
-            tb.require(dims.at_most(0, size), message, x.shape, given)
-            target.append(size)
-            continue
-        tb.require(dims.both(dims.at_most(-1, size), dims.at_most(size, dims.MAX_SIZE)), message, x.shape, given)
-        if (is_open := dims.equal(size, -1)) != 0:
-            open_axes[axis] = is_open
-        if not node.flag("allowzero"):
-            tb.require(dims.either(int(axis < x.rank), 1 - dims.equal(size, 0)), message, x.shape, given)
-            size = dims.select(dims.equal(size, 0), x.shape[axis], size) if axis < x.rank else size
-        target.append(tb.as_size(dims.select(is_open, 1, size)))
-    tb.require(dims.at_most(sum(open_axes.values()), 1), "the shape {} has more than one -1", given)
-    if -1 in given:
-        return tb.reshape(x, replace_at(target, given.index(-1), -1))
-    rest = x.size // dims.product(target) if 0 not in target else 0
-    for axis, is_open in open_axes.items():
-        target[axis] = tb.as_size(dims.select(is_open, rest, target[axis]))
-    return tb.reshape(x, target)
+    return reshape_as(node[0], node[1], zero_copies=not node.flag("allowzero"))
 
 
 @operator("Flatten", strings="move")

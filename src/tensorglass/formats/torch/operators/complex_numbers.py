@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from tensorglass.formats.composite import arithmetic
 from tensorglass.formats.composite.operands import fitting, is_infinite
 from tensorglass.formats.torch.complex_values import Complex
 from tensorglass.formats.torch.operators import (  # noqa: F401  (their entries are lifted below)
@@ -217,7 +218,7 @@ def magnitude(z: Complex) -> Value:
 
 @of_complex("angle")
 def phase(z: Complex) -> Value:
-    return pointwise.angle(z.imag, z.real)
+    return arithmetic.angle(z.imag, z.real)
 
 
 @aten("angle", promote="result")
@@ -252,7 +253,7 @@ def square_root(z: Complex) -> Complex:
     large = tb.sqrt(magnitude(z) / 2 + tb.absolute(z.real) / 2)
     small = tb.where(tb.equal(large, 0), 0, tb.absolute(z.imag) / (2 * large))
     is_left = z.real < 0
-    return Complex(tb.where(is_left, small, large), pointwise.copy_sign(tb.where(is_left, large, small), z.imag))
+    return Complex(tb.where(is_left, small, large), arithmetic.copy_sign(tb.where(is_left, large, small), z.imag))
 
 
 @of_complex("rsqrt")

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
+from tensorglass.formats.composite import arithmetic
 from tensorglass.formats.composite.operands import is_infinite, widen
 from tensorglass.formats.torch.operators.scalars import as_tensor, is_number
 from tensorglass.formats.torch.registry import Scalar, aten
@@ -82,7 +83,9 @@ def _floor_divide(a: Value, b: Value) -> Value:
     quotient = (a - rest) / b - rounded_up
     whole = tb.floor(quotient)
     whole = tb.where(quotient - whole > 0.5, whole + 1, whole)
-    return tb.where(tb.equal(b, 0), a / b, tb.where(tb.equal(quotient, 0), copy_sign(quotient, a / b), whole))
+    return tb.where(
+        tb.equal(b, 0), a / b, tb.where(tb.equal(quotient, 0), arithmetic.copy_sign(quotient, a / b), whole)
+    )
 
 
 def _power(base: Value, exponent: Value) -> Value:
@@ -97,27 +100,12 @@ def power_of_number(base: Value, exponent: Scalar) -> Value:
     return 1 / tb.sqrt(base) if is_number(exponent, -0.5) else _power(base, as_tensor(exponent, base.dtype))
 
 
-def _sign_bit(x: Value) -> Value:
-    return tb.apply("bitcast", x, to=DType.named(f"int{x.dtype.bits}")) < 0
-
-
-def copy_sign(x: Value, source: Value) -> Value:
-    return tb.where(_sign_bit(source), -tb.absolute(x), tb.absolute(x))
-
-
-def angle(y: Value, x: Value) -> Value:
-    rise, run = tb.absolute(y), tb.absolute(x)
-    # Two zeros and two infinities have an angle, but no quotient.
-    acute = tb.apply("atan", tb.where(tb.equal(rise, run), tb.apply("sign", rise), rise / run))
-    return copy_sign(tb.where(_sign_bit(x), math.pi - acute, acute), y)
-
-
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     **{f"bitwise_{name}": functools.partial(tb.apply, name) for name in ("and", "or", "xor")},
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), functools.partial(tb.apply, "shift_left")),
     **dict.fromkeys(("bitwise_right_shift", "__rshift__"), functools.partial(tb.apply, "shift_right")),
-    "atan2": angle,
-    "copysign": copy_sign,
+    "atan2": arithmetic.angle,
+    "copysign": arithmetic.copy_sign,
     "floor_divide": _floor_divide,
     "fmod": functools.partial(tb.apply, "fmod"),
     "maximum": tb.maximum,
@@ -167,7 +155,7 @@ def is_inf(x: Value) -> Value:
 
 @aten("signbit")
 def sign_bit(x: Value) -> Value:
-    return _sign_bit(widen(x))
+    return arithmetic.sign_bit(widen(x))
 
 
 @aten("round.decimals", promote="result")
