@@ -46,7 +46,10 @@ def render_onnx():
     parts = [
         "# ONNX operators",
         GENERATED,
-        "Other pages list the operators of [PyTorch](operators-pytorch.md) and [Core ML](operators-coreml.md).",
+        paragraph(
+            "Other pages list the operators of [PyTorch](operators-pytorch.md), [Core ML](operators-coreml.md) and "
+            "[TFLite](operators-tflite.md)."
+        ),
         paragraph(
             f"tensorglass reads opsets {OLDEST_OPSET} to {NEWEST_OPSET}, each with its own meaning, and a model's own "
             f"functions. The element types are {', '.join(element.label for element in DType)}. Strings, "
@@ -176,7 +179,43 @@ def render_coreml():
     return "\n\n".join(parts) + "\n"
 
 
-PAGES = {"operators.md": render_onnx, "operators-pytorch.md": render_torch, "operators-coreml.md": render_coreml}
+def render_tflite():
+    from tensorglass.formats.tflite.reader import OPERATORS
+    from tensorglass.formats.tflite.schema import BUILTIN_OPERATORS
+
+    listed = set(BUILTIN_OPERATORS) - {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+    supported, refused = listed & OPERATORS.keys(), listed - OPERATORS.keys()
+    steps = {name for name in supported if OPERATORS[name].numpy_step}
+    stablehlo = {name for name in refused if name.startswith("STABLEHLO_")}
+    parts = [
+        "# TFLite operators",
+        GENERATED,
+        paragraph(
+            f"tensorglass runs {share(supported, listed)} built-in operators in TFLite's schema, and each is tested "
+            "against LiteRT. Tensors of strings are refused. A complex tensor can be made, moved and taken apart, but "
+            "can't be a model's input or output."
+        ),
+        section("Native", "Each compiles to native code.", code(supported - steps)),
+        section("NumPy steps", "These run in NumPy between native segments.", code(steps)),
+        section(
+            "Custom",
+            "These are the detection post-process and MediaPipe's operators. Any other custom operator is refused, "
+            "including the Flex operators, which are TensorFlow's own.",
+            code(OPERATORS.keys() - listed),
+        ),
+        section("Refused", "A model that has one of these is refused with its name.", code(refused - stablehlo)),
+        section("Refused, from StableHLO", "LiteRT itself has kernels for only a few of these.", code(stablehlo)),
+        notes(dict(zip(code(OPERATORS), OPERATORS.values(), strict=True))),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {
+    "operators.md": render_onnx,
+    "operators-pytorch.md": render_torch,
+    "operators-coreml.md": render_coreml,
+    "operators-tflite.md": render_tflite,
+}
 
 if __name__ == "__main__":
     for name, render in PAGES.items():

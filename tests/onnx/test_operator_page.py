@@ -8,7 +8,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 OTHER_FORMATS = [("operators-pytorch.md", "torch"), ("operators-coreml.md", "coremltools")]
 
 
-@pytest.mark.parametrize(("page", "package"), [("operators.md", "onnx"), *OTHER_FORMATS])
+@pytest.mark.parametrize(
+    ("page", "package"), [("operators.md", "onnx"), ("operators-tflite.md", "flatbuffers"), *OTHER_FORMATS]
+)
 def test_the_page_is_current(page, package):
     pytest.importorskip(package)
     render = runpy.run_path(str(DOCS / "generate_operators.py"))["PAGES"][page]

@@ -1,0 +1,94 @@
+"""The options that many operators have: a fused activation, a bias, and a custom operator's settings."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.formats.composite.operands import fitting_along
+from tensorglass.formats.tflite import tensors
+from tensorglass.formats.tflite.layout import pointwise
+from tensorglass.formats.tflite.program import Quantization
+from tensorglass.formats.tflite.registry import (
+    TfliteCall,
+)
+from tensorglass.ir import build as tb
+from tensorglass.ir.dtypes import DType
+from tensorglass.ir.graph import Value
+
+_LIMITS = {1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
+"""Of RELU, RELU_N1_TO_1 and RELU6."""
+_TANH = 4
+
+
+def activation(code: int, x: Value) -> Value:
+    if code in _LIMITS:
+        low, high = _LIMITS[code]
+        return tb.maximum(x, low) if high == math.inf else tb.clip(x, low, high)
+    if code not in (0, _TANH):
+        raise UnsupportedError(f"the fused activation {code} is not supported")
+    return tb.tanh(x) if code else x
+
+
+def activated(call: TfliteCall, y: Value) -> Value:
+    """A converter usually picks the result's scale so that quantizing does all the clipping."""
+    code, quantization = call.options.activation, call.output.quantization
+    if code in _LIMITS and tensors.is_quantized(call.output) and isinstance(quantization, Quantization):
+        limits = np.rint(np.divide.outer(_LIMITS[code], quantization.scales)) + tensors.zero_of(call.output)
+        least, most = call.dtype().finite_range
+        if limits[0].max() <= least and limits[1].min() >= most:
+            return y
+    return pointwise(functools.partial(activation, code), y)
+
+
+def biased(call: TfliteCall, y: Value, bias: Value | None, axis: int, factors: tuple[int, int] = (0, 1)) -> Value:
+    """Whole numbers are in units of the product of the scales of the inputs `factors`, whatever scale they declare."""
+    if bias is None:
+        return y
+    if y.dtype.is_float and bias.dtype.is_integer:
+        left, right = (call.tensor(position).quantization for position in factors)
+        if not (isinstance(left, Quantization) and isinstance(right, Quantization)):
+            raise ModelError("its bias is of whole numbers, but its other inputs are not quantized")
+        scales = tb.constant(np.multiply(left.scales[0], right.scales), DType.F32)
+        if bias.dtype is DType.I64:  # too wide to dequantize
+            bias = tb.cast(bias, DType.F32) * scales
+        else:
+            bias = tb.apply("dequantize", bias, scales, tb.scalar(0, bias.dtype))
+    return y + fitting_along(tb.cast(bias, y.dtype), y, axis)
+
+
+class Settings:
+    """A custom operator's options, which are a FlexBuffers map. Only what is asked for is decoded."""
+
+    def __init__(self, call: TfliteCall) -> None:
+        self._content = call.operation.custom_options.tobytes()
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return int(self._read(name, lambda item: item.AsInt, default))
+
+    def real(self, name: str) -> float:
+        return float(self._read(name, lambda item: item.AsFloat))
+
+    def integers(self, name: str) -> list[int]:
+        return list(self._read(name, self._elements))
+
+    def _elements(self, item: Any) -> list[int]:
+        vector = item.AsTypedVector if item.IsTypedVector else item.AsVector
+        return [vector[index].AsInt for index in range(min(len(vector), len(self._content)))]
+
+    def _read(self, name: str, decode: Callable[[Any], Any], default: int | None = None) -> Any:
+        try:
+            return decode(flexbuffers.GetRoot(self._content).AsMap[name])
+        except KeyError:
+            if default is None:
+                raise ModelError(f"the option {name!r} is required") from None
+            return default
+        except struct.error:
+            raise ModelError("its options are damaged") from None
