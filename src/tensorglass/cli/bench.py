@@ -13,7 +13,9 @@ from tensorglass.cli.terminal import BAD_INPUT, CHECK_FAILED, progress_bar, show
 
 @click.command()
 @click.argument("sources", metavar="MODEL...", nargs=-1, required=True)
-@click.option("--vs", metavar="ENGINE", multiple=True, help="Race onnxruntime, openvino, tract or torch. Repeatable.")
+@click.option(
+    "--vs", metavar="ENGINE", multiple=True, help="Race onnxruntime, openvino, tract, litert or torch. Repeatable."
+)
 @click.option("--engine", metavar="ENGINE", default="tensorglass", help="Test this engine in place of tensorglass.")
 @click.option("--profile", is_flag=True, help="Time each layer, against the machine's measured limits.")
 @click.option("--baseline", metavar="F.json", help="Compare with an earlier --json, and exit 1 on a regression.")

@@ -20,7 +20,7 @@ _SHOWN_LAYERS = 10
 
 @click.command()
 @click.argument("source", metavar="MODEL")
-@click.option("--engine", default="tensorglass", metavar="E", help="tensorglass, onnxruntime, openvino or tract.")
+@click.option("--engine", default="tensorglass", metavar="E", help="Check onnxruntime, openvino, tract or litert.")
 @click.option("--against", metavar="OTHER", help="Compare with another model, layer by layer.")
 @click.option("--precision", metavar="fp16", help="Find the layers that overflow or underflow in float16.")
 @click.option("--rtol", type=float, metavar="X", help="The default is 1e-3, and more for 16-bit types.")

@@ -23,6 +23,8 @@ from tensorglass.version import __version__
 if TYPE_CHECKING:
     from tensorglass.engine.model import Model
 
+ONLY_TFLITE = "litert runs only .tflite files"
+
 
 class EngineError(Error):
     """An engine is not installed, refused the model, or crashed."""
@@ -60,7 +62,7 @@ class Job:
     dims: Mapping[str, int] = field(default_factory=dict)
     pinned_values: Sequence[str] = ()
     function: str | None = None
-    """The function to run, in a Core ML model that has several."""
+    """The function of a Core ML model, or the signature of a TFLite model."""
     switches: Switches = Switches()
     device: str = "cpu"
     math: str | None = None
@@ -176,6 +178,37 @@ def _tract(job: Job, progress: Progress) -> Loaded:
     return Loaded(lambda: [y.to_numpy() for y in runnable.run(feeds)], tract.version(), threads=1)
 
 
+def _litert(job: Job, progress: Progress) -> Loaded:
+    if format_of(job.path) != "tflite":
+        raise EngineError(ONLY_TFLITE)
+    import ai_edge_litert
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(job.path), num_threads=job.threads)  # XNNPACK takes what it can
+    if job.function:
+        runner = interpreter.get_signature_runner(job.function)
+
+        def run() -> list[Array]:
+            return [y for _, y in sorted(runner(**job.feeds).items())]
+
+        return Loaded(run, ai_edge_litert.__version__, job.threads)
+
+    ports = zip(interpreter.get_input_details(), job.inputs, strict=True)
+    feeds = {port["index"]: job.feeds[spec.name] for port, spec in ports}
+    results = [port["index"] for port in interpreter.get_output_details()]
+    for index, x in feeds.items():
+        interpreter.resize_tensor_input(index, x.shape)
+    interpreter.allocate_tensors()
+
+    def invoke() -> list[Array]:
+        for index, x in feeds.items():
+            interpreter.set_tensor(index, x)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in results]
+
+    return Loaded(invoke, ai_edge_litert.__version__, job.threads)
+
+
 def _torch(job: Job, progress: Progress) -> Loaded:
     program = job.path.with_suffix(".pt2")
     if not program.is_file():
@@ -207,6 +240,11 @@ ENGINES: Mapping[str, Callable[[Job, Progress], Loaded]] = {
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
     "tract": _tract,
+    "litert": _litert,
     "torch": _torch,
 }
-"""A peer's name is also that of its package, and of the extra that installs it."""
+"""A peer's name is also that of the extra that installs it."""
+
+
+def package_of(engine: str) -> str:
+    return "ai_edge_litert" if engine == "litert" else engine

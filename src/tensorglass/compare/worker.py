@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorglass.children import one_line
-from tensorglass.compare.engines import ENGINES, EngineError, Job
+from tensorglass.compare.engines import ENGINES, EngineError, Job, package_of
 from tensorglass.compare.timing import time_calls
 from tensorglass.engine.structures import as_arrays
 from tensorglass.errors import Error
@@ -31,7 +31,7 @@ class EngineWorker:
         except Error:
             raise
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and error.name == name:
+            if isinstance(error, ModuleNotFoundError) and error.name == package_of(name):
                 raise EngineError(f"{name} is not installed; {install_advice(name)}") from None
             raise EngineError(f"{name} failed: {type(error).__name__}: {one_line(str(error))}") from None
 

@@ -25,6 +25,8 @@ def diagnose(
         explanation = "the model draws random numbers, which differ from run to run; make them inputs to verify it"
         return Culprit("random", explanation, tuple(drawn), drawn[0]), None
 
+    if runner.engine == "litert":
+        return _whole_file(case, outcome), None
     # The outputs of an excerpt are not class scores, so their argmax means nothing.
     tolerance = dataclasses.replace(tolerance, argmax=False)
     try:
@@ -49,6 +51,19 @@ def diagnose(
         return dataclasses.replace(culprit, layer=next(iter(culprit.nodes), None)), None
     nodes = culprit.nodes or tuple(node.name for node in failure.excerpt.nodes)
     return dataclasses.replace(culprit, nodes=nodes, layer=failure.layer), failure.excerpt
+
+
+def _whole_file(case: Case, outcome: Outcome) -> Culprit:
+    """Excerpts are ONNX models, which LiteRT can't run."""
+    if not outcome.is_fault(case):
+        return _rounding(case, outcome)
+    explanation = "litert runs only the whole file, so the failure can't be narrowed down"
+    if outcome.symptom == "mismatch" and any(node.op.name == "dequantize" for node in case.graph.walk()):
+        explanation += (
+            ". The model is quantized, and LiteRT rounds it differently: by a step in any integer layer, and by "
+            "quantizing the float inputs of dynamic-range layers; widen --rtol and --atol, or use --argmax"
+        )
+    return Culprit("unknown", explanation)
 
 
 def _rounding(case: Case, outcome: Outcome) -> Culprit:

@@ -15,6 +15,7 @@ from tensorglass.engine.model import Model
 from tensorglass.errors import Error
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.writer import save_model, write_model
+from tensorglass.formats.tflite.model import TfliteModel
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
@@ -96,12 +97,17 @@ class EngineRunner:
 
     def _job(self, case: Case, switches: Switches) -> Job:
         opened, parsed = case.model, case.model.source.parsed
+        feeds = {**case.feeds, **opened.pinned.values}
+        if self.engine == "litert" and isinstance(parsed, TfliteModel):
+            path = opened.source.content
+            if isinstance(path, bytes):
+                (path := self._scratch.with_suffix(".tflite")).write_bytes(opened.source.content)
+            return Job(path, opened.signature.inputs, feeds, self.threads, function=parsed.function)
         if not isinstance(parsed, OnnxModel):
             save_model(write_model(case.graph, opened.signature), self._scratch)
             feeds = {name: case.feeds[name] for name in case.graph.input_names}
             return Job(self._scratch, case.variant.inputs, feeds, self.threads, switches=switches)
         path = opened.onnx_file or save_model(parsed.proto, self._scratch)[0]
-        feeds = {**case.feeds, **opened.pinned.values}
         return Job(path, opened.signature.inputs, feeds, self.threads, opened.shapes, opened.dims, switches=switches)
 
     def _run_in_child(self, case: Case, job: Job) -> dict[str, Array]:

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensorglass.compare.engines import ONLY_TFLITE, package_of
 from tensorglass.compare.tolerances import computed_types
 from tensorglass.engine.devices import open_device
 from tensorglass.errors import InputError
@@ -29,7 +30,7 @@ from tensorglass.verification.results import Verification
 from tensorglass.verification.runners import OURS, EngineRunner, Outcome
 from tensorglass.verification.tolerance import Tolerance, is_amount, worst
 
-ENGINES = (OURS, "onnxruntime", "openvino", "tract")
+ENGINES = (OURS, "onnxruntime", "openvino", "tract", "litert")
 _INTERPRETER = "the unoptimised reference"
 _ROUNDS_TO = {"tf32": {DType.F16}, "fp16": {DType.F16}, "bf16": {DType.BF16}}
 """TF32 has as many significant bits as float16."""
@@ -69,6 +70,8 @@ def verify(
     if (device != "cpu" or math is not None) and (engine != OURS or against is not None or precision is not None):
         raise InputError("--device and --math apply to tensorglass's own kernels, which this check does not run")
     model = CheckedModel(source, shapes, dims, values)
+    if engine == "litert" and model.source.format != "tflite":
+        raise InputError(ONLY_TFLITE)
     chosen, progress = open_device(device, threads, model.source.math if math is None else math), progress or silent
     path = files.destination(minimal, model)
     samples, seeded = _samples(model, inputs, data, images)
@@ -168,7 +171,7 @@ def _check_options(
     if not (is_amount(timeout) and 0 < timeout <= 1e6):
         raise InputError(f"the timeout must be a number of seconds above 0 and up to 1e6, not {timeout!r}")
     if engine != OURS:
-        require_extra(engine, engine, f"--engine {engine}")
+        require_extra(engine, package_of(engine), f"--engine {engine}")
 
 
 def _samples(
