@@ -20,7 +20,10 @@ SOURCE = "hf:owner/repo/onnx/m.onnx"
         ("absent.onnx", "does not exist"),
         (".", "is a folder"),
         ("a\0b", "not a valid path"),
-        *((form, "not of the form") for form in ("hf:", "hf:owner/repo", "hf:a/b/../c", "hf:a/b//c", "hf:../b/c")),
+        *(
+            (form, "not of the form")
+            for form in ("hf:", "hf:owner", "hf:a/b@x%2F..%2Fy", "hf:a/b/../c", "hf:a/b//c", "hf:../b/c")
+        ),
     ],
 )
 def test_bad_sources(source, message):

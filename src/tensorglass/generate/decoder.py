@@ -32,11 +32,13 @@ _COUNTED: dict[str, Callable[[int, int, np.dtype[np.generic]], Array]] = {
 
 
 class Decoder:
-    def __init__(self, folder: Folder, file: Path, device: Device, progress: Progress | None) -> None:
+    def __init__(self, folder: Folder, file: Path | str, device: Device, progress: Progress | None) -> None:
         cache = Cache(True)
         source = ModelSource(file, cache)
         signature = source.signature()
         self._label = folder.label
+        if signature.metadata.get("custom_metadata_map", {}).get("can_generate") == "False":
+            raise ModelError(f"{self._label}: the model does not predict the next token; use `run` for it")
         roles = _roles(folder, signature)
         self.main = self._main_input(roles)
         self.counted = [(roles[role], values) for role, values in _COUNTED.items() if role in roles]

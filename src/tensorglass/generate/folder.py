@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-from contextlib import suppress
-from http import HTTPStatus
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorglass.errors import InputError, ModelError
-from tensorglass.sources.locating import locate
+from tensorglass.errors import InputError, ModelError, UnsupportedError
+from tensorglass.sources.checkpoints import CONFIG
+from tensorglass.sources.hub import HubPath, fetch_file, is_absent
+from tensorglass.sources.locating import readable
 
-_HUB_FOLDER = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?", re.ASCII)
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _DECODERS = ("decoder_model_merged", "model", "decoder_model")
 
@@ -28,7 +28,7 @@ class Folder:
             raise InputError(f"a variant is the end of a file's name, as q4 is in model_q4.onnx, not {variant!r}")
         self.label = os.fspath(source)
         self._suffix = f"_{variant}.onnx" if variant else ".onnx"
-        self._hub = _HUB_FOLDER.fullmatch(self.label)
+        self._hub = HubPath.parse(self.label) if self.label.startswith("hf:") else None
         self._documents: dict[str, dict[str, Any]] = {}
         if not self._hub and not os.path.isdir(source):
             problem = "is not a folder" if os.path.exists(source) else "does not exist"
@@ -37,9 +37,8 @@ class Folder:
     def find(self, name: str) -> Path | None:
         if not self._hub:
             path = os.path.join(self.label, name)
-            return locate(path) if os.path.exists(path) else None
-        repo, name = self._hub[1], f"{self._hub[2]}/{name}".lstrip("/")
-        return None if _is_absent(repo, name) else locate(f"hf:{repo}/{name}")
+            return readable(Path(path)) if os.path.exists(path) else None
+        return None if is_absent(self._hub / name) else fetch_file(self._hub / name)
 
     def text(self, name: str) -> str | None:
         try:
@@ -69,16 +68,15 @@ class Folder:
 
     def part(self, *stems: str) -> Path:
         """The first of these ONNX models that there is, in the chosen variant."""
-        names = [stem + self._suffix for stem in stems]
-        for name in names:
-            if path := self.find(f"onnx/{name}") or self.find(name):
-                return path
-        raise self._missing(" or ".join(names))
+        if path := self._find_part(stems):
+            return path
+        raise self._missing(" or ".join(stem + self._suffix for stem in stems))
 
-    def decoder(self) -> Path:
+    def decoder(self) -> Path | str:
+        """Its ONNX file, or else the folder itself as a checkpoint."""
         name = self.setting("genai_config.json", "model.decoder.filename")
         if name is None:
-            return self.part(*_DECODERS)
+            return self._find_part(_DECODERS) or self._as_checkpoint() or self.part(*_DECODERS)
         if not isinstance(name, str) or not all(map(_PLAIN_NAME.fullmatch, name.split("/"))):
             raise ModelError(f"{self.label}: genai_config.json names the decoder {name!r}, which is outside the folder")
         name = name.removesuffix(".onnx") + self._suffix
@@ -86,27 +84,22 @@ class Folder:
             return path
         raise self._missing(name)
 
-    def _missing(self, names: str) -> ModelError:
+    def _find_part(self, stems: Sequence[str]) -> Path | None:
+        names = (folder + stem + self._suffix for stem in stems for folder in ("onnx/", ""))
+        return next(filter(None, map(self.find, names)), None)
+
+    def _as_checkpoint(self) -> str | None:
+        if self._suffix != ".onnx" or not self.find(CONFIG) or self._onnx_files():
+            return None
+        if self.setting(CONFIG, "is_encoder_decoder"):
+            raise UnsupportedError(f"{self.label} has an encoder too; text is generated only from a decoder alone")
+        return self.label
+
+    def _onnx_files(self) -> list[str]:
         folder = Path(self.label)
-        present = [] if self._hub else sorted(p.name for p in (*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")))
+        return [] if self._hub else sorted(p.name for p in (*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")))
+
+    def _missing(self, names: str) -> ModelError:
+        present = self._onnx_files()
         hint = f"it has {', '.join(present)}" if present else "it must hold a model that was exported to ONNX"
         return ModelError(f"{self.label} has no {names}; {hint}")
-
-
-def _is_absent(repo: str, name: str) -> bool:
-    """The hub's cache remembers that a file is absent, so a second start needs no network."""
-    import huggingface_hub as hub
-    from huggingface_hub import constants, errors
-
-    with suppress(Exception):  # `locate` meets any other failure again, and explains it
-        if (cached := hub.try_to_load_from_cache(repo, name)) is not None:
-            return not isinstance(cached, str)
-        try:
-            hub.hf_hub_download(repo, name)
-        except errors.LocalEntryNotFoundError as error:
-            # A mirror may answer with a bare 404. A network that is down proves nothing, unless the user chose that.
-            response = getattr(error.__cause__, "response", None)
-            return constants.HF_HUB_OFFLINE or getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND
-        except errors.EntryNotFoundError:
-            return True
-    return False

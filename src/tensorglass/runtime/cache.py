@@ -62,21 +62,21 @@ def compiler_identity() -> str:
 
 class Cache:
     def __init__(self, enabled: bool = True) -> None:
-        self._folder = _default_folder() if enabled else None
+        self.folder = _default_folder() if enabled else None
         self._written = 0
         megabytes = os.environ.get("TENSORGLASS_CACHE_MB") or str(DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise InputError(f"TENSORGLASS_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
-        self._limit = int(megabytes) << 20
+        self.limit = int(megabytes) << 20
 
     @property
     def enabled(self) -> bool:
-        return self._folder is not None
+        return self.folder is not None
 
     def read(self, kind: str, key: str) -> bytes | None:
-        if self._folder is None:
+        if self.folder is None:
             return None
-        path = self._folder / kind / key
+        path = self.folder / kind / key
         try:
             stored = path.read_bytes()
         except OSError:
@@ -102,11 +102,11 @@ class Cache:
 
     @contextmanager
     def _new_entry(self, kind: str, name: str) -> Iterator[BinaryIO]:
-        assert self._folder
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self._folder / kind).mkdir(mode=0o700, exist_ok=True)
+        assert self.folder
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.folder / kind).mkdir(mode=0o700, exist_ok=True)
         # Every entry is verified when it is read, so it need not reach the disk before it is named.
-        with atomic_write(self._folder / kind / name, sync=False) as file:
+        with atomic_write(self.folder / kind / name, sync=False) as file:
             yield file
 
     def digest(self, path: Path) -> str:
@@ -134,10 +134,10 @@ class Cache:
 
     def store_weights(self, weights: blocks.Pieces) -> tuple[str, Array] | None:
         """Their key and their mapped file, or None if they can't be kept. They are never whole in memory."""
-        if self._folder is None or weights.nbytes > self._limit:
+        if self.folder is None or weights.nbytes > self.limit:
             return None
         # The key is known only when the last block has been written.
-        unnamed, lock = self._folder / "weights" / f".{os.urandom(8).hex()}.partial", threading.Lock()
+        unnamed, lock = self.folder / "weights" / f".{os.urandom(8).hex()}.partial", threading.Lock()
 
         def written(start: int, stop: int) -> memoryview:
             block = weights.read(start, stop)
@@ -162,8 +162,8 @@ class Cache:
         return None if mapped is None else (key, mapped)
 
     def map_weights(self, key: str) -> Array | None:
-        assert self._folder
-        path = self._folder / "weights" / key
+        assert self.folder
+        path = self.folder / "weights" / key
         try:
             with path.open("rb") as file:
                 if self._digest(file, _boot()) != key:
@@ -182,24 +182,24 @@ class Cache:
 
     def trim(self) -> None:
         """Remove the entries that were used longest ago, until the cache is within its limit."""
-        if self._folder is None or not self._written:
+        if self.folder is None or not self._written:
             return
-        marker = self._folder / "trimmed"
+        marker = self.folder / "trimmed"
         with suppress(OSError):
-            wrote_little = self._written < min(_TRIM_BYTES, self._limit // 1024)
+            wrote_little = self._written < min(_TRIM_BYTES, self.limit // 1024)
             if wrote_little and time.time() - marker.stat().st_mtime < _TRIM_SECONDS:
                 return
         entries = []
         for kind in _KINDS:
-            for path in (self._folder / kind).glob("*"):
+            for path in (self.folder / kind).glob("*"):
                 with suppress(OSError):
-                    status, use = path.stat(), self._folder / "uses" / path.name
+                    status, use = path.stat(), self.folder / "uses" / path.name
                     used = use.stat().st_mtime if kind == "weights" and use.exists() else status.st_mtime
                     if path.suffix != ".partial":
                         entries.append((used, max(status.st_size, 512 * status.st_blocks), path))
                     elif time.time() - used > _STALE_PARTIAL_SECONDS:
                         path.unlink()
-        excess = sum(size for _, size, _ in entries) - self._limit
+        excess = sum(size for _, size, _ in entries) - self.limit
         for _, size, path in sorted(entries):
             if excess > 0:
                 with suppress(OSError):

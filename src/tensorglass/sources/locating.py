@@ -7,11 +7,11 @@ import re
 import stat
 from pathlib import Path
 
-from tensorglass.errors import ModelError
-from tensorglass.sources.hub import (
-    CORE_ML_FOLDERS,
-    locate_on_hub,
-)
+from tensorglass.errors import ModelError, naming_model
+from tensorglass.sources.checkpoints import CONFIG
+from tensorglass.sources.converting import CONVERTERS, converted
+from tensorglass.sources.hub import CORE_ML_FOLDERS, SAVED_MODEL, locate_on_hub
+from tensorglass.sources.recognition import format_of
 
 _WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil|txt|tflite))/?#([^/]+)", re.IGNORECASE)
 
@@ -22,19 +22,42 @@ def split_function(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[st
     return (match[1], match[2]) if match and not os.path.lexists(source) else (source, None)
 
 
-def locate(source: str | os.PathLike[str]) -> Path:
-    """The readable file for a path or for `hf:owner/repo/path/in/repo`, which is downloaded if need be.
+def split_part(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:
+    """`t5#encoder` names a part of a checkpoint, and `saved#encode` a signature of a SavedModel."""
+    whole, _, part = os.fspath(source).rpartition("#")
+    is_model = _is_on_hub(source) or (os.path.lexists(whole) and not os.path.lexists(source))
+    return (whole, part) if whole and part and is_model else (source, None)
 
-    For a Core ML folder, that is the file which holds the program.
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The file that a reader takes for a path or an `hf:` source. It is downloaded and converted if need be."""
+    whole, part = split_part(source)
+    path, label = find_model(whole), os.fspath(source)
+    with naming_model(label):
+        if (format := format_of(path)) in CONVERTERS:
+            return converted(path, format, part, label)
+        if part:
+            raise ModelError(f"a model of this kind has no parts; leave out #{part}")
+    return path
+
+
+def find_model(source: str | os.PathLike[str]) -> Path:
+    """The model's main file, as the user has it. For a folder, that is the one with its program or configuration.
 
     Symbolic links are not resolved: in the hub's cache, only the link has the model's weight files beside it.
     """
-    path = locate_on_hub(source) if isinstance(source, str) and source.startswith("hf:") else Path(source)
+    path = locate_on_hub(str(source)) if _is_on_hub(source) else Path(source)
     if os.path.isdir(path) and _is_core_ml(path):
         from tensorglass.formats.coreml.package import main_file
 
         path = main_file(path)
-    return _readable(path)
+    elif os.path.isdir(path):
+        path = next(filter(os.path.isfile, (path / SAVED_MODEL, path / CONFIG)), path)
+    return readable(path)
+
+
+def _is_on_hub(source: object) -> bool:
+    return isinstance(source, str) and source.startswith("hf:")
 
 
 def _is_core_ml(folder: Path) -> bool:
@@ -42,7 +65,7 @@ def _is_core_ml(folder: Path) -> bool:
     return folder.suffix.lower() in CORE_ML_FOLDERS or any(map(os.path.isfile, marks))
 
 
-def _readable(path: Path) -> Path:
+def readable(path: Path) -> Path:
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tensorglass.errors import ModelError
 from tensorglass.files import files_at
-from tensorglass.sources.locating import locate, split_function
+from tensorglass.sources.converting import CONVERTERS, source_files
+from tensorglass.sources.locating import find_model, split_part
 from tensorglass.sources.recognition import format_of
 
 _CORE_ML_WEIGHTS = re.compile(rb'@model_path/([^"\x00-\x1f]+)')
@@ -23,10 +24,12 @@ def model_files(source: str | os.PathLike[str]) -> list[Path]:
 
     What is wrong with the model is left for its reader to report.
     """
-    file, _ = split_function(source)
+    file, _ = split_part(source)
     found = files_at(Path(file))
     with suppress(ModelError, OSError, ValueError):
-        found.append(main := locate(file))
+        found.append(main := find_model(file))
+        if (format := format_of(main)) in CONVERTERS:
+            return found + source_files(main, format)
         found += [main.parent / name for name in _weight_paths(main)]
     return found
 

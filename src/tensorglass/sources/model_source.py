@@ -17,6 +17,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NotATensorError, Signature
 from tensorglass.ir.structures import MARK
 from tensorglass.runtime.cache import Cache, key_of
+from tensorglass.sources.converting import CONVERTERS
 from tensorglass.sources.fingerprints import Fingerprint
 from tensorglass.sources.locating import locate, split_function
 from tensorglass.sources.pins import Variant, input_types
@@ -121,11 +122,11 @@ def _find(source: Any) -> tuple[Any, Format, str | None, str | None]:
     if isinstance(source, str | os.PathLike):
         file, function = split_function(source)
         path = locate(file).absolute()
-        with naming_model(os.fspath(source)):
-            return path, format_of(path), os.fspath(source), function
+        return path, format_of(path), os.fspath(source), function
     if isinstance(source, bytes | bytearray | memoryview):
-        content = bytes(source)
-        return content, format_of(content), None, None
+        if (format := format_of(content := bytes(source))) in CONVERTERS:
+            raise InputError("a TensorFlow or Keras model is read from its file; give its path instead of its bytes")
+        return content, format, None, None
     if isinstance(source, Artefact):
         return source, "artefact", str(source.path) if source.path else None, None
     if _is_instance(source, "onnx", "ModelProto"):

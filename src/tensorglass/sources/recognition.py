@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.formats.protobuf import WireFormatError, scan_fields
+from tensorglass.formats.protobuf import Message, WireFormatError, scan_fields
 from tensorglass.runtime import container
+from tensorglass.sources.checkpoints import CONFIG, names_a_checkpoint
 
-Format: TypeAlias = Literal["onnx", "torch", "coreml", "tflite", "artefact"]
+Format: TypeAlias = Literal[
+    "onnx", "torch", "coreml", "tflite", "artefact", "checkpoint", "graph_def", "saved_model", "keras"
+]
 
 _HEAD_BYTES = 1024
 _SUFFIXES: dict[str, Format] = {
@@ -22,10 +25,13 @@ _SUFFIXES: dict[str, Format] = {
     ".mil": "coreml",
     ".mlmodel": "coreml",
     ".tflite": "tflite",
+    ".keras": "keras",
+    ".h5": "keras",
 }
 _HEADS: dict[bytes, Format] = {
     re.escape(container.MAGIC): "artefact",
     rb".{4}TFL3": "tflite",
+    rb"\x89HDF\r\n": "keras",
     rb"(\xef\xbb\xbf)?\s*program\s*\(": "coreml",
     re.escape("\ufeffprogram".encode("utf-16-le")): "coreml",
 }
@@ -43,6 +49,7 @@ _UNREAD_HEADS = {
     rb"\s*(<\?xml[^>]*>\s*)?<net\s": f"an OpenVINO IR model; {_USE_THE_ORIGINAL}, such as its .onnx file",
     rb'.{4}\0{4}\{\s*"': "a safetensors file, which holds weights and no graph; put the model's config.json beside it",
     rb"\x80[\x02-\x05]": f"a pickle, {_PICKLED}",
+    rb"\s*node\s*\{": "a GraphDef as text; use its binary form, with the variables frozen into it",
     rb"\x93NUMPY": "a NumPy array, not a model; give it as an input, with -i",
     rb"\x1f\x8b\x08|.{257}ustar": "a gzip or tar archive; unpack it, and name the model inside",
 }
@@ -53,7 +60,7 @@ _UNREAD_MEMBERS = {
     r".*": "a zip archive; unpack it, and name the model inside",
 }
 
-_ONNX_GRAPH = 7
+_ONNX_GRAPH, _META_GRAPH = 7, 2
 _FIRST_CORE_ML_KIND = 200
 """A Core ML model's kind, such as a neural network or a program, is a field with this number or a higher one."""
 
@@ -62,6 +69,8 @@ def format_of(model: Path | bytes) -> Format:
     """If the content does not tell, as when it is damaged, the name decides whose reader says what is wrong."""
     if isinstance(model, bytes):
         return _by_content(model) or "onnx"
+    if names_a_checkpoint(model.name) and model.with_name(CONFIG).is_file():
+        return "checkpoint"
     found = None
     with suppress(OSError, ValueError), model.open("rb") as file:  # an empty file can't be mapped
         found = _by_content(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), model)
@@ -100,6 +109,8 @@ def _of_archive(file: Path | io.BytesIO) -> Format | None:
 
     if holds(r"[^/]+/(archive_format|models/.+\.json)|(.+/)?serialized_exported_program\.json"):
         return "torch"
+    if holds(r"config\.json") and holds(r"model\.weights\.\w+"):
+        return "keras"
     for pattern, description in _UNREAD_MEMBERS.items():
         if holds(pattern):
             raise UnsupportedError(f"it is {description}")
@@ -112,8 +123,27 @@ def _of_message(content: memoryview) -> Format | None:
         for position, (number, value, _) in enumerate(scan_fields(content)):
             if position == 0 and number != 1:
                 return None
-            if number == _ONNX_GRAPH and not isinstance(value, int):
+            if isinstance(value, int):
+                continue
+            if position == 0:
+                return "graph_def" if _is_tensorflow_node(value) else None
+            if number == _ONNX_GRAPH:
                 return "onnx"
-            if number >= _FIRST_CORE_ML_KIND and not isinstance(value, int):
+            if number >= _FIRST_CORE_ML_KIND:
                 return "coreml"
+            if number == _META_GRAPH and _is_meta_graph(value):
+                return "saved_model"
     return None
+
+
+def _is_tensorflow_node(content: memoryview) -> bool:
+    """A node starts with its name and its operator."""
+    node = Message(content)
+    return bool(node.text(1)) and node.text(2).isidentifier()
+
+
+def _is_meta_graph(content: memoryview) -> bool:
+    """It holds a graph, which holds nodes. ONNX and Core ML have other things under this field's number."""
+    with suppress(WireFormatError):
+        return any(map(_is_tensorflow_node, Message(content).message(2).chunks(1)[:1]))
+    return False

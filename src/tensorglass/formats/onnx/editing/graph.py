@@ -11,6 +11,7 @@ import onnx_ir
 from onnx import helper
 
 from tensorglass.formats.onnx.blocks import text_of
+from tensorglass.formats.onnx.checks import CHECK_KEY
 from tensorglass.formats.onnx.tensors import TensorLoader, code_of
 from tensorglass.formats.writing import Names
 from tensorglass.ir.dims import Shape
@@ -260,9 +261,9 @@ class OnnxGraph(onnx_ir.Graph):
         return list(dict.fromkeys((*self.inputs, *used, *self.outputs)))
 
     def remove_dead_code(self) -> None:
-        """Removes the nodes that no output needs. Subgraphs are left as they are."""
+        """Removes the nodes that no output needs, except checks. Subgraphs are left as they are."""
         for node in reversed(self.nodes):
-            if not any(y.uses() or y.is_graph_output() for y in node.outputs):
+            if CHECK_KEY not in node.metadata_props and not any(y.uses() or y.is_graph_output() for y in node.outputs):
                 node.discard()
 
     def extract(self, nodes: Sequence[OnnxNode], outputs: Sequence[OnnxValue]) -> OnnxGraph:

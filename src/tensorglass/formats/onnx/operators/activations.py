@@ -7,6 +7,8 @@ from typing import Any
 
 from tensorglass.formats.composite import activations
 from tensorglass.formats.composite.operands import fitting, merge_axes, widen
+from tensorglass.formats.onnx.blocks import text_of
+from tensorglass.formats.onnx.checks import CHECK_KEY, read_check
 from tensorglass.formats.onnx.node import OnnxCall
 from tensorglass.formats.onnx.registry import operator
 from tensorglass.ir import build as tb
@@ -78,4 +80,7 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 @operator("Identity")
 def identity(node: OnnxCall) -> tuple[Any]:
+    for entry in node.proto.metadata_props:
+        if entry.key == CHECK_KEY:
+            read_check(text_of(entry.value), node[0])
     return (node.operand(0),)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorglass.errors import UnsupportedError
+from tensorglass.formats.onnx.checks import CHECK_KEY, flattened
 from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.formats.onnx.tensors import code_of
 from tensorglass.formats.onnx.writer.promotion import promoted_type
@@ -77,6 +78,10 @@ def bind(scope: OnnxWriter, op: ops.Bind, x: Value) -> list[OnnxValue]:
 def check(scope: OnnxWriter, op: ops.Check) -> list[OnnxValue]:
     """ONNX has no assertion, and a runtime checks its own operands."""
     scope.checked.add(op.condition)
+    if scope.keeps_checks:
+        message, sizes = flattened(op)
+        scope.call("Identity", scope.sizes.vector([op.condition, *sizes]))
+        scope.graph[-1].metadata_props[CHECK_KEY] = message
     return []
 
 

@@ -34,9 +34,10 @@ def write_model(graph: Graph, signature: Signature | None = None) -> onnx.ModelP
     return model
 
 
-def write_graph(graph: Graph) -> OnnxGraph:
+def write_graph(graph: Graph, keep_checks: bool = False) -> OnnxGraph:
+    """With `keep_checks`, the graph's checks are written as `formats/onnx/checks.py` describes."""
     expand_forests(graph)
-    writer = OnnxWriter()
+    writer = OnnxWriter(keeps_checks=keep_checks)
     written = writer.graph
     written.inputs.extend(OnnxValue(value.dtype) for value in graph.inputs)
     writer.write_graph(graph, written.inputs)

@@ -10,6 +10,7 @@ import onnx
 
 from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
+from tensorglass.formats.onnx import OnnxModel
 
 INLINE_LIMIT = 2**31 - 2**26
 """The most bytes of weights in one file: protobuf's limit, less room for the nodes."""
@@ -29,14 +30,29 @@ def save_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> list[Pat
         weights = path.with_name(f"{path.name}.data")
         with atomic_write(path) as file, atomic_write(weights) as data:
             stored = [_stored(tensor, data, weights.name) for tensor in model.graph.initializer]
-            graph = onnx.GraphProto(**_fields(model.graph, "initializer"), initializer=stored)
-            file.write(onnx.ModelProto(**_fields(model, "graph"), graph=graph).SerializeToString())
+            file.write(_with_initializers(model, stored))
             # Syncing first narrows the gap between the two renames, in which a crash pairs old nodes with new weights.
             file.flush()
             os.fsync(file.fileno())
         return [path, weights]
     except OSError as error:
         raise InputError(f"{path} can't be written: {error.strerror}") from None
+
+
+def save_apart(written: OnnxModel, path: Path) -> None:
+    """Saves what `as_model` gave, with its weights in `<path>.data`. Only one weight at a time is copied."""
+    model, weights = written.proto, path.with_name(f"{path.name}.data")
+    with atomic_write(path) as file, atomic_write(weights) as data:
+        stored = [
+            _stored(onnx.numpy_helper.from_array(written.tensors.load(tensor), tensor.name), data, weights.name)
+            for tensor in model.graph.initializer
+        ]
+        file.write(_with_initializers(model, stored))
+
+
+def _with_initializers(model: onnx.ModelProto, stored: list[onnx.TensorProto]) -> bytes:
+    graph = onnx.GraphProto(**_fields(model.graph, "initializer"), initializer=stored)
+    return onnx.ModelProto(**_fields(model, "graph"), graph=graph).SerializeToString()
 
 
 def _fields(message: onnx.ModelProto | onnx.GraphProto, left_out: str) -> dict[str, Any]:

@@ -19,8 +19,9 @@ spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
 class OnnxWriter(OnnxBuilder):
     """A builder that knows which ONNX value holds each value of the IR. A subgraph has a writer of its own."""
 
-    def __init__(self, outer: OnnxWriter | None = None) -> None:
+    def __init__(self, outer: OnnxWriter | None = None, keeps_checks: bool = False) -> None:
         super().__init__(outer)
+        self.keeps_checks: bool = outer.keeps_checks if outer else keeps_checks
         self.sizes: OnnxSizes = OnnxSizes(self, outer.sizes if outer else None)
         self._tensors: dict[Value, OnnxValue] = outer._tensors if outer else {}
         self._reshaped_from: dict[OnnxValue, OnnxValue] = outer._reshaped_from if outer else {}

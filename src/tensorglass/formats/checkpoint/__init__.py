@@ -1,0 +1,1 @@
+"""Exports a transformers checkpoint as ONNX. Only the child process of `sources/converting.py` imports it."""
