@@ -24,6 +24,10 @@ class InputError(Error):
     """An input or an option does not fit the model."""
 
 
+class MissingInputError(InputError, ValueError):
+    """A call lacks an input. Programs that were written for ONNX Runtime expect a `ValueError`."""
+
+
 class RunError(Error):
     """A run stopped on its data: an index out of range, sizes that conflict, or too little memory."""
 

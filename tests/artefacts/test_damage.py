@@ -22,6 +22,11 @@ from tensorglass.runtime.cache import Cache
 NEGATE = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
 
 
+def compile_again(model):
+    """That reads the portable model."""
+    model._variants.prepare(model._pinned._replace(speculative=False), lambda *_: None)
+
+
 @pytest.fixture
 def path(tmp_path):
     (tmp_path / "m.tglass").write_bytes(dense_artefact())
@@ -98,7 +103,7 @@ def test_saving_over_a_file_in_use(path):
     tg.compile(NEGATE).save(path)
     assert_dense(live)
     assert tg.load(path).run({"x": [1]})["y"] == -1
-    live.new_state()  # compiles from the portable model
+    compile_again(live)
     live.save(path)
     assert_dense(tg.load(path))
 
@@ -107,7 +112,7 @@ def test_saving_over_a_file_in_use(path):
 def test_a_file_that_was_overwritten_in_place_is_not_read_again(content, path):
     live = tg.compile(path, cache=False)
     path.write_bytes(content(dense_artefact()))
-    for action in (live.new_state, lambda: live.save(path.with_name("copy.tglass"))):
+    for action in (lambda: compile_again(live), lambda: live.save(path.with_name("copy.tglass"))):
         with pytest.raises(tg.ModelError, match=r"damaged|overwritten"):
             action()
 

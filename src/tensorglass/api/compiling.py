@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorglass.engine import model
 from tensorglass.engine.devices import open_device
+from tensorglass.engine.recompiling import OnRecompile
 from tensorglass.errors import InputError
 from tensorglass.runtime.cache import Cache
 from tensorglass.sources.model_source import ModelSource, Source
@@ -25,6 +26,7 @@ def compile(
     delegate_options: Mapping[str, Any] | None = None,
     device: str = "cpu",
     math: str | None = None,
+    on_recompile: OnRecompile = "allow",
 ) -> model.Model:
     """Compile a model to native code for this machine, once for all input sizes.
 
@@ -38,6 +40,9 @@ def compile(
     `device` is "cpu", "cuda", "cuda:N" or "emulated-gpu". `math` is "default", "exact", "tf32", "bf16" or "fp16". Left
     out, it is "default", or that with which an artefact was compiled.
 
+    `on_recompile` is "allow", "warn" or "error": what a call does if it needs code that was not prepared by this
+    function, by `Model.warm_up` or in an artefact.
+
     `delegate` is "coreml", "cuda", "migraphx", "qnn" or "webgpu". That ONNX Runtime provider, with its own
     `delegate_options`, runs the layers that it accepts. It is an error if it is missing or accepts none.
     """
@@ -45,7 +50,16 @@ def compile(
         if delegate_options:
             raise InputError("options for a delegate were given without one; name it with --delegate or delegate=")
         return model.compile(
-            source, shapes, dims, values, threads, cache=cache, progress=progress, device=device, math=math
+            source,
+            shapes,
+            dims,
+            values,
+            threads,
+            cache=cache,
+            progress=progress,
+            device=device,
+            math=math,
+            on_recompile=on_recompile,
         )
     if device != "cpu":
         raise InputError(f"what a delegate leaves runs on the CPU; give either the delegate or the device {device!r}")
@@ -56,4 +70,4 @@ def compile(
     store = Cache(cache)
     host = open_device("cpu", threads, math or "default", store)
     provider = find_delegate(delegate, delegate_options, host.platform.threads)
-    return MixedModel(ModelSource(source, store), shapes, dims, values, host, store, progress, provider)
+    return MixedModel(ModelSource(source, store), shapes, dims, values, host, store, progress, provider, on_recompile)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tensorglass.api.options import RunOptions, SessionOptions
 from tensorglass.api.providers import CPU, CUDA, ProviderOptions, Providers, choose_device
 from tensorglass.engine.model import Model
+from tensorglass.engine.recompiling import OnRecompile
 from tensorglass.errors import InputError, RunError
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.runtime.cache import Cache
@@ -56,6 +57,8 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: ProviderOptions | None = None,
+        *,
+        on_recompile: OnRecompile = "allow",
         **onnxruntime_only: Any,
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
@@ -71,15 +74,23 @@ class InferenceSession:
             warnings.warn(f"tensorglass has no use for {', '.join(onnxruntime_only)}", stacklevel=2)
 
         source = ModelSource(path_or_bytes, Cache())
-        self._model = self._compiled(source, choose_device(providers, provider_options, self._threads, source))
+        self._model = self._compiled(
+            source, choose_device(providers, provider_options, self._threads, source), on_recompile
+        )
         self._declared_outputs = {spec.name: spec.shape for spec in source.signature(in_parts=True).outputs}
 
     @property
     def _threads(self) -> int | None:
         return self._options.intra_op_num_threads or None
 
-    def _compiled(self, source: ModelSource, device: Device) -> Model:
-        return Model(source, None, _overridden_sizes(source, self._options), None, device, Cache())
+    def _compiled(self, source: ModelSource, device: Device, on_recompile: OnRecompile) -> Model:
+        return Model(
+            source, None, _overridden_sizes(source, self._options), None, device, Cache(), on_recompile=on_recompile
+        )
+
+    def warm_up(self, *examples: Mapping[str, Any]) -> None:
+        """As `Model.warm_up`. ONNX Runtime has no such method."""
+        self._model.warm_up(*examples)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -130,7 +141,7 @@ class InferenceSession:
         source = self._model._source
         device = choose_device(providers, provider_options, self._threads, source)
         if (device.name, device.platform.math) != (self._model.device, self._model.math):
-            self._model = self._compiled(source, device)
+            self._model = self._compiled(source, device, self._model._policy.action)
 
 
 def _overridden_sizes(source: ModelSource, options: SessionOptions) -> dict[str, int]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -29,6 +30,12 @@ if TYPE_CHECKING:
 @options.assignments(
     "--delegate-option", "delegate_options", metavar="KEY=VALUE", parse=str, help="One of the provider's own options."
 )
+@click.option(
+    "--on-recompile",
+    type=click.Choice(["allow", "warn", "error"]),
+    default="allow",
+    help="What to do if the run, or an artefact, needs another compilation.",
+)
 @options.as_json
 def run(source: str, output: str | None, inputs: dict[str, Array], as_json: bool, **settings: Any) -> None:
     """Compile a model and run it once."""
@@ -45,11 +52,9 @@ def run(source: str, output: str | None, inputs: dict[str, Array], as_json: bool
     given = {name: array for name, array in inputs.items() if name not in values}
     with native_output_aside() if delegate else nullcontext():
         started = time.perf_counter()
-        with progress_bar() as progress, warnings.catch_warnings(record=True) as caught:
+        with _plain_warnings(), progress_bar() as progress:
             model = compile(source, progress=progress, **settings)
         compile_seconds = time.perf_counter() - started
-        for warning in caught:
-            warn(f"warning: {warning.message}")
 
         model_source = ModelSource(source, Cache())
         required = required_sizes(model_source, pin(model_source.signature(in_parts=True), shapes, dims, values), given)
@@ -57,7 +62,8 @@ def run(source: str, output: str | None, inputs: dict[str, Array], as_json: bool
         if seeded := [name for name in feeds if name not in given]:
             warn(f"note: {seeded_note((name, feeds[name].shape) for name in seeded)}")
         started = time.perf_counter()
-        results = model.run(feeds)
+        with _plain_warnings():
+            results = model.run(feeds)
         run_seconds = time.perf_counter() - started
     outputs = as_arrays(results)
     if output is not None:
@@ -80,6 +86,14 @@ def run(source: str, output: str | None, inputs: dict[str, Array], as_json: bool
             _partition_table(model.partitions),
             f"ready in {compile_seconds:.2f} s; first run in {milliseconds(run_seconds)} ms; {where}",
         )
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        warn(f"warning: {warning.message}")
 
 
 def _partition_table(partitions: tuple[Partition, ...]) -> str:

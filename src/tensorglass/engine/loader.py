@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorglass.collector import collector_paused, free_graphs
+from tensorglass.formats.artefact.index import Native
 from tensorglass.ir.dtypes import Array
 from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
@@ -31,6 +32,15 @@ def load(source: ModelSource, variant: Variant, device: Device, cache: Cache, pr
     return device.load(*find_or_compile(source, variant, device.platform, cache, progress, device.runs))
 
 
+def stored(source: ModelSource, variant: Variant, platform: Platform, fits: Callable[[str], bool]) -> Native | None:
+    """The artefact's code for this variant. `fits` says by a platform's name whether code for it will do."""
+    if source.artefact is None:
+        return None
+    with source.naming_errors():
+        held = source.artefact.programs(fits, platform.math, variant_key(variant))
+    return next((native for native in held if native.is_parallel or platform.threads == 1), None)
+
+
 def find_or_compile(
     source: ModelSource,
     variant: Variant,
@@ -39,13 +49,8 @@ def find_or_compile(
     progress: Progress,
     fits: Callable[[str], bool],
 ) -> tuple[Program, Array]:
-    """`fits` says by a platform's name whether an artefact's code for it will do."""
-    if source.artefact:
-        with source.naming_errors():
-            held = source.artefact.programs(fits, platform.math, variant_key(variant))
-        for native in held:
-            if native.is_parallel or platform.threads == 1:
-                return native.program, native.weights
+    if native := stored(source, variant, platform, fits):
+        return native.program, native.weights
 
     def build() -> Compilation:
         from tensorglass.engine import compiler
@@ -76,8 +81,8 @@ def cached_program(
 ) -> tuple[Program, Array]:
     """The program that `parts` identify, and its weights. It is built and stored if the cache does not have it."""
     key = key_of(compiler_identity(), *parts)
-    if stored := cache.read("programs", key):
-        header, _, program_bytes = stored.partition(b"\n")
+    if entry := cache.read("programs", key):
+        header, _, program_bytes = entry.partition(b"\n")
         weights_key, digests = json.loads(header)
         if has_weights(digests) and (weights := cache.map_weights(weights_key)) is not None:
             return Program.from_bytes(program_bytes), weights

@@ -13,9 +13,11 @@ import numpy as np
 
 from tensorglass.engine import loader, structures
 from tensorglass.engine.devices import open_device
+from tensorglass.engine.foreseen import prepare_foreseen
+from tensorglass.engine.recompiling import OnRecompile, RecompilePolicy
 from tensorglass.engine.state import CacheState, State
-from tensorglass.engine.variants import Pinning, Runnable, Variants
-from tensorglass.errors import InputError, ModelError, UnsupportedError
+from tensorglass.engine.variants import OnNew, Pinning, Runnable, Variants
+from tensorglass.errors import InputError, MissingInputError, ModelError, UnsupportedError
 from tensorglass.formats.artefact.index import Artefact, Native, write_artefact
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NotATensorError, StructureSpec
@@ -45,12 +47,13 @@ def compile(
     progress: Callable[[str, int, int], None] | None = None,
     device: str = "cpu",
     math: str | None = None,
+    on_recompile: OnRecompile = "allow",
 ) -> Model:
     """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
     model_source = ModelSource(source, store)
     opened = open_device(device, threads, model_source.math if math is None else math, store)
-    return Model(model_source, shapes, dims, values, opened, store, progress)
+    return Model(model_source, shapes, dims, values, opened, store, progress, on_recompile=on_recompile)
 
 
 def compile_for(device: Device, source: Source, progress: Progress | None) -> Model:
@@ -59,14 +62,19 @@ def compile_for(device: Device, source: Source, progress: Progress | None) -> Mo
 
 
 def load(
-    path: str | os.PathLike[str] | bytes, threads: int | None = None, *, device: str = "cpu", math: str | None = None
+    path: str | os.PathLike[str] | bytes,
+    threads: int | None = None,
+    *,
+    device: str = "cpu",
+    math: str | None = None,
+    on_recompile: OnRecompile = "allow",
 ) -> Model:
     """Open a .tglass artefact. It holds machine code, so trust it as you would an executable.
 
     If that code is for another processor or from another release, the model is compiled again from its portable graph.
-    `math` defaults to that with which it was compiled.
+    `math` defaults to that with which it was compiled. `on_recompile` is as for `compile`, and covers that case too.
     """
-    return compile(open_artefact(path, Cache()), threads=threads, device=device, math=math)
+    return compile(open_artefact(path, Cache()), threads=threads, device=device, math=math, on_recompile=on_recompile)
 
 
 class Partition(NamedTuple):
@@ -104,10 +112,13 @@ class Model:
         progress: Callable[[str, int, int], None] | None = None,
         load: Callable[[ModelSource, Variant, Device, Cache, Progress], Runnable] = loader.load,
         stateful: bool = False,
+        on_recompile: OnRecompile = "allow",
     ) -> None:
         """With `stateful`, it is first compiled for calls with a state, and `outputs` leaves out the caches."""
         signature = source.signature(in_parts=load is loader.load)
         self._pinned = pin(signature, shapes, dims, values)
+        self._policy = RecompilePolicy(on_recompile, source, self._pinned, device)
+        self._policy.check_opening()
         self._routes: dict[object, _Route] = {}
         self._device, self._cache, self._is_delegated = device, cache, load is not loader.load
         self._variants = Variants(
@@ -161,12 +172,32 @@ class Model:
         for spec in (*self.inputs, *self.outputs):
             if isinstance(spec, StructureSpec):
                 raise NotATensorError(spec.name)
+        progress, on_new = progress or silent, self._policy.check_call
         if not self._buffers:
-            executable = self._variants.as_declared(progress or silent, stateful=True)
+            executable = self._variants.as_declared(progress, stateful=True, on_new=on_new)
             return CacheState(self._variants, self._device, executable, self._specs)
         initial = self._initial_buffers
-        self._variants.as_declared(progress or silent, also=[buffer.spec for buffer in self._buffers])
+        self._variants.as_declared(progress, also=[buffer.spec for buffer in self._buffers], on_new=on_new)
         return State(self._variants, self._device, {spec.name: updated for spec, updated in self._buffers}, initial)
+
+    def warm_up(self, *examples: Mapping[str, Any], progress: Callable[[str, int, int], None] | None = None) -> None:
+        """Compile now what later calls are likely to need: the code for a state, and the fallbacks of the fast code.
+
+        Each of the `examples` is the feeds of a call, which is made, so that calls like it find their code too.
+        """
+        self._prepare_foreseen(progress or silent, every_fallback=True)
+        for feeds in examples:
+            self._call(feeds, _named_outputs, may_compile=True)
+
+    def _prepare_foreseen(self, progress: Progress, every_fallback: bool) -> None:
+        if self._variants.as_declared(progress):
+            prepare_foreseen(
+                self._source,
+                self._pinned,
+                self._device.platform,
+                lambda variant: self._variants.prepare(variant, progress).program,
+                every_fallback,
+            )
 
     @functools.cached_property
     def _initial_buffers(self) -> dict[str, Resident]:
@@ -177,15 +208,18 @@ class Model:
         return self._call(feeds, lambda route, arrays: route.executable.profile(arrays, runs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .tglass artefact for `load`, with the model's pins and every compilation that it has made so far."""
+        """Write a .tglass artefact for `load`, with the model's pins, its code so far, and what its state needs."""
         from tensorglass.engine.saving import new_file
 
         with new_file(path) as file:
+            if not self._is_delegated:
+                self._prepare_foreseen(silent, every_fallback=False)
             self._write(file)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The pickle is the path of its artefact if that file still holds this model, and else a whole artefact."""
-        artefact, options = self._source.artefact, (self.threads, self._cache.enabled, self.device, self.math)
+        artefact = self._source.artefact
+        options = self.threads, self._cache.enabled, self.device, self.math, self._policy.action
         is_whole = self._is_as_stored() and not self._is_delegated
         if artefact and artefact.path and is_whole and identity_of(artefact.path) == artefact.container.identity:
             return _unpickle, (str(artefact.path), artefact.container.identity, *options)
@@ -252,15 +286,16 @@ class Model:
         action: Callable[[_Route, list[Array]], T],
         speculative: bool = True,
         pinning: Pinning = Pinning.NONE,
+        may_compile: bool = False,
     ) -> T:
         arrays = self._checked(feeds)
-        route = self._route(arrays, speculative, pinning)
+        route = self._route(arrays, speculative, pinning, None if may_compile else self._policy.check_call)
         try:
             return action(route, [arrays[name] for name in route.input_names])
         except SymbolicSizeError:
-            return self._call(arrays, action, speculative, Pinning(pinning + 1))
+            return self._call(arrays, action, speculative, Pinning(pinning + 1), may_compile)
         except AssumptionError:
-            return self._call(arrays, action, False, pinning)
+            return self._call(arrays, action, False, pinning, may_compile)
 
     def _checked(self, feeds: Mapping[str, Any], held: Collection[str] = ()) -> dict[str, Array]:
         if not isinstance(feeds, Mapping):
@@ -273,16 +308,16 @@ class Model:
         feeds = structures.split(feeds, self._specs, self._structures)
         given = {*feeds, *held}
         if missing := [spec.name for spec in self.inputs if spec.name not in given]:
-            raise InputError(f"no value was given for the input {list_names(missing)}")
+            raise MissingInputError(f"no value was given for the input {list_names(missing)}")
         arrays = {name: as_array(self._specs[name], value, self._device) for name, value in feeds.items()}
         for name, array in arrays.items():
             if not (self._specs[name].shape == () and set(array.shape) == {1} and self._source.is_onnx):
                 require_shape(self._specs[name], array.shape)
         return arrays
 
-    def _route(self, arrays: dict[str, Array], speculative: bool, pinning: Pinning) -> _Route:
+    def _route(self, arrays: dict[str, Array], speculative: bool, pinning: Pinning, on_new: OnNew | None) -> _Route:
         specs = [spec for spec in self._specs.values() if spec.name in arrays]
-        executable = self._variants.for_call(specs, arrays, speculative, pinning)
+        executable = self._variants.for_call(specs, arrays, speculative, pinning, on_new)
         assemble = structures.assembler(tuple(port.name for port in executable.program.outputs))
         route = _Route(executable, [port.name for port in executable.program.inputs], assemble)
         if len(self._routes) >= _MOST_ROUTES:
@@ -307,11 +342,12 @@ def _unpickle(
     uses_cache: bool,
     device: str = "cpu",
     math: str = "default",
+    on_recompile: OnRecompile = "allow",
 ) -> Model:
     artefact = open_artefact(Path(source) if isinstance(source, str) else source, Cache(uses_cache))
     if identity not in (None, artefact.container.identity):
         raise ModelError(f"{artefact.path} has changed since the model was pickled; load it again")
-    return compile(artefact, threads=threads, cache=uses_cache, device=device, math=math)
+    return compile(artefact, threads=threads, cache=uses_cache, device=device, math=math, on_recompile=on_recompile)
 
 
 def _named_outputs(route: _Route, arrays: list[Array]) -> dict[str, Array]:

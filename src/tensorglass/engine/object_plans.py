@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 
 from tensorglass.engine import compiler
+from tensorglass.engine.variants import with_names_apart
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.progress import Progress
@@ -23,7 +24,7 @@ def schedules(source: ModelSource, variant: Variant, cpu: Cpu, math: str, progre
     """A speculative schedule and then, if a call could break its assumptions, one that assumes nothing."""
     planned = functools.partial(_schedule, source, Platform(cpu, 2, math), progress)  # two threads serve for any number
     usual = planned(variant)
-    careful, apart = variant._replace(speculative=False), _with_names_apart(variant.inputs)
+    careful, apart = variant._replace(speculative=False), _with_all_names_apart(variant.inputs)
     if apart != variant.inputs:
         # A model that can't be compiled with these sizes apart has them checked to be equal.
         with suppress(ModelError):
@@ -59,12 +60,8 @@ def _may_give_up(step: Step) -> bool:
     return isinstance(step, CheckSizes) and step.op.kind == "assumption"
 
 
-def _with_names_apart(specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+def _with_all_names_apart(specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
     """A file's names for sizes are hints, so axes that it names alike may differ in a call."""
     uses: Counter[int | str] = Counter(size for spec in specs for size in spec.shape or () if isinstance(size, str))
-
-    def apart(spec: TensorSpec) -> TensorSpec:
-        sizes = (f"{spec.name}.{axis}" if uses[size] > 1 else size for axis, size in enumerate(spec.shape or ()))
-        return spec._replace(shape=tuple(sizes))
-
-    return tuple(map(apart, specs))
+    shared = [name for name, count in uses.items() if count > 1]
+    return tuple(with_names_apart(spec, shared) for spec in specs)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorglass.engine import loader
 from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device, thread_count
+from tensorglass.engine.foreseen import prepare_foreseen
 from tensorglass.engine.portable import portable_form
 from tensorglass.engine.self_check import trusted_cpu
 from tensorglass.errors import InputError
@@ -22,8 +23,8 @@ from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import SUFFIX
 from tensorglass.runtime.cpus import cpu_named
-from tensorglass.runtime.device import Gpu, Platform
-from tensorglass.runtime.program import VERY_LARGE, Port, Program
+from tensorglass.runtime.device import Platform
+from tensorglass.runtime.program import Program
 from tensorglass.sources.model_source import ModelSource, Source
 from tensorglass.sources.output_paths import check_destination, naming_output
 from tensorglass.sources.pins import Variant, pin, variant_key
@@ -95,37 +96,17 @@ def _platforms(
 def _programs(
     source: ModelSource, pinned: Variant, platform: Platform, cache: Cache, progress: Progress
 ) -> list[Native]:
-    def compiled(variant: Variant) -> Native:
-        parts = loader.find_or_compile(source, variant, platform, cache, progress, platform.name.__eq__)
-        return Native(platform.name, variant_key(variant, pinned.values), platform.threads > 1, *parts)
+    programs = []
 
-    try:
-        programs = [first := compiled(pinned)]
-    except (NeedsInputShapesError, NeedsInputValuesError):
-        return []
-    if source.signature(in_parts=True).structures:  # such a model has no state
-        return programs
-    if buffers := source.signature().buffers:
-        programs.append(compiled(pinned._replace(inputs=(*pinned.inputs, *(b.spec for b in buffers)))))
-    elif _may_have_caches(first.program) and (stateful := compiled(pinned._replace(stateful=True))).program.caches:
-        programs.append(stateful)
-    # A GPU's compiler is an extra, which a server may lack when it meets a padded batch.
-    assumed = {check.message for check in first.program.checks.values() if check.kind == "assumption"}
-    if isinstance(platform.processor, Gpu) and assumed - {VERY_LARGE}:
-        programs.append(compiled(pinned._replace(speculative=False)))
+    def compiled(variant: Variant) -> Program:
+        program, weights = loader.find_or_compile(source, variant, platform, cache, progress, platform.name.__eq__)
+        key = variant_key(variant, pinned.values)
+        programs.append(Native(platform.name, key, platform.threads > 1, program, weights))
+        return program
+
+    with suppress(NeedsInputShapesError, NeedsInputValuesError):
+        prepare_foreseen(source, pinned, platform, compiled)
     return programs
-
-
-def _may_have_caches(program: Program) -> bool:
-    """Whether some output could extend an input. It spares most models a second compilation."""
-
-    def may_extend(present: Port, past: Port) -> bool:
-        if present.slot.dtype != past.slot.dtype or len(present.declared) != len(past.declared):
-            return False
-        pairs = zip(present.declared, past.declared, strict=True)
-        return any(isinstance(new, str) and isinstance(old, str) and new != old for new, old in pairs)
-
-    return any(may_extend(present, past) for present in program.outputs for past in program.inputs)
 
 
 @contextmanager

@@ -79,13 +79,17 @@ class Artefact:
         return list(self.container.index["native"].get("platforms", ()))
 
     @property
+    def is_of_this_release(self) -> bool:
+        return bool(self.container.index["native"]["release"] == release_identity())
+
+    @property
     def math(self) -> str:
         return str(self.container.index["native"].get("math", "default"))
 
     def programs(self, fits: Callable[[str], bool], math: str, key: str | None = None) -> list[Native]:
         """The programs that this release compiled for a platform that `fits`. With `key`, only that variant's."""
         native, section = self.container.index["native"], self.container.section
-        if native["release"] != release_identity() or self.math != math or not any(map(fits, self.platforms)):
+        if not self.is_of_this_release or self.math != math or not any(map(fits, self.platforms)):
             return []
         self.container.require_same_file()
         return [

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensorglass.engine.model import Model, Partition
+from tensorglass.engine.recompiling import OnRecompile
 from tensorglass.errors import InputError, RunError, UnsupportedError
 from tensorglass.formats.onnx.editing.graph import OnnxValue
 from tensorglass.ir.caches import find_caches
@@ -53,9 +54,12 @@ class MixedModel(Model):
         cache: Cache,
         progress: Progress | None,
         delegate: Delegate,
+        on_recompile: OnRecompile,
     ) -> None:
         self._loader = _ChainLoader(delegate)
-        super().__init__(source, shapes, dims, values, device, cache, progress, self._loader.load)
+        super().__init__(
+            source, shapes, dims, values, device, cache, progress, self._loader.load, on_recompile=on_recompile
+        )
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
