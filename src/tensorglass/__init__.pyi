@@ -2,18 +2,27 @@
 
 from . import backend as backend
 from . import bench as bench
+from .api.binding import IOBinding as IOBinding
 from .api.compiling import compile as compile
 from .api.options import ExecutionMode as ExecutionMode
+from .api.options import ExecutionOrder as ExecutionOrder
 from .api.options import GraphOptimizationLevel as GraphOptimizationLevel
 from .api.options import RunOptions as RunOptions
 from .api.options import SessionOptions as SessionOptions
 from .api.options import set_default_logger_severity as set_default_logger_severity
+from .api.providers import get_all_providers as get_all_providers
 from .api.providers import get_available_providers as get_available_providers
 from .api.providers import get_device as get_device
 from .api.ray_data import map_batches as map_batches
+from .api.replacing import replace_onnxruntime as replace_onnxruntime
 from .api.session import InferenceSession as InferenceSession
 from .api.session import ModelMetadata as ModelMetadata
 from .api.session import NodeArg as NodeArg
+from .api.switches import disable_telemetry_events as disable_telemetry_events
+from .api.switches import enable_telemetry_events as enable_telemetry_events
+from .api.switches import preload_dlls as preload_dlls
+from .api.switches import set_default_logger_verbosity as set_default_logger_verbosity
+from .api.values import OrtValue as OrtValue
 from .conversion.converter import Conversion as Conversion
 from .conversion.converter import convert as convert
 from .engine.inspection import Inspection as Inspection

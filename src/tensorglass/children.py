@@ -17,12 +17,18 @@ from typing import Any, Self
 
 from tensorglass.errors import Error
 
+STAND_IN_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "api", "stand_in")
+"""While this is on the path, `import onnxruntime` gives tensorglass."""
+
 _LONGEST_MESSAGE = 400
 
 
 def child_environment() -> dict[str, str]:
-    """An environment in which a child finds the same modules as this process, whatever its working folder."""
-    search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+    """An environment in which a child finds the same modules as this process, whatever its working folder.
+
+    But its `onnxruntime` is the real one, or else a comparison with that would be with ourselves.
+    """
+    search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry not in ("", STAND_IN_FOLDER))
     return {**os.environ, "PYTHONPATH": search_path, "ORT_DISABLE_TELEMETRY": "1"}
 
 

@@ -78,7 +78,9 @@ def test_what_goes_unused_gets_a_warning_at_the_callers_line(path):
     for call, unused in [
         (lambda: tg.InferenceSession(path, providers=[("CUDAExecutionProvider", {"device_id": 0}), CPU]), "CUDA"),
         (lambda: session.set_providers(["CoreMLExecutionProvider"]), "CoreML"),
-        (lambda: tg.InferenceSession(path, tg.SessionOptions(enable_profiling=True)), "enable_profiling"),
+        (lambda: tg.InferenceSession(path, tg.SessionOptions(optimized_model_filepath="o.onnx")), "optimized_model"),
+        (lambda: tg.SessionOptions().add_session_config_entry("ep.context_enable", "1"), "no use for the config"),
+        (lambda: tg.SessionOptions().add_session_config_entry("session.x64quantprecision", "yes"), "'0' or '1'"),
         (lambda: tg.InferenceSession(path, provider=[CPU]), "no use for provider"),
     ]:
         with pytest.warns(UserWarning, match=unused) as caught:
@@ -94,10 +96,13 @@ def test_what_goes_unused_gets_a_warning_at_the_callers_line(path):
         (lambda path: tg.InferenceSession(path).run(3, FEEDS), "list of names"),
         (lambda path: tg.InferenceSession(path).run(None, FEEDS, tg.RunOptions(terminate=True)), "terminate"),
         (lambda path: tg.InferenceSession(path, [CPU]), "SessionOptions"),
-        (lambda path: tg.InferenceSession(path, providers=CPU), "must be a list"),
+        (lambda path: tg.InferenceSession(path, providers=3), "must be a list"),
         (lambda path: tg.InferenceSession(path, providers=[(CPU, 1)]), "a name or a pair"),
         (lambda path: tg.InferenceSession(path, None, [CPU], [{}, {}]), "one dict for each"),
-        (lambda path: tg.InferenceSession(path, tg.SessionOptions(intra_op_num_threads=-1)), "threads"),
+        (lambda path: tg.InferenceSession(path, tg.SessionOptions(intra_op_num_threads=10**6)), "threads"),
+        (lambda path: tg.InferenceSession(path, tg.SessionOptions(execution_mode=7)), "execution_mode"),
+        (lambda path: tg.InferenceSession(path).io_binding().bind_input("k", "cpu", 0, 7, [], 0), "an address"),
+        (lambda path: tg.InferenceSession(path).io_binding().bind_input("k", "cuda", 0, 7, [], 8), "bind an OrtValue"),
     ],
 )
 def test_mistakes(path, call, message):

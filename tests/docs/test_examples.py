@@ -102,6 +102,7 @@ FILES = {
     "model.pt2": lambda path: subprocess.run([sys.executable, "-c", MODULE + EXPORT], check=True),
     "int8.onnx": save_quantized,
     "export.py": lambda path: path.write_text(MODULE + EXPORT),
+    "predict.py": lambda path: path.write_text("import onnxruntime"),
     "Model.mlpackage": lambda path: tg.convert(cnn(), path),
     "device.log": lambda path: path.write_text(LOG),
     "photo.jpg": save_photo,

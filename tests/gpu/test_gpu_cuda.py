@@ -165,6 +165,14 @@ def _through_the_bindings(folder):
     session = tg.InferenceSession(path, providers=[("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"])
     assert session.get_providers() == tg.get_available_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
     np.testing.assert_allclose(session.run(None, {"x": X})[0], Y, atol=1e-5)
+    binding, x = session.io_binding(), tg.OrtValue.ortvalue_from_numpy(np.zeros_like(X), "cuda")
+    binding.bind_ortvalue_input("x", x)
+    x.update_inplace(X)
+    for device in ("cuda", "cpu"):
+        binding.bind_output("y", device)
+        session.run_with_iobinding(binding)
+        assert [y.device_name() for y in binding.get_outputs()] == [device]
+        np.testing.assert_allclose(binding.copy_outputs_to_cpu()[0], Y, atol=1e-5)
     session.set_providers([("CUDAExecutionProvider", {"use_tf32": 1})])
     assert session._model.math == "tf32"
     session.set_providers(["CPUExecutionProvider"])
@@ -179,7 +187,7 @@ def _through_the_bindings(folder):
     np.testing.assert_allclose(logits[1, 0], decoders.reference_logits(tokens[1])[-1], atol=1e-4)
     assert "cuMemcpy3DAsync" in fake.calls
 
-    model = y = session = decoder = caches = None
+    model = x = y = binding = session = decoder = caches = None
     gc.collect()
     devices.open_device("cuda")._allocator._spares.clear()
     assert not fake.live

@@ -30,8 +30,8 @@ def compile(
 ) -> model.Model:
     """Compile a model to native code for this machine, once for all input sizes.
 
-    `source` is a model's or an artefact's path, `hf:owner/repo/path/in/repo`, ONNX bytes, an `onnx.ModelProto` or an
-    `ExportedProgram`.
+    `source` is the path of a model, of a checkpoint's folder or of an artefact, `hf:owner/repo[@revision][/path]`, ONNX
+    bytes, an `onnx.ModelProto` or an `ExportedProgram`.
 
     `shapes` pins inputs' shapes, `dims` symbolic sizes and `values` inputs' values; none is ever required. `threads`
     defaults to the physical performance cores that the process may use. With `cache=False`, nothing is read from or

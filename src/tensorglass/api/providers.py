@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tensorglass.api.exceptions import also
 from tensorglass.engine.devices import architecture_here, open_device
 from tensorglass.errors import Error, InputError
 from tensorglass.extras import require_extra
@@ -15,12 +16,16 @@ from tensorglass.sources.model_source import ModelSource
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
-Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+Providers = str | Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
 
 
 def get_available_providers() -> list[str]:
     return [CUDA, CPU] if importlib.util.find_spec("triton") and architecture_here("cuda") else [CPU]
+
+
+def get_all_providers() -> list[str]:
+    return [CUDA, CPU]
 
 
 def get_device() -> str:
@@ -51,10 +56,12 @@ def choose_device(
 def _settings(providers: Providers | None, options: ProviderOptions | None) -> dict[str, Mapping[str, Any]]:
     if providers is None:
         return {}
-    if isinstance(providers, str) or not isinstance(providers, Sequence):
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
         raise InputError(f"providers must be a list, such as [{CPU!r}], not {providers!r}")
     if options and (not isinstance(options, Sequence) or len(options) != len(providers)):
-        raise InputError("provider_options must be a list with one dict for each provider")
+        raise also(InputError("provider_options must be a list with one dict for each provider"), ValueError)
     return dict(map(_setting, providers, options or [{}] * len(providers)))
 
 

@@ -12,6 +12,7 @@ import click
 from tensorglass.cli.bench import bench
 from tensorglass.cli.compile import compile
 from tensorglass.cli.convert import convert
+from tensorglass.cli.exec import execute
 from tensorglass.cli.generate import generate
 from tensorglass.cli.guard import protect_inputs
 from tensorglass.cli.inspect import inspect
@@ -53,14 +54,23 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, verify, report, observe, quantize, place, convert, compile, generate],
+    commands=[run, inspect, bench, verify, report, observe, quantize, place, convert, compile, generate, execute],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")
 def main() -> None:
     """An inference compiler that you can see through.
 
-    MODEL is an .onnx, .pt2, .mlpackage, .mlmodelc, .mil or .tglass path, or hf:owner/repo/path/in/repo.
+    \b
+    MODEL is one of these:
+      ONNX          .onnx
+      PyTorch       .pt2
+      Core ML       .mlpackage, .mlmodelc, .mil
+      TFLite        .tflite, or .tflite#signature
+      TensorFlow    .pb, .keras, .h5, a SavedModel's folder
+      A checkpoint  its folder, hf:owner/repo, hf:owner/repo@revision
+      A hub's file  hf:owner/repo/path, hf:owner/repo@revision/path
+      An artefact   .tglass
     """
 
 

@@ -30,6 +30,10 @@ class SymbolicSizeError(AssumptionError):
     """Code for symbolic sizes can't serve these shapes, as when a size of 1 decides a rank. Code for them may."""
 
 
+class BadIndexError(RunError):
+    """An index is out of range."""
+
+
 class CapacityError(RunError):
     """A cache has no room for what this run would add to it."""
 
@@ -217,7 +221,7 @@ class Frame(ABC):
         where = describe_layers(self._program.launches[at].layers)
         if fault in abi.UNUSUAL_VALUES:
             return AssumptionError(f"{where}: {abi.UNUSUAL_VALUES[fault]}")
-        return RunError(f"{where}: {abi.BAD_INDEX_MESSAGE.format(value, limit)}")
+        return BadIndexError(f"{where}: {abi.BAD_INDEX_MESSAGE.format(value, limit)}")
 
     def _failed_check(self, site: CheckSite) -> RunError:
         message = site.message

@@ -46,10 +46,10 @@ def pin(
         if name in (values or {}) or (name in (shapes or {}) and (structure.is_sequence or structure.keys)):
             raise InputError(f"input {name!r} can't be pinned so, as it is not a tensor of numbers")
     fixed = {name: fit_value(specs[name], value).copy() for name, value in (values or {}).items()}
-    exact = {name: _sizes(shape, f"the shape of {name!r}") for name, shape in (shapes or {}).items()}
+    exact = {name: checked_sizes(shape, f"the shape of {name!r}") for name, shape in (shapes or {}).items()}
     exact |= {name: array.shape for name, array in fixed.items()}
 
-    sizes = {name: _sizes([size], repr(name))[0] for name, size in (dims or {}).items()}
+    sizes = {name: checked_sizes([size], repr(name))[0] for name, size in (dims or {}).items()}
     specs = {name: _substituted(spec, sizes) for name, spec in specs.items()}
     for name, shape in exact.items():
         require_shape(specs[name], shape)
@@ -65,7 +65,7 @@ def _substituted(spec: TensorSpec, sizes: Mapping[str, int]) -> TensorSpec:
     return spec._replace(shape=spec.shape and tuple(sizes.get(d, d) if isinstance(d, str) else d for d in spec.shape))
 
 
-def _sizes(shape: Sequence[int], what: str) -> tuple[int, ...]:
+def checked_sizes(shape: Sequence[int], what: str) -> tuple[int, ...]:
     try:
         sizes = tuple(map(operator.index, shape))
     except TypeError:

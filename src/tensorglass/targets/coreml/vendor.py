@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
 import sys
 from collections.abc import Mapping
 
+from tensorglass.targets import real_runtime
 from tensorglass.targets.real_provider import (
     Answer,
     ask_provider,
@@ -27,9 +26,9 @@ _SECONDS = 900.0
 
 def installed_release() -> int | None:
     """That of the installed ONNX Runtime, if it has the provider."""
-    if sys.platform != "darwin" or importlib.util.find_spec("onnxruntime") is None:
+    if sys.platform != "darwin" or real_runtime.find() is None:
         return None
-    runtime = importlib.import_module("onnxruntime")
+    runtime = real_runtime.load()
     return int(runtime.__version__.split(".")[1]) if PROVIDER in runtime.get_available_providers() else None
 
 
@@ -40,7 +39,7 @@ def confirm(view: View, provider: Provider) -> Assignment:
 
 
 def _open_session(model: str, provider: str, options: Mapping[str, str]) -> Answer:
-    runtime = importlib.import_module("onnxruntime")
+    runtime = real_runtime.load()
     settings = recording_options(runtime)
     # The higher levels rewrite only what is left for the CPU, and would rename it.
     settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import onnx
 
 from tensorglass.errors import InputError
-from tensorglass.extras import require_extra
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.formats.onnx.writer.saving import INLINE_LIMIT
 from tensorglass.ir.dtypes import Array
+from tensorglass.targets import real_runtime
 from tensorglass.targets.qnn import plugin as qnn
 from tensorglass.targets.qnn.socs import DEFAULT_SOC
 from tensorglass.targets.target import ProviderError
@@ -62,8 +62,9 @@ class Delegate:
         self.options, self._threads = dict(options), threads
         with self._reporting():
             self._find()
-        if not hasattr(_runtime().InferenceSession, "get_provider_graph_assignment_info"):
-            raise InputError(f"a delegate needs ONNX Runtime 1.24 or later, not {_runtime().__version__}; upgrade it")
+        runtime = real_runtime.load()
+        if not hasattr(runtime.InferenceSession, "get_provider_graph_assignment_info"):
+            raise InputError(f"a delegate needs ONNX Runtime 1.24 or later, not {runtime.__version__}; upgrade it")
 
     def open(self, model: onnx.ModelProto) -> ProviderSession | None:
         """None unless the provider takes all of the model. `survey` tells why."""
@@ -88,7 +89,7 @@ class Delegate:
         return self._assignment(native)
 
     def _find(self) -> None:
-        if importlib.util.find_spec("onnxruntime") is None or self.provider not in _runtime().get_available_providers():
+        if real_runtime.find() is None or self.provider not in real_runtime.load().get_available_providers():
             raise InputError(f"the delegate {self.name!r} needs ONNX Runtime with {self.provider}; {self.remedy}")
 
     def _attach(self, settings: Any) -> list[Any] | None:
@@ -96,7 +97,7 @@ class Delegate:
         return [(self.provider, self.options)]
 
     def _session(self, model: onnx.ModelProto, exclusive: bool) -> Any:
-        settings = _runtime().SessionOptions()
+        settings = real_runtime.load().SessionOptions()
         settings.log_severity_level, settings.intra_op_num_threads = _ONLY_FATAL, self._threads
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # our kernels need the cores
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -104,7 +105,7 @@ class Delegate:
         providers = self._attach(settings)
         with self.lock, _stored(model) as source:
             # With `enable_fallback`, the Python wrapper answers a provider's failure by moving to the CPU.
-            return _runtime().InferenceSession(
+            return real_runtime.load().InferenceSession(
                 source, settings, providers, enable_fallback=0, disabled_optimizers=_UNSOUND_REWRITES
             )
 
@@ -170,13 +171,13 @@ class WebGpu(Delegate):
         self._device = None
         if importlib.util.find_spec(self._PLUGIN) is None:
             return super()._find()
-        require_extra("onnxruntime", "onnxruntime", "the delegate 'webgpu'")
+        real_runtime.require("onnxruntime", "the delegate 'webgpu'")
         with self.lock:
             if not self._devices():
                 library = importlib.import_module(self._PLUGIN).get_library_path()
-                _runtime().register_execution_provider_library(self.provider, library)
+                real_runtime.load().register_execution_provider_library(self.provider, library)
                 if not self._devices():
-                    _runtime().unregister_execution_provider_library(self.provider)
+                    real_runtime.load().unregister_execution_provider_library(self.provider)
                     raise InputError(
                         "the delegate 'webgpu' finds no GPU; install a driver, "
                         "or set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 to use a software one"
@@ -184,7 +185,7 @@ class WebGpu(Delegate):
             self._device = self._devices()[0]
 
     def _devices(self) -> list[Any]:
-        return [device for device in _runtime().get_ep_devices() if device.ep_name == self.provider]
+        return [device for device in real_runtime.load().get_ep_devices() if device.ep_name == self.provider]
 
     def _attach(self, settings: Any) -> list[Any] | None:
         if self._device is None:
@@ -209,10 +210,6 @@ def complaint(error: Exception) -> str:
     """ONNX Runtime's message, on one line."""
     text = " ".join(_STATUS.sub("", str(error)).split()).rstrip(".") or type(error).__name__
     return text if len(text) <= _LONGEST_COMPLAINT else f"…{text[-_LONGEST_COMPLAINT:]}"
-
-
-def _runtime() -> Any:
-    return importlib.import_module("onnxruntime")
 
 
 @contextmanager

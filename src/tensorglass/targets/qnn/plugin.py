@@ -9,25 +9,26 @@ from typing import Any
 
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
+from tensorglass.targets import real_runtime
 from tensorglass.targets.qnn.socs import DEFAULT_SOC, soc_named
 
 PROVIDER = "QNNExecutionProvider"
-_MODULES = ("onnxruntime", "onnxruntime_qnn")
+_PLUGIN = "onnxruntime_qnn"
 
 
 def is_installed() -> bool:
-    return all(importlib.util.find_spec(module) is not None for module in _MODULES)
+    return bool(real_runtime.find() and importlib.util.find_spec(_PLUGIN))
 
 
 def require_plugin(purpose: str) -> None:
-    for module in _MODULES:
-        require_extra("qnn", module, purpose)
+    real_runtime.require("qnn", purpose)
+    require_extra("qnn", _PLUGIN, purpose)
 
 
 def devices() -> list[Any]:
     """The provider's devices. The first call registers the plug-in."""
     require_plugin("the QNN provider")
-    runtime, plugin = map(importlib.import_module, _MODULES)
+    runtime, plugin = real_runtime.load(), importlib.import_module(_PLUGIN)
 
     def registered() -> list[Any]:
         return [device for device in runtime.get_ep_devices() if device.ep_name == PROVIDER]
@@ -44,7 +45,7 @@ def provider_options(soc: str = DEFAULT_SOC) -> dict[str, str]:
     chip = soc_named(soc)
     require_plugin("the QNN provider")
     return {
-        "backend_path": importlib.import_module("onnxruntime_qnn").get_qnn_htp_path(),
+        "backend_path": importlib.import_module(_PLUGIN).get_qnn_htp_path(),
         "soc_model": str(chip.model),
         "htp_arch": str(chip.architecture),
     }
