@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tensorglass.compare.engines import Switches
+from tensorglass.targets import real_runtime
 from tensorglass.verification.cases import Case
 from tensorglass.verification.results import Culprit
 from tensorglass.verification.runners import EngineRunner, Outcome
@@ -58,7 +58,7 @@ def _rule_names() -> list[str]:
 
     Some of the strings are not rules, but ONNX Runtime ignores names that it does not know.
     """
-    spec = importlib.util.find_spec("onnxruntime")
+    spec = real_runtime.find()
     names = set()
     for folder in (spec and spec.submodule_search_locations) or ():
         for library in Path(folder, "capi").glob("onnxruntime_pybind11_state*"):

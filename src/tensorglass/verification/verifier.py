@@ -21,6 +21,7 @@ from tensorglass.samples import datasets
 from tensorglass.samples.fitting import as_array, require_dicts, require_shape
 from tensorglass.samples.images import ImageOptions
 from tensorglass.sources.model_source import Source
+from tensorglass.targets import real_runtime
 from tensorglass.verification import against as two_models
 from tensorglass.verification import files
 from tensorglass.verification import precision as float16
@@ -170,7 +171,9 @@ def _check_options(
             raise InputError(f"{name} must be a finite number that is not negative, not {number!r}")
     if not (is_amount(timeout) and 0 < timeout <= 1e6):
         raise InputError(f"the timeout must be a number of seconds above 0 and up to 1e6, not {timeout!r}")
-    if engine != OURS:
+    if engine == "onnxruntime":
+        real_runtime.require(engine, f"--engine {engine}")
+    elif engine != OURS:
         require_extra(engine, package_of(engine), f"--engine {engine}")
 
 
