@@ -339,7 +339,7 @@ MODELS = {
     "swin": vision("swin_tiny_patch4_window7_224", 224),
     "regnet": vision("regnety_016", 224),
     "wav2vec2": encoder("facebook/wav2vec2-base-960h", lambda: {"input_values": normal(1, 48000)}),
-    "t5": encoder("google-t5/t5-small", lambda: tokens(128), lambda m: m.encoder),
+    "mpnet": encoder("sentence-transformers/all-mpnet-base-v2", lambda: tokens(128)),
     "resnet50_int8": resnet50_int8,
     "sam_decoder": sam_decoder,
     "mask_rcnn": mask_rcnn,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from support import c_programs, guard_pages, native, x86_units
-from support.assembly import multiplying_blocks
+from support.assembly import multiplying_blocks, x86_inner_loop
 from support.ir_graphs import tensor, trace
 from support.onnx_models import make_model
 from support.weights import integer_weights, normal
@@ -16,7 +16,6 @@ from support.weights import integer_weights, normal
 import tensorglass as tg
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS, CpuTarget
 from tensorglass.backends.cpu.kernels import amx
-from tensorglass.backends.cpu.llvm import codegen
 from tensorglass.engine import compiler, known_answers
 from tensorglass.engine.object_files import compile_object
 from tensorglass.formats.artefact.index import Artefact
@@ -220,9 +219,7 @@ def dense(dtype):
 )
 def test_the_inner_loops_of_x86(isa, dtype, mix):
     target = target_of(isa, dtype)
-    text = codegen.assembly(native.schedule(dense(dtype), target).launches()[-1].source, target.isa)
-    stretches = re.split(r"^(?:\.LBB\w+:|\sj\w+\s.*)$", text, flags=re.MULTILINE)
-    loop = max(stretches, key=lambda stretch: stretch.count(next(iter(mix))))
+    loop = x86_inner_loop(native.schedule(dense(dtype), target).launches()[-1].source, target.isa, next(iter(mix)))
     assert {name: loop.count(name) for name in mix} == mix and not re.search(r"zmm.*(Spill|Reload)", loop), loop
     assert {name for _, name in native.build(dense(dtype), target).program.symbols["imports"]} <= {"syscall"}
 

@@ -1,4 +1,4 @@
-"""Kernels as AArch64 assembly, cut into blocks."""
+"""Kernels as assembly, cut into blocks."""
 
 import re
 from collections import Counter
@@ -34,3 +34,9 @@ def multiplying_blocks(graph, isa, kernel, rounds_to=None):
     sources = {launch.name: launch.source for launch in native.schedule(graph, target).launches()}
     found = blocks(codegen.assembly(sources[kernel], target.isa))
     return sorted((block for block in found if block.multiply_adds), key=lambda block: -len(block.multiply_adds))
+
+
+def x86_inner_loop(source, isa, instruction):
+    """Of the loops with no branch inside, the one that has this instruction most often."""
+    loops = re.findall(r"^(\.LBB\w+):((?:(?!^\.LBB|^\sj).)*)^\sj\w+\s\1$", codegen.assembly(source, isa), re.M | re.S)
+    return max((body for _, body in loops), key=lambda body: body.count(instruction))

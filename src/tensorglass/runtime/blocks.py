@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -69,6 +70,8 @@ class Pieces(NamedTuple):
     offsets: Sequence[int]
     """In ascending order."""
     nbytes: int
+    factors: Mapping[int, Sequence[Array]] = {}
+    """By an array's position, others of its shape that it is `scaled` by."""
 
     def read(self, start: int, stop: int) -> memoryview:
         self._copy(start, block := np.zeros(stop - start, np.uint8))
@@ -82,7 +85,17 @@ class Pieces(NamedTuple):
     def _copy(self, start: int, out: Array) -> None:
         first, end = bisect.bisect_right(self.offsets, start), bisect.bisect_left(self.offsets, start + len(out))
         for index in range(max(first - 1, 0), end):
-            _copy_bytes(self.arrays[index], start - self.offsets[index], out)
+            array, skipped = self.arrays[index], start - self.offsets[index]
+            if factors := self.factors.get(index):
+                row_bytes = array.nbytes // len(array)
+                rows = slice(max(skipped // row_bytes, 0), -(-(skipped + len(out)) // row_bytes))
+                array, skipped = scaled(*(part[rows] for part in (array, *factors))), skipped - rows.start * row_bytes
+            _copy_bytes(array, skipped, out)
+
+
+def scaled(array: Array, *factors: Array) -> Array:
+    """The product, in the array's type."""
+    return functools.reduce(np.multiply, factors, array).astype(array.dtype, copy=False)
 
 
 def _copy_bytes(array: Array, start: int, out: Array) -> None:

@@ -25,7 +25,7 @@ _FAMILIES = (
     ("avx512_vnni", 48, 512, "icelake-client rocketlake"),
     ("avx512_vnni", 48, 1280, "icelake-server tigerlake"),
     ("avx512_bf16", 32, 1024, "avx512_bf16 cooperlake znver4"),
-    ("avx512_bf16", 48, 1024, "znver5"),
+    ("znver5", 48, 1024, "znver5"),
     ("amx", 48, 2048, "amx sapphirerapids emeraldrapids graniterapids"),
     ("neon", 32, 128, "cortex-a53"),
     ("neon", 32, 256, "cortex-a72"),

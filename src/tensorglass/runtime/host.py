@@ -18,6 +18,7 @@ _AVX2, _AVX512 = ("AVX2", "FMA3", "F16C"), ("AVX512F", "AVX512VL", "AVX512BW", "
 _BF16, _FP16 = (*_AVX512, "AVX512VNNI", "avx512_bf16"), ("ASIMD", "ASIMDDP", "asimdfhm")
 _NEEDS = {
     "amx": (*_BF16, "amx_tile", "amx_int8", "amx_bf16"),
+    "znver5": (*_BF16, "sse4a", "avx512_vp2intersect"),  # only AMD has the first, and only since Zen 5 the second
     "avx512_bf16": _BF16,
     "avx512_vnni": (*_AVX512, "AVX512VNNI"),
     "avx512": _AVX512,
@@ -33,15 +34,20 @@ _NEEDS = {
 _DARWIN_NAMES = {"ASIMDDP": "DotProd", "asimdfhm": "FHM"}
 """Apple's cores do no more with i8mm or BF16 than without, so those are not asked for."""
 
-NARROW_MATH = {"amx": ("bf16",), "avx512_bf16": ("bf16",), "neon_i8mm": ("bf16", "fp16"), "neon_fp16": ("fp16",)}
+NARROW_MATH = {
+    **dict.fromkeys(("amx", "znver5", "avx512_bf16"), ("bf16",)),
+    "neon_i8mm": ("bf16", "fp16"),
+    "neon_fp16": ("fp16",),
+}
 """The kinds of math that each instruction set gains by."""
 SAME_VECTORS = {
     "amx": ("avx512_bf16", "avx512_vnni"),
+    "znver5": ("avx512_bf16", "avx512_vnni"),
     "avx512_bf16": ("avx512_vnni",),
     "neon_i8mm": ("neon_fp16", "neon_dot"),
     "neon_fp16": ("neon_dot",),
 }
-"""The older instruction sets to which each adds only matrix units."""
+"""The older instruction sets from which each differs only in its matmuls."""
 AMX_REQUEST = (158, 0x1023, 18)
 """The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`. Without it, AMX's instructions fault."""
 

@@ -47,19 +47,21 @@ def arrange(constants: dict[Buffer, Array]) -> tuple[Pieces, dict[Buffer, int]]:
     """Constants with the same bytes share a place."""
     offsets: dict[Buffer, int] = {}
     alike: dict[object, list[Buffer]] = {}
-    parts, starts, end = [], [], 0
+    parts: list[Array] = []
+    starts, factors, end = [], {}, 0
     for buffer, data in constants.items():
         candidates = alike.setdefault((data.shape, data.dtype, data.flat[:: data.size // 16 + 1].tobytes()), [])
         twin = next((other for other in candidates[-4:] if _are_equal(other, buffer)), None)
         offsets[buffer] = end if twin is None else offsets[twin]
         if twin is None:
             candidates.append(buffer)
+            factors[len(parts)] = buffer.factors
             for part in _parts(buffer):
                 parts.append(part)
                 starts.append(end)
                 end += part.nbytes
             end += -end % ALIGNMENT
-    return Pieces(parts, starts, end), offsets
+    return Pieces(parts, starts, end, factors), offsets
 
 
 def _parts(constant: Buffer) -> list[Array]:
@@ -68,5 +70,5 @@ def _parts(constant: Buffer) -> list[Array]:
 
 def _are_equal(a: Buffer, b: Buffer) -> bool:
     """Bit for bit, and without a copy of either."""
-    first, second = ([part.view(f"u{part.itemsize}") for part in _parts(constant)] for constant in (a, b))
+    first, second = ([part.view(f"u{part.itemsize}") for part in (*_parts(c), *c.factors)] for c in (a, b))
     return len(first) == len(second) and all(map(np.array_equal, first, second))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from tensorglass.ir import dims, ops
 from tensorglass.ir.caches import KvCache
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import DType
-from tensorglass.ir.graph import Graph, Provenance, Value
+from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
 from tensorglass.schedule import movement  # noqa: F401  (it enters its lowerings)
@@ -32,7 +34,7 @@ def lower(
     """Tapping a value changes no kernel. `on_kernel` gets each kernel's source when it is written."""
     scheduler = Scheduler(backend, on_kernel)
     scheduler.taps = {value: number for number, value in enumerate(taps)}
-    scheduler.matmuls = [node for node in graph.walk() if node.op.name == ops.MatMul().name]
+    scheduler.tied_matmuls = _tied_matmuls(graph)
     inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
     scheduler.bind(*(size for value in graph.inputs for size in value.shape))
     outputs = [_output(scheduler, value.dtype, value.shape) for value in graph.outputs]
@@ -53,6 +55,18 @@ def lower(
     with remembering_kernels():
         _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
     return Schedule(takes, gives, scheduler.steps, in_place)
+
+
+def _tied_matmuls(graph: Graph) -> dict[Node, Node]:
+    tables = [n for n in graph.walk() if isinstance(n.op, ops.Gather) and n.op.axis == 0 and n.inputs[0].is_constant]
+    matmuls = [n for n in graph.walk() if n.op.name == ops.MatMul().name and n.inputs[1].is_constant]
+    return {
+        lookup: matmul
+        for lookup in tables
+        if lookup.inputs[0].rank == 2 and lookup.inputs[0].dtype.is_float
+        for matmul in matmuls
+        if np.array_equal(matmul.inputs[1].data, lookup.inputs[0].data.T)
+    }
 
 
 def _given(dtype: DType, shape: Shape, role: Literal["input", "output"]) -> Tensor:

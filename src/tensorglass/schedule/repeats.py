@@ -69,7 +69,7 @@ class _Withheld:
 
 def _stand_in(buffer: Buffer) -> Buffer:
     withheld: Any = None if buffer.data is None else _Withheld()
-    return dataclasses.replace(buffer, data=withheld, tail=None, block=None)
+    return dataclasses.replace(buffer, data=withheld, tail=None, factors=(), block=None)
 
 
 def _described(item: object, numbers: dict[Buffer, int]) -> object:

@@ -33,8 +33,8 @@ class Scheduler(Generic[TargetT]):
         self.steps: list[Step] = []
         self.tensors: dict[Value, Tensor] = {}
         self.provenance = Provenance()
-        self.matmuls: list[Node] = []
-        """The matmuls of the whole model, so that a lookup can share their weights."""
+        self.tied_matmuls: dict[Node, Node] = {}
+        """For a lookup in an embedding, the matmul whose weights are that embedding's transpose."""
         self.taps: dict[Value, int] = {}
         self._rearranged: dict[tuple[Tensor, AxisOrder, DType | None], Tensor] = {}
         self._assumed: set[Dim] = {1}

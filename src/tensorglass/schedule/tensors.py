@@ -35,6 +35,8 @@ class Buffer:
     """It holds what earlier iterations of a loop put in its block."""
     tail: Array | None = None
     """A constant's last elements, after `data`. Only these need be a copy when weights are padded."""
+    factors: Sequence[Array] = ()
+    """`data` is multiplied by these on its way into the program, so that it need not be copied before."""
 
 
 class Tensor(NamedTuple):

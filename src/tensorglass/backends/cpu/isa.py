@@ -23,6 +23,8 @@ class InstructionSet(NamedTuple):
     """Whether a multiply-add can take one factor from any lane of a register, at no cost."""
     divides_slowly: bool = False
     """Whether a division takes much longer than three fused multiply-adds."""
+    adds_beside_multiplying: bool = False
+    """Whether as many additions as multiply-adds can start in the same cycle, on units of their own."""
     bfloat16_dot: Literal["vdpbf16ps", "bfdot", None] = None
     float16_dot: Literal["fmlal", None] = None
     matrix_unit: Literal["amx", "mmla", None] = None
@@ -55,6 +57,7 @@ INSTRUCTION_SETS = {
     "avx512": _AVX512,
     "avx512_vnni": _AVX512_VNNI,
     "avx512_bf16": _AVX512_BF16,
+    "znver5": _AVX512_BF16._replace(adds_beside_multiplying=True),
     "amx": _AVX512_BF16.extended("+amx-tile,+amx-int8,+amx-bf16", matrix_unit="amx"),
     "neon": _NEON,
     "neon_dot": _NEON_DOT,
@@ -74,7 +77,7 @@ class CpuTarget(NamedTuple):
     speculative: bool = True
     """Whether kernels may assume finite inputs of like size. On others they fault, and the engine falls back."""
     exact: bool = False
-    """Whether convolutions must be summed directly, and never by Winograd's algorithm."""
+    """Whether convolutions and matmuls must be summed directly, and never by Winograd's algorithms."""
     shares_weights: bool = False
     """Whether weights are packed as for any number of rows, so that programs for other sizes can share them."""
     rounds_to: DType | None = None

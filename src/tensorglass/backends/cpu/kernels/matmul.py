@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel, Lanes, Operand
-from tensorglass.backends.cpu.kernels import microkernel, mmla, sharing
+from tensorglass.backends.cpu.kernels import microkernel, mmla, paired, sharing
 from tensorglass.backends.cpu.kernels.microkernel import MultiplyAdd, Prefetch, RegisterTile, SumAxis
 from tensorglass.backends.cpu.kernels.regions import BoundSink
 from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
@@ -18,6 +18,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout, coalesce
+from tensorglass.runtime.blocks import scaled
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent
@@ -41,6 +42,8 @@ class MatmulProblem(NamedTuple):
     multiply_add: MultiplyAdd = Val.fma
     by_squares: bool = False
     """Whether it takes the microkernel of `mmla`, and not `multiply_add`."""
+    corrections: Tensor | None = None
+    """If the operands are balanced for the microkernel of `paired`, what that needs for each column."""
 
     @property
     def sum_axes(self) -> range:
@@ -68,8 +71,8 @@ def narrowed(weights: Array) -> Array:
     return weights
 
 
-def constant_panels(weights: Array, tile: RegisterTile) -> Tensor:
-    """[..., K, N] as the view [..., panel, K, pair, half, lane] of packed panels.
+def constant_panels(weights: Array, tile: RegisterTile, factors: Sequence[Array] = ()) -> Tensor:
+    """[..., K, N] times `factors`, as the view [..., panel, K, pair, half, lane] of packed panels.
 
     A matrix is not copied here, but for its last panel: it is rearranged on its way into the program's weights.
     """
@@ -78,16 +81,18 @@ def constant_panels(weights: Array, tile: RegisterTile) -> Tensor:
     def stored(panels: Array) -> Array:
         return panels.reshape(*panels.shape[:-1], tile.vectors // halves, halves, tile.lanes).swapaxes(-1, -2)
 
-    whole = weights.shape[-1] // tile.columns
-    if weights.ndim == 2 and whole:
-        head, rest = np.split(weights, [whole * tile.columns], 1)
-        data = stored(head.reshape(len(head), whole, tile.columns).swapaxes(0, 1))
-        tail = stored(pack(rest, tile.columns))
-        shape = (whole + len(tail), *data.shape[1:])
-        buffer = Buffer(data.nbytes + tail.nbytes, "constant", data, tail=tail)
-        panels = Tensor(buffer, DType.of(data.dtype), Layout.dense(shape))
+    def whole_panels(matrix: Array) -> Array:
+        return stored(matrix[:, : whole * tile.columns].reshape(len(matrix), whole, tile.columns).swapaxes(0, 1))
+
+    whole = weights.shape[-1] // tile.columns if weights.ndim == 2 else 0
+    factors = [np.broadcast_to(factor, weights.shape) for factor in factors]
+    tail = stored(pack(scaled(*(part[..., whole * tile.columns :] for part in (weights, *factors))), tile.columns))
+    if whole:
+        data, *scales = map(whole_panels, (weights, *factors))
+        buffer = Buffer(data.nbytes + tail.nbytes, "constant", data, tail=tail, factors=scales)
+        panels = Tensor(buffer, DType.of(data.dtype), Layout.dense((whole + len(tail), *data.shape[1:])))
     else:
-        panels = Tensor.constant(stored(pack(weights, tile.columns)))
+        panels = Tensor.constant(tail)
     return panels.transposed([*range(panels.rank - 2), panels.rank - 1, panels.rank - 2])
 
 
@@ -116,7 +121,7 @@ def pack_at_run_time(target: CpuTarget, right: Tensor, depth_axes: int, width: i
 def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: RegisterTile, name: str) -> Kernel:
     """`panels` has an axis for each batch axis, one for the panel, one for the sum, and the rest for a step."""
     k = Kernel(name, target)
-    left, sink, batch_axes, row_axes, column_axis, multiply_add, by_squares = problem
+    left, sink, batch_axes, row_axes, column_axis, multiply_add, by_squares, corrections = problem
     out = sink.tensor
     rows, columns, width = extent(out, row_axes), out.shape[column_axis], tile.columns
     count, depth = panels.shape[len(batch_axes) :][:2]
@@ -125,6 +130,7 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
     source = Operand(k, left, [batch_axes, row_axes])
     weights = Operand(k, panels, [range(len(batch_axes)), [len(batch_axes)]])
     result = BoundSink.of(k, sink, [batch_axes, row_axes, [column_axis]])
+    per_column = Operand(k, corrections, [[0], [1]], read_only=True) if corrections else None
     k.work = out.size * (depth + sink.epilogue.region.cost + 4) // tile.lanes // (1 if rows == 1 else 2)
 
     step_bytes = tile.columns * panels.dtype.itemsize
@@ -155,10 +161,13 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
                 result.prefetch([item, row + r, column], along=1)
             lefts = [source.at([item, row + r]) for r in range(height)]
             prefetch = Prefetch(ahead, k.size(share), most) if streams else None
+            right = microkernel.panel_reader(k, steps, dtype, width, shape)
             if by_squares:
                 sums = mmla.multiply(k, left.dtype, lefts, sum_axes, packed, width, shape, prefetch)
+            elif per_column:
+                own = per_column.at([0, column]), per_column.at([1, column])
+                sums = paired.multiply(k, lefts, dims.estimate(depth), right, own, shape, prefetch)
             else:
-                right = microkernel.panel_reader(k, steps, dtype, width, shape)
                 zeros = microkernel.zeros(k, left.dtype, shape)
                 sums = microkernel.multiply(k, left.dtype, lefts, sum_axes, right, zeros, prefetch, multiply_add)
             drain(k, result, sums, [item, row, column], lanes.present)

@@ -25,6 +25,8 @@ _CHAINS = 8
 
 
 MultiplyAdd = Callable[[Val, Val, Val], Val]
+Reader = Callable[[Index, int], Sequence[Val]]
+"""Gives the right operand's vectors for the step of a sum whose number is the sum of the two arguments."""
 Steps = Callable[[Sequence[Pointer], Index, Sequence[Index]], None]
 """Writes a few steps of a sum, given the rows, the first step's number, and each step's offset in the rows."""
 
@@ -92,6 +94,10 @@ class Prefetch(NamedTuple):
     bytes_per_step: Index
     most_bytes_per_step: int
 
+    def issue(self, first_step: Index, steps: int) -> None:
+        for line in range(-(-self.most_bytes_per_step * steps // CACHE_LINE)):
+            (self.start + first_step * self.bytes_per_step + line * CACHE_LINE).prefetch(2)
+
 
 class SumAxis(NamedTuple):
     """An axis of the sum, and how far apart the left operand's elements lie along it."""
@@ -105,7 +111,7 @@ def multiply(
     dtype: DType,
     rows: Sequence[Pointer],
     sum_axes: Sequence[SumAxis],
-    right: Callable[[Index, int], Sequence[Val]],
+    right: Reader,
     initial: Sequence[Sequence[Val]],
     prefetch: Prefetch | None = None,
     multiply_add: MultiplyAdd = Val.fma,
@@ -113,7 +119,7 @@ def multiply(
 ) -> list[list[Val]]:
     """`initial[r][v]` plus the sum over all steps of row r's element times vector v of `right`.
 
-    The rows hold elements of `dtype`. `right(base, extra)` gives the vectors of step `base + extra`.
+    The rows hold elements of `dtype`.
     """
     ways = max(1, min(_UNROLL, _CHAINS // (len(rows) * len(initial[0]))))
     zero = k.constant(0, initial[0][0].dtype, initial[0][0].lanes)
@@ -153,9 +159,7 @@ def walk(
 
     def steps(pointers: Sequence[Pointer], base: Index, offsets: Sequence[Index]) -> None:
         if prefetch:
-            lines = -(-prefetch.most_bytes_per_step * len(offsets) // CACHE_LINE)
-            for line in range(lines):
-                (prefetch.start + base * prefetch.bytes_per_step + line * CACHE_LINE).prefetch(2)
+            prefetch.issue(base, len(offsets))
         body(pointers, base, offsets)
 
     def nest(pointers: Sequence[Pointer], base: Index, inner: Sequence[SumAxis]) -> None:
@@ -226,9 +230,7 @@ def is_interleaved(dtype: DType, width: int, lanes: int) -> bool:
     return dtype is DType.BF16 and width % (2 * lanes) == 0
 
 
-def panel_reader(
-    k: Kernel, panel: Pointer, dtype: DType, width: int, tile: RegisterTile
-) -> Callable[[Index, int], list[Val]]:
+def panel_reader(k: Kernel, panel: Pointer, dtype: DType, width: int, tile: RegisterTile) -> Reader:
     """Reads a packed panel, in which each step is `width` consecutive elements."""
 
     def read(base: Index, extra: int) -> list[Val]:

@@ -14,6 +14,7 @@ from tensorglass.backends.cpu.kernels import (
     matvec,
     microkernel,
     mmla,
+    paired,
     weight_only,
     winograd,
 )
@@ -132,9 +133,13 @@ def _may_round(site: Site, weights: Array, dtype: DType) -> bool:
     low, high = dtype.finite_range
     if weights.size == 0 or not low <= float(weights.min()) <= float(weights.max()) <= high:
         return False
-    # A few weights of each column rule nearly all of them out, and are far quicker to test.
+    return not _needs_exact_sums(site.node, weights)
+
+
+def _needs_exact_sums(node: Node, weights: Array) -> bool:
+    """As `_must_be_direct`, for [..., K, N]. A few weights of each column rule nearly all of them out quickly."""
     sample = weights[(0,) * (weights.ndim - 2)][:_SAMPLE].astype(np.float64)
-    return not _must_be_direct(site.node, np.moveaxis(weights, -1, 0)[(sample * _FINE % 1 == 0).all(0)])
+    return _must_be_direct(node, np.moveaxis(weights, -1, 0)[(sample * _FINE % 1 == 0).all(0)])
 
 
 def _rounds_as_it_copies(dot: Dot) -> bool:
@@ -189,6 +194,8 @@ def _multiply(site: Site, problem: MatmulProblem, right: Tensor, dot: Dot | None
     if (matrix := _to_pack(right)) is not None:
         matrix = matrix.reshape(*matrix.shape[:batch], math.prod(matrix.shape[batch:-1]), matrix.shape[-1])
         matrix = _PACKINGS[unit](dot, matrix) if dot else matmul.narrowed(matrix)
+        if not dot and _try_paired(site, problem, matrix, name):
+            return
     tile = microkernel.choose_tile(site.target, problem.left.dtype, rows, right.shape[-1], spare, items, matrix)
     tile = amx.TILE if unit == "amx" else tile
     if matrix is not None:
@@ -203,6 +210,28 @@ def _multiply(site: Site, problem: MatmulProblem, right: Tensor, dot: Dot | None
         site.launch(amx.multiply(site.target, problem, panels, _named(name, dot)))
     else:
         site.launch(matmul.multiply(site.target, problem, panels, tile, _named(name, dot)))
+
+
+def _try_paired(site: Site, problem: MatmulProblem, weights: Array, name: str) -> bool:
+    """`weights` is [*batch, K, N]."""
+    target, left, out = site.target, problem.left, problem.sink.tensor
+    is_adjacent = any(left.strides[axis] == 1 and left.shape[axis] != 1 for axis in problem.sum_axes)
+    if left.dtype is not DType.F32 or not is_adjacent or extent(out, problem.batch) != 1:
+        return False
+    weights, tile = weights.reshape(weights.shape[-2:]), paired.register_tile(target)
+    if not paired.suits(target, extent(out, problem.rows), *weights.shape):
+        return False
+    if site.node in site.scheduler.tied_matmuls.values():  # the lookup needs the weights as they are
+        return False
+    balance = paired.balance_weights(weights, tile.columns)
+    if balance is None or _needs_exact_sums(site.node, weights):
+        return False
+    k, balanced = paired.balance_rows(target, left, problem.sum_axes, Tensor.constant(balance.rows))
+    site.scheduler.launch(k, balanced)
+    panels = matmul.constant_panels(weights, tile, balance.factors)
+    problem = problem._replace(left=balanced, batch=[], corrections=Tensor.constant(balance.corrections))
+    site.launch(matmul.multiply(target, problem, panels, tile, f"paired {name}"))
+    return True
 
 
 def _named(kernel: str, dot: Dot | None) -> str:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tensorglass.backends.cpu.kernels import elementwise, matmul, microkernel
 from tensorglass.backends.cpu.lowering.table import Site, lowers
 from tensorglass.ir import dims, ops
+from tensorglass.ir.graph import Node
 from tensorglass.ir.layout import gathered_order
 from tensorglass.schedule.tensors import Tensor
 
@@ -15,24 +14,20 @@ from tensorglass.schedule.tensors import Tensor
 def gather(site: Site, op: ops.Gather) -> None:
     x, indices = site.tensors
     order = gathered_order(x.layout.order, op.axis, indices.rank)
-    out, rows = site.result(order), _rows_of_tied_matmul(site, x) if op.axis == 0 else None
-    site.launch(elementwise.gather(site.target, x, indices, op.axis, out, rows))
+    tied = site.scheduler.tied_matmuls.get(site.node)
+    rows = _rows_of_tied_matmul(site, tied) if tied else None
+    site.launch(elementwise.gather(site.target, x, indices, op.axis, site.result(order), rows))
 
 
-def _rows_of_tied_matmul(site: Site, table: Tensor) -> Tensor | None:
-    """An embedding whose transpose is also a matmul's weights, as [*row, column] inside those packed weights.
+def _rows_of_tied_matmul(site: Site, node: Node) -> Tensor:
+    """The embedding as [*row, column] inside the matmul's packed weights.
 
     Equal constants are stored once, so packing it in the same way is all that it takes.
     """
-    if table.rank != 2 or not table.dtype.is_float or (data := table.array()) is None:
-        return None
-    for node in site.scheduler.matmuls:
-        x, weights = node.inputs[:2]
-        if weights.is_constant and weights.shape == table.shape[::-1] and np.array_equal(weights.data, data.T):
-            rows, matrix = dims.product(x.shape[:-1]), matmul.narrowed(weights.data)
-            tile = microkernel.choose_tile(site.target, x.dtype, rows, table.shape[0], weights=matrix)
-            return matmul.constant_panels(matrix, tile).transposed([0, 2, 3, 4, 1])
-    return None
+    x, weights = node.inputs[:2]
+    rows, matrix = dims.product(x.shape[:-1]), matmul.narrowed(weights.data)
+    tile = microkernel.choose_tile(site.target, x.dtype, rows, weights.shape[1], weights=matrix)
+    return matmul.constant_panels(matrix, tile).transposed([0, 2, 3, 4, 1])
 
 
 @lowers(ops.Resample)
