@@ -17,6 +17,7 @@ from tensorglass.bench.jobs import prepare
 from tensorglass.cli.terminal import show, to_json
 from tensorglass.cli.text import markdown_table, milliseconds, printable
 from tensorglass.runtime import cpu, pool
+from tensorglass.runtime.abi import Opcode
 
 MODELS = ["resnet50", "mobilenetv3", "minilm", "bert"]
 
@@ -37,7 +38,9 @@ def measure(source, threads, runs):
 
     def noting_tiles(frame, *arguments):
         times = time_launches(frame, *arguments)
-        launches = (frame._instructions[at].tolist() for at in sorted(times))
+        code = frame._instructions.tolist()
+        # A part of a chain is shared out as the launch that follows it is.
+        launches = (next(words for words in code[at:] if words[0] == Opcode.LAUNCH) for at in sorted(times))
         tiles[:] = [max(frame.registers[count], 1) if frame.registers[shared] else 1 for *_, count, shared in launches]
         return times
 

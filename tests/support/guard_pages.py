@@ -88,10 +88,12 @@ def guarded(side, apart=True):
 
 
 def _taking_apart(side):
-    alive, shared_scratch = [], Kernel.scratch
+    alive, shared_scratch, together = [], Kernel.scratch, constants.arrange
 
     def arrange(buffers):
-        contents = {buffer: b"".join(part.tobytes() for part in constants._parts(buffer)) for buffer in buffers}
+        contents = {
+            b: together({b: data})[0].read(0, sum(x.nbytes for x in constants._parts(b))) for b, data in buffers.items()
+        }
         base, copies = allocate(0, side), {b: _copy(np.frombuffer(x, np.uint8), side) for b, x in contents.items()}
         alive.append(copies)
         pieces = mock.Mock(nbytes=0, joined=lambda: base)

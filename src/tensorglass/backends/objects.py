@@ -45,7 +45,7 @@ class ObjectCode:
         self, plan: Schedule, constants: Constants, progress: Callable[[int, int], None] = lambda *_: None
     ) -> Program:
         """Nothing may be requested afterwards."""
-        sources = [*self._toolchain.support, *(launch.source for launch in plan.launches())]
+        sources = [*self._toolchain.support, *plan.kernels()]
         for source in sources:
             self.request(source)
         for source, code in self._compilers.finish():

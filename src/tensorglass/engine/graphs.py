@@ -72,7 +72,7 @@ class CompiledGraph:
         self._backend, self._tapped = backend, tapped
         if self._taps:  # they hold a second copy of the weights, which only a tool that looks inside should pay for
             self.fused, self.log = graph, log
-            self.plan = plan._replace(steps=[step for step in plan.steps if not isinstance(step, Tap)])
+            self.plan = plan._replace(steps=backend.chain([step for step in plan.steps if not isinstance(step, Tap)]))
         return self.device.load(program, weights)
 
 

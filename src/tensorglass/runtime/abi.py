@@ -28,6 +28,7 @@ class Opcode(IntEnum):
     RESERVE = 10  # the block (address a, capacity a+1) must hold b bytes, and keep its contents if c is 1
     LAUNCH = 11  # the kernel at offset a, with the arguments from b on, for c tiles, on all threads if d is not zero
     YIELD = 12
+    LOCATE = 13  # b = the address of the kernel at offset a, which the next launch calls as a part of its chain
 
 
 class Status(IntEnum):

@@ -185,9 +185,15 @@ class _CpuFrame(Frame):
         for _ in range(runs):
             self.run(inputs)
         native_seconds = time.perf_counter() - began - sum(self._host_seconds.values())
-        tallies = {
-            at: (registers[site.arguments + abi.PROFILE_CLOCKS], registers[site.arguments + abi.PROFILE_CALLS])
-            for at, site in self._program.launches.items()
-        }
+        tallies: dict[int, tuple[float, int]] = {}
+        parts: dict[int, int] = {}
+        for at, site in sorted(self._program.launches.items()):
+            clocks, calls = (registers[site.arguments + field] for field in (abi.PROFILE_CLOCKS, abi.PROFILE_CALLS))
+            if self._instructions[at][0] == abi.Opcode.LOCATE:
+                parts[at] = clocks
+                continue
+            # A chain's time goes to its parts, in proportion to the time that all its threads spent in each.
+            shares, parts = parts or {at: 1}, {}
+            tallies |= {part: (clocks * share / max(sum(shares.values()), 1), calls) for part, share in shares.items()}
         total = max(sum(clocks for clocks, _ in tallies.values()), 1)
         return {at: (clocks / total * native_seconds, calls) for at, (clocks, calls) in tallies.items() if calls}

@@ -25,12 +25,13 @@ from tensorglass.runtime.program import CachePort, CheckSite, HostSite, LaunchSi
 from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.steps import (
     Address,
-    Argument,
     Assign,
     Branch,
+    Chain,
     CheckSizes,
     HostCall,
     Launch,
+    Part,
     ReadSizes,
     Repeat,
     Schedule,
@@ -232,6 +233,8 @@ class Assembler:
             match step:
                 case Launch():
                     self._launch(step)
+                case Chain():
+                    self._chain(step)
                 case CheckSizes():
                     self._check(step, self._body)
                 case ReadSizes(targets, source):
@@ -260,17 +263,31 @@ class Assembler:
         for target, source in zip(targets, sources, strict=True):
             self._move(target, saved.get(source, source))
 
-    def _launch(self, step: Launch) -> None:
-        first = self._new(2 + len(step.arguments)) + 2
-        for target, argument in enumerate(step.arguments, first):
-            self._emit(Opcode.ADD, target, *self._argument(argument))
-        site = LaunchSite(layers_of(step.provenance), step.name, first, self._dim(step.flops), self._dim(step.bytes))
-        operands = self._kernels[step.source], first, self._dim(step.tiles), self._dim(step.parallel)
+    def _launch(self, step: Launch, parts: Mapping[Part, tuple[int, int]] = {}) -> None:
+        site = self._launch_site(step, parts)
+        operands = self._kernels[step.source], site.arguments, self._dim(step.tiles), self._dim(step.parallel)
         self._body.append(_Instruction(Opcode.LAUNCH, *operands, site=site))
 
-    def _argument(self, argument: Argument) -> tuple[int, int]:
+    def _chain(self, step: Chain) -> None:
+        addresses: dict[Part, tuple[int, int]] = {}
+        for number, part in enumerate(step.parts):
+            assert isinstance(part, Launch)
+            site, code = self._launch_site(part, {}), self._new()
+            self._body.append(_Instruction(Opcode.LOCATE, self._kernels[part.source], code, site=site))
+            addresses[Part(number, "code")] = code, self._number(0)
+            addresses[Part(number, "arguments")] = int(Register.FRAME), self._number(8 * site.arguments)
+        self._launch(step.driver, addresses)
+
+    def _launch_site(self, step: Launch, parts: Mapping[Part, tuple[int, int]]) -> LaunchSite:
+        """Sets its arguments, each to the sum of two registers."""
+        first = self._new(2 + len(step.arguments)) + 2
+        for target, argument in enumerate(step.arguments, first):
+            self._emit(Opcode.ADD, target, *(parts[argument] if isinstance(argument, Part) else self._terms(argument)))
+        return LaunchSite(layers_of(step.provenance), step.name, first, self._dim(step.flops), self._dim(step.bytes))
+
+    def _terms(self, argument: Dim | Address | Register) -> tuple[int, int]:
         if isinstance(argument, Address):
-            return self._address_parts(*argument)
+            return (self._number(0),) * 2 if argument.buffer.role == "window" else self._address_parts(*argument)
         return int(argument) if isinstance(argument, Register) else self._dim(argument), self._number(0)
 
     def _check(self, step: CheckSizes, section: list[_Instruction]) -> None:

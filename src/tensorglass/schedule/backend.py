@@ -9,7 +9,8 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.passes.rule import Pass
-from tensorglass.schedule.steps import Argument
+from tensorglass.schedule.bands import Bands
+from tensorglass.schedule.steps import Argument, Step
 from tensorglass.schedule.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Kernel(Protocol):
 
     @property
     def parallel(self) -> Dim: ...
+    @property
+    def bands(self) -> Bands | None: ...
     def source(self) -> str: ...
 
 
@@ -71,6 +74,9 @@ class Backend(Protocol[TargetT]):
         """How `value` is kept between kernels."""
 
     def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel: ...
+    def chain(self, steps: list[Step]) -> list[Step]:
+        """A whole schedule's steps, with the launches that gain by it in a `Chain`."""
+
     def toolchain(self) -> Toolchain: ...
     def link(self, objects: Mapping[str, bytes]) -> Linked:
         """`objects` has the toolchain's result for each source."""

@@ -31,7 +31,7 @@ def lower(
     taps: Sequence[Value] = (),
     on_kernel: Callable[[str], None] = lambda _: None,
 ) -> Schedule:
-    """Tapping a value changes no kernel. `on_kernel` gets each kernel's source when it is written."""
+    """`on_kernel` gets each kernel's source when it is written. Taps change no kernel, but leave them all unchained."""
     scheduler = Scheduler(backend, on_kernel)
     scheduler.taps = {value: number for number, value in enumerate(taps)}
     scheduler.tied_matmuls = _tied_matmuls(graph)
@@ -54,7 +54,7 @@ def lower(
         in_place.append(InPlaceCache(graph.input_names[past], graph.output_names[present], axis, shape[axis], grown))
     with remembering_kernels():
         _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
-    return Schedule(takes, gives, scheduler.steps, in_place)
+    return Schedule(takes, gives, scheduler.steps if taps else backend.chain(scheduler.steps), in_place)
 
 
 def _tied_matmuls(graph: Graph) -> dict[Node, Node]:

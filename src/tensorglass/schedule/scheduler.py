@@ -88,7 +88,7 @@ class Scheduler(Generic[TargetT]):
                 self._assumed.add(condition)
                 self.steps.append(CheckSizes(ops.Check(condition, VERY_LARGE, (), "assumption"), self.provenance))
         step = Launch(
-            k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.provenance, result
+            k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.provenance, result, k.bands
         )
         self.steps.append(step)
         self._on_kernel(step.source)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim, Shape
@@ -11,6 +11,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Provenance
 from tensorglass.ir.printer import quote
 from tensorglass.runtime.abi import Register
+from tensorglass.schedule.bands import Bands
 from tensorglass.schedule.tensors import Buffer, MemoryBlock, Tensor
 
 
@@ -24,7 +25,14 @@ class Address(NamedTuple):
         return Address(tensor.buffer, tensor.layout.offset * tensor.dtype.itemsize)
 
 
-Argument: TypeAlias = "Dim | Address | Register"
+class Part(NamedTuple):
+    """For the driver of a `Chain`, the address of one part's code or of its arguments."""
+
+    number: int
+    field: Literal["code", "arguments"]
+
+
+Argument: TypeAlias = "Dim | Address | Register | Part"
 
 
 class Launch(NamedTuple):
@@ -39,6 +47,14 @@ class Launch(NamedTuple):
     bytes: Dim
     provenance: Provenance
     result: Tensor
+    bands: Bands | None = None
+
+
+class Chain(NamedTuple):
+    """Launches that take turns on bands of rows. Only the driver is launched, and it calls the parts."""
+
+    driver: Launch
+    parts: list[Step]
 
 
 class CheckSizes(NamedTuple):
@@ -97,7 +113,7 @@ class Repeat(NamedTuple):
     body: list[Step]
 
 
-Step: TypeAlias = Launch | CheckSizes | ReadSizes | Assign | Swap | HostCall | Tap | Branch | Repeat
+Step: TypeAlias = Launch | Chain | CheckSizes | ReadSizes | Assign | Swap | HostCall | Tap | Branch | Repeat
 
 
 class InPlaceCache(NamedTuple):
@@ -129,11 +145,21 @@ class Schedule(NamedTuple):
     def launches(self, distinct: bool = False) -> list[Launch]:
         return [step for step in walk(self.steps, distinct) if isinstance(step, Launch)]
 
+    def kernels(self) -> dict[str, str]:
+        """The name of each distinct source, with those of chains' drivers."""
+        drivers = [step.driver for step in walk(self.steps) if isinstance(step, Chain)]
+        return {launch.source: launch.name for launch in (*self.launches(), *drivers)}
+
 
 def bodies(step: Step) -> Sequence[list[Step]]:
-    return (
-        (step.if_true, step.if_false) if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
-    )
+    match step:
+        case Branch():
+            return step.if_true, step.if_false
+        case Repeat():
+            return (step.body,)
+        case Chain():
+            return (step.parts,)
+    return ()
 
 
 def walk(steps: Sequence[Step], distinct: bool = False) -> Iterator[Step]:
@@ -148,6 +174,8 @@ def buffers_of(step: Step) -> list[Buffer]:
     match step:
         case Launch():
             return [argument.buffer for argument in step.arguments if isinstance(argument, Address)]
+        case Chain():  # all are in use from the first band on
+            return [buffer for part in (step.driver, *step.parts) for buffer in buffers_of(part)]
         case ReadSizes():
             return [step.source.buffer]
         case Tap():
@@ -172,6 +200,8 @@ def _describe(step: Step) -> str:
     match step:
         case Launch(result=result):
             return f"{step.name} -> {result.dtype}{list(result.shape)} strides {result.layout}, {step.tiles} tiles"
+        case Chain():
+            return f"in turn on bands of rows, {step.driver.tiles} tiles"
         case CheckSizes():
             return f"check {step.op.condition}"
         case ReadSizes():

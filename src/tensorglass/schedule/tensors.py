@@ -24,7 +24,8 @@ class MemoryBlock:
 @dataclass(eq=False)
 class Buffer:
     nbytes: Dim
-    role: Literal["temporary", "constant", "input", "output", "host"] = "temporary"
+    role: Literal["temporary", "constant", "input", "output", "host", "window"] = "temporary"
+    """A window has no place of its own. It passes between two parts of a chain, a band at a time."""
     data: Array | None = None
     """A constant's elements, in row-major order."""
     block: MemoryBlock | None = None

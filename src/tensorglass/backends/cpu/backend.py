@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from tensorglass.backends.cpu import machine, roofline, rules
+from tensorglass.backends.cpu import chains, machine, roofline, rules
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.backends.cpu.kernels import elementwise
@@ -18,6 +18,7 @@ from tensorglass.passes.rule import Pass
 from tensorglass.runtime.device import Limits
 from tensorglass.runtime.host import Cpu
 from tensorglass.schedule.backend import Linked, Toolchain
+from tensorglass.schedule.steps import Step
 from tensorglass.schedule.tensors import Tensor
 
 _TEXT_PER_CHILD = 600_000
@@ -43,6 +44,9 @@ class CpuBackend:
 
     def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel:
         return elementwise.copy(self.target, source, destination, name)
+
+    def chain(self, steps: list[Step]) -> list[Step]:
+        return chains.chain(self.target, steps)
 
     def toolchain(self) -> Toolchain:
         isa = self.target.isa

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import coalesce
 from tensorglass.runtime import abi
 from tensorglass.runtime.abi import Fault, Register
+from tensorglass.schedule.bands import Bands, Reach
 from tensorglass.schedule.steps import Address, Argument
 from tensorglass.schedule.tensors import Axes, Tensor
 
@@ -50,6 +52,9 @@ class Kernel(Function):
         """About how many cycles one thread would take, which decides whether the others are worth calling on."""
         self.bytes: Dim = 0
         self.assumptions: Sequence[Dim] = ()
+        self.tile_range = Val(self, "%first", DType.I64), Val(self, "%end", DType.I64)
+        self.bands: Bands | None = None
+        self._tensors: set[Tensor] = set()
         self._loaded: dict[object, Val] = {}
         self._scratch_bytes = 0
 
@@ -71,6 +76,7 @@ class Kernel(Function):
     def pointer(self, tensor: Tensor) -> Pointer:
         """Points to the tensor's first element, typed as it is stored."""
         self.bytes += tensor.distinct_bytes
+        self._tensors.add(tensor)
         address = self.argument(Address.of(tensor))
         with self.at_entry():
             return address.as_pointer(storage.raw_type(tensor.dtype))
@@ -87,8 +93,14 @@ class Kernel(Function):
     def tiles(self, *counts: Dim) -> Iterator[list[Index]]:
         """The loop over a grid of tiles, the independent units of work that the threads share."""
         self.tile_count = dims.product(counts)
-        with self.loop(Val(self, "%first", DType.I64), Val(self, "%end", DType.I64)) as tile:
+        with self.loop(*self.tile_range) as tile:
             yield self.unflatten(tile, counts)
+
+    def declare_bands(self, count: Dim, reaches: Mapping[Tensor, Reach | None]) -> None:
+        """A finished kernel says how its tiles move through these tensors, so that it can be part of a chain."""
+        views = Counter(tensor.buffer for tensor in self._tensors)
+        known = {self.arguments.index(Address.of(x)): r for x, r in reaches.items() if r and views[x.buffer] == 1}
+        self.bands = Bands(count, known, self.work, self._scratch_bytes)
 
     def unflatten(self, flat: Index, sizes: Sequence[Dim]) -> list[Index]:
         indices: list[Index] = []

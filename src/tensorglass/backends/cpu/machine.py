@@ -52,6 +52,7 @@ class _Machine:
                     Opcode.JUMP_IF: lambda: self.jump(get(a).differs(0), b),
                     Opcode.RESERVE: lambda: self.stop_if(get(b) > get(a + 1), Status.NEEDS_MEMORY),
                     Opcode.LAUNCH: lambda: self.launch(get(Register.CODE) + a, b, get(c), get(d)),
+                    Opcode.LOCATE: lambda: (self.registers + b).store(get(Register.CODE) + a),
                     Opcode.YIELD: lambda: self.stop_if(True, Status.YIELDED),
                 },
             )
@@ -91,7 +92,7 @@ class _Machine:
         profiling = get(Register.PROFILING).differs(0)
         clocks, calls = (self.registers + (first_argument + at) for at in (abi.PROFILE_CLOCKS, abi.PROFILE_CALLS))
         with f.when(profiling):
-            clocks.store(clocks.load() - self.clock())
+            clocks.store(clocks.load() - clock(f, self.isa))
 
         alone = f.variable(tiles > 0)
         with f.when(shared.differs(0) & (tiles > 1)):
@@ -101,12 +102,13 @@ class _Machine:
             call_kernel(kernel, arguments, 0, tiles, scratch)
 
         with f.when(profiling):
-            clocks.store(clocks.load() + self.clock())
+            clocks.store(clocks.load() + clock(f, self.isa))
             calls.store(calls.load() + 1)
         self.stop_if(get(Register.FAULT).differs(0), Status.FAULT)
 
-    def clock(self) -> Val:
-        if self.isa.architecture == "x86_64":
-            return self.f.call("llvm.readcyclecounter", [], I64)
-        # For Arm, LLVM's steady counter compiles to zero, and its cycle counter is closed to user programs.
-        return self.f.value('call i64 @llvm.read_volatile_register.i64(metadata !{!"cntvct_el0"})', I64)
+
+def clock(f: Function, isa: InstructionSet) -> Val:
+    if isa.architecture == "x86_64":
+        return f.call("llvm.readcyclecounter", [], I64)
+    # For Arm, LLVM's steady counter compiles to zero, and its cycle counter is closed to user programs.
+    return f.value('call i64 @llvm.read_volatile_register.i64(metadata !{!"cntvct_el0"})', I64)

@@ -23,6 +23,7 @@ from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.runtime.device import Gpu
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.schedule.backend import Linked, Toolchain
+from tensorglass.schedule.steps import Step
 from tensorglass.schedule.tensors import Tensor
 
 _TEXT_PER_CHILD = 4000
@@ -61,6 +62,9 @@ class GpuBackend:
 
     def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel:
         return elementwise.copy(self.target, source, destination, name)
+
+    def chain(self, steps: list[Step]) -> list[Step]:
+        return steps
 
     def toolchain(self) -> Toolchain:
         if self._gpu.is_emulated:

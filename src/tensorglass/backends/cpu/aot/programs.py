@@ -29,7 +29,7 @@ class Programs:
     def __init__(self, library: Library, plans: Sequence[Schedule], initial: Mapping[str, Array]) -> None:
         """`initial` has the first value of each input that is a state buffer."""
         self._tables = library.tables
-        names = {launch.source: launch.name for plan in plans for launch in plan.launches()}
+        names = {source: name for plan in plans for source, name in plan.kernels().items()}
         numbers = {source: number for number, source in enumerate(names)}
         self._symbols = [
             library.add(f"kernel{number}_{re.sub('[^A-Za-z0-9]+', '_', name)}", source)
@@ -55,7 +55,7 @@ class Programs:
         kernels = {
             4 * (at * INSTRUCTION_WORDS + 1): self._symbols[number]
             for at, (opcode, number, *_) in enumerate(instructions)
-            if opcode == Opcode.LAUNCH
+            if opcode in (Opcode.LAUNCH, Opcode.LOCATE)
         }
         end = len(instructions) - 1
         given = dims.symbols(*plan.given_sizes())

@@ -15,6 +15,7 @@ from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
+from tensorglass.schedule.bands import Reach
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Tensor
@@ -99,20 +100,35 @@ def depthwise(target: CpuTarget, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink)
             lanes = Lanes(rank - 1, width)
             k.vectors(*own, channels, lanes, functools.partial(compute, row, first, count))
 
-        if not window.is_padded:
+        if window.is_padded:
+            # Runs that touch the padding are written out one by one, so that their taps are chosen now.
+            inside, (total,) = dims.static(x.shape[-1:]), dims.static([length])
+            reach = (run - 1) * stride + (kernel[-1] - 1) * dilation
+            inner = [at for at in range(0, total - run + 1, run) if 0 <= at * stride - before < inside[0] - reach]
+            for first in range(0, total, run):
+                if first not in inner:
+                    over_channels(first, min(run, total - first))
+                elif first == inner[0]:
+                    with k.loop(first, inner[-1] + 1, run) as position:
+                        over_channels(position, run)
+        else:
             microkernel.row_tiles(k, 0, k.size(length), length, run, over_channels)
-            return k
-        # Runs that touch the padding are written out one by one, so that their taps are chosen now.
-        inside, (total,) = dims.static(x.shape[-1:]), dims.static([length])
-        reach = (run - 1) * stride + (kernel[-1] - 1) * dilation
-        inner = [at for at in range(0, total - run + 1, run) if 0 <= at * stride - before < inside[0] - reach]
-        for first in range(0, total, run):
-            if first not in inner:
-                over_channels(first, min(run, total - first))
-            elif first == inner[0]:
-                with k.loop(first, inner[-1] + 1, run) as position:
-                    over_channels(position, run)
+    if rank == 4:
+        k.declare_bands(
+            dims.product(rows), {x: _rows_read(x, out, window, kernel[0]), out: Reach.of_rows(out, [0, 2], 1)}
+        )
     return k
+
+
+def _rows_read(x: Tensor, out: Tensor, window: ops.Window, taps: int) -> Reach | None:
+    """What each row of the result reads of the image."""
+    row, sizes = Reach.of_rows(x, [0, 2], 1), (x.shape[2], out.shape[2], window.before[0], window.after[0])
+    if row is None or not dims.is_static(sizes):
+        return None
+    (height, rows, above, below), span = dims.static(sizes), (taps - 1) * window.dilations[0] + 1
+    if max(above, below) >= span:
+        return None
+    return Reach(window.strides[0] * row.span, span * row.span, above * row.span, (rows, height * row.span))
 
 
 def _run_length(length: dims.Dim, most: int) -> int:

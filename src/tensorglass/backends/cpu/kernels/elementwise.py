@@ -16,6 +16,7 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.abi import Fault, Register
+from tensorglass.schedule.bands import Reach
 from tensorglass.schedule.formulas import Formula
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
@@ -40,8 +41,11 @@ def groups_for(tensors: Sequence[Tensor]) -> list[list[int]]:
     return [*([] for _ in range(2 - len(groups))), *groups]
 
 
-def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim, visit: Visit) -> None:
-    """Visit every element, with vectors along the last group. `cost` is in instructions for each vector."""
+def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim, visit: Visit) -> Dim:
+    """Visit every element, with vectors along the last group, and give the number of rows in a tile.
+
+    `cost` is in instructions for each vector.
+    """
     *outer, rows, columns = (extent(like, axes) for axes in groups)
     width = fitted_width(columns, widest)
     block = dims.clamp(columns, 1, _TILE_ELEMENTS)
@@ -57,6 +61,7 @@ def walk(k: Kernel, like: Tensor, groups: Sequence[Axes], widest: int, cost: Dim
             stop = k.minimum(start + _TILE_ELEMENTS, k.size(columns))
             lanes = Lanes(len(groups) - 1, width)
             k.vectors(start, stop, columns, lanes, lambda column, lanes: visit([*position, row, column], lanes))
+    return rows_per_tile
 
 
 @written_once
@@ -70,7 +75,11 @@ def pointwise(target: CpuTarget, formula: Formula, out: Tensor, name: str = "poi
     strided = sum(operand.stride(len(groups) - 1) not in (0, 1) for operand in (result, *source.operands))
     cost = formula.region.cost + len(formula.operands) + strided * 2 * target.lanes(out.dtype)
     widest = target.lanes(out.dtype) * (1 if strided or cost > 60 else 2)
-    walk(k, out, groups, widest, cost, lambda at, lanes: result.store(at, source.evaluate(at, lanes), lanes))
+    rows = walk(k, out, groups, widest, cost, lambda at, lanes: result.store(at, source.evaluate(at, lanes), lanes))
+    if len(groups) == 2:
+        axes, band = (groups[0], rows) if groups[0] else (groups[1], _TILE_ELEMENTS)
+        reaches = {x: Reach.of_rows(x, axes, band) for x in (*formula.operands, out)}
+        k.declare_bands(dims.ceildiv(extent(out, axes), band), reaches)
     return k
 
 

@@ -19,6 +19,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout, coalesce
 from tensorglass.runtime.blocks import scaled
+from tensorglass.schedule.bands import Reach
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent
@@ -186,6 +187,8 @@ def multiply(target: CpuTarget, problem: MatmulProblem, panels: Tensor, tile: Re
             lambda: over_panel(_widened(k, packed, panels.dtype, dims.estimate(depth), tile), DType.F32),
             lambda: over_panel(packed, panels.dtype),
         )
+    if order == 1 and extent(out, batch_axes) == 1:
+        k.declare_bands(dims.ceildiv(rows, block), {x: Reach.of_rows(x, row_axes, block) for x in (left, out)})
     return k
 
 

@@ -35,6 +35,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.layout import Layout
 from tensorglass.runtime.blocks import for_blocks
+from tensorglass.schedule.bands import Reach
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Buffer, Tensor, extent, joint_runs
 
@@ -95,11 +96,11 @@ def balance_weights(weights: Array, width: int) -> Balance | None:
             is_even &= (small <= share * live_rows) | (scales == 0)
         return scales, np.where(is_even, pairs.sum(0, np.float64), np.nan).astype(np.float32)
 
-    sums = np.sum(for_blocks(row_sums, columns, step), 0, np.float64)
+    sums = np.array(for_blocks(row_sums, columns, step), np.float64).sum(0)
     if not 0 < sums.max() < _WIDEST_SCALE:
         return None
     # Random signs keep the products of pairs from adding up, as they would after a ReLU.
-    rows = _scales(sums, columns) * np.random.default_rng(0).choice(np.float32([-1, 1]), depth)
+    rows = _scales(sums, columns) * np.random.default_rng(0).choice(np.array([-1, 1], np.float32), depth)
     live_rows = int(np.count_nonzero(rows))
     corrections = np.pad(np.hstack(for_blocks(balance_columns, columns, step)), [(0, 0), (0, -columns % width)])
     pair_sums = corrections[1].reshape(-1, width)
@@ -172,6 +173,7 @@ def balance_rows(target: CpuTarget, x: Tensor, sum_axes: Axes, row_scales: Tenso
         is_even &= magnitudes.value.fold_lanes(operator.add) * inverse >= _LEAST_MEAN * depth
         (balanced + depth).store(k.select(is_even, pairs.value.fold_lanes(operator.add) * square, math.nan))
         (balanced + depth + 1).store(scale)
+    k.declare_bands(rows, {tensor: Reach.of_rows(tensor, outer, 1) for tensor in (x, out)})
     return k, out
 
 

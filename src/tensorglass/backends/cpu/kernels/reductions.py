@@ -18,6 +18,7 @@ from tensorglass.backends.cpu.scalars import apply
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
+from tensorglass.schedule.bands import Reach
 from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Axes, Tensor, extent, joint_runs
@@ -45,7 +46,7 @@ class _ReductionLoops:
         order = list(like.layout.order)
         kept = joint_runs([axis for axis in order if axis not in axes], tensors) or [[]]
         reduced = joint_runs([axis for axis in order if axis in axes], tensors) or [[]]
-        self.k, self.dtype = k, source.region.dtype.wide
+        self.k, self.dtype, self.kept_axes = k, source.region.dtype.wide, kept
         self.kept, self.reduced = ([extent(like, run) for run in runs] for runs in (kept, reduced))
         self.count = dims.product(self.reduced)
         self.source, self.sink = BoundFormula.of(k, source, kept + reduced), BoundSink.of(k, sink, kept + reduced)
@@ -288,6 +289,9 @@ def norm(target: CpuTarget, op: ops.Norm, source: Formula, sink: Sink) -> Kernel
         loops.map(lambda x: centered(x) * inverse)
 
     loops.run(body)
+    if loops.across_lanes and len(loops.kept_axes) == 1:
+        reaches = {x: Reach.of_rows(x, loops.kept_axes[0], 1) for x in (*source.operands, sink.tensor)}
+        loops.k.declare_bands(loops.k.tile_count, reaches)
     return loops.k
 
 

@@ -146,9 +146,7 @@ class _WeightOnlyMatmul:
                     total.value = value.fma(scale, total.value)
         return [[total.value for total in line] for line in totals]
 
-    def _multiply(
-        self, row: Index, height: int, first: Index, count: int, right: Callable[[Index, int], list[Val]]
-    ) -> Sums:
+    def _multiply(self, row: Index, height: int, first: Index, count: int, right: microkernel.Reader) -> Sums:
         rows = [self.x.at([row + r, first]) for r in range(height)]
         zeros = microkernel.zeros(self.k, F32, RegisterTile(height, 2, self.lanes))
         return microkernel.multiply(self.k, self.x.dtype, rows, [SumAxis(count, self.x.stride(1))], right, zeros)

@@ -227,6 +227,9 @@ class Pointer:
         ref = self.function.instruction(f"getelementptr {llvm_type(self.dtype)}, {self.typed}, {step}")
         return Pointer(self.function, ref, self.dtype, self.read_only)
 
+    def address(self) -> Val:
+        return self.function.value(f"ptrtoint {self.typed} to i64", DType.I64)
+
     def cast(self, dtype: DType) -> Pointer:
         return Pointer(self.function, self.ref, dtype)
 
