@@ -36,8 +36,7 @@ def test_a_layer_has_a_tile_for_each_thread(name, threads):
     (got,) = native.compile_graph(trace(function, tensor(*shape)), target)(x)
     native.assert_close(got, *native.interpret(trace(function, tensor(*shape)), x), 2e-5)
     launches = native.schedule(trace(function, tensor(*shape)), target).launches()
-    (main,) = (launch for launch in launches if launch.name.split()[0] in name and "input" not in launch.name)
-    assert main.tiles >= threads
+    assert max(launches, key=lambda launch: launch.flops).tiles >= threads
 
 
 @native.isas("sse4", slow=["cortex-a53"])

@@ -52,10 +52,14 @@ def _gate(t, x):
     return _norm(t, tb.apply("tanh", _norm(t, x) * _weights(t, x.shape[1], 1, 1)))
 
 
+def _squeeze_and_excite(t, x):
+    return x * tb.apply("tanh", tb.reduce("mean", x, [2, 3]))
+
+
 def layers(t):
     x = _pointwise_conv(t, t.dense([t.size((1, 2, 3)), 8, t.pick(1, 4, 9, 23), t.pick(3, 7, 12)]))
     for _ in range(t.pick(1, 2, 3, 5)):
-        x = t.pick(_pointwise_conv, _depthwise_conv, _depthwise_conv, _norm, _gate)(t, x)
+        x = t.pick(_pointwise_conv, _depthwise_conv, _depthwise_conv, _norm, _gate, _squeeze_and_excite)(t, x)
     return _pointwise_conv(t, x) if t.chance(0.7) else x
 
 
