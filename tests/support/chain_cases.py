@@ -58,8 +58,10 @@ def _squeeze_and_excite(t, x):
 
 def layers(t):
     x = _pointwise_conv(t, t.dense([t.size((1, 2, 3)), 8, t.pick(1, 4, 9, 23), t.pick(3, 7, 12)]))
+    if t.chance(0.3):
+        x = _pointwise_conv(t, _squeeze_and_excite(t, x))
     for _ in range(t.pick(1, 2, 3, 5)):
-        x = t.pick(_pointwise_conv, _depthwise_conv, _depthwise_conv, _norm, _gate, _squeeze_and_excite)(t, x)
+        x = t.pick(_pointwise_conv, _depthwise_conv, _depthwise_conv, _norm, _gate)(t, x)
     return _pointwise_conv(t, x) if t.chance(0.7) else x
 
 
