@@ -31,7 +31,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("is_installed", [True, False])
+@pytest.mark.parametrize("is_installed", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_script_and_its_workers_get_tensorglass(is_installed, tmp_path):
     save_dense_model(tmp_path / "m.onnx")
     (tmp_path / "s.py").write_text(SCRIPT)
@@ -46,6 +46,7 @@ def test_a_script_that_is_missing_or_fails(tmp_path):
     assert '"s.py", line 2' in stderr and "tensorglass's onnxruntime has no 'SparseTensor'" in stderr
 
 
+@pytest.mark.slow
 def test_what_needs_the_real_one_says_that_it_is_missing(tmp_path):
     save_dense_model(tmp_path / "m.onnx")
     program = """if True:

@@ -179,7 +179,7 @@ def test_core_ml_state(reopen, tmp_path):
 
 @pytest.mark.slow
 def test_a_decoder_is_compiled_for_its_state_too(path, monkeypatch):
-    assert tg.compile_artefact(decoder("plain"), path).programs == 2
+    assert tg.compile_artefact(decoder("plain"), path).programs == 3  # the third is for a mask of another shape
     shutil.rmtree(path.with_name("cache"))
     compilations, model = count_compilations(monkeypatch), tg.load(path)
     state, tokens = model.new_state(), np.arange(3, 9)[None] % VOCABULARY

@@ -116,6 +116,24 @@ def test_an_artefact_holds_what_its_caches_need(save, tmp_path, monkeypatch):
     assert compilations.call_count == 0
 
 
+@pytest.mark.slow
+def test_a_decoders_artefact_serves_a_padded_batch(tmp_path):
+    source = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g (float[b, s, 8] x, float[b, 1, p, 8] keys, float[b, 1, p, 8] values, int32[b] last, int32 total)
+        => (float[b, s, 8] y, float[b, 1, t, 8] all_keys, float[b, 1, t, 8] all_values) {
+            y, all_keys, all_values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+                x, x, x, keys, values, last, total)
+        }""")
+    feeds, model = {"x": floats(2, 3, 8), "last": [2, 1], "total": 3}, tg.compile(source, on_recompile="error")
+    with pytest.raises(tg.RunError, match="padding"):
+        model.run(feeds | dict.fromkeys(["keys", "values"], floats(2, 1, 0, 8)))
+    model.save(tmp_path / "m.tglass")
+    loaded = tg.load(tmp_path / "m.tglass", on_recompile="error")
+    first_tokens = loaded.run(feeds, loaded.new_state())["y"][:, 0]
+    np.testing.assert_allclose(first_tokens, feeds["x"][:, 0], atol=1e-6)  # each attends only to itself
+
+
 def test_an_artefact_whose_code_does_not_fit(tmp_path, monkeypatch):
     tg.compile_artefact(SUM, path := tmp_path / "m.tglass", threads=1)
     for settings, reason in [
