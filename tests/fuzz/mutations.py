@@ -43,6 +43,7 @@ class Case(NamedTuple):
     content: bytes
     weights: bytes
     feeds: dict
+    file: str = "model.onnx"
 
 
 def _draw(random, weights):
@@ -110,14 +111,14 @@ def examine(case):
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (folder / "model.onnx").write_bytes(case.content)
+        (folder / case.file).write_bytes(case.content)
         (folder / mutators.WEIGHTS_FILE).write_bytes(case.weights)
         stack.enter_context(mock.patch.object(host, "memory_limit", lambda: MEMORY_BYTES))
         stack.enter_context(warnings.catch_warnings(action="error", category=RuntimeWarning))
         if side:
             stack.enter_context(guard_pages.guarded(side))
             stack.enter_context(mock.patch.object(objects, "ObjectCode", cached_object_code))
-        return _use(folder / "model.onnx", case, cache=not side)
+        return _use(folder / case.file, case, cache=not side)
 
 
 def _parsed(case):
@@ -126,7 +127,11 @@ def _parsed(case):
     return onnx.ModelProto()
 
 
-def outcomes(seeds):
+def _has_loop(case):
+    return any(node.op_type == "Loop" for node in walk_nodes(_parsed(case).graph.node))
+
+
+def outcomes(seeds, mutate=mutate, has_loop=_has_loop):
     """For each seed: the seed, its outcome, and a report if that is `FAILED`."""
     with Supervisor(CPU_SECONDS, 4 * MEMORY_BYTES) as child:
         for seed in seeds:
@@ -134,8 +139,7 @@ def outcomes(seeds):
             try:
                 yield seed, child.call(examine, case), None
             except ChildError as error:
-                model = _parsed(case)
-                if error.kind == "hang" and any(node.op_type == "Loop" for node in walk_nodes(model.graph.node)):
+                if error.kind == "hang" and has_loop(case):
                     yield seed, "stopped in a long Loop", None
                 else:
                     yield seed, FAILED, f"=== seed {seed} ({case.story}) {error}"
@@ -149,8 +153,13 @@ def main():
     if arguments.end is None:
         case = mutate(arguments.first)
         print(case.story, onnx.printer.to_text(_parsed(case)), case.feeds, sep="\n")
+    return summarize(outcomes(range(arguments.first, arguments.end or arguments.first + 1)))
+
+
+def summarize(results):
+    """Prints each failure and the count of each outcome, and gives an exit status."""
     counts, failed = Counter(), []
-    for seed, outcome, report in outcomes(range(arguments.first, arguments.end or arguments.first + 1)):
+    for seed, outcome, report in results:
         counts[outcome] += 1
         if report:
             failed.append(seed)

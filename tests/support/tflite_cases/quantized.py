@@ -134,3 +134,25 @@ for count, sparsity in {
     stored = Tensor("float32", (4, 6), normal(count), fields={"sparsity": schema.SparsityParametersT(*sparsity)})
     dense = Tensor()
     program("DENSIFY", Subgraph([Op("DENSIFY", [stored], [dense]), Op("ADD", [real(4, 6), dense], [Tensor()])]))
+
+
+def integer_network(type):
+    """An inverted residual block, and a classifier."""
+
+    def layer(kind, x, shape, settings, out, axis=0):
+        return Op(kind, [x, *weighted(x, *shape, axis=axis)], [out], settings)
+
+    x, window = codes(type, 1, 6, 6, 8, span=2), {"strideH": 1, "strideW": 1}
+    relu = {"fusedActivationFunction": RELU6, **window}
+    wide, mixed = (Tensor(type, scale=6 / 255, zero=np.iinfo(type).min) for _ in range(2))
+    narrow, total, mean, scores = (result(type, span, 0) for span in (12, 14, 6, 8))
+    wide.name, mixed.name, narrow.name, scores.name = "wide", "mixed", "narrow", "scores"
+    steps = [
+        layer("CONV_2D", x, (16, 1, 1, 8), options("Conv2D", **relu), wide),
+        layer("DEPTHWISE_CONV_2D", wide, (1, 3, 3, 16), options("DepthwiseConv2D", **relu), mixed, axis=3),
+        layer("CONV_2D", mixed, (8, 1, 1, 16), options("Conv2D", **window), narrow),
+        Op("ADD", [narrow, x], [total], options("Add")),
+        Op("MEAN", [total, constant([1, 2])], [mean], options("Reducer")),
+        layer("FULLY_CONNECTED", mean, (5, 8), options("FullyConnected"), scores),
+    ]
+    return Subgraph(steps)

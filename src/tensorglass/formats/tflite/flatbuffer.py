@@ -49,7 +49,7 @@ class Flatbuffer:
         items = self.span(start, count * struct.calcsize(code))
         self._spend(items.size)
         if kind == "text":
-            return items.tobytes().decode(errors="replace")
+            return items.tobytes().decode(errors="replace").replace("\0", "\ufffd")  # names of ours use that
         if kind == "tables":
             return tuple(Table(self, self.follow(start + 4 * index)) for index in range(count))
         return tuple(items.view(f"<{code}").tolist())

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tensorglass.ir import build as tb
-from tensorglass.ir import ops
+from tensorglass.ir import dims, ops
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import expect, with_rank
 
@@ -21,6 +21,8 @@ ItemT = TypeVar("ItemT")
 def transposed(x: Value, permutation: Sequence[int]) -> Value:
     """Undoes an earlier transpose, and moves the codes of weights, so that they stay as narrow as they are stored."""
     expect(len(permutation) == x.rank, f"expected {len(permutation)} axes, but got {x.type}")
+    if x.is_constant:
+        return tb.constant(x.data.transpose(permutation))
     if made := x.made_by(ops.Transpose):
         return tb.transpose(made[1][0], [made[0].permutation[axis] for axis in permutation])
     decoded = x.made_by(ops.Pointwise)
@@ -31,7 +33,12 @@ def transposed(x: Value, permutation: Sequence[int]) -> Value:
 
 def _spread(x: Value, permutation: Sequence[int]) -> Value:
     """Transposes an operand that is broadcast to the permutation's rank."""
-    return transposed(tb.reshape(x, with_rank(x.shape, len(permutation))), permutation) if x.rank else x
+    if x.rank in (0, len(permutation)):
+        return transposed(x, permutation) if x.rank else x
+    shape = with_rank(x.shape, len(permutation))
+    return transposed(
+        tb.constant(x.data.reshape(dims.static(shape))) if x.is_constant else tb.reshape(x, shape), permutation
+    )
 
 
 def channels_first(x: Value) -> Value:

@@ -19,6 +19,7 @@ from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import Signature, StateBuffer, TensorSpec
 from tensorglass.ir.types import TensorType
+from tensorglass.passes.driver import remove_dead_code
 
 
 class TfliteModel:
@@ -76,6 +77,7 @@ class TfliteModel:
         if len(outputs) < len(results):
             raise UnsupportedError("a model's outputs must be tensors of real numbers")
         graph.exit.set_inputs([*outputs, *(state[buffer.spec.name] for buffer in carried)])
+        remove_dead_code(graph)  # the transposes that `layout` has looked through
         return graph
 
     @functools.cached_property

@@ -120,7 +120,8 @@ def _real(x: Value, tensor: Tensor, is_signed: bool) -> Value:
         return x
     if is_signed and x.is_constant and x.dtype is DType.U8:
         x = tb.constant(x.data.view("int8"))
-    return tensors.dequantize(x, tensor)
+    real = tensors.dequantize(x, tensor)
+    return _named(real, tensor) if x.producer else real
 
 
 def _as_declared(result: Datum, tensor: Tensor) -> Datum:
@@ -128,15 +129,17 @@ def _as_declared(result: Datum, tensor: Tensor) -> Datum:
         if not tensor.type.startswith("complex" if isinstance(result, Complex) else "resource"):
             raise ModelError(f"its result {tensor.name!r} can't be of type {tensor.type}")
         return result
+    _named(result, tensor)
     if result.dtype.is_float and tensors.is_quantized(tensor):
         result = tensors.quantize(result, tensor)
     if result.dtype is not tensor.dtype:
         raise ModelError(f"its result {tensor.name!r} is {result.dtype}, but is declared as {tensor.type}")
-    _named(as_computed(result), tensor)
     return result
 
 
 def _named(value: Value, tensor: Tensor) -> Value:
-    if tensor.name not in value.names[-1:]:
-        value.names.append(tensor.name)
+    """A quantized tensor's name goes to the real numbers that it stands for, which other models can be compared with."""
+    names = as_computed(value).names
+    if tensor.name not in names[-1:] and (value.dtype.is_float or not tensors.is_quantized(tensor)):
+        names.append(tensor.name)
     return value

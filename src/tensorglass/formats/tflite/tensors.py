@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.formats.composite.operands import merge_axes, split_axis
-from tensorglass.formats.composite.quantization import per_axis
+from tensorglass.formats.composite.operands import fitting, merge_axes, split_axis
 from tensorglass.formats.stored import checked_shape, unpack
 from tensorglass.formats.tflite import schema
 from tensorglass.formats.tflite.flatbuffer import Table, fields
@@ -116,8 +116,10 @@ def _parameters(tensor: Tensor, x: Value, dtype: DType) -> tuple[Value, Value]:
     if not isinstance(tensor.quantization, Quantization):
         raise ModelError(f"the tensor {tensor.name!r} has no scale")
     scales, zero_points, axis = tensor.quantization
-    if len(set(zero_points)) == 1:
-        zero_points = zero_points[:1]
-    # Some converters give a bias the axis of its weights.
-    axis = 0 if x.rank == 1 else axis
-    return per_axis(tb.constant(scales, DType.F32), x, axis), per_axis(tb.constant(zero_points, dtype), x, axis)
+
+    def shaped(numbers: Sequence[float], dtype: DType) -> Value:
+        # Some converters give a bias the axis of its weights.
+        shape = () if len(numbers) == 1 else (-1, *[1] * (x.rank - 1 - tb.axis_of(axis * (x.rank > 1), x.rank)))
+        return fitting(tb.constant(np.reshape(numbers, shape), dtype), x.shape)
+
+    return shaped(scales, DType.F32), shaped(zero_points[:1] if len(set(zero_points)) == 1 else zero_points, dtype)

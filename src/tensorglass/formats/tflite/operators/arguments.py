@@ -23,16 +23,15 @@ from tensorglass.ir import build as tb
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 
-_LIMITS = {1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
-"""Of RELU, RELU_N1_TO_1 and RELU6."""
-_TANH = 4
+_NONE, _RELU, _RELU_N1_TO_1, _RELU6, _TANH = range(5)
+_LIMITS = {_RELU: (0, math.inf), _RELU_N1_TO_1: (-1, 1), _RELU6: (0, 6)}
 
 
 def activation(code: int, x: Value) -> Value:
     if code in _LIMITS:
         low, high = _LIMITS[code]
         return tb.maximum(x, low) if high == math.inf else tb.clip(x, low, high)
-    if code not in (0, _TANH):
+    if code not in (_NONE, _TANH):
         raise UnsupportedError(f"the fused activation {code} is not supported")
     return tb.tanh(x) if code else x
 
@@ -40,7 +39,7 @@ def activation(code: int, x: Value) -> Value:
 def activated(call: TfliteCall, y: Value) -> Value:
     """A converter usually picks the result's scale so that quantizing does all the clipping."""
     code, quantization = call.options.activation, call.output.quantization
-    if code in _LIMITS and tensors.is_quantized(call.output) and isinstance(quantization, Quantization):
+    if code in (_RELU, _RELU6) and tensors.is_quantized(call.output) and isinstance(quantization, Quantization):
         limits = np.rint(np.divide.outer(_LIMITS[code], quantization.scales)) + tensors.zero_of(call.output)
         least, most = call.dtype().finite_range
         if limits[0].max() <= least and limits[1].min() >= most:
