@@ -51,6 +51,7 @@ NEEDS = {
     "place-qnn.md": ["onnxruntime_qnn"],
     "pytorch.md": ["torch"],
     "speed.md": ["onnxruntime", "openvino"],
+    "tflite.md": ["ai_edge_litert"],
 }
 EXPORT = 'program = torch.export.export(module.eval(), (x[:1],)); torch.export.save(program, "model.pt2")'
 LOG = (
@@ -94,7 +95,15 @@ def save_vision_folder(path):
     save_folder(path, files | {"preprocessor_config.json": {"do_resize": True, "size": {"height": 4, "width": 4}}})
 
 
+def save_tflite(path):
+    from support.tflite_models import Op, Subgraph, Tensor, build, fed
+
+    x, y = fed(np.load("x.npy"), name="x"), Tensor()
+    path.write_bytes(build(Subgraph([Op("TANH", [x], [y])]), signatures={"serving_default": (0, {"x": x}, {"y": y})}))
+
+
 FILES = {
+    "model.tflite": save_tflite,
     **dict.fromkeys(["model.onnx", "a.onnx", "b.onnx", "resnet.onnx"], lambda path: onnx.save(cnn(), path)),
     **dict.fromkeys(["before.json", "after.json"], lambda path: tg.report(cnn(), path, data=pictures(1))),
     **dict.fromkeys(["photos", "images"], save_photos),

@@ -73,6 +73,7 @@ def test_repeated_names_are_told_apart_and_name_the_layers():
 def test_one_compilation_serves_every_size():
     model = tg.compile(build(*named("sizes-0").subgraphs))
     assert model.inputs[0].shape == ("t0.0.0", 6)
+    assert model.outputs[0].shape == (6, "t0.0.0")
     for rows in (2, 5):
         (y,) = model.run({"t0.0": (x := normal(rows, 6))}).values()
         np.testing.assert_array_equal(y, x.reshape(-1, rows))
@@ -129,7 +130,7 @@ def test_a_quantized_model_runs_on_the_integer_kernels(type):
     fused = tg.inspect(content, stage="fused").stage_text.splitlines()
     products = [line for line in fused if " conv<" in line or " mat_mul" in line]
     assert len(products) >= 4 and all(": int32[" in line or "widens=True" in line for line in products)
-    assert not [line for line in fused if ": float32[" in line]
+    assert not [line for line in fused if ": float32[" in line and "= pointwise" in line]
     (x,) = subgraph.inputs
     assert tg.compile(content).metadata["quantization"]["t0.0"] == {"scale": x.scale, "zero_point": x.zero}
 

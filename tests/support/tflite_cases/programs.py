@@ -109,9 +109,10 @@ x, sizes, rows, wanted = fed(normal(4, 6), shape=(-1, 6)), Tensor("int32"), Tens
 first = options("StridedSlice", shrinkAxisMask=1)
 flexible = [
     Op("SHAPE", [x], [sizes], options("Shape", outType=2)),
-    Op("STRIDED_SLICE", [sizes, constant([0]), constant([1]), constant([1])], [rows], first),
+    Op("UNSORTED_SEGMENT_PROD", [sizes, constant([0, -1]), constant([2])], [products := Tensor("int32")]),
+    Op("STRIDED_SLICE", [products, constant([0]), constant([1]), constant([1])], [rows], first),
     Op("PACK", [constant(-1), rows], [wanted], options("Pack", valuesCount=2)),
     Op("RESHAPE", [x, wanted], [Tensor()]),
 ]
-program("sizes", Subgraph(flexible))
+program("sizes", Subgraph(flexible), optimised=True)
 case("ADD", fed(np.zeros((0, 3), "float32"), shape=(-1, 3)), normal(3))

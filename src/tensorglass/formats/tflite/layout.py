@@ -33,12 +33,11 @@ def transposed(x: Value, permutation: Sequence[int]) -> Value:
 
 def _spread(x: Value, permutation: Sequence[int]) -> Value:
     """Transposes an operand that is broadcast to the permutation's rank."""
-    if x.rank in (0, len(permutation)):
-        return transposed(x, permutation) if x.rank else x
+    if x.rank == 0:
+        return x
     shape = with_rank(x.shape, len(permutation))
-    return transposed(
-        tb.constant(x.data.reshape(dims.static(shape))) if x.is_constant else tb.reshape(x, shape), permutation
-    )
+    whole = tb.constant(x.data.reshape(dims.static(shape))) if x.is_constant else tb.reshape(x, shape)
+    return transposed(whole, permutation)
 
 
 def channels_first(x: Value) -> Value:

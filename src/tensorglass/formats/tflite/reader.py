@@ -138,7 +138,7 @@ def _as_declared(result: Datum, tensor: Tensor) -> Datum:
 
 
 def _named(value: Value, tensor: Tensor) -> Value:
-    """A quantized tensor's name goes to the real numbers that it stands for, which other models can be compared with."""
+    """A quantized tensor's name goes to its real numbers, since those can be compared with another model's."""
     names = as_computed(value).names
     if tensor.name not in names[-1:] and (value.dtype.is_float or not tensors.is_quantized(tensor)):
         names.append(tensor.name)

@@ -14,6 +14,7 @@ from tensorglass.formats.tflite.registry import (
 )
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
+from tensorglass.ir.build.builder import MAX_RANK
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.ir.types import TensorType, expect
@@ -91,6 +92,13 @@ def unsorted_segments(call: TfliteCall, x: Value, segments: Value, count: Value)
     combine, (lowest, highest) = _COMBINATIONS[call.operation.type], x.dtype.finite_range
     (rows,) = tb.sizes_of(tb.reshape(count, ()))
     neutral = {"add": 0, "mul": 1, "min": highest, "max": lowest}[combine]
+    if x.known is not None and segments.is_constant and segments.rank == x.rank == 1 and rows in range(1, MAX_RANK):
+        # The converter computes an einsum's shapes in this way, and a scatter would hide which sizes they are.
+        totals = [tb.scalar(neutral, x.dtype)] * dims.static([rows])[0]
+        for position, segment in enumerate(segments.data.tolist()):
+            if segment >= 0:
+                totals[segment] = tb.apply(combine, totals[segment], tb.index_axis(x, 0, position))
+        return tb.stack(totals, 0)
     empty = tb.full((rows + 1, *x.shape[segments.rank :]), neutral, x.dtype)
     return tb.narrow(tb.scatter(empty, tb.maximum(tb.cast(segments, DType.I64) + 1, 0), x, combine), 0, 1, rows)
 
