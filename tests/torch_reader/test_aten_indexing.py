@@ -24,6 +24,7 @@ def test_advanced_indexing(native):
             "neighbours": (x[rows, columns], x[:, rows, columns]),
             "apart": (x[rows, :, columns], x[None][:, rows, :, columns]),
             "masks": (x[mask], x[x > 0], x[:, x[0] > 0], x.masked_select(x[0] > 0)),
+            "unique_consecutive": torch.unique_consecutive(x.sign()),
             "nonzero": (x.relu().nonzero(), (x > 9).nonzero(), x[0, 0, 0].nonzero()),
             "put": (x.index_put((rows, columns), x[0, 0]), aten.index_put(x, [None, columns], x[:, :3] * 2)),
             "put apart": aten.index_put(x, [rows, None, columns], x[0, :, 0]),

@@ -42,7 +42,7 @@ _CUT_SHORT = {"max_tokens": "; stopped by --max-tokens", "context": "; stopped b
 def generate(source: str, prompt: str, as_json: bool, **settings: Any) -> None:
     """Stream text from a language model.
 
-    MODEL is a folder with a decoder and its tokenizer, or hf:owner/repo.
+    MODEL is a folder or hf:owner/repo, with a tokenizer and a decoder as ONNX or as a checkpoint.
     """
     from tensorglass.generate.text_model import generate_text
 

@@ -1,7 +1,8 @@
 """The compile cache on disk. It is only ever a short cut: any entry may be missing, damaged or unwritable.
 
 There are three kinds of entry: kernels' machine code, keyed by their source; packed weights, keyed by their content
-and mapped; and programs, keyed by the model, the options, the processor and this version.
+and mapped; and programs, keyed by the model, the options, the processor and this version. `kept_folders` adds
+converted models.
 """
 
 from __future__ import annotations

@@ -74,9 +74,11 @@ def _image(config: Any, takes: set[str], batch: str) -> dict[str, Example]:
     size = getattr(config, "image_size", None) or _USUAL_IMAGE_SIZE
     height, width = (size, size) if isinstance(size, int) else size
     pixels = _random(batch, getattr(config, "num_channels", 3), height, width).tensor
-    examples = {"pixel_values": Example(pixels, (batch, None, "height", "width"))}
+    # Attention in windows pads each stage by branches on the size, which take many minutes to trace for any size.
+    axes = (None, None) if hasattr(config, "window_size") else ("height", "width")
+    examples = {"pixel_values": Example(pixels, (batch, None, *axes))}
     if "pixel_mask" in takes:
-        examples["pixel_mask"] = Example(torch.ones_like(pixels[:, 0], dtype=torch.int64), (batch, "height", "width"))
+        examples["pixel_mask"] = Example(torch.ones_like(pixels[:, 0], dtype=torch.int64), (batch, *axes))
     return examples
 
 

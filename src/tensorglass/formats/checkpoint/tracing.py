@@ -41,7 +41,9 @@ def _export(model: Any, call: Call, outputs: Collection[str], fixed: Collection[
     names = {name.replace(".", "_"): name for name in call.examples}
 
     def forward(**given: torch.Tensor) -> Tensors:
-        results = call.function({names[argument]: x for argument, x in given.items()})
+        tensors = {names[argument]: x for argument, x in given.items()}
+        _equate_sizes(tensors, call)
+        results = call.function(tensors)
         return {name: results[name] for name in outputs}
 
     # This stands in for the model's own method, and is not a module around it, so that layers keep their paths.
@@ -55,6 +57,15 @@ def _export(model: Any, call: Call, outputs: Collection[str], fixed: Collection[
     is_any_size = any("height" in example.axes for example in call.examples.values()) and "height" not in fixed
     with mock.patch.object(model, "forward", forward), mock.patch("torch.jit.is_tracing", lambda: is_any_size):
         return torch.export.export(model, (), arguments, dynamic_shapes=varying, strict=False)
+
+
+def _equate_sizes(tensors: Tensors, call: Call) -> None:
+    """Tracing gives each axis a symbol of its own, and is slow to find out that those of one name are equal."""
+    first: dict[str, Any] = {}
+    for name, example in call.examples.items():
+        for axis, size in zip(example.axes, tensors[name].shape, strict=True):
+            if axis:
+                torch._check(size == first.setdefault(axis, size))
 
 
 def _allow_short_totals(program: Any, call: Call) -> None:

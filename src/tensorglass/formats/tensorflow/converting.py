@@ -38,7 +38,8 @@ def convert(
             tensors_to_rename=frozen.inputs | frozen.outputs,
             initialized_tables=frozen.tables,
         )
-        model = optimizer.optimize_graph(converted).make_model("")
+        # To recover from an error, it would copy all the weights before each of its rewrites.
+        model = optimizer.optimize_graph(converted, catch_errors=False).make_model("")
     save_model(model, output)
 
 

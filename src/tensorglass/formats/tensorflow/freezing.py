@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import tempfile
 import zipfile
@@ -23,6 +24,7 @@ from tensorglass.formats.writing import Names
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _NOT_RESULTS = ("Const", "PlaceholderWithDefault", *_PLACEHOLDERS)
+_WRITES_VARIABLE = re.compile(r"Assign\w*VariableOp|ResourceScatter\w+|ResourceStridedSliceAssign")
 _USUAL_SIGNATURE = "serving_default"
 
 
@@ -95,6 +97,8 @@ def _load_keras(path: Path) -> Any:
     if is_archive := zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             version = json.loads(archive.read("metadata.json"))["keras_version"]
+    elif not h5py.is_hdf5(path):
+        raise ModelError("it is truncated, or is not a Keras model; download or save it again")
     else:
         with h5py.File(path) as file:
             if "model_config" not in file.attrs:
@@ -104,7 +108,15 @@ def _load_keras(path: Path) -> Any:
     # Keras goes by the suffix, and Keras 2 heeds `safe_mode` only for an archive.
     with tempfile.TemporaryDirectory() as folder, SafeModeScope(True):
         copy = shutil.copyfile(path, Path(folder, "model.keras" if is_archive else "model.h5"))
-        return library.models.load_model(str(copy), compile=False, safe_mode=True)
+        try:
+            return library.models.load_model(str(copy), compile=False, safe_mode=True)
+        except ValueError as error:
+            if "safe_mode=False" not in str(error):
+                raise
+    raise UnsupportedError(
+        "it holds Python code, as a Lambda layer does, which Keras's safe mode refuses; if you trust it, load it "
+        "yourself and write a SavedModel with model.export"
+    )
 
 
 def _named_results(model: Any, results: Any) -> dict[str, Any]:
@@ -119,6 +131,10 @@ def _named_results(model: Any, results: Any) -> dict[str, Any]:
 
 def _frozen(owner: Any, function: Any) -> Frozen:
     """`function` takes named tensors and returns a dict. Its graph has both in the order of `tf.nest.flatten`."""
+    definition = function.graph.as_graph_def()
+    nodes = [*definition.node, *(node for inner in definition.library.function for node in inner.node_def)]
+    if writer := next((node for node in nodes if _WRITES_VARIABLE.fullmatch(node.op)), None):
+        raise UnsupportedError(f"its node {writer.name!r} changes a variable; pass that state in and out instead")
     specs = [spec for spec in tf.nest.flatten(function.structured_input_signature) if isinstance(spec, tf.TensorSpec)]
     inputs = {x.name: spec.name for x, spec in zip(function.inputs, specs, strict=False)}
     outputs = {y.name: name for y, name in zip(function.outputs, sorted(function.structured_outputs), strict=False)}

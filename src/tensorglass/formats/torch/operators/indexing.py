@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensorglass.errors import UnsupportedError
 from tensorglass.formats.composite import indexing
 from tensorglass.formats.composite.operands import flat, widen
 from tensorglass.formats.torch.operators.scalars import as_tensor, with_an_axis
@@ -138,6 +139,16 @@ def _flat_together(x: Value, mask: Value) -> tuple[Value, Value, Shape]:
 def masked_select(x: Value, mask: Value) -> Value:
     x, mask, _ = _flat_together(x, mask)
     return tb.gather(x, indexing.true_positions(mask), 0)
+
+
+@aten("unique_consecutive", note="Only the values, and without `dim`.")
+def unique_consecutive(x: Value, _with_inverse: bool, _with_counts: bool, axis: int | None) -> list[Value]:
+    if axis is not None:
+        raise UnsupportedError("it is supported only without `dim`")
+    x = flat(x)
+    positions = tb.iota(x.size)
+    starts_a_run = tb.equal(positions, 0) | ~tb.equal(x, tb.gather(x, tb.maximum(positions - 1, 0), 0))
+    return [masked_select(x, starts_a_run)]
 
 
 @aten("masked_scatter")
