@@ -67,7 +67,6 @@ def _form(spec: TensorSpec) -> object:
 
 
 def _may_give_up(program: Program, on_values: bool) -> bool:
-    """Of the kernels, only Winograd's assume anything of their values."""
     if any(check.kind == "assumption" and check.message != VERY_LARGE for check in program.checks.values()):
         return True
-    return on_values and any("winograd" in launch.kernel for launch in program.launches.values())
+    return on_values and any(launch.speculates for launch in program.launches.values())

@@ -11,7 +11,6 @@ from tensorglass.engine.variants import with_names_apart
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.progress import Progress
-from tensorglass.runtime.abi import Register
 from tensorglass.runtime.device import Platform
 from tensorglass.runtime.host import Cpu
 from tensorglass.samples.fitting import list_names
@@ -54,9 +53,9 @@ def _refuse_numpy_steps(plan: Schedule) -> None:
 
 
 def _may_give_up(step: Step) -> bool:
-    """Whether the step can find an assumption broken. A kernel can only if it takes the frame, to report it in."""
+    """Whether the step can find an assumption broken."""
     if isinstance(step, Launch):
-        return any(argument is Register.FRAME for argument in step.arguments)
+        return step.speculates
     return isinstance(step, CheckSizes) and step.op.kind == "assumption"
 
 

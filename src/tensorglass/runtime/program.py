@@ -73,6 +73,7 @@ class LaunchSite(NamedTuple):
     arguments: int
     flops: int
     bytes: int
+    speculates: bool
 
 
 class CheckSite(NamedTuple):

@@ -283,7 +283,8 @@ class Assembler:
         first = self._new(2 + len(step.arguments)) + 2
         for target, argument in enumerate(step.arguments, first):
             self._emit(Opcode.ADD, target, *(parts[argument] if isinstance(argument, Part) else self._terms(argument)))
-        return LaunchSite(layers_of(step.provenance), step.name, first, self._dim(step.flops), self._dim(step.bytes))
+        flops, nbytes = self._dim(step.flops), self._dim(step.bytes)
+        return LaunchSite(layers_of(step.provenance), step.name, first, flops, nbytes, step.speculates)
 
     def _terms(self, argument: Dim | Address | Register) -> tuple[int, int]:
         if isinstance(argument, Address):

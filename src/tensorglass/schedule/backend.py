@@ -26,6 +26,7 @@ class Kernel(Protocol):
     arguments: list[Argument]
     tile_count: Dim
     bytes: Dim
+    speculates: bool
 
     @property
     def assumptions(self) -> Sequence[Dim]:

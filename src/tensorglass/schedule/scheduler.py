@@ -87,9 +87,7 @@ class Scheduler(Generic[TargetT]):
             if condition not in self._assumed:
                 self._assumed.add(condition)
                 self.steps.append(CheckSizes(ops.Check(condition, VERY_LARGE, (), "assumption"), self.provenance))
-        step = Launch(
-            k.name, k.source(), k.arguments, k.tile_count, k.parallel, flops, k.bytes, self.provenance, result, k.bands
-        )
+        step = Launch.of(k, result, self.provenance, flops)
         self.steps.append(step)
         self._on_kernel(step.source)
 

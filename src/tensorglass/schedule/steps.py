@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from tensorglass.ir import ops
 from tensorglass.ir.dims import Dim, Shape
@@ -13,6 +13,9 @@ from tensorglass.ir.printer import quote
 from tensorglass.runtime.abi import Register
 from tensorglass.schedule.bands import Bands
 from tensorglass.schedule.tensors import Buffer, MemoryBlock, Tensor
+
+if TYPE_CHECKING:
+    from tensorglass.schedule.backend import Kernel
 
 
 class Address(NamedTuple):
@@ -48,6 +51,13 @@ class Launch(NamedTuple):
     provenance: Provenance
     result: Tensor
     bands: Bands | None = None
+    speculates: bool = False
+    """Whether it gives up on unusual values, such as a NaN."""
+
+    @staticmethod
+    def of(k: Kernel, result: Tensor, provenance: Provenance, flops: Dim = 0) -> Launch:
+        work = k.arguments, k.tile_count, k.parallel, flops, k.bytes
+        return Launch(k.name, k.source(), *work, provenance, result, k.bands, k.speculates)
 
 
 class Chain(NamedTuple):

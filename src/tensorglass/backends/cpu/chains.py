@@ -154,8 +154,7 @@ def _as_step(target: CpuTarget, plan: _Plan) -> Chain:
 
     k, parts = _driver(target, plan), list(map(through_windows, plan.parts))
     provenance = Provenance(*(part.provenance for part in parts))
-    driver = Launch(k.name, k.source(), k.arguments, k.tile_count, k.parallel, 0, 0, provenance, parts[-1].result)
-    return Chain(driver, [*parts])
+    return Chain(Launch.of(k, parts[-1].result, provenance), [*parts])
 
 
 def _driver(target: CpuTarget, plan: _Plan) -> Kernel:

@@ -54,6 +54,7 @@ class Kernel(Function):
         self.assumptions: Sequence[Dim] = ()
         self.tile_range = Val(self, "%first", DType.I64), Val(self, "%end", DType.I64)
         self.bands: Bands | None = None
+        self.speculates = False
         self._tensors: set[Tensor] = set()
         self._loaded: dict[object, Val] = {}
         self._scratch_bytes = 0
@@ -136,6 +137,7 @@ class Kernel(Function):
 
     def fault(self, fault: Fault, value: Index = 0, limit: Index = 0) -> None:
         """Abandon this thread's tiles, and make the run stop after this kernel."""
+        self.speculates |= fault in abi.UNUSUAL_VALUES
         registers = self.argument(Register.FRAME).as_pointer(DType.I64)
         for register, content in (
             (Register.FAULT_VALUE, value),

@@ -97,7 +97,7 @@ def block_for(size: Dim, most: int, least: int = 1) -> int:
 
 
 class Kernel:
-    parallel, bands = 1, None
+    parallel, bands, speculates = 1, None, False
 
     def __init__(
         self, name: str, target: GpuTarget, tensors: Sequence[Tensor], warps: int = 4, stages: int = 1
