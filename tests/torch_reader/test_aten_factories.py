@@ -19,7 +19,7 @@ def test_factories(native):
             "arange of floats": (torch.arange(0, 1, 0.1), torch.arange(0.5, n), torch.arange(1.0, 4.0)),
             "full": (torch.full((n, 2), 1.5), torch.full((2,), n), torch.full((), True), aten.fill(x, 3)),
             "like": (torch.full_like(x, 2.5, dtype=torch.int32), torch.zeros_like(x), torch.ones_like(x > 0)),
-            "constants": (torch.zeros(n, 2), torch.ones(n, dtype=torch.int64)),
+            "constants": (torch.zeros(n, 2), torch.ones(n, dtype=torch.int64), x.new_ones(n, dtype=torch.bool)),
             "scalar": (torch.scalar_tensor(2), torch.scalar_tensor(n, dtype=torch.int64)),
             "empty": [aten.fill(y, 1) for y in (torch.empty(n), torch.empty_like(x), aten.empty_strided([n], [2]))],
         }

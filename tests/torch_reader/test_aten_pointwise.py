@@ -67,6 +67,7 @@ def test_integers_and_truths(native):
             **tagged("by a number", calls(f"{BINARY} {bitwise}", a, 3)),
             **tagged("of truths", calls(f"add mul maximum minimum {COMPARISONS} {bitwise}", p, q)),
             "rounding": [torch.div(a, b, rounding_mode=mode) for mode in ("floor", "trunc")],
+            "as operators": (a & b, a | 3, p ^ q),
             "shifts": (a << 2, a >> 1, a >> b.abs(), torch.bitwise_left_shift(a, b.abs())),
             "not": (~a, ~p),
         }

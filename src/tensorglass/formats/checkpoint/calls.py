@@ -123,7 +123,7 @@ def _cache_of(given: Tensors, pattern: str) -> Any:
 
 
 def _entries(cache: Any, pattern: str) -> Tensors:
-    entries = {}
+    entries: Tensors = {}
     for number, layer in enumerate(cache.layers):
         entries |= {f"{pattern.format(number)}.key": layer.keys, f"{pattern.format(number)}.value": layer.values}
     return entries

@@ -38,7 +38,7 @@ def positions() -> Example:
 def own_inputs(model: Any) -> dict[str, Example]:
     """What a tokenizer or a processor gives for this model."""
     takes, config = arguments_of(model), model.config
-    examples = {}
+    examples: dict[str, Example] = {}
     # A text model whose main input is something else, such as speech, may take tokens for another purpose.
     if "input_ids" in takes and (model.main_input_name == "input_ids" or not model.can_generate()):
         examples |= _text(config.get_text_config(), takes)

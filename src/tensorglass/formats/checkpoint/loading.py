@@ -32,7 +32,7 @@ def read_config(path: Path) -> Any:
 
 
 def read_weights(paths: Sequence[Path]) -> dict[str, torch.Tensor]:
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path in paths:
         if impostor := failed_download(map_file(path)):
             raise ModelError(f"{path.name} is {impostor}")

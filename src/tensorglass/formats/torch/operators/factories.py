@@ -28,6 +28,11 @@ def full_like(x: Value, value: Scalar, *_: object, result: DType) -> Value:
     return full(x.shape, value, result=result)
 
 
+@aten("new_ones")
+def new_ones(_like: Value, shape: Sequence[Dim], *_: object, result: DType) -> Value:
+    return full(shape, 1, result=result)
+
+
 @aten("scalar_tensor")
 def scalar_tensor(value: Scalar, *_: object, result: DType) -> Value:
     return as_tensor(value, result)

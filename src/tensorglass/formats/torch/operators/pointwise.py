@@ -102,6 +102,7 @@ def power_of_number(base: Value, exponent: Scalar) -> Value:
 
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     **{f"bitwise_{name}": functools.partial(tb.apply, name) for name in ("and", "or", "xor")},
+    **{f"__{name}__": functools.partial(tb.apply, name) for name in ("and", "or", "xor")},
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), functools.partial(tb.apply, "shift_left")),
     **dict.fromkeys(("bitwise_right_shift", "__rshift__"), functools.partial(tb.apply, "shift_right")),
     "atan2": arithmetic.angle,
