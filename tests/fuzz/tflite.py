@@ -10,8 +10,10 @@ import sys
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from support.tflite_cases import CASES
-from support.tflite_models import build, pack, unpack
+from support.tflite_cases.case import Case, normal, real
+from support.tflite_models import Op, Subgraph, Tensor, build, constant, pack, unpack
 
 from fuzz import byte_mutators, mutations
 
@@ -19,9 +21,34 @@ _INTEGERS = [-(2**31), -100, -2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 9, 17, 100, 127,
 _FLOATS = [0.0, -1.0, 0.5, 1e-45, 3e38, math.inf, math.nan]
 
 
+def _mediapipe():
+    """Its operators are in no case, as LiteRT lacks them."""
+    window, landmarks = np.int32([1, 2, 2, 2, 2]).tobytes(), real(1, 4, 3)
+    crop = {
+        "left_rotation_idx": 0,
+        "right_rotation_idx": 1,
+        "subset_idxs": [0, 1, 2, 3],
+        "target_rotation_radians": 0.0,
+    }
+    crop = flexbuffers.Dumps({"scale_x": 2.0, "scale_y": 1.0, "output_width": 4, "output_height": 4, **crop})
+    matrix, moved, image, pooled, places, restored, y = (Tensor() for _ in range(7))
+    steps = [
+        Op("Landmarks2TransformMatrix", [landmarks], [matrix], crop),
+        Op("TransformLandmarks", [landmarks, matrix], [moved]),
+        Op("TransformTensorBilinear", [real(1, 4, 5, 2), matrix], [image], crop),
+        Op("MaxPoolingWithArgmax2D", [image], [pooled, places], window),
+        Op("MaxUnpooling2D", [pooled, places], [restored], window),
+        Op("Convolution2DTransposeBias", [restored, constant(normal(3, 2, 2, 2)), constant(normal(3))], [y], window),
+    ]
+    return Case("mediapipe", [Subgraph(steps, outputs=[moved, y])])
+
+
+ORIGINALS = [*CASES, *[_mediapipe()] * 6]
+
+
 @functools.cache
 def _original(index):
-    return build(*CASES[index].subgraphs)
+    return build(*ORIGINALS[index].subgraphs)
 
 
 def _places(table):
@@ -82,7 +109,7 @@ _MUTATORS = [changed_field, changed_field, changed_option, changed_constant, cha
 def mutate(seed):
     """One mutant in three has damaged bytes. The others are sound flatbuffers, so that the damage is met at depth."""
     random = randomness.Random(seed)
-    index = random.randrange(len(CASES))
+    index = random.randrange(len(ORIGINALS))
     content = valid = _original(index)
     while content == valid:
         if seed % 3 == 0:
@@ -96,13 +123,13 @@ def mutate(seed):
             content = pack(model)
         except (AttributeError, IndexError, OverflowError, TypeError, ValueError):
             continue  # there was nothing to change, or the new number does not fit its field
-    feeds = {f"t0.{place}": x for place, x in enumerate(CASES[index].feeds)}
-    told = ", ".join([CASES[index].name, *(step.__name__ for step in story)])
+    feeds = {f"t0.{place}": x for place, x in enumerate(ORIGINALS[index].feeds)}
+    told = ", ".join([ORIGINALS[index].name, *(step.__name__ for step in story)])
     return mutations.Case(seed, told, bytes(content), b"", feeds, "model.tflite")
 
 
 def _has_loop(case):
-    (original,) = (x for x in CASES if x.name == case.story.partition(",")[0])
+    original = next(x for x in ORIGINALS if x.name == case.story.partition(",")[0])
     return any(op.type == "WHILE" for op in original.subgraphs[0].ops)
 
 

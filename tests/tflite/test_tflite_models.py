@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -139,7 +140,32 @@ def one(op):
     return build(Subgraph([op]))
 
 
+def sharing_a_table():
+    """A thousand subgraphs that are all one, with a thousand tensors that are all one."""
+    builder = flatbuffers.Builder()
+    table = schema.TensorT().Pack(builder)
+    for field in (0, 2):  # the tensors of a subgraph, and then the subgraphs of the model
+        builder.StartVector(4, 1000, 4)
+        for _ in range(1000):
+            builder.PrependUOffsetTRelative(table)
+        vector = builder.EndVector()
+        builder.StartObject(3)
+        builder.PrependUOffsetTRelativeSlot(field, vector, 0)
+        if field:
+            builder.PrependUint32Slot(0, 3, 0)
+        table = builder.EndObject()
+    builder.Finish(table, b"TFL3")
+    return bytes(builder.Output())
+
+
+def vast_and_sparse():
+    sparsity = schema.SparsityParametersT([0], None, [schema.DimensionMetadataT(0, 2**28)])
+    return one(Op("DENSIFY", [Tensor(shape=(2**28,), data=X, fields={"sparsity": sparsity})], [Tensor()]))
+
+
 REFUSALS = {
+    "many times the size of the file": sharing_a_table,
+    "the indices of a sparse tensor do not fit": vast_and_sparse,
     r"unknown operators: FlexErf \(node 'y'\); SKIP_GRAM .* use the SavedModel": lambda: build(
         Subgraph([Op("FlexErf", [fed(X)], [Tensor(name="y")]), Op("SKIP_GRAM", [fed(X)], [Tensor()])])
     ),

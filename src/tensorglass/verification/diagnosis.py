@@ -34,7 +34,7 @@ def diagnose(
     except UnsupportedError:  # the model can't be written as ONNX
         failure = None
     if failure is None and not outcome.is_fault(case):
-        return _rounding(case, outcome), None
+        return _rounding(case, outcome, "no layer adds a real error of its own"), None
     if failure:
         case, outcome = failure.excerpt.case, failure.outcome
 
@@ -56,7 +56,7 @@ def diagnose(
 def _whole_file(case: Case, outcome: Outcome) -> Culprit:
     """Excerpts are ONNX models, which LiteRT can't run."""
     if not outcome.is_fault(case):
-        return _rounding(case, outcome)
+        return _rounding(case, outcome, "the error is of the size that rounding gives")
     explanation = "litert runs only the whole file, so the failure can't be narrowed down"
     if outcome.symptom == "mismatch" and any(node.op.name == "dequantize" for node in case.graph.walk()):
         explanation += (
@@ -66,11 +66,11 @@ def _whole_file(case: Case, outcome: Outcome) -> Culprit:
     return Culprit("unknown", explanation)
 
 
-def _rounding(case: Case, outcome: Outcome) -> Culprit:
+def _rounding(case: Case, outcome: Outcome, finding: str) -> Culprit:
     check = max((check for check in outcome.checks if not check.passed), key=lambda check: check.relative_l2)
     return Culprit(
         "rounding",
-        "no layer adds a real error of its own: the model amplifies rounding"
+        f"{finding}: the model amplifies rounding"
         + (", as a quantized one does where a value lies near a tie" if quantizes(case.graph) else "")
         + f". The output {check.name!r} is off by {check.relative_l2:.2g}, and rounding alone moves the reference's by "
         f"{case.sensitivity[check.name]:.2g}; widen --rtol and --atol, or use --argmax",

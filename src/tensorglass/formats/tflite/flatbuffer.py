@@ -19,7 +19,7 @@ _MOST_SHARING = 8
 class Flatbuffer:
     def __init__(self, content: Array) -> None:
         self._content, self._memory = content, content.data
-        self._bytes_left = _MOST_SHARING * content.size
+        self.size, self._bytes_left = content.size, _MOST_SHARING * content.size
 
     def root(self) -> Table:
         return Table(self, self.follow(0))
@@ -55,7 +55,7 @@ class Flatbuffer:
         return tuple(items.view(f"<{code}").tolist())
 
     def _require_inside(self, start: int, size: int) -> None:
-        if start < 0 or start + size > self._content.size:
+        if start < 0 or start + size > self.size:
             raise ModelError("it is truncated or damaged: an offset leads outside the file; download it again")
 
     def _spend(self, size: int) -> None:

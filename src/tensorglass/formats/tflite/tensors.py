@@ -71,6 +71,7 @@ def _sparse_coordinates(table: Table, shape: tuple[int, ...]) -> tuple[Array, ..
             _require_sparse(len(counts) == parents and counts.sum() == len(children) <= parents * extent)
             _require_sparse(bool((counts >= 0).all() and ((children >= 0) & (children < extent)).all()))
         else:
+            _require_sparse(parents * extent <= 8 * table.buffer.size)  # the file has a value or an index for each
             counts, children = np.full(parents, extent), np.tile(np.arange(extent), parents)
         coordinates = coordinates.repeat(counts, axis=1)
         coordinates[axes[index]] += children * steps[index]

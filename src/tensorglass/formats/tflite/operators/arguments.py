@@ -40,9 +40,9 @@ def activated(call: TfliteCall, y: Value) -> Value:
     """A converter usually picks the result's scale so that quantizing does all the clipping."""
     code, quantization = call.options.activation, call.output.quantization
     if code in (_RELU, _RELU6) and tensors.is_quantized(call.output) and isinstance(quantization, Quantization):
-        limits = np.rint(np.divide.outer(_LIMITS[code], quantization.scales)) + tensors.zero_of(call.output)
         least, most = call.dtype().finite_range
-        if limits[0].max() <= least and limits[1].min() >= most:
+        ends_in_time = max(quantization.scales) * (most - least - 0.5) <= _LIMITS[code][1]
+        if ends_in_time and set(quantization.zero_points) == {least}:
             return y
     return pointwise(functools.partial(activation, code), y)
 
