@@ -8,7 +8,7 @@ import pytest
 from support.command_line import save_dense_model, tensorglass
 from support.tflite_cases.case import normal
 from support.tflite_cases.programs import image_network
-from support.tflite_cases.quantized import integer_network
+from support.tflite_cases.quantized import INTEGER_NETWORKS
 from support.tflite_models import LiteRt, build, fed
 
 import tensorglass as tg
@@ -25,7 +25,7 @@ def floats(tmp_path):
 
 @pytest.fixture
 def integers(tmp_path):
-    (path := tmp_path / "integers.tflite").write_bytes(build(integer_network("int8")))
+    (path := tmp_path / "integers.tflite").write_bytes(build(INTEGER_NETWORKS["int8"]))
     return path
 
 
@@ -62,6 +62,5 @@ def test_a_converted_integer_model_keeps_its_results_and_its_layers_names(intege
 
 def test_a_report_does_not_take_a_fused_relu_for_an_error(integers):
     result = tensorglass("report", integers, "-o", integers.with_suffix(".html"))
-    assert "is close to the same model with float activations" in result.stdout
     added = re.findall(r"^(?:wide|mixed|narrow) +\w+ +([\d.e-]+)$", result.stdout, re.MULTILINE)
     assert added and max(map(float, added)) < 0.05

@@ -10,7 +10,7 @@ from fuzz import tflite as mutations
 from support.tflite_cases import CASES
 from support.tflite_cases.case import RANDOM, normal, real
 from support.tflite_cases.programs import image_network
-from support.tflite_cases.quantized import integer_network
+from support.tflite_cases.quantized import INTEGER_NETWORKS
 from support.tflite_models import Op, Subgraph, Tensor, build, constant, fed, interpreted, pack, unpack
 
 import tensorglass as tg
@@ -127,7 +127,7 @@ def test_images_are_transposed_only_on_the_way_in_and_out():
 
 @pytest.mark.parametrize("type", ["int8", "uint8"])
 def test_a_quantized_model_runs_on_the_integer_kernels(type):
-    content = build(subgraph := integer_network(type))
+    content = build(subgraph := INTEGER_NETWORKS[type])
     fused = tg.inspect(content, stage="fused").stage_text.splitlines()
     products = [line for line in fused if " conv<" in line or " mat_mul" in line]
     assert len(products) >= 4 and all(": int32[" in line or "widens=True" in line for line in products)

@@ -136,7 +136,7 @@ for count, sparsity in {
     program("DENSIFY", Subgraph([Op("DENSIFY", [stored], [dense]), Op("ADD", [real(4, 6), dense], [Tensor()])]))
 
 
-def integer_network(type):
+def _integer_network(type):
     """An inverted residual block, and a classifier."""
 
     def layer(kind, x, shape, settings, out, axis=0):
@@ -156,3 +156,6 @@ def integer_network(type):
         layer("FULLY_CONNECTED", mean, (5, 8), options("FullyConnected"), scores),
     ]
     return Subgraph(steps)
+
+
+INTEGER_NETWORKS = {type: _integer_network(type) for type in ("int8", "uint8")}
