@@ -66,7 +66,7 @@ class Job:
     switches: Switches = Switches()
     device: str = "cpu"
     math: str | None = None
-    """Only tensorglass and torch use `device` and `math`."""
+    """Only tensorglass and torch use `device` and `math`, but "bf16" also leaves OpenVINO its own precision."""
 
     @property
     def source(self) -> str:
@@ -149,7 +149,9 @@ def _openvino(job: Job, progress: Progress) -> Loaded:
             if spec.shape
         }
         model.reshape({port: shapes[name] for port in model.inputs for name in port.get_names() & shapes.keys()})
-    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job.threads}
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": job.threads}
+    if job.math != "bf16":  # by default it computes in bfloat16 wherever the processor has units for that
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     compiled = core.compile_model(model, "CPU", config)
     if compiled.get_property("INFERENCE_NUM_THREADS") < job.threads:  # the latency hint stops at the physical cores
         compiled = core.compile_model(model, "CPU", config | {"ENABLE_HYPER_THREADING": True})
@@ -159,6 +161,9 @@ def _openvino(job: Job, progress: Progress) -> Loaded:
         lambda: request.infer(feeds, share_inputs=True).to_tuple(),
         ov.__version__.partition("-")[0],
         compiled.get_property("INFERENCE_NUM_THREADS"),
+        math={ov.Type.bf16: "bf16", ov.Type.f16: "fp16"}.get(
+            compiled.get_property("INFERENCE_PRECISION_HINT"), "default"
+        ),
     )
 
 
