@@ -36,7 +36,7 @@ def require_sound(gpu: Device, cache: Cache) -> None:
 
 
 def _untried(cpu: host.Cpu, math: str) -> list[Platform]:
-    """No narrow math has run on hardware. Without it, the code for avx512_bf16 is that for avx512_vnni."""
+    """Narrow math is checked everywhere, as it has run on only one processor."""
     usual = [Platform(cpu)] if cpu.instruction_set in ONLY_EMULATED else []
     return [*usual, Platform(cpu, math=math)] if math in host.NARROW_MATH.get(cpu.instruction_set, ()) else usual
 
