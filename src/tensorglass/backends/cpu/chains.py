@@ -132,7 +132,7 @@ def _fits(target: CpuTarget, plan: _Plan) -> bool:
 def _cycles_saved(target: CpuTarget, plan: _Plan) -> float:
     """On each thread: the time to move the tensors that would have left its cache, less that of repeated bands."""
     sizes = (_least(part.result.buffer.nbytes) / target.threads for part in plan.parts[:-1])
-    saved = sum(size for size in sizes if size > target.l2_bytes // 4) / sharing.BYTES_PER_CYCLE
+    saved = sum(size for size in sizes if size > target.l2_bytes // 2) / sharing.BYTES_PER_CYCLE
     bands = -(-_least(_bands(plan.parts[-1]).number) // plan.tiles)
     for part, link in zip(reversed(plan.parts), [*reversed(plan.links), None], strict=True):
         count, cycles = max(_least(_bands(part).number), 1), _least(_bands(part).cycles)
