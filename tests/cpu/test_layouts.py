@@ -1,10 +1,13 @@
 """Which axis order results get, and that nothing is copied to get it."""
 
+import functools
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support import native
 from support.ir_graphs import tensor, trace
+from support.onnx_graphs import floats
 from support.rewrites import weights
 
 from tensorglass.ir import build as tb
@@ -42,6 +45,26 @@ def residual_network(x):
         x = relu(bottleneck + conv(x, 4 * width, 1, stride))
         x = relu(conv(relu(conv(x, width, 3)), 4 * width, 3) + x)
     return tb.matmul(tb.reduce("mean", x, [2, 3], keep=False), weights(128, 10))
+
+
+def dense_block(x):
+    features = [conv(x, 16, 1)]
+    for _ in range(5):
+        features.append(conv(relu(tb.concat(features, 1)), 8, 3) * 0.01)
+    return conv(tb.concat(features, 1), 8, 1)
+
+
+def longer_concat_first(x):
+    a, b, c = (conv(x, width, 1) for width in (8, 16, 24))
+    return conv(tb.concat([a, b, c], 1), 8, 1) + conv(tb.concat([a, b], 1), 8, 1)
+
+
+@pytest.mark.parametrize("network", [dense_block, longer_concat_first])
+def test_concats_that_start_alike_share_a_buffer(network):
+    graph = functools.partial(trace, network, tensor("n", 16, 6, 6))
+    assert "concat" not in [launch.name for launch in native.schedule(graph()).launches()]
+    x = floats(2, 16, 6, 6)
+    native.assert_close(*native.compile_graph(graph())(x), *native.interpret(graph(), x), 1e-5)
 
 
 def assert_no_copy_between_convolutions(graph):

@@ -40,7 +40,8 @@ def concat(t):
     y, z = (t.operand(replace_at(x.shape, axis, t.size()), x.dtype) for _ in range(2))
     computed = tb.maximum(x, t.beside(x))
     inner = tb.concat([computed, y, *[computed] * t.chance(0.3)], axis)
-    return [tb.concat([z, inner], axis), *[inner] * t.chance(0.3), *[computed] * t.chance(0.3)]
+    results = [tb.concat([z, inner], axis), *[inner] * t.chance(0.3), *[computed] * t.chance(0.3)]
+    return [*results, tb.concat([computed, y, z], axis)] if t.chance(0.4) else results
 
 
 def pad(t):

@@ -92,6 +92,20 @@ def slice_one_part(node: Node, op: ops.Slice, x: Value) -> Outcome:
     return None
 
 
+@rule(ops.Concat)
+def extend_shorter_concat(node: Node, op: ops.Concat, *parts: Value) -> Outcome:
+    """In a dense block, each concat repeats the parts of the one before. Nested, they share one buffer.
+
+    It is for back ends to choose. A concat that starts with an input stays whole, as that input may be a KV cache.
+    """
+    if parts[0].producer is None:
+        return None
+    starts = (user.inputs for user in parts[0].uses if user.op == op and 1 < len(user.inputs) < len(parts))
+    shared = max((len(start) for start in starts if tuple(start) == parts[: len(start)]), default=0)
+    # The inner concat merges with its twin, whichever of the two comes first.
+    return tb.emit(op, tb.emit(op, *parts[:shared]), *parts[shared:]) if shared else None
+
+
 RULES = (
     drop_idle_view,
     merge_reshapes,

@@ -11,7 +11,7 @@ from tensorglass.backends.cpu.kernels import depthwise
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, pipeline, quantized, weight_only
+from tensorglass.passes import expansions, pipeline, quantized, views, weight_only
 from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.passes.taps import drop_taps_on_padding
 
@@ -60,6 +60,7 @@ def passes(target: CpuTarget) -> tuple[Pass, ...]:
         pool_axis_by_axis,
         quantized.pad_codes,
         expansions.reduce_in_two_stages,
+        views.extend_shorter_concat,
     )
     return (
         Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, *widening)),

@@ -17,7 +17,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, pipeline, weight_only
+from tensorglass.passes import expansions, pipeline, views, weight_only
 from tensorglass.passes.patterns import operands_of
 from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.runtime.device import Gpu
@@ -49,6 +49,7 @@ class GpuBackend:
             dequantize_filters_once,
             expansions.reduce_in_two_stages,
             expansions.scatter_true_positions,
+            views.extend_shorter_concat,
         )
         return [Pass("prepare for the GPU", (*pipeline.CLEANUP, *expansions.TRANSPOSED_CONVOLUTION, *own))]
 
