@@ -4,8 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
-from support.command_line import tensorglass
+from click.testing import CliRunner
 
+from tensorglass.cli import main
 from tensorglass.engine import inspection
 from tensorglass.runtime.cpus import cpu_named
 from tensorglass.runtime.device import Platform
@@ -21,8 +22,9 @@ def test_each_stage_is_as_shown(tmp_path, monkeypatch):
     shown = re.findall(r"```console\n\$ tensorglass (.*?)\n(.*?)```", PAGE, re.DOTALL)
     assert len(shown) == len(inspection.STAGES)
     for command, output in shown:
+        printed = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False).stdout
         # The numbers of LLVM's values change with any edit of the kernel.
-        expected, got = (re.sub(r"%v\d+", "%v", text) for text in (output, tensorglass(*shlex.split(command)).stdout))
+        expected, got = (re.sub(r"%v\d+", "%v", text) for text in (output, printed))
         assert re.fullmatch(".*".join(map(re.escape, expected.split("...\n"))), got, re.DOTALL), command
 
 
