@@ -29,6 +29,16 @@ def test_a_fused_group_keeps_the_order_of_the_operand_that_is_not_broadcast(add,
     assert (first.result.strides, len(rest)) == ((1, 2), 2)
 
 
+@pytest.mark.parametrize(("size", "columns", "copies"), [(1024, 128, 1), (1024, 32, 0), (64, 128, 0)])
+def test_a_transposed_left_operand_is_copied_if_it_is_large_and_read_often(size, columns, copies):
+    def graph():
+        return trace(lambda x: tb.matmul(tb.swap_last_axes(x), weights(size, columns)), tensor(size, size))
+
+    x = floats(size, size)
+    assert [launch.name for launch in native.schedule(graph()).launches()].count("layout copy") == copies
+    native.assert_close(*native.compile_graph(graph())(x), *native.interpret(graph(), x), 1e-4)
+
+
 def conv(x, filters, size, stride=1):
     window = ops.Window((stride, stride), (1, 1), (size // 2,) * 2, (size // 2,) * 2)
     return tb.conv(x, weights(filters, x.shape[1], size, size), window) + weights(filters, 1, 1)

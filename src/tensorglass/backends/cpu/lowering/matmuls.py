@@ -38,6 +38,7 @@ _WORTH = 0.85
 _FINE = 2**12
 """A weight that is no multiple of one part in this many is not coarse."""
 _SAMPLE = 16
+_MANY_COLUMNS = 128
 _PACKINGS = {None: Dot.words, "amx": amx.pack, "mmla": mmla.pack}
 
 
@@ -55,10 +56,18 @@ def plain_matmul(site: Site, op: ops.MatMul) -> None:
     if not dot and (k := matvec.matvec(site.target, a, b.broadcast((*shape[:-2], *b.shape[-2:])), sink)):
         site.launch(k)
         return
+    if _is_worth_transposing(site, a, shape[-1]):
+        a = site.scheduler.in_order(a, range(a.rank))
     batch = [axis for axis in range(last - 1) if b.strides[axis] != 0]
     rows = [axis for axis in range(last) if axis not in batch]
     left, right = a.split_axis(last, 1, a.shape[last]), b.only_axes([*batch, last - 1, last])
     _multiply(site, MatmulProblem(left, sink, batch, rows, last), right, dot, "matmul")
+
+
+def _is_worth_transposing(site: Site, a: Tensor, columns: Dim) -> bool:
+    """A sum that steps across the rows of a large matrix misses the cache again for each panel."""
+    is_large = dims.estimate(a.shape[-2] * a.shape[-1]) * a.dtype.itemsize > site.target.l2_bytes
+    return is_large and a.strides[-1] != 1 and not a.layout.is_broadcast and dims.estimate(columns) >= _MANY_COLUMNS
 
 
 @lowers(ops.WeightOnlyMatMul)
