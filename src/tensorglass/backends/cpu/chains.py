@@ -35,6 +35,9 @@ _LATENESS = 1 / 4
 """The share of a chain's saving that is taken to be lost in that way, if each thread has one tile."""
 _CYCLES_PER_TURN = 20_000
 """Enough that calling the kernels and sliding the windows cost little."""
+_LONGER_TURNS = (1, 2, 4, 8)
+"""A longer turn needs larger windows, but slides them less often."""
+_SLID_BYTES_PER_CYCLE = 16
 _LINE = abi.ALIGNMENT
 
 
@@ -115,7 +118,7 @@ def _best_plan(target: CpuTarget, run: Sequence[Launch], links: Sequence[_Link])
         cycles = sum(_least(_bands(part).cycles) for part in parts)
         turn = -(-_CYCLES_PER_TURN * _least(_bands(parts[-1]).number) // max(cycles, 1))
         tiles = [target.threads * each for each in _TILES_PER_THREAD] if target.threads > 1 else [1]
-        plans += [_Plan(parts, links[: length - 1], max(turn, 1), count) for count in tiles]
+        plans += [_Plan(parts, links[: length - 1], max(turn, 1) * n, count) for n in _LONGER_TURNS for count in tiles]
     savings = [(_cycles_saved(target, plan), plan) for plan in plans if _fits(target, plan)]
     saved, best = max(savings, key=lambda pair: pair[0], default=(0, None))
     return best if saved > 0 else None
@@ -130,7 +133,7 @@ def _fits(target: CpuTarget, plan: _Plan) -> bool:
 
 
 def _cycles_saved(target: CpuTarget, plan: _Plan) -> float:
-    """On each thread: the time to move the tensors that would have left its cache, less that of repeated bands."""
+    """On each thread: the time to move the tensors that would have left its cache, less the chain's own costs."""
     sizes = (_least(part.result.buffer.nbytes) / target.threads for part in plan.parts[:-1])
     saved = sum(size for size in sizes if size > target.l2_bytes // 2) / sharing.BYTES_PER_CYCLE
     bands = -(-_least(_bands(plan.parts[-1]).number) // plan.tiles)
@@ -138,6 +141,8 @@ def _cycles_saved(target: CpuTarget, plan: _Plan) -> float:
         count, cycles = max(_least(_bands(part).number), 1), _least(_bands(part).cycles)
         saved -= cycles * (min(bands, count) * plan.tiles / count - 1) / target.threads
         bands = -(-link.reach.most_bytes(bands) // link.advance) if link else 0
+    turns = _least(_bands(plan.parts[-1]).number) / plan.turn / target.threads
+    saved -= turns * sum(max(link.reach.span - link.reach.advance, 0) for link in plan.links) / _SLID_BYTES_PER_CYCLE
     return saved * (1 - _LATENESS * target.threads / plan.tiles)
 
 
