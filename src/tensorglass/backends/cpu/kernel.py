@@ -57,6 +57,7 @@ class Kernel(Function):
         self.speculates = False
         self._tensors: set[Tensor] = set()
         self._loaded: dict[object, Val] = {}
+        self._reciprocals: dict[Dim, Val] = {}
         self._scratch_bytes = 0
 
     @property
@@ -111,10 +112,24 @@ class Kernel(Function):
             elif all(outer == 1 for outer in sizes[:position]):
                 indices.append(flat)
             else:
-                quotient = flat // self.size(size)
-                indices.append(flat - quotient * self.size(size))
-                flat = quotient
+                flat, index = self._divide(flat, size)
+                indices.append(index)
         return indices[::-1]
+
+    def _divide(self, flat: Index, size: Dim) -> tuple[Index, Index]:
+        """The quotient and the remainder. Dividing by a symbolic size for each row would halve a short sum's speed."""
+        if isinstance(size, int):
+            quotient = flat // size
+            return quotient, flat - quotient * size
+        divisor = self.argument(size)
+        if size not in self._reciprocals:
+            with self.at_entry():
+                self._reciprocals[size] = -1 // self.maximum(divisor, 1)  # unsigned, so (2**64 - 1) // divisor
+        # For a dividend below 2**63, this is at most 1 too small.
+        estimate = self._reciprocals[size].high_product(self.index(flat))
+        rest = flat - estimate * divisor
+        is_over = rest >= divisor
+        return estimate + is_over.to(DType.I64), self.select(is_over, rest - divisor, rest)
 
     def vectors(
         self, start: Index, stop: Index, total: Dim, lanes: Lanes, body: Callable[[Index, Lanes], None]

@@ -166,9 +166,9 @@ def walk(
         fixed = [axis.length for axis in inner if isinstance(axis.length, int)]
         if len(fixed) == len(inner) and math.prod(fixed) <= most_unrolled:
             places = itertools.product(*map(range, fixed))
-            steps(
-                pointers, base, [k.size(sum(i * axis.stride for i, axis in zip(p, inner, strict=True))) for p in places]
-            )
+            # Offsets that differ by a constant can then share a register.
+            strides = [k.size(axis.stride) for axis in inner]
+            steps(pointers, base, [sum(i * s for i, s in zip(p, strides, strict=True) if i) for p in places])
             return
         length, stride = k.size(inner[0].length), k.size(inner[0].stride)
         whole: Index = 0

@@ -108,6 +108,15 @@ class Val:
         """`self * factor + addend`, fused where the processor can."""
         return self.intrinsic("fmuladd", factor, addend) if self.dtype.is_float else self * factor + addend
 
+    def high_product(self, other: Val) -> Val:
+        """The upper half of the unsigned product of two 64-bit scalars."""
+        f = self.function
+        # Without `freeze`, LLVM may widen a division that gave a factor, and call a library that we don't link.
+        frozen = (f.instruction(f"freeze {factor.typed}") for factor in (self, other))
+        a, b = (f.instruction(f"zext i64 {factor} to i128") for factor in frozen)
+        product = f.instruction(f"mul i128 {a}, {b}")
+        return f.value(f"trunc i128 {f.instruction(f'lshr i128 {product}, 64')} to i64", self.dtype)
+
     def to(self, dtype: DType) -> Val:
         """As in C: a float that is out of an integer's range gives an unspecified value."""
         source = self.dtype
