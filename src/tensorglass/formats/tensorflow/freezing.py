@@ -73,7 +73,9 @@ def saved_model(path: Path, part: str | None) -> Frozen:
         listed = ", ".join(map(repr, names))
         raise ModelError(f"it has no signature {name!r}; add #NAME to its path to choose one of {listed}")
     loaded = tf.saved_model.load(str(path.parent), tags=list(served.meta_info_def.tags))
-    return _frozen(loaded, loaded.signatures[name])
+    frozen = _frozen(loaded, loaded.signatures[name])
+    # The file keeps the outputs in a protobuf map, whose order changes from one process to the next.
+    return frozen._replace(outputs=dict(sorted(frozen.outputs.items(), key=lambda output: output[1])))
 
 
 def keras_model(path: Path, part: str | None) -> Frozen:
