@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.formats.tflite import schema
 from tensorglass.formats.tflite.flatbuffer import Flatbuffer, Table, fields
+from tensorglass.formats.writing import Names
 from tensorglass.ir.dtypes import Array, DType
 
 ItemT = TypeVar("ItemT")
@@ -89,7 +90,7 @@ class Program:
         model = fields(self._file.root(), schema.MODEL)
         if model.version != schema.VERSION:
             raise UnsupportedError(f"its schema has version {model.version}, but only {schema.VERSION} is known")
-        self._names = _Names()
+        self._names = Names()
         self._codes = [_operator_type(table) for table in model.codes]
         self._buffers = [self._buffer(table) for table in model.buffers]
         self.description: str = model.description
@@ -179,23 +180,8 @@ class Program:
         return signature.key, Entry(signature.subgraph, named(signature.inputs), named(signature.outputs))
 
 
-class _Names:
-    """A file may give several tensors one name. The later ones get a number."""
-
-    def __init__(self) -> None:
-        self._repeats: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._repeats:
-            self._repeats[wanted] += 1
-            name = f"{wanted}_{self._repeats[wanted]}"
-        self._repeats[name] = 0
-        return name
-
-
 def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-    names = _Names()
+    names = Names()
     return {names.claim(tensor.name): tensor for tensor in tensors}
 
 

@@ -104,7 +104,7 @@ class Routine(Function):
         return self.table(self.library.tables.add(text.encode() + b"\0"))
 
     def local(self, words: int) -> Record:
-        return Record(self.value(f"ptrtoint {self.local_array(I64, words).typed} to i64", I64))
+        return Record(self.local_array(I64, words).address())
 
     def return_if(self, condition: Val, result: Index) -> None:
         with self.when(condition):
