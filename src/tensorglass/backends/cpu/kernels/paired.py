@@ -200,7 +200,7 @@ def multiply(
                 total.value = value
 
     def add_terms(step: Index, count: int) -> None:
-        """One plain term, one pair, or a pair and then a plain term."""
+        """One plain term, or a pair and then a plain term."""
         weights = [right(step, i) for i in range(count)]
         for row, totals in zip(rows, sums, strict=True):
             x = [(row + step + i).load().splat(tile.lanes) for i in range(count)]
@@ -209,8 +209,7 @@ def multiply(
                     # If a factor died here, LLVM would put the sum in its register, and have to move it back.
                     a, b = x[0] + w[1], x[1] + w[0]
                     total.value = dots.in_order(a.fma(b, total.value), a, b)
-                if count % 2:
-                    total.value = x[-1].fma(w[-1], total.value)
+                total.value = x[-1].fma(w[-1], total.value)
 
     def in_pairs() -> None:
         columns = per_column(column_pairs)
