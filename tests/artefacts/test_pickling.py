@@ -71,10 +71,9 @@ def test_a_copy_is_the_model_itself(path):
     assert copy.copy(model) is copy.deepcopy([model])[0] is model
 
 
-@pytest.mark.parametrize("action", [pickle.dumps, copy.copy, copy.deepcopy])
-def test_a_state_is_refused(action, path):
+def test_a_state_is_refused(path):
     with pytest.raises(tg.UnsupportedError, match="new_state"):
-        action(tg.load(path).new_state())
+        pickle.dumps(tg.load(path).new_state())
 
 
 def test_a_model_with_a_delegate_is_refused(path):

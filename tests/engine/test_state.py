@@ -1,5 +1,6 @@
 """Caches that grow in place give what explicit pasts and presents give."""
 
+import copy
 import functools
 
 import numpy as np
@@ -156,3 +157,40 @@ def test_a_state_says_what_it_holds():
     assert [name in state for name in (PASTS[0], PRESENTS[0], "other", 0, [])] == [True, False, False, False, False]
     with pytest.raises(TypeError, match="not iterable"):
         list(state)
+
+
+@forms
+@pytest.mark.parametrize("duplicate", [tg.State.copy, copy.copy, copy.deepcopy])
+def test_a_copy_goes_its_own_way(form, duplicate):
+    state = compiled(form).new_state()
+    check_call(form, duplicate(state), 0, 2)
+    check_call(form, state, 0, 4)
+    twin = duplicate(state)
+    twin.truncate(2)
+    compiled(form).run(feeds(form, 2, 9) | {"input_ids": TOKENS[1:2, 2:9]}, state=twin)
+    assert (state.length, twin.length) == (4, 9)
+    check_call(form, state, 4, 6)
+
+
+@pytest.mark.parametrize(("length", "kept"), [(3, 3), (-2, 5), (0, 0), (7, 7)])
+def test_truncating(length, kept):
+    state = compiled("plain").new_state()
+    compiled("plain").run(feeds("plain", 0, 7), state=state)
+    state.truncate(length)
+    check_call("plain", state, kept, 8)
+    with pytest.raises(tg.InputError, match="hold 8 positions"):
+        state.truncate(9)
+
+
+def test_rows_join_and_leave():
+    model = compiled("plain")
+    state, other = model.new_state(), model.new_state()
+    model.run(feeds("plain", 0, 4, 2) | {"input_ids": TOKENS[[2, 0], :4]}, state=state)
+    with pytest.raises(tg.InputError, match="same model and length"):
+        state.add_rows(other)
+    model.run(feeds("plain", 0, 4) | {"input_ids": TOKENS[1:2, :4]}, state=other)
+    state.add_rows(other)
+    with pytest.raises(tg.InputError, match="positions in the batch"):
+        state.keep_rows([3])
+    state.keep_rows([1, 2])
+    check_call("plain", state, 4, 6, batch=2)

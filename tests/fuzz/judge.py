@@ -25,6 +25,7 @@ AGREED, ILL_CONDITIONED = "agreed", "ill-conditioned"
 _HAS_ONNXRUNTIME = importlib.util.find_spec("onnxruntime") is not None
 _JITTER = 2.0**-22
 _JITTERED_RUNS = 8
+_WITH_WEIGHTS = ("MatMul", "Gemm", "Conv")
 
 
 class Difference(AssertionError):
@@ -66,6 +67,13 @@ def judge(case, target):
     with _compiling_for(target):
         compiled = tg.compile(case.model, cache=False, **options)
         results = [list(compiled.run(feeds).values()) for feeds in case.runs]
+        batched = (
+            compiled.run_batch(case.runs)
+            if any(node.op_type in _WITH_WEIGHTS for node in case.model.graph.node)
+            else ()
+        )
+    for feeds, together, alone in zip(case.runs, batched, results, strict=False):
+        compare("a batch", list(together.values()), alone, case.model, feeds)
     graph, verdicts = None, []
     for feeds, native in zip(case.runs, results, strict=True):
         if graph is None or len(graph.inputs) < len(feeds):  # the reader may have built in an input's value

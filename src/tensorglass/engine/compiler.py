@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorglass.backends import objects
-from tensorglass.ir import ops
+from tensorglass.ir import dims, ops
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
-from tensorglass.passes import pipeline
+from tensorglass.passes import batching, pipeline
 from tensorglass.passes.driver import Driver
 from tensorglass.passes.forests import expand_forests
 from tensorglass.passes.log import PassLog
@@ -23,6 +23,9 @@ from tensorglass.schedule import graphs
 from tensorglass.schedule.backend import Backend
 from tensorglass.schedule.constants import Constants
 from tensorglass.schedule.steps import Schedule
+from tensorglass.sources.pins import Variant
+
+_PLAIN = Variant((), {})
 
 Taps = Callable[[Graph], Sequence[Value]]
 """Picks, in the fused graph, the values after which a traced run pauses. That changes no kernel."""
@@ -74,13 +77,18 @@ def schedule(
     backend: Backend[Any],
     progress: Progress,
     on_stage: Callable[[str, Graph], None] = lambda *_: None,
-    stateful: bool = False,
+    variant: Variant = _PLAIN,
     taps: Taps = lambda _: (),
     on_kernel: Callable[[str], None] = lambda _: None,
 ) -> Scheduled:
     driver = Driver()
     optimise(graph, backend, driver, progress, on_stage)
-    caches = find_caches(graph) if stateful else ()
+    caches = find_caches(graph) if variant.stateful else ()
+    if variant.last_rows:
+        graph = batching.keep_last_rows(graph, variant.last_rows)
+    if variant.batched:
+        given = (x for position, x in enumerate(graph.inputs) if position not in {cache.past for cache in caches})
+        graph = batching.share_rows(graph, dims.symbols(*(size for x in given for size in x.shape)))
     plan = graphs.lower(graph, backend, functools.partial(progress, "writing kernels"), caches, taps(graph), on_kernel)
     return Scheduled(plan, driver.log)
 
@@ -90,13 +98,13 @@ def build(
     backend: Backend[Any],
     cache: Cache,
     progress: Progress,
-    stateful: bool = False,
+    variant: Variant = _PLAIN,
     taps: Taps = lambda _: (),
     stores_weights: bool = False,
 ) -> Built:
     """Rewrites `graph` in place."""
     with objects.ObjectCode(backend, cache) as code:
-        plan, log = schedule(graph, backend, progress, stateful=stateful, taps=taps, on_kernel=code.request)
+        plan, log = schedule(graph, backend, progress, variant=variant, taps=taps, on_kernel=code.request)
         constants = Constants.of(plan, cache if stores_weights else None)  # first, as children may still be compiling
         program = code.link(plan, constants, functools.partial(progress, "compiling kernels"))
     return Built(program, constants.weights, plan, log, constants.weights_key)

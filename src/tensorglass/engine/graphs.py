@@ -68,7 +68,7 @@ class CompiledGraph:
         backend = compiler.backend_for(self.device.platform, speculative)
         with collector_paused():
             graph = GraphCopy(self._graph).whole()
-            program, weights, plan, log, _ = compiler.build(graph, backend, Cache(), self._progress, False, taps)
+            program, weights, plan, log, _ = compiler.build(graph, backend, Cache(), self._progress, taps=taps)
         self._backend, self._tapped = backend, tapped
         if self._taps:  # they hold a second copy of the weights, which only a tool that looks inside should pay for
             self.fused, self.log = graph, log

@@ -61,7 +61,7 @@ def find_or_compile(
             graph = source.read(variant, variant.speculative, in_parts=True)
             backend = compiler.backend_for(platform, variant.speculative)
             is_cached = source.digest is not None
-            built = compiler.build(graph, backend, cache, progress, variant.stateful, stores_weights=is_cached)
+            built = compiler.build(graph, backend, cache, progress, variant, stores_weights=is_cached)
         files = source.parsed.external_files
         digests = source.fingerprint.weight_digests(files) if is_cached else None
         # A weights file that was replaced meanwhile has the hash of something that was not compiled.

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorglass.engine import loader, structures
+from tensorglass.engine.batches import run_together
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.foreseen import prepare_foreseen
 from tensorglass.engine.recompiling import OnRecompile, RecompilePolicy
 from tensorglass.engine.state import CacheState, State
 from tensorglass.engine.variants import OnNew, Pinning, Runnable, Variants
-from tensorglass.errors import InputError, MissingInputError, ModelError, UnsupportedError
+from tensorglass.errors import Error, InputError, MissingInputError, ModelError, UnsupportedError
 from tensorglass.formats.artefact.index import Artefact, Native, write_artefact
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import NotATensorError, StructureSpec
@@ -113,10 +116,15 @@ class Model:
         load: Callable[[ModelSource, Variant, Device, Cache, Progress], Runnable] = loader.load,
         stateful: bool = False,
         on_recompile: OnRecompile = "allow",
+        batched: bool = False,
+        last_rows: tuple[str, ...] = (),
     ) -> None:
-        """With `stateful`, it is first compiled for calls with a state, and `outputs` leaves out the caches."""
+        """With `stateful`, it is first compiled for calls with a state, and `outputs` leaves out the caches.
+
+        With `batched`, the code for `run_batch` serves `run` too. `last_rows` is as in `Variant`.
+        """
         signature = source.signature(in_parts=load is loader.load)
-        self._pinned = pin(signature, shapes, dims, values)
+        self._pinned = pin(signature, shapes, dims, values)._replace(batched=batched, last_rows=last_rows)
         self._policy = RecompilePolicy(on_recompile, source, self._pinned, device)
         self._policy.check_opening()
         self._routes: dict[object, _Route] = {}
@@ -167,6 +175,48 @@ class Model:
                 return self._call(feeds, _named_outputs, speculative=False)
         return self._call(feeds, _named_outputs)
 
+    def run_batch(
+        self,
+        calls: Sequence[Mapping[str, Any]],
+        states: Sequence[State] | None = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> list[Any]:
+        """As `run` for each of the calls, with its own state if there are `states`, but reading the weights only once.
+
+        The calls may differ in all their sizes. Each is made even if another fails. The first error is then raised,
+        unless `return_exceptions` puts each error in the place of its call's outputs.
+        """
+        if not isinstance(calls, list | tuple):
+            raise InputError(f"the calls must be a list of dicts, not {type(calls).__name__}")
+        if states is not None and not len(calls) == len(states) == len(set(map(id, states))):
+            raise InputError("each call of a batch needs a state of its own")
+        for state in states or ():
+            self._require_own(state)
+        held = states[0].inputs if states else ()
+        if calls and (executable := self._for_batches(bool(held))):
+            with suppress(Error):  # made alone, each call finds its own error, or its way around that
+                arrays = [self._checked(feeds, held) for feeds in calls]
+                if outputs := run_together(executable, self._specs, arrays, states if held else None):
+                    return outputs
+        results: list[Any] = []
+        for feeds, own in itertools.zip_longest(calls, states or ()):
+            try:
+                results.append(self.run(feeds, own))
+            except Error as error:
+                results.append(error)
+        if not return_exceptions and (errors := [result for result in results if isinstance(result, Error)]):
+            raise errors[0]
+        return results
+
+    def _for_batches(self, stateful: bool, progress: Progress = silent, may_compile: bool = False) -> Executable | None:
+        """None if the calls have no work to share."""
+        if self._is_delegated or self._structures or (stateful and self._buffers):
+            return None
+        on_new = None if may_compile else self._policy.check_call
+        executable = self._variants.as_declared(progress, stateful, on_new=on_new, batched=True)
+        return executable if isinstance(executable, Executable) and executable.program.batch else None
+
     def new_state(self, *, progress: Callable[[str, int, int], None] | None = None) -> State:
         """Fresh buffers or empty caches, for `run`. The first one compiles the model to work on them."""
         for spec in (*self.inputs, *self.outputs):
@@ -180,12 +230,21 @@ class Model:
         self._variants.as_declared(progress, also=[buffer.spec for buffer in self._buffers], on_new=on_new)
         return State(self._variants, self._device, {spec.name: updated for spec, updated in self._buffers}, initial)
 
-    def warm_up(self, *examples: Mapping[str, Any], progress: Callable[[str, int, int], None] | None = None) -> None:
+    def warm_up(
+        self,
+        *examples: Mapping[str, Any],
+        progress: Callable[[str, int, int], None] | None = None,
+        batches: bool = False,
+    ) -> None:
         """Compile now what later calls are likely to need: the code for a state, and the fallbacks of the fast code.
 
         Each of the `examples` is the feeds of a call, which is made, so that calls like it find their code too.
+        `batches` adds the code for `run_batch`.
         """
         self._prepare_foreseen(progress or silent, every_fallback=True)
+        if batches:
+            for stateful in {False, any(variant.stateful for variant, _ in self._variants.loaded())}:
+                self._for_batches(stateful, progress or silent, may_compile=True)
         for feeds in examples:
             self._call(feeds, _named_outputs, may_compile=True)
 
@@ -259,9 +318,12 @@ class Model:
         with portable_form(self._source, self._pinned) as portable:
             write_artefact(file, portable, platform.math, list(programs.values()))
 
-    def _run_with(self, state: State, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def _require_own(self, state: State) -> None:
         if not isinstance(state, State) or state._owner is not self._variants:
             raise InputError("the state must come from this model's new_state()")
+
+    def _run_with(self, state: State, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        self._require_own(state)
         if not state.inputs:
             return self.run(feeds)
         arrays = self._checked(feeds, held=state.inputs)

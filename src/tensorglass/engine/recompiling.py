@@ -49,6 +49,7 @@ class RecompilePolicy:
         if not self._is_allowed(variant):
             is_for_state = variant.stateful or self._adds_buffers(variant)
             remedy = "warm_up()" if is_for_state and variant.speculative else "warm_up(feeds) with such inputs"
+            remedy = "warm_up(batches=True)" if variant.batched else remedy
             self._report(RunError, f"this call needs new code, as {self._reason(variant)}; call {remedy} beforehand")
 
     def _is_allowed(self, variant: Variant) -> bool:
@@ -62,6 +63,8 @@ class RecompilePolicy:
         declared = {spec.name: spec for spec in self._declared.inputs}
         if not variant.speculative:
             return "the fast code does not handle its padding, its sizes or its unusual values"
+        if variant.batched:
+            return "it is a batch of calls"
         if variant.stateful or self._adds_buffers(variant):
             return "it uses a state"
         if structural := [name for name in variant.values if name not in self._declared.values]:

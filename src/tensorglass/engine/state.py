@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from tensorglass.engine.variants import Runnable, conflicting_sizes
+from tensorglass.engine.variants import Runnable, are_as_declared
 from tensorglass.errors import InputError, UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
@@ -62,9 +62,55 @@ class State:
         with self._lock:
             self._held = self._initial
 
+    def copy(self) -> Self:
+        """A state that goes on from the same point, independently."""
+        twin = object.__new__(type(self))
+        with self._lock:
+            vars(twin).update(vars(self), _lock=forks.new_lock(), _held=self._copied())
+        return twin
+
+    @property
+    def length(self) -> int:
+        """How many positions the caches hold."""
+        return self._as_caches()._length()
+
+    def truncate(self, length: int) -> None:
+        """Keep the first positions of the caches. A negative length rolls back by that many, as in a slice."""
+        with self._lock:
+            self._as_caches()._truncate(length)
+
+    def keep_rows(self, rows: Sequence[int]) -> None:
+        """These rows of the caches' batch stay, in this order, and the others leave. A row may be repeated."""
+        with self._lock:
+            try:
+                self._replace([x.take(rows, axis) for x, axis in self._as_caches()._batches()])
+            except (IndexError, TypeError, ValueError) as error:
+                raise InputError(f"the rows must be a list of positions in the batch: {error}") from None
+
+    def add_rows(self, other: State) -> None:
+        """Copies of the other state's rows join the batch. For caches of different lengths, see `Model.run_batch`."""
+        if not isinstance(other, State) or other._owner is not self._owner or other.length != self.length:
+            raise InputError("rows can join only from a state of the same model and length; or else use run_batch")
+        added = other.copy()._as_caches()._batches()
+        with self._lock:
+            pairs = zip(self._as_caches()._batches(), added, strict=True)
+            self._replace([np.concatenate([ours, theirs], axis) for (ours, axis), (theirs, _) in pairs])
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
     def __reduce__(self) -> NoReturn:
-        """A copy would share the caches, and both states would then write to them."""
-        raise UnsupportedError("a state can't be pickled or copied; make another with new_state()")
+        raise UnsupportedError("a state can't be pickled; make another with new_state()")
+
+    def _as_caches(self) -> CacheState:
+        if not isinstance(self, CacheState) or not self.inputs:
+            raise UnsupportedError("this state holds no caches; to go back to an earlier point, keep a copy()")
+        return self
+
+    def _copied(self) -> Mapping[str, Any]:
+        return self._held  # a call replaces buffers, and never writes to them
 
     def _tensor(self, name: str) -> Resident:
         return self._held[name]
@@ -92,13 +138,34 @@ class CacheState(State):
         if not any(cache.length for cache in self._held.values()):  # a first call that failed must not fix the batch
             self._replace([self._empty(port, feeds) for port in self._ports])
         shapes = {name: x.shape for name, x in feeds.items()}
-        if any(shape and self._specs[name].shape == () for name, shape in shapes.items()):
-            return False
-        shapes |= {name: self._held[name].shape for name in self._distinct}
-        return not conflicting_sizes([self._specs[name] for name in shapes], shapes)
+        return are_as_declared(self._specs, shapes | {name: self._held[name].shape for name in self._distinct})
 
     def _tensor(self, name: str) -> Resident:
         return self._device.prefix(*self._held[name])
+
+    def _copied(self) -> Mapping[str, _Growing]:
+        return self._held and self._with_room([Room(*c, c.whole.shape[c.axis]) for c in self._held.values()])
+
+    def _length(self) -> int:
+        if len(lengths := {cache.length for cache in self._held.values()}) > 1:
+            raise UnsupportedError("the caches of this state differ in length")
+        return max(lengths, default=0)
+
+    def _truncate(self, length: int) -> None:
+        held = self._length()
+        if not isinstance(length, int | np.integer) or abs(length) > held:
+            raise InputError(f"the caches hold {held} positions, so they can't be truncated to {length!r}")
+        kept = int(length + held * (length < 0))
+        self._held = {name: cache._replace(length=kept) for name, cache in self._held.items()}
+
+    def _batches(self) -> list[tuple[Array, int]]:
+        """Each cache on the host, with its batch's axis: the first symbolic one, if that is not the one that grows."""
+        if not self._length():
+            raise InputError("the caches are empty, so they have no rows yet")
+        axes = [[isinstance(size, str) for size in port.declared].index(True) for port in self._ports]
+        if any(axis == port.axis for axis, port in zip(axes, self._ports, strict=True)):
+            raise UnsupportedError("the caches have no symbolic batch axis before the one that grows")
+        return [(self._device.fetch(self._tensor(name)), axis) for name, axis in zip(self.inputs, axes, strict=True)]
 
     def _with_room(self, requests: Sequence[Room]) -> dict[str, _Growing]:
         caches = zip(self.inputs, self._device.with_room(requests), requests, strict=True)
@@ -127,7 +194,6 @@ class CacheState(State):
         self._held, self._distinct = caches, list(kinds.values())
 
     def _advance(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """All the lengths change in one step, so a failure, an interrupt or a fork finds the old ones or the new."""
         executable = self._executable
         assert executable
         while True:
@@ -136,7 +202,10 @@ class CacheState(State):
             except CapacityError:
                 self._held = self._with_room([Room(*c, 2 * c.whole.shape[c.axis]) for c in self._held.values()])
             else:
-                break
+                return self._accept(executable, results)
+
+    def _accept(self, executable: Runnable, results: Sequence[Any]) -> dict[str, Array]:
+        """All the lengths change in one step, so a failure, an interrupt or a fork finds the old ones or the new."""
         grown = zip(self.inputs, self._held.values(), results[-len(self._held) :], strict=True)
         self._held = {name: _Growing(cache.whole, cache.axis, length) for name, cache, length in grown}
         return {port.name: x for port, x in zip(executable.program.outputs, results, strict=False)}

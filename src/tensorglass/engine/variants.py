@@ -62,13 +62,19 @@ class Variants:
         """The inputs whose values decide the graph's structure, and so must be built in."""
 
     def as_declared(
-        self, progress: Progress, stateful: bool = False, also: Sequence[TensorSpec] = (), on_new: OnNew | None = None
+        self,
+        progress: Progress,
+        stateful: bool = False,
+        also: Sequence[TensorSpec] = (),
+        on_new: OnNew | None = None,
+        batched: bool = False,
     ) -> Runnable | None:
         """The code for the declared inputs and `also`, or None if the model can't be compiled before its first call."""
         if self.structural_inputs or self._pinning or any(spec.shape is None for spec in self._pinned.inputs):
             return None
         with self._lock:
-            declared = self._pinned._replace(inputs=(*self._pinned.inputs, *also))
+            batched |= self._pinned.batched
+            declared = self._pinned._replace(inputs=(*self._pinned.inputs, *also), batched=batched)
             wanted = declared._replace(stateful=stateful)
             plain = self._loaded.get(declared.key())
             if plain and isinstance(plain[1].program, Program) and not may_have_caches(plain[1].program):
@@ -123,7 +129,8 @@ class Variants:
             return spec._replace(shape=tuple(size if pinning and size <= 1 else name for name, size in sizes))
 
         values = {spec.name: self._device.fetch(arrays[spec.name]).copy() for spec in specs if spec.name in structural}
-        return Variant(tuple(map(fitted, free)), {**self._pinned.values, **values}, speculative)
+        inputs = tuple(map(fitted, free))
+        return self._pinned._replace(inputs=inputs, values={**self._pinned.values, **values}, speculative=speculative)
 
     def _load(self, variant: Variant, progress: Progress) -> Runnable | None:
         """None if it turns out that more of the inputs must be built in."""
@@ -166,6 +173,12 @@ def with_names_apart(spec: TensorSpec, names: Collection[int | str]) -> TensorSp
     """Each axis that has one of these names gets a name of its own."""
     sizes = (f"{spec.name}.{axis}" if size in names else size for axis, size in enumerate(spec.shape or ()))
     return spec._replace(shape=spec.shape and tuple(sizes))
+
+
+def are_as_declared(specs: Mapping[str, TensorSpec], shapes: Mapping[str, tuple[int, ...]]) -> bool:
+    """Whether each named size has one value, and no tensor stands for a scalar."""
+    given = [specs[name] for name in shapes]
+    return not any(spec.shape == () and shapes[spec.name] for spec in given) and not conflicting_sizes(given, shapes)
 
 
 def conflicting_sizes(specs: Iterable[TensorSpec], shapes: Mapping[str, tuple[int, ...]]) -> set[int | str]:

@@ -29,6 +29,7 @@ class Opcode(IntEnum):
     LAUNCH = 11  # the kernel at offset a, with the arguments from b on, for c tiles, on all threads if d is not zero
     YIELD = 12
     LOCATE = 13  # b = the address of the kernel at offset a, which the next launch calls as a part of its chain
+    HAND_OVER = 14  # go on in the frame that a stands for, after the instruction at which that stopped
 
 
 class Status(IntEnum):
@@ -39,6 +40,7 @@ class Status(IntEnum):
     OVERFLOW = 2
     FAULT = 3
     PAUSED = 4  # in a long loop, so that the host can notice an interrupt
+    HANDED_OVER = 5  # only from a machine that leaves it to its host to change frames
 
 
 class Fault(IntEnum):

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -119,9 +119,19 @@ class _CpuFrame(Frame):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         outputs = self._prepare(inputs)
         self._execute(self._program.body, self._end)
+        return self._finish(inputs, outputs)
+
+    def _finish(self, inputs: Sequence[Array], prepared: list[Array]) -> list[Array]:
         for position, slot in self._late_outputs:
-            outputs.insert(position, memory.copied(self._read(slot)))
-        return outputs
+            prepared.insert(position, memory.copied(self._read(slot)))
+        return prepared
+
+    @contextmanager
+    def _joined(self, ring: Sequence[Self]) -> Iterator[None]:
+        assert self._program.batch
+        for frame, following in zip(ring, [*ring[1:], self], strict=True):
+            frame.registers[self._program.batch.following] = following.registers[Register.FRAME]
+        yield
 
     def _prepare(self, inputs: Sequence[Array]) -> list[Array]:
         """Returns the outputs whose sizes are known beforehand, not yet written."""
@@ -178,17 +188,24 @@ class _CpuFrame(Frame):
         )
         yield raw.view(first.dtype)
 
-    def _time_launches(self, inputs: Sequence[Array], runs: int) -> dict[int, tuple[float, int]]:
+    def _time_launches(self, work: Callable[[], None], ring: Sequence[Self]) -> dict[int, tuple[float, int]]:
         """The processor's clock has no known rate, so the whole native time is shared out in proportion to it."""
-        registers, began = self.registers, time.perf_counter()
-        registers[Register.PROFILING] = 1
-        for _ in range(runs):
-            self.run(inputs)
-        native_seconds = time.perf_counter() - began - sum(self._host_seconds.values())
+        launches = sorted(self._program.launches.items())
+        arguments = np.array([site.arguments for _, site in launches], np.intp)
+        counters = np.add.outer(arguments, [abi.PROFILE_CLOCKS, abi.PROFILE_CALLS])
+        for frame in ring:
+            frame._storage[counters], frame.registers[Register.PROFILING] = 0, 1
+        began = time.perf_counter()
+        try:
+            work()
+        finally:
+            native_seconds = time.perf_counter() - began - sum(self._host_seconds.values())
+            for frame in ring:
+                frame.registers[Register.PROFILING] = 0
         tallies: dict[int, tuple[float, int]] = {}
         parts: dict[int, int] = {}
-        for at, site in sorted(self._program.launches.items()):
-            clocks, calls = (registers[site.arguments + field] for field in (abi.PROFILE_CLOCKS, abi.PROFILE_CALLS))
+        counted = np.sum([frame._storage[counters] for frame in ring], axis=0).tolist()
+        for (at, _), (clocks, calls) in zip(launches, counted, strict=True):
             if self._instructions[at][0] == abi.Opcode.LOCATE:
                 parts[at] = clocks
                 continue

@@ -67,6 +67,19 @@ class CachePort(NamedTuple):
     """The registers that say how much of the array is in use, before a run and after it."""
 
 
+class BatchPorts(NamedTuple):
+    """How the host joins several calls into a batch. All but the first field are registers."""
+
+    counts: Sequence[tuple[int, Sequence[tuple[int, int]]]]
+    """For each kind of row, how many a call has: a number, times the size of each (input, axis)."""
+    symbols: Sequence[int]
+    """The call's position in the batch, and then for each kind its first row and the batch's total."""
+    arena: int
+    arena_bytes: int
+    following: int
+    """It stands for the next call's frame."""
+
+
 class LaunchSite(NamedTuple):
     layers: Layers
     kernel: str
@@ -130,6 +143,7 @@ class Program(NamedTuple):
     """What the device needs to find its way in `code`, as JSON."""
     data: bytes = b""
     """The small constants. The large ones are kept apart, so that programs can share them."""
+    batch: BatchPorts | None = None
 
     def to_bytes(self) -> bytes:
         sections = [field for field in self if isinstance(field, bytes)]
@@ -147,6 +161,7 @@ class Program(NamedTuple):
         for name, site in (("launches", LaunchSite), ("checks", CheckSite), ("host_steps", _host_site)):
             fields[name] = {int(at): site(*parts) for at, parts in fields[name].items()}
         fields["caches"] = [CachePort(*cache) for cache in fields["caches"]]
+        fields["batch"] = fields["batch"] and BatchPorts(*fields["batch"])
         return Program(**fields)
 
 

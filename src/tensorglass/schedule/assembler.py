@@ -21,14 +21,27 @@ from tensorglass.ir.dims import Atom, Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Provenance
 from tensorglass.runtime.abi import INSTRUCTION_WORDS, Opcode, Register
-from tensorglass.runtime.program import CachePort, CheckSite, HostSite, LaunchSite, Layers, Port, Program, Slot, TapSite
+from tensorglass.runtime.program import (
+    BatchPorts,
+    CachePort,
+    CheckSite,
+    HostSite,
+    LaunchSite,
+    Layers,
+    Port,
+    Program,
+    Slot,
+    TapSite,
+)
 from tensorglass.schedule.planner import plan_memory
 from tensorglass.schedule.steps import (
     Address,
     Assign,
+    Batching,
     Branch,
     Chain,
     CheckSizes,
+    HandOver,
     HostCall,
     Launch,
     Part,
@@ -84,6 +97,7 @@ class Assembler:
         self._early.add(self._arena)
         self._preamble.append(_Instruction(Opcode.RESERVE, self._arena, self._dim(memory.arena_bytes)))
 
+        self._batch = plan.batching and self._batch_ports(plan.batching)
         self._steps([step for step in plan.steps if id(step) not in early])
         inputs = [self._port(name, tensor) for name, tensor in plan.inputs.items()]
         outputs = [self._port(name, tensor) for name, tensor in plan.outputs]
@@ -112,7 +126,16 @@ class Assembler:
             taps=sites(TapSite),
             instructions=np.array([instruction.words for instruction in instructions], np.int32).tobytes(),
             registers=np.array(self._registers, np.int64).tobytes(),
+            batch=self._batch,
         )
+
+    def _batch_ports(self, batching: Batching) -> BatchPorts:
+        shapes = enumerate(tensor.shape for tensor in self._plan.inputs.values())
+        axes = {size: (position, axis) for position, shape in shapes for axis, size in enumerate(shape)}
+        terms = (term for rows in batching.rows for term in dims.terms(rows.own))
+        counts = [(scale, [axes[factor.dim] for factor in factors]) for factors, scale in terms]
+        symbols = list(map(self._symbol, batching.symbols))
+        return BatchPorts(counts, symbols, self._new(2), self._dim(self._memory.batch_bytes), self._new())
 
     def _new(self, count: int = 1) -> int:
         self._registers += [0] * count
@@ -200,6 +223,8 @@ class Assembler:
             return int(base), self._dim(offset + start)
         if buffer in self._memory.offsets:
             return self._arena, self._dim(offset + self._memory.offsets[buffer])
+        if self._batch and buffer in self._memory.batch_offsets:
+            return self._batch.arena, self._dim(offset + self._memory.batch_offsets[buffer])
         block = self._memory.blocks.get(buffer) or buffer.block
         if block and buffer not in self._computed:
             self._computed[buffer] = place = self._place(block)
@@ -251,6 +276,8 @@ class Assembler:
                     self._host_call(step)
                 case Tap():
                     self._tap(step)
+                case HandOver() if self._batch:
+                    self._body.append(_Instruction(Opcode.HAND_OVER, self._batch.following))
                 case Branch():
                     self._branch(step)
                 case Repeat():

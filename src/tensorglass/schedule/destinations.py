@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorglass.ir import dims, ops
-from tensorglass.ir.dims import Atom, Dim
+from tensorglass.ir.dims import Atom, Dim, Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.ir.layout import AxisOrder, Layout
@@ -63,6 +63,9 @@ class Destinations:
                 return None
             whole = self.is_sized(*slot_starts(user, position)) and self._place_ahead(user.output, order, depth)
             return slot(whole, user, position) if whole else None
+        if isinstance(op, ops.Pack):
+            packed = self._place_ahead(user.output, order, depth)
+            return own_rows(packed, value.shape[: op.leading], op.rows) if packed else None
         if value.sole_use is None:
             return None
         if isinstance(op, ops.Transpose):
@@ -98,6 +101,13 @@ def slot_starts(node: Node, position: int) -> tuple[Dim, ...]:
 def slot(whole: Tensor, node: Node, position: int) -> Tensor:
     """The part of a concat's, a pad's or a scatter's result that one of its inputs fills."""
     return whole.with_layout(whole.layout.sliced(slot_starts(node, position), node.inputs[position].shape))
+
+
+def own_rows(packed: Tensor, leading: Shape, rows: ops.Rows) -> Tensor:
+    """One call's part of a tensor that holds the rows of a whole batch."""
+    layout = packed.only_axes(range(len(leading) - 1, packed.rank)).layout
+    own = layout.sliced(replace_at((0,) * len(layout.shape), 0, rows.start), (rows.own, *layout.shape[1:]))
+    return packed.with_layout(own).split_axis(0, *leading)
 
 
 def _suits(tensor: Tensor, order: AxisOrder) -> bool:

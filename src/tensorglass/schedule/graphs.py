@@ -14,7 +14,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
-from tensorglass.schedule import movement  # noqa: F401  (it enters its lowerings)
+from tensorglass.schedule import movement, turns  # noqa: F401  (movement enters its lowerings)
 from tensorglass.schedule.backend import Backend
 from tensorglass.schedule.repeats import remembering_kernels
 from tensorglass.schedule.scheduler import Scheduler
@@ -37,6 +37,8 @@ def lower(
     scheduler.tied_matmuls = _tied_matmuls(graph)
     inputs = [_given(value.dtype, value.shape, "input") for value in graph.inputs]
     scheduler.bind(*(size for value in graph.inputs for size in value.shape))
+    if batching := turns.batching_of(graph):
+        scheduler.bind(*batching.symbols)
     outputs = [_output(scheduler, value.dtype, value.shape) for value in graph.outputs]
     takes = {name: inputs[i] for i, name in enumerate(graph.input_names) if i not in {cache.past for cache in caches}}
     gives = [(name, outputs[i]) for i, name in enumerate(graph.output_names) if i not in {c.present for c in caches}]
@@ -54,7 +56,8 @@ def lower(
         in_place.append(InPlaceCache(graph.input_names[past], graph.output_names[present], axis, shape[axis], grown))
     with remembering_kernels():
         _lower_body(scheduler, graph, inputs, graph.outputs, outputs, progress)
-    return Schedule(takes, gives, scheduler.steps if taps else backend.chain(scheduler.steps), in_place)
+    steps = turns.in_turns(scheduler.steps, batching) if batching else scheduler.steps
+    return Schedule(takes, gives, steps if taps else backend.chain(steps), in_place, batching)
 
 
 def _tied_matmuls(graph: Graph) -> dict[Node, Node]:

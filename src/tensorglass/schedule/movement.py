@@ -7,7 +7,7 @@ from typing import Any
 from tensorglass.ir import dims, ops
 from tensorglass.ir.layout import Layout
 from tensorglass.ir.types import replace_at
-from tensorglass.schedule.destinations import slot
+from tensorglass.schedule.destinations import own_rows, slot
 from tensorglass.schedule.sites import Site, lowers_anywhere
 from tensorglass.schedule.steps import Assign, CheckSizes, HostCall, ReadSizes
 from tensorglass.schedule.tensors import Buffer, Tensor
@@ -54,6 +54,17 @@ def pad(site: Site[Any], op: ops.Pad) -> None:
             if dims.product(border.shape) != 0:
                 site.scheduler.copy(fill, out.with_layout(border), "pad border")
         layout = layout.sliced(replace_at(origin, axis, before), replace_at(layout.shape, axis, size))
+
+
+@lowers_anywhere(ops.Pack)
+def pack(site: Site[Any], op: ops.Pack) -> None:
+    (x,) = site.tensors
+    site.scheduler.copy(x, own_rows(site.result(x.layout.order), x.shape[: op.leading], op.rows), "batch copy")
+
+
+@lowers_anywhere(ops.Unpack)
+def unpack(site: Site[Any], op: ops.Unpack) -> None:
+    site.scheduler.tensors[site.node.output] = own_rows(site.tensors[0], op.leading, op.rows)
 
 
 @lowers_anywhere(ops.Check)

@@ -7,7 +7,7 @@ whose size depends on data gets a block that grows, and hands it on when it dies
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tensorglass.ir import dims
@@ -25,6 +25,9 @@ class MemoryPlan(NamedTuple):
     """Symbols that stand for offsets, in order. Written out in full, the expressions would grow exponentially."""
     peak_bytes: Dim
     """The buffers in the arena at its fullest moment, for typical sizes."""
+    batch_offsets: Mapping[Buffer, Dim] = {}
+    batch_bytes: Dim = 0
+    """The calls of a batch share a second arena, for the buffers that hold the rows of all."""
 
 
 class Lifetime(NamedTuple):
@@ -38,7 +41,17 @@ def plan_memory(plan: Schedule) -> MemoryPlan:
     blocks = {buffer: buffer.block for buffer in lifetimes if buffer.block}
     in_arena = {b: span for b, span in lifetimes.items() if not b.block and dims.symbols(b.nbytes) <= known}
     blocks |= _share_blocks({b: span for b, span in lifetimes.items() if b not in blocks and b not in in_arena})
+    of_batch = {b: in_arena.pop(b) for b in list(in_arena) if plan.batching and plan.batching.spans_all(b.nbytes)}
+    definitions: list[tuple[Dim, Dim]] = []
+    offsets, arena_bytes, peak_bytes = _lay_out(in_arena, definitions)
+    batch_offsets, batch_bytes, _ = _lay_out(of_batch, definitions)
+    return MemoryPlan(offsets, blocks, arena_bytes, definitions, peak_bytes, batch_offsets, batch_bytes)
 
+
+def _lay_out(
+    in_arena: dict[Buffer, Lifetime], definitions: list[tuple[Dim, Dim]]
+) -> tuple[dict[Buffer, Dim], Dim, Dim]:
+    """The offsets, the arena's size, and the bytes in use at its fullest. It adds to `definitions`."""
     sizes = {b: dims.ceildiv(dims.maximum(b.nbytes, 0), ALIGNMENT) * ALIGNMENT for b in in_arena}
     typical = {buffer: max(dims.estimate(size), ALIGNMENT) for buffer, size in sizes.items()}
     neighbours, fullest = _overlaps(in_arena, typical)
@@ -50,7 +63,6 @@ def plan_memory(plan: Schedule) -> MemoryPlan:
         starts[buffer] = _best_gap(taken, typical[buffer])
 
     offsets: dict[Buffer, Dim] = {}
-    definitions: list[tuple[Dim, Dim]] = []
 
     def furthest(ends: Sequence[Dim]) -> Dim:
         end: Dim = 0
@@ -64,7 +76,7 @@ def plan_memory(plan: Schedule) -> MemoryPlan:
     for buffer in sorted(in_arena, key=starts.__getitem__):
         offsets[buffer] = furthest([offsets[other] + sizes[other] for other in neighbours[buffer] if other in offsets])
     arena_bytes = furthest([offsets[buffer] + sizes[buffer] for buffer in in_arena])
-    return MemoryPlan(offsets, blocks, arena_bytes, definitions, sum(buffer.nbytes for buffer in fullest))
+    return offsets, arena_bytes, (sum(buffer.nbytes for buffer in fullest))
 
 
 def find_lifetimes(steps: Sequence[Step]) -> dict[Buffer, Lifetime]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from tensorglass.ir import ops
+from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim, Shape
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Provenance
@@ -106,6 +106,13 @@ class Tap(NamedTuple):
     tensor: Tensor
 
 
+class HandOver(NamedTuple):
+    """The next call of the batch takes its turn, and this one goes on when all have had theirs."""
+
+    buffers: Sequence[Buffer]
+    """Those of the whole batch that the turn used. They must last until here, since the other calls use them later."""
+
+
 class Branch(NamedTuple):
     condition: Dim
     if_true: list[Step]
@@ -123,7 +130,7 @@ class Repeat(NamedTuple):
     body: list[Step]
 
 
-Step: TypeAlias = Launch | Chain | CheckSizes | ReadSizes | Assign | Swap | HostCall | Tap | Branch | Repeat
+Step: TypeAlias = Launch | Chain | CheckSizes | ReadSizes | Assign | Swap | HostCall | Tap | HandOver | Branch | Repeat
 
 
 class InPlaceCache(NamedTuple):
@@ -137,16 +144,31 @@ class InPlaceCache(NamedTuple):
     grown: Shape
 
 
+class Batching(NamedTuple):
+    position: Dim
+    """The symbol for this call's place in its batch."""
+    rows: Sequence[ops.Rows]
+
+    @property
+    def symbols(self) -> list[Dim]:
+        return [self.position, *(symbol for rows in self.rows for symbol in (rows.start, rows.total))]
+
+    def spans_all(self, *sizes: Dim) -> bool:
+        """Whether a tensor with these sizes has the rows of all the calls."""
+        return not dims.symbols(*sizes).isdisjoint(dims.symbols(*(rows.total for rows in self.rows)))
+
+
 class Schedule(NamedTuple):
     inputs: dict[str, Tensor]
     outputs: list[tuple[str, Tensor]]
     steps: list[Step]
     caches: Sequence[InPlaceCache] = ()
+    batching: Batching | None = None
 
     def given_sizes(self) -> list[Dim]:
         """The symbols whose values the caller gives."""
         sizes = [size for tensor in self.inputs.values() for size in tensor.shape if not isinstance(size, int)]
-        return [*sizes, *(cache.length for cache in self.caches)]
+        return [*sizes, *(cache.length for cache in self.caches), *(self.batching.symbols if self.batching else ())]
 
     def constants(self) -> dict[Buffer, Array]:
         buffers = (buffer for step in walk(self.steps) for buffer in buffers_of(step))
@@ -190,6 +212,8 @@ def buffers_of(step: Step) -> list[Buffer]:
             return [step.source.buffer]
         case Tap():
             return [step.tensor.buffer]
+        case HandOver():
+            return list(step.buffers)
         case HostCall():
             return [tensor.buffer for tensor in (*step.inputs, *step.outputs)]
     return []
@@ -222,6 +246,8 @@ def _describe(step: Step) -> str:
             return f"numpy {step.op.function}"
         case Tap():
             return f"tap {step.number}"
+        case HandOver():
+            return "hand over"
         case Branch():
             return f"if {step.condition}"
         case Repeat():

@@ -25,10 +25,14 @@ class Variant(NamedTuple):
     """Speculative code is for the usual case, and raises `AssumptionError` in any other."""
     stateful: bool = False
     """Its caches grow in place."""
+    batched: bool = False
+    """Several calls can run together."""
+    last_rows: tuple[str, ...] = ()
+    """The outputs of which the last row is enough."""
 
     def key(self) -> tuple[object, ...]:
         values = tuple((name, str(x.dtype), x.shape, x.tobytes()) for name, x in self.values.items())
-        return self.inputs, values, self.speculative, self.stateful
+        return self.inputs, values, self.speculative, self.stateful, self.batched, self.last_rows
 
 
 def pin(

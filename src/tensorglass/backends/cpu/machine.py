@@ -28,7 +28,7 @@ class _Machine:
     def __init__(self, isa: InstructionSet) -> None:
         self.isa = isa
         self.f = f = Function("ptr %registers", "i64")
-        self.registers = Pointer(f, "%registers", I64)
+        self.frame = f.variable(Pointer(f, "%registers", I64).address())
         instructions = self.get(Register.INSTRUCTIONS).as_pointer(DType.I32)
         self.next, self.jumps, self.job = f.variable(self.get(Register.PC)), f.variable(0), f.variable(0)
         with f.forever():
@@ -53,9 +53,19 @@ class _Machine:
                     Opcode.RESERVE: lambda: self.stop_if(get(b) > get(a + 1), Status.NEEDS_MEMORY),
                     Opcode.LAUNCH: lambda: self.launch(get(Register.CODE) + a, b, get(c), get(d)),
                     Opcode.LOCATE: lambda: (self.registers + b).store(get(Register.CODE) + a),
+                    Opcode.HAND_OVER: lambda: self.hand_over(get(a)),
                     Opcode.YIELD: lambda: self.stop_if(True, Status.YIELDED),
                 },
             )
+
+    @property
+    def registers(self) -> Pointer:
+        return self.frame.value.as_pointer(I64)
+
+    def hand_over(self, frame: Val) -> None:
+        (self.registers + Register.PC).store(self.pc)
+        self.frame.value = frame
+        self.next.value = self.get(Register.PC) + 1
 
     def get(self, register: Index) -> Val:
         return (self.registers + register).load()

@@ -5,6 +5,7 @@
 # ruff: noqa: F401
 
 from tensorglass.ir.ops.base import Op, Return
+from tensorglass.ir.ops.batching import Pack, Rows, Unpack
 from tensorglass.ir.ops.control import ControlFlow, If, Loop
 from tensorglass.ir.ops.forest import Forest
 from tensorglass.ir.ops.host import Host

@@ -6,9 +6,9 @@ import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -81,7 +81,7 @@ class _GpuFrame(Frame):
         self._allocator.require_same_process()
         caches = [x._address for x in itertools.compress(inputs, self._is_cache)]
         key = (*(getattr(x, "shape", x) for x in inputs), *caches)
-        try:
+        with self._abandoning_on_error([self]):
             if not self._queue.times and (replay := self._replays.pop(key, None)):
                 self._replays[key] = replay  # as the most recent
                 self.registers, self._sizes = replay.registers.copy(), key[: len(inputs)]
@@ -90,12 +90,35 @@ class _GpuFrame(Frame):
                     self._queue.run(segment)
             else:
                 self._record(key, inputs)
-            stay = any(isinstance(x, DeviceArray) and not own for x, own in zip(inputs, self._is_cache, strict=False))
-            return self._outputs_on_device() if stay else self._outputs_on_host()
+            return self._finish(inputs, None)
+
+    def _finish(self, inputs: Sequence[Any], prepared: None) -> list[Any]:
+        stay = any(isinstance(x, DeviceArray) and not own for x, own in zip(inputs, self._is_cache, strict=False))
+        return self._outputs_on_device() if stay else self._outputs_on_host()
+
+    @contextmanager
+    def _abandoning_on_error(self, ring: Sequence[Self]) -> Iterator[None]:
+        try:
+            yield
         except RunError:
             self._queue.abandon()
-            self._wait()  # a bad index, if there was one, is the cause
+            for frame in ring:
+                frame._wait()  # a bad index, if there was one, is the cause
             raise
+
+    @contextmanager
+    def _joined(self, ring: Sequence[Self]) -> Iterator[None]:
+        """One queue keeps the work of all in order."""
+        self._allocator.require_same_process()
+        queues = [frame._queue for frame in ring]
+        try:
+            for frame in ring:
+                frame._queue = self._queue
+            with self._abandoning_on_error(ring):
+                yield
+        finally:
+            for frame, queue in zip(ring, queues, strict=True):
+                frame._queue = queue
 
     def enqueue(self, at: int, entry: int, first_argument: int, programs: int) -> None:
         if programs > _MOST_PROGRAMS:
@@ -222,8 +245,10 @@ class _GpuFrame(Frame):
         if site.is_writable:
             self._queue.upload(start, span)
 
-    def _time_launches(self, inputs: Sequence[Any], runs: int) -> dict[int, tuple[float, int]]:
+    def _time_launches(self, work: Callable[[], None], ring: Sequence[Self]) -> dict[int, tuple[float, int]]:
         self._queue.times = nanoseconds, calls = Counter[int](), Counter[int]()
-        for _ in range(runs):
-            self.run(inputs)
+        try:
+            work()
+        finally:
+            self._queue.times = None
         return {at: (nanoseconds[at] / 1e9, count) for at, count in calls.items()}

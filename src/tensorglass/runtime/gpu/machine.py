@@ -47,5 +47,7 @@ def advance(instructions: Sequence[Sequence[int]], registers: list[int], launche
                 return Status.NEEDS_MEMORY
         elif opcode == Opcode.YIELD:
             return Status.YIELDED
+        elif opcode == Opcode.HAND_OVER:
+            return Status.HANDED_OVER
         else:
             registers[a] = launcher.peek(registers[b], DType.I64 if opcode == Opcode.LOAD else DType.BOOL)
