@@ -41,6 +41,7 @@ from .errors import ModelError as ModelError
 from .errors import RunError as RunError
 from .errors import ShapeError as ShapeError
 from .errors import UnsupportedError as UnsupportedError
+from .generate.embedder import Embedder as Embedder
 from .generate.generation import Generation as Generation
 from .generate.text_model import TextModel as TextModel
 from .generate.text_model import generate_text as generate_text
@@ -56,6 +57,7 @@ from .reporting.report import report as report
 from .runtime.gpu.arrays import DeviceArray as DeviceArray
 from .runtime.program import KernelTime as KernelTime
 from .samples.images import ImageOptions as ImageOptions
+from .serve.app import server_app as server_app
 from .targets.placement import place as place
 from .targets.results import Placement as Placement
 from .targets.target import Rule as Rule

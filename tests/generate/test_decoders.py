@@ -38,7 +38,7 @@ def test_each_part_is_compiled_once(tmp_path, monkeypatch, form):
     model, compilations = tg.TextModel(save_folder(tmp_path, files), threads=1), count_compilations(monkeypatch)
     for prompt in ("a", "Hello"):
         list(model.generate(prompt, max_tokens=3))
-    assert compilations.call_count == 1 + ("embeds" in FORMS[form])
+    assert compilations.call_count == (3 if form == "merged" else 1)  # each branch, and the embeddings
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,13 @@ def test_each_part_is_compiled_once(tmp_path, monkeypatch, form):
 )
 def test_a_long_prompt_is_split_only_where_that_is_safe(tmp_path, monkeypatch, form, config, lengths):
     files = {"onnx/model.onnx": decoder(**FORMS[form]), "onnx/embed_tokens.onnx": embedder(), "config.json": config}
-    seen, run = [], tg.Model.run
+    seen, run_batch = [], tg.Model.run_batch
 
-    def recording(self, feeds, state=None):
-        if "position_ids" in feeds:
-            seen.append(feeds["position_ids"].size)
-        return run(self, feeds, state)
+    def recording(self, calls, *states, **options):
+        seen.extend(feeds["position_ids"].size for feeds in calls)
+        return run_batch(self, calls, *states, **options)
 
-    monkeypatch.setattr(tg.Model, "run", recording)
+    monkeypatch.setattr(tg.Model, "run_batch", recording)
     list(tg.generate_text(save_folder(tmp_path, files), LONG, max_tokens=2, threads=1))
     assert seen == lengths
 

@@ -64,7 +64,9 @@ def test_spaces_and_bytes_of_a_sentencepiece_vocabulary(tmp_path):
 def rendered(path, files, prompt="hi", system=None, raw=False, with_image=False):
     folder = Folder(save_folder(path, {"tokenizer_config.json": {"bos_token": {"content": "<s>"}}} | files))
     tokenizer = Tokenizer(folder)
-    tokens = Prompter(folder, tokenizer).tokens(prompt, system, raw, with_image)
+    (path / "vision_encoder.onnx").touch()
+    image = "a.png" if with_image else None
+    tokens, _ = Prompter(folder, tokenizer, plain_text=False).tokens(prompt, system, raw, image, None, None)
     return tokenizer.decode(tokens, skip_special_tokens=False)
 
 

@@ -23,19 +23,19 @@ WEIGHTS = {
 }
 
 
-def reference_logits(tokens):
+def reference_logits(tokens, context=0):
     """[position, VOCABULARY], in float64."""
     w = {name: x.astype(np.float64) for name, x in WEIGHTS.items()}
-    x = w["table"][tokens] + w["places"][: len(tokens)]
+    x = w["table"][tokens] + w["places"][: len(tokens)] + context
     scores = np.where(np.tri(len(tokens), dtype=bool), (x @ w["wq"]) @ (x @ w["wk"]).T, -np.inf)
     shares = np.exp(scores - scores.max(-1, keepdims=True))
     return (x + shares / shares.sum(-1, keepdims=True) @ x @ w["wv"]) @ w["head"]
 
 
-def reference_greedy(tokens, count):
+def reference_greedy(tokens, count, context=0):
     tokens = list(tokens)
     for _ in range(count):
-        tokens.append(int(reference_logits(tokens)[-1].argmax()))
+        tokens.append(int(reference_logits(tokens, context)[-1].argmax()))
     return tokens[-count:]
 
 
@@ -117,3 +117,55 @@ def decoder(form="plain", embeds=False, positions="position_ids", keep=False):
 def embedder() -> onnx.ModelProto:
     nodes, feeds = [_node("Gather", "table input_ids", "inputs_embeds")], {"input_ids": np.zeros((), np.int64)}
     return make_model(nodes, feeds, ["inputs_embeds"], WEIGHTS, shapes={"input_ids": ("batch", "sequence")})
+
+
+def encoder() -> onnx.ModelProto:
+    """Each token's vector, plus that of its position."""
+    nodes = [
+        _node("Gather", "table input_ids", "words"),
+        _node("CumSum", "attention_mask axis", "positions", exclusive=1),
+        _node("Gather", "places positions", "where"),
+        _node("Add", "words where", "sum"),
+        _node("MatMul", "sum wq", "last_hidden_state"),
+    ]
+    feeds = dict.fromkeys(["input_ids", "attention_mask"], np.zeros((), np.int64))
+    shapes = dict.fromkeys(feeds, ("batch", "length"))
+    return make_model(nodes, feeds, ["last_hidden_state"], {**WEIGHTS, "axis": 1}, shapes=shapes)
+
+
+def reference_states(tokens):
+    return (WEIGHTS["table"][list(tokens)].astype(np.float64) + WEIGHTS["places"][: len(tokens)]) @ WEIGHTS["wq"]
+
+
+def cross_decoder(form):
+    """It adds the mean of the encoder's states to each token. `form` is first, with_past or merged, as on the hub."""
+    model = decoder("merged" if form == "merged" else "plain", embeds=True)
+    past, present = "past_key_values.0.encoder.key", "present.0.encoder.key"
+    graph, states = model.graph, ("batch", "encoder_length", WIDTH)
+
+    def branch(source):
+        output = helper.make_tensor_value_info(f"from_{source}", TensorProto.FLOAT, None)
+        return helper.make_graph([_node("Identity", source, output.name)], source, [], [output])
+
+    sources = {"first": ["encoder_hidden_states"], "with_past": [past], "merged": [past, "encoder_hidden_states"]}[form]
+    branches = dict(zip(["then_branch", "else_branch"], map(branch, sources), strict=False))
+    nodes = [
+        _node("If", "use_cache_branch", present, **branches)
+        if form == "merged"
+        else _node("Identity", *sources, present),
+        _node("ReduceMean", f"{present} one", "context"),
+        _node("Gather", "table input_ids", "own"),
+        _node("Add", "own context", "inputs_embeds"),
+        *graph.node,
+    ]
+    inputs = [
+        helper.make_tensor_value_info("input_ids", TensorProto.INT64, ("batch", "sequence")),
+        *(
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, ("batch", f"length of {name}", WIDTH))
+            for name in sources
+        ),
+        *(x for x in graph.input if x.name != "inputs_embeds"),
+    ]
+    outputs = [*graph.output, *([] if form == "with_past" else [helper.make_tensor_value_info(present, 1, states)])]
+    model.graph.CopyFrom(helper.make_graph(nodes, "cross", inputs, outputs, graph.initializer))
+    return model

@@ -4,7 +4,7 @@ import json
 
 import onnx
 
-from support.decoders import decoder
+from support.decoders import decoder, encoder
 
 SPECIAL = {"<s>": 256, "</s>": 257, "<turn>": 258, "<image>": 259}
 TEMPLATE = "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}:{{ m.content }}{% endfor %}<turn>"
@@ -35,3 +35,10 @@ def save_folder(path, files=None):
         elif content is not None:
             (path / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
     return path
+
+
+def save_embedder(path, pooling=None, normalize=True, files=None):
+    kinds = {"": "Transformer", "pool": "Pooling"} | ({"unit": "Normalize"} if normalize else {})
+    modules = [{"path": folder, "type": f"sentence_transformers.models.{kind}"} for folder, kind in kinds.items()]
+    own = {"modules.json": modules, "pool/config.json": pooling or {"pooling_mode_mean_tokens": True}}
+    return save_folder(path, {"onnx/model.onnx": encoder(), **own, **(files or {})})

@@ -21,6 +21,7 @@ from tensorglass.cli.place import place
 from tensorglass.cli.quantize import quantize
 from tensorglass.cli.report import report
 from tensorglass.cli.run import run
+from tensorglass.cli.serve import serve
 from tensorglass.cli.terminal import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, discard_output, warn
 from tensorglass.cli.verify import verify
 from tensorglass.errors import Error
@@ -54,7 +55,21 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, verify, report, observe, quantize, place, convert, compile, generate, execute],
+    commands=[
+        run,
+        inspect,
+        bench,
+        verify,
+        report,
+        observe,
+        quantize,
+        place,
+        convert,
+        compile,
+        generate,
+        serve,
+        execute,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tensorglass", message="%(prog)s %(version)s")

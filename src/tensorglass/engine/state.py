@@ -62,11 +62,14 @@ class State:
         with self._lock:
             self._held = self._initial
 
-    def copy(self) -> Self:
-        """A state that goes on from the same point, independently."""
+    def copy(self, length: int | None = None) -> Self:
+        """A state that goes on independently, from the same point or from where `truncate(length)` would leave it."""
         twin = object.__new__(type(self))
         with self._lock:
-            vars(twin).update(vars(self), _lock=forks.new_lock(), _held=self._copied())
+            vars(twin).update(vars(self), _lock=forks.new_lock())
+            if length is not None:
+                twin.truncate(length)
+            twin._held = twin._copied()
         return twin
 
     @property
@@ -96,7 +99,8 @@ class State:
             pairs = zip(self._as_caches()._batches(), added, strict=True)
             self._replace([np.concatenate([ours, theirs], axis) for (ours, axis), (theirs, _) in pairs])
 
-    __copy__ = copy
+    def __copy__(self) -> Self:
+        return self.copy()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
@@ -144,7 +148,10 @@ class CacheState(State):
         return self._device.prefix(*self._held[name])
 
     def _copied(self) -> Mapping[str, _Growing]:
-        return self._held and self._with_room([Room(*c, c.whole.shape[c.axis]) for c in self._held.values()])
+        return self._held and self._with_room([Room(*c, c.length + _FIRST_CAPACITY) for c in self._held.values()])
+
+    def _nbytes(self) -> int:
+        return sum(cache.whole.nbytes for cache in self._held.values())
 
     def _length(self) -> int:
         if len(lengths := {cache.length for cache in self._held.values()}) > 1:

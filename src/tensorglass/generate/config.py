@@ -9,6 +9,9 @@ from tensorglass.errors import ModelError
 from tensorglass.generate.folder import Folder
 from tensorglass.generate.tokenizer import Tokenizer
 
+_LONGEST_TEXT = 1 << 15
+_LARGEST_SETTING = 1e6
+
 
 def whole_number(stated: Any) -> int | None:
     """Tools and people write 40 as 40.0 and as "40" too. None for anything else."""
@@ -21,10 +24,46 @@ def whole_number(stated: Any) -> int | None:
 
 
 def context_length(folder: Folder) -> int | None:
+    if _architecture(folder, "relative_attention_num_buckets") and _architecture(folder, "is_encoder_decoder"):
+        return None  # T5 has no table of positions, so it reads texts of any length
+    keys = "max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions"
     return _first_size(
-        folder.setting("genai_config.json", "model.context_length"),
-        *(_architecture(folder, key) for key in ("max_position_embeddings", "n_positions", "max_seq_len")),
+        folder.setting("genai_config.json", "model.context_length"), *(_architecture(folder, key) for key in keys)
     )
+
+
+def embedding_length(folder: Folder) -> int:
+    limits = context_length(folder), _first_size(folder.setting("tokenizer_config.json", "model_max_length"))
+    stated = _first_size(folder.setting("sentence_bert_config.json", "max_seq_length"))
+    return stated or min(limit or _LONGEST_TEXT for limit in (*limits, None))
+
+
+def generation_setting(folder: Folder, key: str) -> Any:
+    """Older repositories have these in config.json."""
+    return (folder.json("generation_config.json") or folder.json("config.json")).get(key)
+
+
+def generation_number(folder: Folder, key: str) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        return number if abs(number := float(generation_setting(folder, key))) < _LARGEST_SETTING else None
+    return None
+
+
+def generation_tokens(folder: Folder, key: str) -> list[int]:
+    return _tokens(generation_setting(folder, key))
+
+
+def answer_length(folder: Folder) -> int | None:
+    """The most tokens that an encoder-decoder is meant to give. `max_length` counts the token that it starts from."""
+    new, whole = (_first_size(generation_setting(folder, key)) for key in ("max_new_tokens", "max_length"))
+    return new or (whole and whole - 1)
+
+
+def start_token(folder: Folder) -> int:
+    key = "decoder_start_token_id"
+    for token in _tokens(generation_setting(folder, key), _architecture(folder, key)):
+        return token
+    raise ModelError(f"{folder.label}: config.json has no {key}")
 
 
 def head_size(folder: Folder) -> int | None:
@@ -58,8 +97,13 @@ def end_tokens(folder: Folder, tokenizer: Tokenizer) -> frozenset[int]:
         _architecture(folder, "eos_token_id"),
         named if len(named) == 1 else None,
     )
+    return frozenset(_tokens(*stated))
+
+
+def _tokens(*stated: Any) -> list[int]:
+    """Each setting may be one token or a list."""
     tokens = (whole_number(token) for x in stated for token in (x if isinstance(x, list) else [x]))
-    return frozenset(token for token in tokens if token is not None)
+    return [token for token in tokens if token is not None and 0 <= token < 2**32]
 
 
 def image_settings(folder: Folder) -> dict[str, Any]:

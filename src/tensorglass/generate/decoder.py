@@ -1,155 +1,119 @@
-"""Finds the roles of a decoder's inputs and outputs, and runs one sequence through it with its caches."""
+"""Runs sequences through a decoder, several at a time, each with its own caches."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tensorglass.engine.model import Model, compile_for
-from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.engine.model import compile_for
+from tensorglass.engine.state import State
+from tensorglass.errors import Error
 from tensorglass.generate import config
-from tensorglass.generate.folder import Folder
+from tensorglass.generate.decoder_model import DecoderModel
+from tensorglass.generate.folder import DecoderFiles, Folder
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import Signature, TensorSpec
 from tensorglass.progress import Progress
-from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
-from tensorglass.sources.model_source import ModelSource
-
-_CHUNK_TOKENS = 256
-_KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
-
-# Makes each of these inputs for a call whose tokens have the positions in range(start, end).
-_COUNTED: dict[str, Callable[[int, int, np.dtype[np.generic]], Array]] = {
-    "attention_mask": lambda start, end, dtype: np.ones(end, dtype),
-    "position_ids": lambda start, end, dtype: np.arange(start, end, dtype=dtype),
-    "cache_position": lambda start, end, dtype: np.arange(start, end, dtype=dtype),
-    "use_cache_branch": lambda start, end, dtype: np.array([start > 0], dtype),
-}
 
 
 class Decoder:
-    def __init__(self, folder: Folder, file: Path | str, device: Device, progress: Progress | None) -> None:
-        cache = Cache(True)
-        source = ModelSource(file, cache)
-        signature = source.signature()
-        self._label = folder.label
-        if signature.metadata.get("custom_metadata_map", {}).get("can_generate") == "False":
-            raise ModelError(f"{self._label}: the model does not predict the next token; use `run` for it")
-        roles = _roles(folder, signature)
-        self.main = self._main_input(roles)
-        self.counted = [(roles[role], values) for role, values in _COUNTED.items() if role in roles]
-        embedder = folder.part("embed_tokens") if "inputs_embeds" in roles else None
+    """Some exports have one model, or one branch, for the first tokens, and another for those that have a past."""
 
-        batch = {size: 1 for size in (self.main.shape or ())[:1] if isinstance(size, str)}
-        counts = [roles[role] for role in _KEPT_LOGITS if role in roles]
-        kept = {spec.name: np.ones([1] * len(spec.shape or ()), spec.dtype) for spec in counts}
-        self.model = Model(source, None, batch, kept, device, cache, progress, stateful=True)
-        self.logits = self._logits_name(folder)
-        self._embedder = compile_for(device, embedder, progress) if embedder else None
+    def __init__(self, folder: Folder, files: DecoderFiles, device: Device, progress: Progress | None) -> None:
+        self.device = device
+        self.later = later = DecoderModel(folder, files.with_past, device, progress, has_past=True)
+        self.first = later
+        if files.first or later.is_merged:
+            self.first = DecoderModel(folder, files.first or files.with_past, device, progress, has_past=False)
+        self._embedder = compile_for(device, later.embeddings, progress) if later.embeddings else None
 
-        known = {self.main.name, *(spec.name for spec, _ in self.counted)}
-        state = self.model.new_state(progress=progress)
-        others = [spec for spec in self.model.inputs if spec.name not in {*known, *state.inputs}]
-        self.presents = {spec.name: self._present_name(spec) for spec in others}
-        """For each cache that the state does not hold, the name of its output by the name of its input."""
-        self.empty_pasts = {spec.name: self._empty(spec, config.head_size(folder)) for spec in others}
-        self.has_cache = bool(others or state.inputs)
-
-        # A merged decoder's branch with a past may have been traced for one token, and a decoder without a mask may
-        # align its causal one with the first key, so those get their prompt whole.
-        extends = self.has_cache and "attention_mask" in roles and "use_cache_branch" not in roles
-        self.chunk = _CHUNK_TOKENS if extends and not config.positions_depend_on_length(folder) else None
-        if self.has_cache and (self.main.shape or ())[1:2] == (1,):
-            self.chunk = 1
-
-    @property
-    def takes_embeddings(self) -> bool:
-        return self._embedder is not None
+        # A model for a past may have been traced for one token, and a decoder without a mask may align its causal one
+        # with the first key. Those get their prompt whole, and anything after it a token at a time.
+        is_plain = self.first is later and later.has_mask and not config.positions_depend_on_length(folder)
+        self.extends = is_plain and later.has_cache and not later.takes_one_token
+        """Whether it takes any number of tokens after a past."""
+        self.can_resume = (self.extends or later.takes_one_token) and self.first is later and later.holds_all_caches
+        """Whether a sequence can go on from any earlier point."""
 
     def encode(self, tokens: Sequence[int]) -> Array:
         """What the decoder takes for these tokens, a row for each: their numbers, or their embeddings."""
         if self._embedder is None:
-            return np.array(tokens, self.main.dtype)
+            return np.array(tokens, self.later.main.dtype)
         spec = self._embedder.inputs[0]
         embeddings, *_ = self._embedder.run({spec.name: np.array([tokens], spec.dtype)}).values()
         rows: Array = embeddings[0]
         return rows
 
-    def _main_input(self, roles: dict[str, TensorSpec]) -> TensorSpec:
-        for role in ("attention_mask", "position_ids"):
-            if role in roles and len(roles[role].shape or ()) > 2:
-                raise UnsupportedError(f"{self._label}: the decoder's {role} is {roles[role].describe()}, not a matrix")
-        if spec := roles.get("inputs_embeds") or roles.get("input_ids"):
-            return spec
-        raise ModelError(f"{self._label}: the model takes neither input_ids nor inputs_embeds, so it is not a decoder")
-
-    def _logits_name(self, folder: Folder) -> str:
-        name = str(folder.setting("genai_config.json", "model.decoder.outputs.logits") or "logits")
-        if name not in [spec.name for spec in self.model.outputs]:
-            raise ModelError(f"{self._label}: the model has no output named {name!r}, so it can't predict tokens")
-        return name
-
-    def _present_name(self, past: TensorSpec) -> str:
-        names = {re.sub(word, "present", past.name, count=1) for word in ("past_key_values", "past")} - {past.name}
-        for spec in self.model.outputs:
-            if spec.name in names:
-                return spec.name
-        raise UnsupportedError(
-            f"{self._label}: the decoder's input {past.name!r} is neither a known one nor a past that has a present"
-        )
-
-    def _empty(self, past: TensorSpec, head_size: int | None) -> Array:
-        shape = [1 if isinstance(size, str) and "batch" in size else size for size in past.shape or ()]
-        if sum(isinstance(size, str) for size in shape) > 1 and isinstance(shape[-1], str) and head_size:
-            shape[-1] = head_size
-        if sum(isinstance(size, str) for size in shape) > 1 and isinstance(shape[0], str):
-            shape[0] = 1
-        if past.shape is None or sum(isinstance(size, str) for size in shape) > 1:
-            raise UnsupportedError(f"{self._label}: the sizes of {past.name!r}, {past.describe()}, are not stated")
-        return np.zeros([size if isinstance(size, int) else 0 for size in shape], past.dtype)
+    def read(self, counts: Mapping[Decoding, int]) -> dict[Decoding, Error]:
+        """Moves each sequence on by so many of its unread rows. Gives the errors of those that could not be."""
+        errors = {}
+        models = {own: self.later if own.length else self.first for own in counts}
+        for model in set(models.values()):
+            batch = [own for own in counts if models[own] is model]
+            calls = [model.feeds(own.unread[: counts[own]], own.length, own.given) for own in batch]
+            states = [own.state for own in batch] if model is self.later else None
+            for own, outputs in zip(batch, model.model.run_batch(calls, states, return_exceptions=True), strict=True):
+                if isinstance(outputs, Error):
+                    errors[own] = outputs
+                else:
+                    own.move_on(counts[own], outputs.pop(model.logits), model.pasts(outputs))
+        return errors
 
 
 class Decoding:
     """One sequence, with its caches."""
 
-    def __init__(self, decoder: Decoder) -> None:
-        self._decoder, self._state = decoder, decoder.model.new_state()
-        self._pasts = decoder.empty_pasts
-        self._history: list[Array] = []
+    def __init__(self, decoder: Decoder, given: Mapping[str, Array] | None = None) -> None:
+        """`given` has the inputs that come from an encoder."""
+        self._decoder = decoder
+        self.state: State = decoder.later.model.new_state()
+        self.given: dict[str, Any] = {name: decoder.device.keep(x) for name, x in (given or {}).items()}
+        """Those inputs, and the caches that the state does not hold."""
+        self.tokens: list[int] = []
         self.length = 0
+        """How many rows the caches hold."""
+        self.unread: Array = np.empty(0)
+        self.is_read = True
+        self.logits: Array = np.empty(0)
+        """For the token that follows, once all is read."""
+        self._is_whole = False
 
-    def extend(self, rows: Array, whole: bool = False) -> Array:
-        """The logits for the token after these rows. Unless they must go in `whole`, they go a chunk at a time."""
-        if not self._decoder.has_cache:
-            self._history.append(rows)
-            rows, self.length = np.concatenate(self._history), 0
-        chunk = self._decoder.chunk
-        if chunk is None or (whole and chunk > 1):
-            chunk = len(rows)
-        for start in range(0, len(rows), chunk):
-            logits = self._run(rows[start : start + chunk])
-        return logits
+    def append(self, tokens: Sequence[int], rows: Array | None = None) -> None:
+        """`rows` stand for the tokens if they have an image's among them. Some decoders let those see each other."""
+        new = self._decoder.encode(tokens) if rows is None else rows
+        self.unread = np.concatenate([self.unread, new]) if len(self.unread) else new
+        self.tokens += tokens
+        self.is_read, self._is_whole = False, rows is not None
 
-    def _run(self, rows: Array) -> Array:
-        decoder, start, end = self._decoder, self.length, self.length + len(rows)
-        feeds = {decoder.main.name: rows.astype(decoder.main.dtype, copy=False)[None], **self._pasts}
-        for spec, values in decoder.counted:
-            x = values(start, end, spec.dtype)
-            feeds[spec.name] = x.reshape((1, -1) if spec.shape is None else (1, -1)[2 - len(spec.shape) :])
-        outputs = decoder.model.run(feeds, state=self._state)
-        self._pasts = {past: outputs[present] for past, present in decoder.presents.items()}
-        self.length = end
-        logits = outputs[decoder.logits]
-        last: Array = logits.reshape(-1, logits.shape[-1])[-1]
-        return last if len(rows) == 1 else last.copy()  # a view would keep every position's logits alive
+    def next_count(self, most: int) -> int:
+        """How many rows to read next. It is more than `most` only if they can't be split."""
+        decoder = self._decoder
+        if decoder.extends and not self._is_whole:
+            return min(len(self.unread), most)
+        return 1 if (self.length and not decoder.extends) or decoder.first.takes_one_token else len(self.unread)
 
+    def move_on(self, count: int, logits: Array, pasts: dict[str, Array]) -> None:
+        decoder = self._decoder
+        if decoder.first is not decoder.later and not self.length:
+            self.state._replace([pasts.pop(name) for name in self.state.inputs])
+        self.given = self.given | {name: decoder.device.keep(decoder.device.fetch(x)) for name, x in pasts.items()}
+        self.is_read = count == len(self.unread)
+        if decoder.later.has_cache:  # or else it reads the whole text again for each token
+            self.length, self.unread = self.length + count, self.unread[count:]
+        rows = decoder.device.fetch(logits).reshape(-1, logits.shape[-1])
+        self.logits = rows[-1].astype(np.float32, copy=len(rows) > 1)  # a view would keep all the rows alive
 
-def _roles(folder: Folder, signature: Signature) -> dict[str, TensorSpec]:
-    """The inputs by their usual names, which genai_config.json may map to others."""
-    stated = folder.setting("genai_config.json", "model.decoder.inputs")
-    usual = {str(name): role for role, name in stated.items()} if isinstance(stated, dict) else {}
-    return {usual.get(spec.name, spec.name): spec for spec in signature.inputs}
+    def copy(self, length: int | None = None) -> Decoding:
+        """With `length`, which needs `Decoder.can_resume`, the copy has only so many tokens."""
+        twin = copy.copy(self)
+        twin.state, twin.tokens = self.state.copy(length), self.tokens.copy()
+        if length is not None:
+            twin.truncate(length)
+        return twin
+
+    def truncate(self, length: int) -> None:
+        self.state.truncate(length)
+        self.tokens, self.length, self.unread = self.tokens[:length], length, self.unread[:0]

@@ -7,15 +7,22 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tensorglass.errors import InputError, ModelError, UnsupportedError
+from tensorglass.errors import InputError, ModelError
 from tensorglass.sources.checkpoints import CONFIG
 from tensorglass.sources.hub import HubPath, fetch_file, is_absent
 from tensorglass.sources.locating import readable
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _DECODERS = ("decoder_model_merged", "model", "decoder_model")
+
+
+class DecoderFiles(NamedTuple):
+    with_past: Path | str
+    first: Path | None = None
+    """For the first tokens, if they have a model of their own."""
+    encoder: Path | str | None = None
 
 
 class Folder:
@@ -29,7 +36,7 @@ class Folder:
         self.label = os.fspath(source)
         self._suffix = f"_{variant}.onnx" if variant else ".onnx"
         self._hub = HubPath.parse(self.label) if self.label.startswith("hf:") else None
-        self._documents: dict[str, dict[str, Any]] = {}
+        self._documents: dict[str, Any] = {}
         if not self._hub and not os.path.isdir(source):
             problem = "is not a folder" if os.path.exists(source) else "does not exist"
             raise ModelError(f"{self.label} {problem}; give the folder of a model and its tokenizer, or hf:owner/repo")
@@ -48,15 +55,18 @@ class Folder:
 
     def json(self, name: str) -> dict[str, Any]:
         """Empty if there is no such file."""
+        if not isinstance(document := self.document(name), dict):
+            raise ModelError(f"{self.label}: {name} does not hold a JSON object")
+        return document
+
+    def document(self, name: str) -> Any:
+        """As `json`, for a file that may hold something else."""
         if name not in self._documents:
             text = self.text(name)
             try:
-                document = {} if text is None else json.loads(text)
+                self._documents[name] = {} if text is None else json.loads(text)
             except (ValueError, RecursionError) as error:
                 raise ModelError(f"{self.label}: {name} is not valid JSON: {error}") from None
-            if not isinstance(document, dict):
-                raise ModelError(f"{self.label}: {name} does not hold a JSON object")
-            self._documents[name] = document
         return self._documents[name]
 
     def setting(self, name: str, path: str) -> Any:
@@ -72,8 +82,24 @@ class Folder:
             return path
         raise self._missing(" or ".join(stem + self._suffix for stem in stems))
 
-    def decoder(self) -> Path | str:
+    def has_part(self, stem: str) -> bool:
+        return self._find_part([stem]) is not None
+
+    def whole_model(self) -> Path | str:
         """Its ONNX file, or else the folder itself as a checkpoint."""
+        return self._find_part(["model"]) or self._as_checkpoint() or self.part("model")
+
+    def decoder(self) -> DecoderFiles:
+        """Its ONNX files, or else the folder itself as a checkpoint."""
+        has_encoder = self.setting(CONFIG, "is_encoder_decoder")
+        file = self._decoder_file()
+        if isinstance(file, str):
+            return DecoderFiles(f"{file}#decoder", None, f"{file}#encoder") if has_encoder else DecoderFiles(file)
+        is_first = file.name == f"decoder_model{self._suffix}"
+        with_past = self._find_part(["decoder_with_past_model"]) if is_first else None
+        return DecoderFiles(with_past or file, with_past and file, self.part("encoder_model") if has_encoder else None)
+
+    def _decoder_file(self) -> Path | str:
         name = self.setting("genai_config.json", "model.decoder.filename")
         if name is None:
             return self._find_part(_DECODERS) or self._as_checkpoint() or self.part(*_DECODERS)
@@ -89,11 +115,7 @@ class Folder:
         return next(filter(None, map(self.find, names)), None)
 
     def _as_checkpoint(self) -> str | None:
-        if self._suffix != ".onnx" or not self.find(CONFIG) or self._onnx_files():
-            return None
-        if self.setting(CONFIG, "is_encoder_decoder"):
-            raise UnsupportedError(f"{self.label} has an encoder too; text is generated only from a decoder alone")
-        return self.label
+        return self.label if self._suffix == ".onnx" and self.find(CONFIG) and not self._onnx_files() else None
 
     def _onnx_files(self) -> list[str]:
         folder = Path(self.label)

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tensorglass.errors import InputError, ModelError, UnsupportedError
-from tensorglass.generate.config import whole_number
+from tensorglass.generate.config import image_settings, whole_number
+from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
-from tensorglass.samples.image_files import decode_image, require_pillow
+from tensorglass.samples.image_files import decode_image, image_label, require_pillow
 
 _LONGEST_SIDE = 2**13
 _MOST_PIXELS = 2**28
 _BICUBIC, _FILTERS = 3, range(6)
 _UNSUPPORTED = ("do_image_splitting", "crop_to_patches", "image_grid_pinpoints", "merge_size", "pad_size", "crop_pct")
+
+
+def read_pixels(folder: Folder, image: Path | BinaryIO) -> Array:
+    if not (settings := image_settings(folder)):
+        raise ModelError(f"{folder.label} has no preprocessor_config.json; copy it from the model's repository")
+    return Preprocessor(settings).read(image)
 
 
 class Preprocessor:
@@ -46,7 +53,7 @@ class Preprocessor:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise ModelError(f"the model's preprocessor_config.json is not valid: {reason}") from None
 
-    def read(self, path: Path) -> Array:
+    def read(self, path: Path | BinaryIO) -> Array:
         """The pixels, as float32[1, 3, height, width]."""
         from PIL import Image
 
@@ -105,6 +112,8 @@ def _per_channel(numbers: Any) -> Array:
     return np.broadcast_to(array, 3)
 
 
-def _require_room(path: Path, width: int, height: int) -> None:
+def _require_room(path: Path | BinaryIO, width: int, height: int) -> None:
     if width * height > _MOST_PIXELS:
-        raise InputError(f"{path} is too long and thin: the model would make it {width}x{height}; crop it first")
+        raise InputError(
+            f"{image_label(path)} is too long and thin: the model would make it {width}x{height}; crop it first"
+        )

@@ -3,40 +3,81 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import io
+import os
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
 
 from tensorglass.errors import Error, InputError
 from tensorglass.generate import config
 from tensorglass.generate.folder import Folder
+from tensorglass.generate.messages import Messages, as_messages
 from tensorglass.generate.tokenizer import Tokenizer
+from tensorglass.generate.tools import Tools
 
 if TYPE_CHECKING:
     from tensorglass.generate.template import ChatTemplate
 
-Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
-
 
 class Prompter:
-    def __init__(self, folder: Folder, tokenizer: Tokenizer) -> None:
-        self._folder, self._tokenizer = folder, tokenizer
+    def __init__(self, folder: Folder, tokenizer: Tokenizer, plain_text: bool) -> None:
+        self._folder, self._tokenizer, self._plain_text = folder, tokenizer, plain_text
 
-    def tokens(self, prompt: Prompt, system: str | None, raw: bool, with_image: bool) -> list[int]:
-        messages = _messages(prompt, system)
-        mark = config.image_token(self._folder, self._tokenizer)[0] if with_image else ""
-        template = None if raw else self._template
-        if template:
-            # A template writes the special tokens itself.
-            tokens = self._tokenizer.encode(_render(template, messages, mark))
-        elif isinstance(prompt, str) and system is None:
-            tokens = self._tokenizer.encode(prompt if mark in prompt else f"{mark}\n{prompt}", add_special_tokens=True)
+    def tokens(
+        self, prompt: Any, system: str | None, raw: bool, image: Any, tools: Tools | None, most: int | None
+    ) -> tuple[list[int], Path | BinaryIO | None]:
+        """Also gives the prompt's image, which a message may hold. `most` is as for `Tokenizer.encode`."""
+        if not isinstance(image, str | os.PathLike | None):
+            raise InputError(f"the image must be a path, not {type(image).__name__}")
+        images: list[tuple[int, Path | BinaryIO]] = [] if image is None else [(-1, Path(image))]
+        is_list = isinstance(prompt, list | tuple | np.ndarray) and len(prompt) > 0
+        if is_list and isinstance(prompt[0], int | np.integer) and system is None:
+            tokens = self._tokenizer.checked(prompt)
+        elif isinstance(prompt, str) and system is None and (raw or not self._template):
+            text, mark = self._escaped(prompt), self._image_mark(len(images))
+            tokens = self._tokenizer.encode(text if mark in text else f"{mark}\n{text}", True, most)
         else:
-            reason = "a raw prompt uses none" if raw else f"{self._folder.label} has none"
-            raise InputError(f"a system message or a list of messages needs a chat template, and {reason}")
+            messages, files = as_messages(prompt, system)
+            if raw or not self._template:
+                reason = "a raw prompt uses none" if raw else f"{self._folder.label} has none"
+                raise InputError(f"a system message or a list of messages needs a chat template, and {reason}")
+            try:
+                messages, tools = self._escaped(messages), self._escaped(tools or None)
+            except RecursionError:
+                raise InputError("the messages or the tools are nested too deeply") from None
+            images += [(position, io.BytesIO(content)) for position, content in files]
+            text = _render(
+                self._template, messages, tools, self._image_mark(len(images)), images[0][0] if images else 0
+            )
+            tokens = self._tokenizer.encode(text, most=most)  # a template writes the special tokens itself
         if not tokens:
             raise InputError("the prompt is empty")
-        return tokens
+        return tokens, images[0][1] if images else None
+
+    def require_tools(self) -> None:
+        if not (self._template and self._template.takes_tools):
+            raise InputError("the model's chat template does not show it any tools; leave them out, or require a call")
+
+    def _image_mark(self, images: int) -> str:
+        if not images:
+            return ""
+        self._folder.part("vision_encoder")
+        if images > 1:
+            raise InputError("a prompt can have only one image")
+        return config.image_token(self._folder, self._tokenizer)[0]
+
+    def _escaped(self, given: Any) -> Any:
+        if not self._plain_text:
+            return given
+        if isinstance(given, Mapping):
+            return {self._escaped(key): self._escaped(value) for key, value in given.items()}
+        if isinstance(given, list | tuple):
+            return list(map(self._escaped, given))
+        return self._tokenizer.escape(given) if isinstance(given, str) else given
 
     @functools.cached_property
     def _template(self) -> ChatTemplate | None:
@@ -45,31 +86,19 @@ class Prompter:
         return find_template(self._folder)
 
 
-def _messages(prompt: Prompt, system: str | None) -> list[Mapping[str, Any]]:
-    messages = [*prompt] if isinstance(prompt, list | tuple) else [{"role": "user", "content": prompt}]
-    if system is not None:
-        messages.insert(0, {"role": "system", "content": system})
-    keys = "role", "content"
-    if not messages or not all(
-        isinstance(x, Mapping) and isinstance(x.get(key), str) for x in messages for key in keys
-    ):
-        raise InputError("a prompt is a text, or a list of messages that each have a text as role and as content")
-    return messages
-
-
-def _render(template: ChatTemplate, messages: list[Mapping[str, Any]], mark: str) -> str:
-    """An image goes before the last message, unless its mark is there already.
+def _render(template: ChatTemplate, messages: Messages, tools: Tools | None, mark: str, at: int) -> str:
+    """An image goes before its message, unless its mark is there already.
 
     Some templates take a message as a list of typed parts, and others as plain text, and nothing says which.
     """
-    unmarked = all(mark not in message["content"] for message in messages)
+    unmarked, marked = all(mark not in message["content"] for message in messages), list(messages)
     if template.takes_parts:
         parts = [{**x, "content": [{"type": "text", "text": x["content"]}]} for x in messages]
         if unmarked:
-            parts[-1]["content"].insert(0, {"type": "image"})
+            parts[at]["content"].insert(0, {"type": "image"})
         with suppress(Error):
-            if mark in (text := template.render(parts)):
+            if mark in (text := template.render(parts, tools)):
                 return text
     if unmarked:
-        messages = [*messages[:-1], {**messages[-1], "content": f"{mark}\n{messages[-1]['content']}"}]
-    return template.render(messages)
+        marked[at] = {**messages[at], "content": f"{mark}\n{messages[at]['content']}"}
+    return template.render(marked, tools)

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -18,8 +18,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tensorglass.errors import Error, InputError, ModelError
 from tensorglass.generate.config import special_tokens
 from tensorglass.generate.folder import Folder
-
-Messages = Sequence[Mapping[str, Any]]
+from tensorglass.generate.messages import Messages
+from tensorglass.generate.tools import Tools
 
 _MOST_SECONDS = 2.0
 _LARGEST_PRODUCT = 1 << 20
@@ -55,9 +55,15 @@ class ChatTemplate:
             return "first\nsecond" in text
         return False
 
-    def render(self, messages: Messages) -> str:
+    @functools.cached_property
+    def takes_tools(self) -> bool:
+        parameters = {"type": "object", "properties": {}, "required": []}
+        probe = {"type": "function", "function": {"name": "probe_name", "description": "", "parameters": parameters}}
+        return "probe_name" in self.render([{"role": "user", "content": "a"}], [probe])
+
+    def render(self, messages: Messages, tools: Tools | None = None) -> str:
         with self._explaining_errors(), _deadline(_MOST_SECONDS):
-            return self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
+            return self._template.render(messages=messages, add_generation_prompt=True, tools=tools, documents=None)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

@@ -4,32 +4,45 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorglass.engine.devices import open_device
-from tensorglass.engine.model import compile_for
-from tensorglass.errors import InputError, ModelError
+from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
 from tensorglass.generate import config
-from tensorglass.generate.decoder import Decoder, Decoding
+from tensorglass.generate.answer import Answer
+from tensorglass.generate.batcher import Steps, Task
 from tensorglass.generate.folder import Folder
 from tensorglass.generate.generation import Generation
-from tensorglass.generate.preprocessing import Preprocessor
-from tensorglass.generate.prompts import Prompt, Prompter
-from tensorglass.generate.sampling import Sampler, require_count
+from tensorglass.generate.messages import Prompt
+from tensorglass.generate.options import Choosing
+from tensorglass.generate.parts import Parts, Searching, require_room
+from tensorglass.generate.preprocessing import read_pixels
+from tensorglass.generate.prompts import Prompter
+from tensorglass.generate.rules import Rule
+from tensorglass.generate.sampling import require_count
+from tensorglass.generate.schemas import Schemas
 from tensorglass.generate.tokenizer import TextStream, Tokenizer
-from tensorglass.generate.vision import Vision
-from tensorglass.ir.dtypes import Array
+from tensorglass.generate.tools import ToolCalls, Tools, call_schema
+from tensorglass.generate.whisper import Whisper
 from tensorglass.progress import Progress
+from tensorglass.runtime import forks
+from tensorglass.samples.audio import Audio, read_audio
+
+_MAX_TOKENS, _MAX_BATCH, _CACHE_BYTES = 256, 32, 512 << 20
+_MOST_CHOICES, _MOST_LOGPROBS = 128, 1000
 
 
 class TextModel:
-    """A decoder and its tokenizer, from a folder or `hf:owner/repo`, for any number of prompts.
+    """A decoder and its tokenizer, with its encoder if it has one, from a folder or `hf:owner/repo`.
 
     `variant` chooses among a repository's files: "q4" takes model_q4.onnx. Each part is compiled by the first call of
-    `generate` that needs it, once that call's arguments have been checked. The other options are `compile`'s.
+    `generate` that needs it, once that call's arguments have been checked. Generations that are under way at the same
+    time share their steps, up to `max_batch` sequences. Up to `cache_bytes` of finished ones are kept, for prompts that
+    begin alike. With `plain_text`, a special token that a prompt spells out stays text. The rest is as for `compile`.
     """
 
     def __init__(
@@ -39,106 +52,156 @@ class TextModel:
         variant: str | None = None,
         threads: int | None = None,
         progress: Progress | None = None,
-        device: str = "cpu",
+        device: str | None = "cpu",
         math: str | None = None,
+        max_batch: int | None = None,
+        cache_bytes: int | None = None,
+        plain_text: bool | None = None,
     ) -> None:
         for module in ("tokenizers", "jinja2"):
             require_extra("generate", module, "generating text")
-        self._device, self._progress = open_device(device, threads, "default" if math is None else math), progress
+        require_count("max_batch", max_batch, least=1)
+        require_count("cache_bytes", cache_bytes, least=0)
+        opened = open_device("cpu" if device is None else device, threads, "default" if math is None else math)
         self._folder = folder = Folder(source, variant)
         self._tokenizer = Tokenizer(folder)
-        self._decoder_file = folder.decoder()
-        self._prompter = Prompter(folder, self._tokenizer)
+        self._files = folder.decoder()
+        limits = max_batch or _MAX_BATCH, _CACHE_BYTES if cache_bytes is None else cache_bytes
+        self._compile = functools.partial(Parts, folder, self._files, opened, progress, *limits)
+        self._parts: Parts | None = None
+        self._compiling = forks.new_lock()
+        self._prompter = Prompter(folder, self._tokenizer, bool(plain_text))
         self._end_tokens = config.end_tokens(folder, self._tokenizer)
+        self._takes_audio = folder.setting("config.json", "model_type") == "whisper"
         self.context_length = config.context_length(folder)
         """The most tokens that the model can read, if its configuration says."""
 
     def generate(
         self,
-        prompt: Prompt,
+        prompt: Prompt | None = None,
         *,
         system: str | None = None,
         image: str | os.PathLike[str] | None = None,
-        raw: bool = False,
-        max_tokens: int = 256,
-        stop: str | Sequence[str] = (),
+        raw: bool | None = False,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = (),
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        repetition_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        logprobs: int | None = None,
+        n: int | None = None,
+        beams: int | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        tools: Tools | None = None,
+        tool_choice: str | None = None,
+        audio: Audio | None = None,
+        language: str | None = None,
+        translate: bool | None = None,
+        timestamps: bool | None = None,
     ) -> Generation:
-        """An iterator over the pieces of the answer to a text, or to messages that have a `role` and a `content`."""
-        sampler = Sampler(temperature, top_k, top_p, seed)
+        """An iterator over the pieces of the answer to a text, a list of messages, a list of tokens, or a recording.
+
+        None means the default, for every option.
+        """
         require_count("the number of tokens", max_tokens, least=1)
-        stops: list[Any] = list(stop) if isinstance(stop, list | tuple) else [stop]
+        require_count("n", n, least=1, most=_MOST_CHOICES)
+        require_count("logprobs", logprobs, least=0, most=_MOST_LOGPROBS)
+        stops: list[Any] = [] if stop is None else list(stop) if isinstance(stop, list | tuple) else [stop]
         if not all(text and isinstance(text, str) for text in stops):
             raise InputError(f"each stop must be a text that is not empty, not {stop!r}")
-        pixels = None if image is None else self._pixels(image)
-        tokens = self._prompter.tokens(prompt, system, raw, with_image=pixels is not None)
-        self._require_room(len(tokens))
-
-        decoder, vision = self._decoder, None if pixels is None else self._vision
-
-        def start() -> tuple[int, Iterator[int]]:
-            rows = decoder.encode(tokens)
-            if vision and pixels is not None:
-                rows = vision.splice(tokens, rows, pixels)
-                self._require_room(len(rows))
-            # Some decoders let an image's tokens see each other, so those must not be split.
-            return len(rows), self._continuation(rows, sampler, whole=vision is not None)
-
+        schema = call_schema(tools, tool_choice) or json_schema
+        if schema is not None or logprobs is not None:
+            if (beams or 1) != 1 or audio is not None:
+                raise InputError("a schema, a required tool and logprobs go with neither beam search nor audio")
+            beams = 1
+        penalties = repetition_penalty, presence_penalty, frequency_penalty
+        choosing = Choosing(temperature, top_k, top_p, seed, *penalties, logit_bias, beams)
+        tools = None if tool_choice == "none" else tools
+        if tools and tool_choice in (None, "auto"):
+            self._prompter.require_tools()
         # A special token has no text in the stream, so it is recognised by its number.
         encoded = map(self._tokenizer.encode, stops)
-        special = {found[0] for found in encoded if len(found) == 1 and not self._tokenizer.decode(found)}
-        return Generation(start, TextStream(self._tokenizer, tokens, stops), self._end_tokens | special, max_tokens)
+        ends = self._end_tokens | {x[0] for x in encoded if len(x) == 1 and not self._tokenizer.decode(x)}
+        ends |= set() if schema is None else {self._schemas.end_token}
+        held = [[] if schema is None else [self._schemas.rule(schema, ends)] for _ in range(n or 1)]
 
-    def _continuation(self, rows: Array, sampler: Sampler, whole: bool) -> Iterator[int]:
-        decoding = Decoding(self._decoder)
-        while True:
-            yield (token := sampler.choose(decoding.extend(rows, whole)))
-            if decoding.length == self.context_length:
-                return
-            rows = self._decoder.encode([token])
+        steps: Callable[[Searching, Answer], Steps[None]]
+        if audio is not None or self._takes_audio:
+            whisper, tokens = self._whisper, list[int]()
+            if audio is None:
+                raise InputError(f"{self._folder.label} transcribes speech; give it audio")
+            opening = whisper.opening(prompt, language, bool(translate))
+            samples = read_audio(audio, whisper.spectrogram.rate)
+            parts = self._compiled()
+            steps = functools.partial(whisper.transcribe, samples, opening, bool(timestamps), parts.after_encoder)
+        elif language or translate or timestamps:
+            raise InputError("language, translate and timestamps go only with audio")
+        else:
+            tokens, picture = self._prompter.tokens(prompt, system, bool(raw), image, tools, self.context_length)
+            require_room(len(tokens), self.context_length)
+            pixels = read_pixels(self._folder, picture) if picture else None
+            max_tokens = max_tokens or (self._files.encoder and config.answer_length(self._folder)) or _MAX_TOKENS
+            parts = self._compiled(with_vision=picture is not None)
+            steps = functools.partial(parts.respond, tokens, pixels, self.context_length)
 
-    def _require_room(self, length: int) -> None:
-        if self.context_length and length > self.context_length:
-            raise InputError(
-                f"the prompt has {length:,} tokens, but the context length is {self.context_length:,}; shorten it"
-            )
+        def choice(number: int, rules: list[Rule]) -> Generation:
+            stated, sampler = self._folder if self._files.encoder else None, choosing.sampler(number)
+            stream = TextStream(self._tokenizer, [] if stated else tokens, stops)
+            answer = Answer(stream, ends, max_tokens, ToolCalls(tools), logprobs)
+            work = steps(lambda *more: choosing.search(sampler, stated, *more, *rules), answer)
+            return Generation(parts.batcher, Task(_finishing(work, answer), answer))
 
-    def _pixels(self, image: str | os.PathLike[str]) -> Array:
-        if not isinstance(image, str | os.PathLike):
-            raise InputError(f"the image must be a path, not {type(image).__name__}")
-        self._folder.part("vision_encoder")
-        if not (settings := config.image_settings(self._folder)):
-            raise ModelError(
-                f"{self._folder.label} has no preprocessor_config.json; copy it from the model's repository"
-            )
-        return Preprocessor(settings).read(Path(image))
+        first, *others = (choice(number, rules) for number, rules in enumerate(held))
+        first._others = others
+        return first
+
+    def warm_up(self) -> None:
+        """Compile every part now, and make a short run, so that the first request waits for neither."""
+        has_vision = self._compiled().decoder.later.embeddings is not None and self._folder.has_part("vision_encoder")
+        self._compiled(with_vision=has_vision)
+        silence = (np.zeros(1, np.float32), self._whisper.spectrogram.rate) if self._takes_audio else None
+        list(self.generate(None if silence else [0] * 4, audio=silence, max_tokens=2, beams=1))
+
+    def _compiled(self, with_vision: bool = False) -> Parts:
+        with self._compiling:
+            self._parts = self._parts or self._compile()
+            if with_vision:
+                self._parts.prepare_vision(config.image_token(self._folder, self._tokenizer)[1])
+            return self._parts
 
     @functools.cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(self._folder, self._decoder_file, self._device, self._progress)
+    def _whisper(self) -> Whisper:
+        return Whisper(self._folder, self._tokenizer)
 
     @functools.cached_property
-    def _vision(self) -> Vision:
-        if not self._decoder.takes_embeddings:
-            raise ModelError(f"{self._folder.label}: the decoder takes no inputs_embeds, so it can't be shown an image")
-        encoder = compile_for(self._device, self._folder.part("vision_encoder"), self._progress)
-        return Vision(encoder, config.image_token(self._folder, self._tokenizer)[1])
+    def _schemas(self) -> Schemas:
+        return Schemas(self._folder, self._end_tokens)
+
+
+def _finishing(steps: Steps[None], answer: Answer) -> Steps[None]:
+    yield from steps
+    answer.finish()
 
 
 def generate_text(
     source: str | os.PathLike[str],
-    prompt: Prompt,
+    prompt: Prompt | None = None,
     *,
     variant: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
-    device: str = "cpu",
+    device: str | None = "cpu",
     math: str | None = None,
+    plain_text: bool | None = None,
     **settings: Any,
 ) -> Generation:
     """Load a `TextModel` for one prompt. The `settings` are those of `TextModel.generate`."""
-    model = TextModel(source, variant=variant, threads=threads, progress=progress, device=device, math=math)
+    model = TextModel(
+        source, variant=variant, threads=threads, progress=progress, device=device, math=math, plain_text=plain_text
+    )
     return model.generate(prompt, **settings)
