@@ -25,7 +25,7 @@ from tensorglass.generate.decoder import Decoder, Decoding
 from tensorglass.generate.folder import Folder
 from tensorglass.generate.preprocessing import Preprocessor
 from tensorglass.generate.sampling import Sampler
-from tensorglass.runtime.executable import Executable
+from tensorglass.runtime.executable import timing_kernels
 
 STORY, STORY_TOKENS = "Tell me a long story about a lighthouse keeper.", 128
 CONTEXTS, CONTEXT_STEPS = (100, 2000), 24
@@ -94,15 +94,20 @@ def context(arguments):
     for name in arguments.models:
         files = Folder(folder(name))
         decoder = Decoder(files, files.decoder(), open_device("cpu", arguments.threads), None)
-        decoding, step = Decoding(decoder), decoder.encode([1000])
+        decoding = Decoding(decoder)
+
+        def extend(tokens, decoder=decoder, decoding=decoding):
+            decoding.append(tokens)
+            while not decoding.is_read:
+                assert not decoder.read({decoding: decoding.next_count(256)})
+
         for length in CONTEXTS:
             with spying(loader, "load") as compilations:
-                decoding.extend(decoder.encode(range(1000, 1000 + length - decoding.length)))
-                seconds = statistics.median(timed(decoding.extend, step)[0] for _ in range(CONTEXT_STEPS))
-            with spying(Executable, "run") as runs:
-                decoding.extend(step)
-            executable, inputs = runs.call_args.args
-            kernels = executable.profile(inputs, CONTEXT_STEPS)
+                extend(range(1000, 1000 + length - decoding.length))
+                seconds = statistics.median(timed(extend, [1000])[0] for _ in range(CONTEXT_STEPS))
+            with timing_kernels() as kernels:
+                for _ in range(CONTEXT_STEPS):
+                    extend([1000])
             share = sum(k.seconds for k in kernels if "attention" in k.kernel) / sum(k.seconds for k in kernels)
             times = map(milliseconds, (seconds, seconds * share, seconds * (1 - share)))
             rows.append([name, length, *times, f"{share:.0%}", compilations.call_count])
@@ -126,7 +131,7 @@ class OnnxRuntimeVlm:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # each session has its own threads
-        paths = files.part("vision_encoder"), files.part("embed_tokens"), files.decoder()
+        paths = files.part("vision_encoder"), files.part("embed_tokens"), files.decoder().with_past
         self.encoder, self.embedder, self.decoder = (onnxruntime.InferenceSession(path, options) for path in paths)
 
     def embed(self, ids):
