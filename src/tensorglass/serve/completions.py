@@ -122,7 +122,7 @@ async def _respond(
             yield head | {"choices": [], "usage": usage}
 
     if request.stream:
-        return event_stream(chunks())
+        return event_stream(exchange, chunks())
     await exchange.while_connected(served.worker.finish(choices))
     entries = [entry(position, choice.text) for position, choice in enumerate(choices)]
     return head | {"choices": entries, "usage": count_tokens(served, choices, request.n)}

@@ -38,7 +38,7 @@ class Server(NamedTuple):
 
 
 class Exchange(ExitStack):
-    """One request. Whatever it enters lasts until the response has been sent, or the client has left."""
+    """One request. Whatever it enters ends before its last byte is sent, so the client's next one finds room."""
 
     def __init__(self, server: Server, request: Request) -> None:
         super().__init__()
@@ -108,6 +108,8 @@ class Endpoint:
                 response = result if isinstance(result, Response) else json_response(result)
             except Exception as error:
                 response = error_response(exchange.request, error)
+            if not isinstance(response, StreamingResponse):
+                exchange.close()
             try:
                 await response(scope, receive, send)
             except ClientDisconnect:
@@ -120,7 +122,7 @@ def json_response(document: Any, status: int = 200, headers: Mapping[str, str] |
     return Response(pydantic_core.to_json(document), status, headers, "application/json")
 
 
-def event_stream(documents: AsyncIterator[Any]) -> Response:
+def event_stream(exchange: Exchange, documents: AsyncIterator[Any]) -> Response:
     """Server-sent events, as OpenAI's API has them. An error after the first byte can only be another event."""
 
     async def events() -> AsyncIterator[bytes]:
@@ -129,6 +131,7 @@ def event_stream(documents: AsyncIterator[Any]) -> Response:
                 yield b"data: %s\n\n" % pydantic_core.to_json(document)
         except Exception as error:
             yield b"data: %s\n\n" % pydantic_core.to_json(_openai_error(_as_refusal(error)))
+        exchange.close()
         yield b"data: [DONE]\n\n"
 
     return StreamingResponse(events(), headers={"Cache-Control": "no-cache"}, media_type="text/event-stream")

@@ -42,7 +42,7 @@ async def transcribe(exchange: Exchange) -> Any:
         yield {"type": "transcript.text.done", "text": generation.text.strip()}
 
     if request.stream:
-        return event_stream(events())
+        return event_stream(exchange, events())
     await exchange.while_connected(served.worker.finish([generation]))
     count_tokens(served, [generation])
     text = generation.text.strip()
