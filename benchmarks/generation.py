@@ -22,9 +22,9 @@ from tensorglass.cli.text import markdown_table, milliseconds
 from tensorglass.engine import loader
 from tensorglass.engine.devices import open_device
 from tensorglass.generate.decoder import Decoder, Decoding
-from tensorglass.generate.folder import Folder
-from tensorglass.generate.preprocessing import Preprocessor
 from tensorglass.generate.sampling import Sampler
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.preprocessing import Preprocessor
 from tensorglass.runtime.executable import timing_kernels
 
 STORY, STORY_TOKENS = "Tell me a long story about a lighthouse keeper.", 128

@@ -19,8 +19,8 @@ from zoo import MINILM
 import tensorglass as tg
 from tensorglass.bench.race import quick_race
 from tensorglass.cli.text import markdown_table
-from tensorglass.generate.folder import Folder
-from tensorglass.generate.tokenizer import Tokenizer
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.tokenizer import Tokenizer
 from tensorglass.quantize.schemes import METHODS
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

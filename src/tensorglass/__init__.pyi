@@ -49,6 +49,8 @@ from .ir.signature import TensorSpec as TensorSpec
 from .observe.observer import Observer as Observer
 from .observe.observer import observe_script as observe_script
 from .observe.observer import observing as observing
+from .optimization.optimizer import optimize as optimize
+from .optimization.results import Optimization as Optimization
 from .quantize.quantizer import quantize_model as quantize_model
 from .quantize.results import Quantization as Quantization
 from .reporting.lens import Lens as Lens

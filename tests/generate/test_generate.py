@@ -15,9 +15,9 @@ from support.onnx_models import make_model
 from support.text_models import SPECIAL, TEMPLATE, byte_tokenizer, save_folder
 
 import tensorglass as tg
-from tensorglass.generate import config
-from tensorglass.generate.folder import Folder
-from tensorglass.generate.tokenizer import Tokenizer
+from tensorglass.processors import config
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.tokenizer import Tokenizer
 
 pytest.importorskip("tokenizers")
 pytest.importorskip("jinja2")

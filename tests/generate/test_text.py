@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from support.text_models import SPECIAL, TEMPLATE, byte_tokenizer, save_folder
 
 import tensorglass as tg
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.prompts import Prompter
-from tensorglass.generate.tokenizer import TextStream, Tokenizer
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.tokenizer import TextStream, Tokenizer
 
 pytest.importorskip("tokenizers")
 pytest.importorskip("jinja2")

@@ -11,8 +11,8 @@ from support.onnx_models import make_model
 from support.text_models import save_folder
 
 import tensorglass as tg
-from tensorglass.generate.preprocessing import Preprocessor
 from tensorglass.generate.sampling import Sampler
+from tensorglass.processors.preprocessing import Preprocessor
 
 Image = pytest.importorskip("PIL.Image")
 pytest.importorskip("tokenizers")

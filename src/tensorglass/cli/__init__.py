@@ -17,6 +17,7 @@ from tensorglass.cli.generate import generate
 from tensorglass.cli.guard import protect_inputs
 from tensorglass.cli.inspect import inspect
 from tensorglass.cli.observe import observe
+from tensorglass.cli.optimize import optimize
 from tensorglass.cli.place import place
 from tensorglass.cli.quantize import quantize
 from tensorglass.cli.report import report
@@ -63,6 +64,7 @@ class _Commands(click.Group):
         report,
         observe,
         quantize,
+        optimize,
         place,
         convert,
         compile,

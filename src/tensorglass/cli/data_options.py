@@ -53,7 +53,7 @@ def _gathering_image_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 data_options = together(
-    click.option("--data", metavar="FOLDER", help="Samples: .npz files, one for each, or images."),
+    click.option("--data", metavar="FOLDER", help="Samples: .npz files, one for each, or images, recordings or text."),
     *_IMAGE_OPTIONS.values(),
     _gathering_image_options,
 )

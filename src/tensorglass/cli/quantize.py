@@ -9,12 +9,13 @@ import click
 
 from tensorglass.cli import options
 from tensorglass.cli.data_options import data_options, labels
+from tensorglass.cli.scores import budget_options, describe_score
 from tensorglass.cli.terminal import CHECK_FAILED, progress_bar, show, show_json, warn
 from tensorglass.cli.text import milliseconds, quantity, table
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
 
 if TYPE_CHECKING:
-    from tensorglass.quantize.results import Quantization
+    from tensorglass.quantize.results import Figures, Quantization
 
 
 def _choice(name: str, choices: tuple[str, ...], help: str) -> Callable[[options.Command], options.Command]:
@@ -29,8 +30,10 @@ def _choice(name: str, choices: tuple[str, ...], help: str) -> Callable[[options
 @_choice("--scheme", tuple(SCHEMES), "What is made narrow.")
 @_choice("--method", METHODS, "How each activation's range is chosen.")
 @_choice("--target", TARGETS, "With qnn, every tensor is quantized, as Qualcomm's HTP needs.")
-@click.option("--max-error", type=float, metavar="E", help="Keep layers in float until the relative error is within E.")
+@budget_options
 @click.option("--bias-correction/--no-bias-correction", default=True, help="Cancel the weights' mean rounding error.")
+@click.option("--equalize/--no-equalize", default=True, help="Move outliers from activations into weights.")
+@click.option("--gptq/--no-gptq", default=True, help="Round weights so that each layer's output changes least.")
 @options.pins
 @options.threads
 @options.as_json
@@ -47,7 +50,8 @@ def quantize(source: str, as_json: bool, **settings: Any) -> None:
     for warning in result.warnings:
         warn(f"warning: {warning}")
     if result.budget_met is False:
-        warn(f"the error budget of {result.max_error:g} can't be met, so nothing was written; try a wider scheme")
+        budget = settings["max_drop"] if result.max_error is None else result.max_error
+        warn(f"the error budget of {budget:g} can't be met, so nothing was written; try a wider scheme")
         click.get_current_context().exit(CHECK_FAILED)
 
 
@@ -68,8 +72,13 @@ def _figures(result: Quantization) -> str:
         ("error", "", f"{result.error:.3g}"),
     ]
     if result.before.top1 is not None:
-        rows.append(("top-1", *(f"{side.top1:.1%}" for side in sides)))
+        rows.append(("top-1", *map(_accuracy, sides)))
     return table(["", ">before", ">after"], rows)
+
+
+def _accuracy(side: Figures) -> str:
+    low, high = side.top1_interval or (0, 1)
+    return f"{side.top1:.1%} ({low:.1%} to {high:.1%})"
 
 
 def _summary(result: Quantization) -> str:
@@ -78,4 +87,6 @@ def _summary(result: Quantization) -> str:
         f"{count} of {len(result.layers)} layers in {result.scheme}; samples: {result.calibration_samples} calibrated "
         f"on, {result.held_out_samples} held out; threads: {result.threads}"
     )
-    return line if result.output is None else f"{line}\nwrote {result.output}"
+    return "\n".join(
+        [*map(describe_score, result.scores), line, *([f"wrote {result.output}"] if result.output else [])]
+    )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import TensorSpec
+from tensorglass.processors.samples import reader_for
 from tensorglass.runtime.cache import Cache
 from tensorglass.samples import datasets
 from tensorglass.samples.fitting import read_array, require_known
@@ -25,6 +27,7 @@ class PinnedModel:
         dims: Mapping[str, int] | None = None,
         values: Mapping[str, Any] | None = None,
     ) -> None:
+        self.given = source
         self.source = ModelSource(source, Cache(enabled=False))
         self.signature = self.source.signature()
         self.pinned = pin(self.signature, shapes, dims, values)
@@ -43,6 +46,7 @@ class PinnedModel:
     ) -> datasets.Samples:
         """The samples in `data`, or else one sample that is made from `inputs`."""
         if data is not None:
-            return datasets.open_samples(data, self.pinned.inputs, images, labels)
+            own_reader = functools.partial(reader_for, self.source.label, self.pinned.inputs)
+            return datasets.open_samples(data, self.pinned.inputs, images, labels, own_reader)
         datasets.refuse_sample_options(images, labels)
         return datasets.one_sample(self.feeds(inputs, self.pinned.inputs), self.pinned.inputs)

@@ -122,7 +122,7 @@ def _write_core_ml(
         with naming_output(path):
             files = coreml.save_text(written, path)
     else:
-        with _quiet_coremltools() as coremltools, naming_output(path):
+        with quiet_coremltools() as coremltools, naming_output(path):
             files = coreml.save_package(written, path, coremltools, signature.metadata)
     counts = source.parsed.op_counts(), written.op_counts()
     return Conversion(
@@ -153,7 +153,7 @@ def _measured(paths: list[Path]) -> tuple[tuple[str, ...], int]:
 
 
 @contextmanager
-def _quiet_coremltools() -> Iterator[Any]:
+def quiet_coremltools() -> Iterator[Any]:
     """Imports coremltools without its warnings about missing Apple libraries and untested versions of PyTorch."""
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
 from tensorglass.generate.sampling import logprobs_of
-from tensorglass.generate.tokenizer import TextStream
 from tensorglass.generate.tools import ToolCalls
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors.tokenizer import TextStream
 
 FinishReason = Literal["end", "stop", "max_tokens", "context", "tool_calls"]
 

@@ -11,10 +11,10 @@ import numpy as np
 from tensorglass.engine.model import compile_for
 from tensorglass.engine.state import State
 from tensorglass.errors import Error
-from tensorglass.generate import config
 from tensorglass.generate.decoder_model import DecoderModel
-from tensorglass.generate.folder import DecoderFiles, Folder
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors import config
+from tensorglass.processors.folder import DecoderFiles, Folder
 from tensorglass.progress import Progress
 from tensorglass.runtime.device import Device
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from tensorglass.engine.model import Model
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.generate import config
-from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.processors.feeds import empty_past
+from tensorglass.processors.folder import Folder
 from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
@@ -75,7 +75,7 @@ class DecoderModel:
         if not has_past:
             self._pasts = {spec.name: past_name(spec.name) for spec in self.model.outputs} | self._pasts
         unread = own if has_past else [spec for spec in self._given if spec.name.startswith("past")]
-        self._empty_pasts = {spec.name: self._empty(spec, config.head_size(folder)) for spec in unread}
+        self._empty_pasts = {spec.name: empty_past(folder, spec) for spec in unread}
         self.has_cache, self.holds_all_caches = bool(own or held), bool(held and not self._given)
         self.takes_one_token = self.has_cache and (self.main.shape or ())[1:2] == (1,)
 
@@ -107,16 +107,6 @@ class DecoderModel:
         raise UnsupportedError(
             f"{self._label}: the decoder's input {past.name!r} is neither a known one nor a past that has a present"
         )
-
-    def _empty(self, past: TensorSpec, head_size: int | None) -> Array:
-        shape = [1 if isinstance(size, str) and "batch" in size else size for size in past.shape or ()]
-        if sum(isinstance(size, str) for size in shape) > 1 and isinstance(shape[-1], str) and head_size:
-            shape[-1] = head_size
-        if sum(isinstance(size, str) for size in shape) > 1 and isinstance(shape[0], str):
-            shape[0] = 1
-        if past.shape is None or sum(isinstance(size, str) for size in shape) > 1:
-            raise UnsupportedError(f"{self._label}: the sizes of {past.name!r}, {past.describe()}, are not stated")
-        return np.zeros([size if isinstance(size, int) else 0 for size in shape], past.dtype)
 
 
 def batch_of_one(main: TensorSpec) -> dict[str, int]:

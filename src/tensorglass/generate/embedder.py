@@ -11,11 +11,12 @@ import numpy as np
 from tensorglass.engine.devices import open_device
 from tensorglass.errors import InputError, ModelError
 from tensorglass.extras import require_extra
-from tensorglass.generate import config, pooling
+from tensorglass.generate import pooling
 from tensorglass.generate.encoder import Encoder
-from tensorglass.generate.folder import Folder
-from tensorglass.generate.tokenizer import Tokenizer
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors import config
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.tokenizer import Tokenizer
 from tensorglass.progress import Progress
 
 BATCH_TOKENS, BATCH_TEXTS = 1024, 64

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +10,19 @@ from tensorglass.engine.model import Model
 from tensorglass.errors import UnsupportedError
 from tensorglass.generate.decoder_model import batch_of_one, past_name
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors.feeds import FOR_EACH_TOKEN
 from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.samples.fitting import list_names
 from tensorglass.sources.model_source import ModelSource
 
-_FOR_EACH_TOKEN: dict[str, Callable[[int], Array]] = {
-    "attention_mask": np.ones,
-    "token_type_ids": np.zeros,
-    "position_ids": np.arange,
-}
-
 
 class Encoder:
     def __init__(self, file: Path | str, device: Device, progress: Progress | None, batched: bool = False) -> None:
         cache = Cache()
         source = ModelSource(file, cache)
-        main = [spec for spec in source.signature().inputs if spec.name not in _FOR_EACH_TOKEN]
+        main = [spec for spec in source.signature().inputs if spec.name not in FOR_EACH_TOKEN]
         if [spec.name for spec in main] not in (["input_ids"], ["input_features"]):
             names = list_names([spec.name for spec in main]) or "neither"
             raise UnsupportedError(f"{source.label}: an encoder takes input_ids or input_features, not {names}")
@@ -38,7 +32,7 @@ class Encoder:
         """`content` is a text's tokens, or a spectrogram."""
         feeds = {}
         for spec in self.model.inputs:
-            make = _FOR_EACH_TOKEN.get(spec.name)
+            make = FOR_EACH_TOKEN.get(spec.name)
             feeds[spec.name] = np.asarray(make(content.shape[-1]) if make else content, spec.dtype)[None]
         return feeds
 

@@ -7,11 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorglass.errors import InputError
-from tensorglass.generate import config, rules
-from tensorglass.generate.folder import Folder
+from tensorglass.generate import rules
 from tensorglass.generate.rules import Rule
 from tensorglass.generate.sampling import Sampler, require_count, require_number
 from tensorglass.generate.search import Beams, Search
+from tensorglass.processors import config
+from tensorglass.processors.folder import Folder
 
 _MOST_BEAMS = 64
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from tensorglass.engine.model import compile_for
 from tensorglass.errors import InputError, ModelError
-from tensorglass.generate import config
 from tensorglass.generate.answer import Answer
 from tensorglass.generate.batcher import Batcher, Steps
 from tensorglass.generate.decoder import Decoder, Decoding
 from tensorglass.generate.encoder import Encoder
-from tensorglass.generate.folder import DecoderFiles, Folder
 from tensorglass.generate.prefixes import Prefixes
 from tensorglass.generate.search import Search
 from tensorglass.generate.vision import Vision
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors import config
+from tensorglass.processors.folder import DecoderFiles, Folder
 from tensorglass.progress import Progress
 from tensorglass.runtime.device import Device
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.extras import require_extra
-from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors.folder import Folder
 
 Module: TypeAlias = Callable[[Array], Array]
 

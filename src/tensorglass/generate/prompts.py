@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from tensorglass.errors import Error, InputError
-from tensorglass.generate import config
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.messages import Messages, as_messages
-from tensorglass.generate.tokenizer import Tokenizer
 from tensorglass.generate.tools import Tools
+from tensorglass.processors import config
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from tensorglass.generate.template import ChatTemplate

@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorglass.errors import InputError, ModelError, RunError
 from tensorglass.extras import require_extra
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.rules import Rule
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors.folder import Folder
 
 # A small model that may choose its own white space often writes nothing else.
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}

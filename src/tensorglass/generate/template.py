@@ -16,10 +16,10 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tensorglass.errors import Error, InputError, ModelError
-from tensorglass.generate.config import special_tokens
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.messages import Messages
 from tensorglass.generate.tools import Tools
+from tensorglass.processors.config import special_tokens
+from tensorglass.processors.folder import Folder
 
 _MOST_SECONDS = 2.0
 _LARGEST_PRODUCT = 1 << 20

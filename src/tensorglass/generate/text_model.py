@@ -12,22 +12,22 @@ import numpy as np
 from tensorglass.engine.devices import open_device
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
-from tensorglass.generate import config
 from tensorglass.generate.answer import Answer
 from tensorglass.generate.batcher import Steps, Task
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.generation import Generation
 from tensorglass.generate.messages import Prompt
 from tensorglass.generate.options import Choosing
 from tensorglass.generate.parts import Parts, Searching, require_room
-from tensorglass.generate.preprocessing import read_pixels
 from tensorglass.generate.prompts import Prompter
 from tensorglass.generate.rules import Rule
 from tensorglass.generate.sampling import require_count
 from tensorglass.generate.schemas import Schemas
-from tensorglass.generate.tokenizer import TextStream, Tokenizer
 from tensorglass.generate.tools import ToolCalls, Tools, call_schema
 from tensorglass.generate.whisper import Whisper
+from tensorglass.processors import config
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.preprocessing import read_pixels
+from tensorglass.processors.tokenizer import TextStream, Tokenizer
 from tensorglass.progress import Progress
 from tensorglass.runtime import forks
 from tensorglass.samples.audio import Audio, read_audio

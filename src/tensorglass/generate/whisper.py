@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from tensorglass.errors import InputError, ModelError
-from tensorglass.generate import config
 from tensorglass.generate.answer import Answer
 from tensorglass.generate.batcher import Steps
 from tensorglass.generate.decoder import Decoding
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.rules import Rule
 from tensorglass.generate.search import Search
-from tensorglass.generate.spectrogram import Spectrogram
-from tensorglass.generate.tokenizer import Tokenizer
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors import config
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.spectrogram import Spectrogram
+from tensorglass.processors.tokenizer import Tokenizer
 
 _FRAMES_PER_TIMESTAMP = 2
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,18 +82,21 @@ class Annotation:
     layers: tuple[WeightLayer, ...]
     quantizes_all: bool
     """Every tensor is quantized, for hardware that has no float arithmetic."""
+    own_schemes: Mapping[WeightLayer, Scheme] = field(default_factory=dict)
+    """For the layers that do not take `scheme`. If any of these has calibrated ranges, then so must that."""
 
     def scheme_of(self, layer: WeightLayer) -> Scheme:
         """The samples may never reach a body, so nothing in one relies on calibration."""
-        if layer.is_nested and self.scheme.activations:
-            return Scheme(self.scheme.weights, is_dynamic=self.scheme.activations == "uint8")
-        return self.scheme
+        scheme = self.own_schemes.get(layer, self.scheme)
+        if layer.is_nested and scheme.activations:
+            return Scheme(scheme.weights, is_dynamic=scheme.activations == "uint8")
+        return scheme
 
     def reads(self, layers: Collection[WeightLayer]) -> list[TensorRead]:
         """The reads that get a quantized tensor when only `layers` are quantized. Removing a layer never adds one."""
         if not self.scheme.activations:
             return []
-        matmuls = [layer for layer in layers if not layer.is_table and not layer.is_nested]
+        matmuls = [layer for layer in layers if not layer.is_table and self.scheme_of(layer).activations]
         inputs = [TensorRead(layer.input, layer.node) for layer in matmuls]
         return inputs + list(self._all_other_reads() if self.quantizes_all else _reads_between(self.graph, matmuls))
 

@@ -5,51 +5,53 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import WeightLayer
-from tensorglass.quantize.measures import FloatModel, OutputError
+from tensorglass.quantize.measures import OutputError
+from tensorglass.quantize.scoring import Judge, Metric
 from tensorglass.quantize.simulation import Simulation
 from tensorglass.samples.datasets import Samples
-from tensorglass.samples.evaluation import CachedOutputs, run_samples
+from tensorglass.samples.evaluation import run_samples
 
 _RANKING_SAMPLES = 16
-_MARGIN = 2
-"""In standard errors. A search that stopped right at the budget would miss it on half of all other samples."""
+
+
+def errors_alone(
+    groups: Sequence[Collection[WeightLayer]],
+    simulation: Simulation,
+    metric: Metric,
+    samples: Samples,
+    progress: Progress,
+) -> list[float]:
+    """The relative error of what the metric reads, when each group of layers alone is quantized."""
+    runs, errors = list(map(simulation.with_quantized, groups)), [OutputError(metric.original) for _ in groups]
+    for number, (sample, outputs) in enumerate(
+        run_samples(metric.original.run, samples, "ranking layers", lambda *_: None)
+    ):
+        expected = metric.keep(outputs, sample)
+        for done, (run, error) in enumerate(zip(runs, errors, strict=True), number * len(groups)):
+            progress("ranking layers", done, len(samples) * len(groups))
+            error.include(metric.keep(run(sample.feeds), sample), expected)
+    return [error.value() for error in errors]
 
 
 def rank(
-    layers: Sequence[WeightLayer], simulation: Simulation, original: FloatModel, samples: Samples, progress: Progress
+    layers: Sequence[WeightLayer], simulation: Simulation, metric: Metric, samples: Samples, progress: Progress
 ) -> dict[WeightLayer, float]:
-    """The outputs' error when each layer alone is quantized, largest first."""
-    runs = {layer: simulation.with_quantized([layer]) for layer in layers}
-    errors = {layer: OutputError(original) for layer in layers}
+    """Each layer's error alone, largest first."""
     few = samples[:: math.ceil(len(samples) / _RANKING_SAMPLES)]
-    for sample, expected in run_samples(original.run, few, "ranking layers", progress):
-        for layer, run in runs.items():
-            errors[layer].include(run(sample.feeds), expected)
-    return dict(sorted(((layer, error.value()) for layer, error in errors.items()), key=lambda pair: -pair[1]))
+    errors = errors_alone([[layer] for layer in layers], simulation, metric, few, progress)
+    return dict(sorted(zip(layers, errors, strict=True), key=lambda pair: -pair[1]))
 
 
-def choose(
-    ranked: Sequence[WeightLayer],
-    simulation: Simulation,
-    original: FloatModel,
-    samples: Samples,
-    budget: float,
-    progress: Progress,
-) -> list[WeightLayer]:
+def choose(ranked: Sequence[WeightLayer], simulation: Simulation, judge: Judge, budget: float) -> list[WeightLayer]:
     """Keeps the fewest top-ranked layers in float that meet the budget, then quantizes each of them that still fits."""
-    wanted = CachedOutputs(lambda sample: original.run(sample.feeds), samples)
 
     @functools.cache
     def fits(layers: frozenset[WeightLayer]) -> bool:
-        error = OutputError(original)
-        trials = run_samples(simulation.with_quantized(layers), samples, "trying the budget", progress)
-        for (_, got), expected in zip(trials, wanted, strict=True):
-            error.include(got, expected)
-        return error.value(_MARGIN) <= budget
+        return judge(simulation.with_quantized(layers))[1] <= budget
 
     if fits(frozenset(ranked)):
         return list(ranked)

@@ -22,6 +22,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import Annotation, WeightLayer
 from tensorglass.quantize.ranges import BINS, DROPPED_BITS, Distribution, Encoding
+from tensorglass.quantize.weights import Codes
 from tensorglass.runtime.device import Device
 from tensorglass.samples.datasets import Feeds, Sample
 from tensorglass.samples.evaluation import run_samples
@@ -32,6 +33,8 @@ class CalibrationResult:
     encodings: Mapping[Value, Encoding] = field(default_factory=dict)
     input_means: Mapping[WeightLayer, Array] = field(default_factory=dict)
     """By channel, for the layers whose biases are to be corrected."""
+    codes: Mapping[tuple[WeightLayer, object], Codes] = field(default_factory=dict)
+    """By layer and `Scheme.codes`. Any other weights are rounded to the nearest code."""
 
 
 def calibrate(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +17,12 @@ from tensorglass.ir.graph import Graph, Node, Provenance, Value
 from tensorglass.passes.driver import remove_dead_code
 from tensorglass.quantize.annotate import Annotation, TensorRead, WeightLayer, is_clamp
 from tensorglass.quantize.calibrate import CalibrationResult
+from tensorglass.quantize.schemes import BLOCK
 from tensorglass.quantize.weights import Codes, mean_error, round_weights
+
+T = TypeVar("T")
+
+_LEAST_SPAN = 1e-30
 
 
 def convert(annotation: Annotation, calibration: CalibrationResult, layers: Collection[WeightLayer]) -> Graph:
@@ -32,6 +39,8 @@ class Converter:
         self._absorbed = {layer.bias_node for layer in self._layers.values()}
         self._reads = set(annotation.reads(layers))
         self._rounded: dict[Value, Value] = {}
+        self._schemes = {each: annotation.scheme_of(layer) for layer in layers for each in (layer, *layer.twins)}
+        self._shared: dict[object, Any] = {}
 
     def build(self) -> Graph:
         graph = self._convert(self.copy)
@@ -98,27 +107,59 @@ class Converter:
 
     def _look_up(self, layer: WeightLayer, indices: Value) -> Value:
         """Only the rows that are picked get widened."""
-        if self._annotation.scheme.weights == "float16":
+        if self._schemes[layer].weights == "float16":
             return tb.cast(tb.gather(tb.constant(layer.weights.data, DType.F16), indices, 0), DType.F32)
-        codes, scale = (tb.gather(tb.constant(x), indices, 0) for x in round_weights(layer, self._annotation, None))
-        return tb.cast(codes, DType.F32) * scale
+
+        def picked(table: Array) -> Value:
+            return tb.cast(tb.gather(tb.constant(table), indices, 0), DType.F32)
+
+        codes, scale, zero = self._codes(layer, None)
+        if zero is None:
+            return picked(codes) * picked(scale)
+        # Gather takes no 4-bit type, so each byte holds a code from each half of a block.
+        low, high = np.split(codes.astype(np.uint8), 2, axis=-1)
+        pairs = picked(low | high << 4)
+        upper = tb.apply("floor", pairs * (1 / 16))
+        blocks = (tb.concat([pairs - upper * 16, upper], -1) - picked(zero.astype(np.uint8))) * picked(scale)
+        return tb.reshape(blocks, layer.result.shape)
+
+    def _codes(self, layer: WeightLayer, input_scale: float | None) -> Codes:
+        own = replace(self._annotation, scheme=self._schemes[layer], own_schemes={})
+        return self._calibration.codes.get((layer, own.scheme.codes)) or round_weights(layer, own, input_scale)
+
+    def _once(self, make: Callable[[Value], T], x: Value) -> T:
+        """Layers that read one tensor share its rounding."""
+        if (key := (make, x, tb.current().graph)) not in self._shared:
+            self._shared[key] = make(x)
+        shared: T = self._shared[key]
+        return shared
 
     def _multiply(self, layer: WeightLayer, x: Value) -> Value:
-        scheme, op = self._annotation.scheme_of(layer), layer.node.op
+        scheme, op = self._schemes[layer], layer.node.op
         if scheme.weights == "float16":
-            y = tb.emit(op, x, tb.cast(tb.constant(layer.weights.data, DType.F16), DType.F32))
+            operands = x, tb.constant(layer.weights.data, DType.F16)
+            computed = DType.F16 if scheme.rounds else DType.F32
+            y = tb.cast(tb.emit(op, *(tb.cast(operand, computed) for operand in operands)), DType.F32)
             return y + tb.constant(layer.bias.data) if layer.bias else y
 
         input_scale = self._calibration.encodings[layer.input].scale if self.is_static(layer) else None
-        rounded = round_weights(layer, self._annotation, input_scale)
-        codes = tb.constant(rounded.codes)
-        if scheme.is_dynamic:
+        rounded = self._codes(layer, input_scale)
+        codes, is_matmul = tb.constant(rounded.codes), isinstance(op, ops.MatMul)
+        if scheme.rounds == "tokens" and is_matmul:
+            steps, step, low = self._once(_rounded_rows, x)
+            total = tb.cast(tb.emit(op, tb.cast(steps, DType.I32), tb.cast(codes, DType.I32)), DType.F32)
+            sums = tb.constant(rounded.codes.sum(0, np.int32), DType.F32)
+            y = (total * step + low * sums) * _by_channel(layer, rounded.scale)
+        elif scheme.is_dynamic:
             steps, scale, zero = quantize_dynamically(x)
             total = tb.emit(op, tb.cast(steps, DType.I32) - tb.cast(zero, DType.I32), tb.cast(codes, DType.I32))
             y = tb.cast(total, DType.F32) * (scale * _by_channel(layer, rounded.scale))
         else:
             scale = tb.constant(rounded.scale if rounded.scale.size > 1 else rounded.scale.reshape(()))
-            weights = tb.apply("dequantize", codes, scale, tb.scalar(0, codes.dtype))
+            zero = tb.scalar(0, codes.dtype) if rounded.zero is None else tb.constant(rounded.zero)
+            weights = tb.apply("dequantize", codes, tb.cast(scale, DType.F32), zero)
+            if scheme.rounds == "blocks" and is_matmul and rounded.zero is not None:
+                x = self._once(_rounded_blocks, x)
             y = tb.emit(op, x, tb.reshape(weights, layer.weights.shape))
         return self._add_bias(layer, y, rounded, input_scale)
 
@@ -138,6 +179,21 @@ class Converter:
         codes = np.clip(np.rint(bias / scale), *DType.I32.finite_range).astype(np.int32)
         zero = tb.scalar(0, DType.I32)
         return y + tb.apply("dequantize", _by_channel(layer, codes), _by_channel(layer, scale), zero)
+
+
+def _rounded_rows(x: Value) -> tuple[Value, Value, Value]:
+    """Bytes that stand for `low + step * code`, with a step and a low for each row."""
+    low, high = (tb.reduce(kind, x, [-1]) for kind in ("min", "max"))
+    step = tb.maximum(high - low, _LEAST_SPAN) * (1 / 255)
+    return tb.cast(tb.apply("round", (x - low) * (1 / step)), DType.U8), step, low
+
+
+def _rounded_blocks(x: Value) -> Value:
+    """To int8, in the blocks of the weights. Engines then multiply each block in integers."""
+    blocks = tb.reshape(x, (*x.shape[:-1], x.shape[-1] // BLOCK, BLOCK))
+    scale = tb.maximum(tb.reduce("max", tb.absolute(blocks), [-1]), _LEAST_SPAN) * (1 / 127)
+    zero = tb.scalar(0, DType.I8)
+    return tb.reshape(tb.apply("dequantize", tb.apply("quantize", blocks, scale, zero), scale, zero), x.shape)
 
 
 def _by_channel(layer: WeightLayer, values: Array) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from tensorglass.compare.rows import line_up
 from tensorglass.engine.model import Model
 from tensorglass.ir.dtypes import Array
 from tensorglass.progress import Progress
+from tensorglass.quantize import intervals
 from tensorglass.samples.datasets import Feeds, Samples
 from tensorglass.samples.evaluation import run_samples
 
@@ -36,7 +38,8 @@ class OutputError:
         self._outputs: list[list[Deviation]] = [[] for _ in self._axes]
 
     def include(self, got: Sequence[Array], expected: Sequence[Array]) -> None:
-        for samples, a, b, axes in zip(self._outputs, got, expected, self._axes, strict=True):
+        """The two may leave out the last outputs."""
+        for samples, a, b, axes in zip(self._outputs, got, expected, self._axes, strict=False):
             samples.append(Deviation())
             samples[-1].include(*line_up(a, b, axes))
 
@@ -44,7 +47,7 @@ class OutputError:
         """`deviations` adds that many standard errors, for a bound that other such samples are likely to meet."""
         errors = (
             _pooled([sample.within(band) for sample in samples], deviations)
-            for samples in self._outputs
+            for samples in filter(None, self._outputs)
             for band in bands({octave for sample in samples for octave in sample.by_octave})
         )
         return max(errors, default=0.0)
@@ -59,22 +62,17 @@ def _pooled(samples: Sequence[Norms], deviations: float) -> float:
         ratio = errors.sum() / norms.sum()
         if deviations and len(samples) > 1:
             ratio += deviations * (errors - ratio * norms).std(ddof=1) / norms.mean() / math.sqrt(len(samples))
-    return math.inf if math.isnan(ratio) else math.sqrt(ratio)
+    return math.inf if math.isnan(ratio) else math.sqrt(max(ratio, 0))
 
 
 def outputs_of(model: Model, feeds: Feeds) -> list[Array]:
     return list(model.run(feeds).values())
 
 
-def judge(
-    before: FloatModel, after: Model, samples: Samples, progress: Progress
-) -> tuple[float, Sequence[float | None]]:
-    """The error of `after`, and each model's top-1 accuracy if there are labels."""
-    error, hits = OutputError(before), (Hits(), Hits())
-    both = run_samples(lambda feeds: (before.run(feeds), outputs_of(after, feeds)), samples, "measuring", progress)
-    for sample, (expected, got) in both:
-        error.include(got, expected)
-        if sample.label is not None and expected[0].size and got[0].size:
-            for side, outputs in zip(hits, (expected, got), strict=True):
-                side.include(outputs[0], sample.label)
-    return error.value(), [side.top1 for side in hits]
+def accuracy(model: Model, samples: Samples, progress: Progress) -> tuple[float | None, tuple[float, float] | None]:
+    """The top-1 accuracy and its 95% interval, if there are labels."""
+    hits = Hits()
+    for sample, (scores, *_) in run_samples(functools.partial(outputs_of, model), samples, "measuring", progress):
+        if sample.label is not None and scores.size:
+            hits.include(scores, sample.label)
+    return hits.top1, None if hits.top1 is None else intervals.share(hits.top1 * hits.count, hits.count)

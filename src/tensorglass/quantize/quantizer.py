@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tensorglass.bench.race import quick_race
-from tensorglass.collector import collector_paused
 from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.compare.rows import counted_axes
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile
-from tensorglass.errors import InputError, UnsupportedError
+from tensorglass.errors import InputError
 from tensorglass.formats.onnx.writer import save_model, write_model
-from tensorglass.passes import pipeline
-from tensorglass.passes.driver import Driver
 from tensorglass.progress import Progress, silent
 from tensorglass.quantize import budget
 from tensorglass.quantize.annotate import Annotation, WeightLayer, annotate
-from tensorglass.quantize.calibrate import CalibrationResult, calibrate
+from tensorglass.quantize.calibrate import CalibrationResult
 from tensorglass.quantize.convert import convert
-from tensorglass.quantize.measures import FloatModel, judge
-from tensorglass.quantize.results import Figures, LayerChoice, Quantization, TensorRange
+from tensorglass.quantize.measures import FloatModel, accuracy, outputs_of
+from tensorglass.quantize.preparation import Refinements, prepare, require_layers, simplified
+from tensorglass.quantize.results import Figures, LayerChoice, Quantization, Score, TensorRange, doubts
 from tensorglass.quantize.schemes import METHODS, SCHEMES, TARGETS
+from tensorglass.quantize.scoring import Judge, UserMetric, chosen_budget, metric_for
 from tensorglass.quantize.simulation import Simulation
 from tensorglass.samples.datasets import Source as Data
 from tensorglass.samples.datasets import refuse_sample_options
@@ -50,63 +49,76 @@ def quantize_model(
     values: Mapping[str, Any] | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    metric: str | UserMetric | None = None,
+    max_drop: float | None = None,
+    equalize: bool = True,
+    gptq: bool = True,
 ) -> Quantization:
     """Quantize a float model, and write it to `output` in standard ONNX operators.
 
-    `data` is a folder of `.npz` files or of images, or a list of feeds. One sample in four is held out to measure the
-    error on. With `max_error`, the layers that add the most error stay in float; if no choice of them keeps within
-    it, `budget_met` is false and nothing is written. The pins and `progress` are as in `compile`.
+    `data` is a folder of samples, or a list of feeds. One sample in four is held out to measure the error on. With
+    `max_error`, or a `metric` and its `max_drop`, the layers that add the most error stay in float; if no choice of
+    them keeps within it, `budget_met` is false and nothing is written. The pins and `progress` are as in `compile`.
     """
-    check_choices(scheme, method, target, max_error, data is not None)
+    allowed = chosen_budget(metric, max_error, max_drop)
+    check_choices(scheme, method, target, allowed, data is not None)
     if data is None:
-        refuse_sample_options(images, labels)
+        refuse_sample_options(images, labels or metric == "top-1")
     check_model_destination(output, "the quantized model", source)
     device, progress = open_device("cpu", threads), progress or silent
     threads = device.platform.threads
     model = PinnedModel(source, shapes, dims, values)
-    samples = model.samples(data, {}, images, labels)
-    if max_error is not None and len(samples) < 2:
+    samples = model.samples(data, {}, images, labels or metric == "top-1")
+    if allowed is not None and len(samples) < 2:
         raise InputError("an error budget needs at least two samples, so that one can be held out; dozens are better")
     known, held_out = samples.split()
 
-    annotation = _annotated(model, scheme, target)
-    original = FloatModel(
-        compile(source, shapes, dims, values, threads, progress=progress), counted_axes(annotation.graph)
-    )
-    calibration = calibrate(annotation, known, method, bias_correction and data is not None, device, progress)
+    graph = simplified(model)
+    with model.source.naming_errors():
+        require_layers(annotate(graph, SCHEMES[scheme], target))
+    original = FloatModel(compile(source, shapes, dims, values, threads, progress=progress), counted_axes(graph))
+    refinements = Refinements(method, *(wish and data is not None for wish in (bias_correction, equalize, gptq)))
+    annotation, calibration = prepare(graph, [SCHEMES[scheme]], target, known, refinements, device, progress)
+    metrics = [metric_for(name, original) for name in dict.fromkeys(["error", metric or "error"])]
+    judges = [Judge(each, held_out, progress) for each in metrics]
     ranking: dict[WeightLayer, float] = {}
     chosen = list(annotation.layers)
-    if max_error is not None:
+    if allowed is not None:
         simulation = Simulation(annotation, calibration, device, progress)
-        ranking = budget.rank(annotation.layers, simulation, original, known, progress)
-        chosen = budget.choose(list(ranking), simulation, original, held_out, max_error, progress)
+        ranking = budget.rank(annotation.layers, simulation, metrics[-1], known, progress)
+        chosen = budget.choose(list(ranking), simulation, judges[-1], allowed)
     is_hopeless = not chosen
     chosen = chosen or list(ranking)[-1:]  # the figures then show how near the best choice came
 
     # The file that will be written is measured, and not a simulation of it.
     written = write_model(convert(annotation, calibration, chosen), model.signature)
     quantized = compile(written, threads=threads, progress=progress)
-    error, top1 = judge(original, quantized, held_out, progress)
+    scores = tuple(judge(functools.partial(outputs_of, quantized))[0] for judge in judges)
+    has_labels = held_out[0].label is not None
+    top1 = [accuracy(side, held_out, progress) if has_labels else (None, None) for side in (original.model, quantized)]
     feeds = held_out[0].feeds
     seconds = quick_race(lambda: original.model.run(feeds), lambda: quantized.run(feeds))
-    budget_met = None if max_error is None else not is_hopeless and error <= max_error
+    budget_met = None if allowed is None else not is_hopeless and scores[-1].drop <= allowed
     files = [] if budget_met is False else save_model(written, output)
 
     kept = set(annotation.layers) - set(chosen)
     return Quantization(
         output=os.fspath(output) if files else None,
         scheme=scheme,
-        error=error,
+        error=scores[0].value,
         max_error=max_error,
         budget_met=budget_met,
         layers=tuple(LayerChoice(x.name, x not in kept, ranking.get(x)) for x in ranking or annotation.layers),
         tensors=_tensor_ranges(annotation, calibration, chosen),
-        before=Figures(model.source.stored_bytes(), seconds[0], top1[0]),
-        after=Figures(sum(file.stat().st_size for file in files) or None, seconds[1], top1[1]),
+        before=Figures(model.source.stored_bytes(), seconds[0], *top1[0]),
+        after=Figures(sum(file.stat().st_size for file in files) or None, seconds[1], *top1[1]),
         calibration_samples=0 if data is None else len(known),
         held_out_samples=len(held_out) if len(samples) > 1 else 0,
         threads=threads,
-        warnings=_warnings(0 if data is None else len(samples), error, seconds[1] / seconds[0], budget_met),
+        warnings=_warnings(
+            0 if data is None else len(samples), scores[-1], allowed, seconds[1] / seconds[0], budget_met
+        ),
+        scores=scores,
     )
 
 
@@ -121,27 +133,9 @@ def check_choices(scheme: str, method: str, target: str, max_error: float | None
     is_static = SCHEMES[scheme].activations is not None
     if target == "qnn" and not is_static:
         raise InputError(f"the target qnn needs the scheme int8 or int16, not {scheme}")
-    if max_error is not None and not (isinstance(max_error, int | float) and 0 <= max_error < math.inf):
-        raise InputError(f"the error budget must be a number from 0 up, such as 0.05, not {max_error!r}")
     if not has_data and (is_static or max_error is not None):
         needy = f"the scheme {scheme}" if is_static else "an error budget"
         raise InputError(f"{needy} needs samples of the model's inputs; give them with --data")
-
-
-def _annotated(model: PinnedModel, scheme: str, target: str) -> Annotation:
-    with collector_paused(), model.source.naming_errors():
-        graph = model.source.read(model.pinned)
-        Driver().run(graph, pipeline.SIMPLIFY)
-        return require_layers(annotate(graph, SCHEMES[scheme], target))
-
-
-def require_layers(annotation: Annotation) -> Annotation:
-    if not annotation.layers:
-        raise UnsupportedError(
-            "there is nothing to quantize: no convolution or matrix product has constant float32 weights; "
-            "if the model is quantized or 16-bit already, start from its float32 original"
-        )
-    return annotation
 
 
 def _tensor_ranges(
@@ -155,11 +149,15 @@ def _tensor_ranges(
     return tuple(TensorRange(name, found.dtype.label, found.scale, found.zero) for name, found in encodings)
 
 
-def _warnings(samples: int, error: float, slowdown: float, budget_met: bool | None) -> tuple[str, ...]:
+def _warnings(
+    samples: int, score: Score, allowed: float | None, slowdown: float, budget_met: bool | None
+) -> tuple[str, ...]:
+    is_unlike = score.metric == "error" and not score.value < 0.5
     conditions = {
         "no data was given, so the error and the times are those on seeded inputs": samples == 0,
         "there is only one sample, so the error is measured on what was calibrated on": samples == 1,
-        "the outputs are unlike the float model's; try --max-error, or a wider scheme": not error < 0.5,
+        "the outputs are unlike the float model's; try --max-error, or a wider scheme": is_unlike,
+        **dict.fromkeys(doubts(score, allowed), not is_unlike),
         f"the quantized model is slower on this machine: it takes {slowdown:.2f} times as long": slowdown > 1.01,
     }
     return tuple(text for text, holds in conditions.items() if holds and budget_met is not False)

@@ -20,7 +20,7 @@ from tensorglass.passes.driver import Driver
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import annotate
 from tensorglass.quantize.calibrate import calibrate
-from tensorglass.quantize.quantizer import require_layers
+from tensorglass.quantize.preparation import require_layers
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.reporting import archive
 from tensorglass.reporting.drawing import LayerTable, SampleSizes, draw_graph, draw_schedule

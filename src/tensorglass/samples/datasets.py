@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
@@ -21,8 +21,12 @@ from tensorglass.samples.seeded import complete_inputs
 
 Source: TypeAlias = FilePath | Sequence[Mapping[str, Any]]
 Feeds: TypeAlias = Mapping[str, Array]
+Reader: TypeAlias = Callable[[Path], Iterable[tuple[str, Callable[[], Feeds]]]]
+"""Gives the name of each sample in a file, and a function that reads that sample."""
 
 _HOLD_OUT_ONE_IN = 4
+_KINDS = {".npz": "arrays", ".txt": "text"} | dict.fromkeys(IMAGE_SUFFIXES, "images")
+_KINDS |= dict.fromkeys([".wav", ".flac", ".ogg", ".opus", ".mp3"], "audio")
 
 
 class Sample(NamedTuple):
@@ -63,6 +67,9 @@ class Samples(Sequence[Sample]):
         except InputError as error:
             raise InputError(f"{entry.name}: {error}") from None
 
+    def at(self, positions: Iterable[int]) -> Samples:
+        return Samples([self._entries[position] for position in positions], self._inputs)
+
     def split(self) -> tuple[Samples, Samples]:
         """The samples to calibrate on and those to hold out. They interleave, since files are often sorted by class.
 
@@ -70,16 +77,20 @@ class Samples(Sequence[Sample]):
         """
         positions = range(len(self))
         held_out = positions[_HOLD_OUT_ONE_IN - 1 :: _HOLD_OUT_ONE_IN] or positions[-1:]
-        known = [entry for position, entry in enumerate(self._entries) if position not in held_out] or self._entries
-        return Samples(known, self._inputs), Samples([self._entries[position] for position in held_out], self._inputs)
+        return self.at([position for position in positions if position not in held_out] or positions), self.at(held_out)
 
 
 def open_samples(
-    source: Source, inputs: Sequence[TensorSpec], images: ImageOptions | None = None, labels: bool = False
+    source: Source,
+    inputs: Sequence[TensorSpec],
+    images: ImageOptions | None = None,
+    labels: bool = False,
+    own_reader: Callable[[str], Reader | None] = lambda _: None,
 ) -> Samples:
-    """From a folder of `.npz` files or of images, from one such file, or from a list of feeds. Never empty.
+    """From a folder of files of one kind, from one such file, or from a list of feeds. Never empty.
 
-    With `labels`, an image's class is its folder, and a set of arrays has one named `label` or `labels`.
+    With `labels`, a file's class is its folder, and a set of arrays has one named `label` or `labels`.
+    `own_reader` gives the model's own way to read text, audio or images, if it has one.
     """
     images = images or ImageOptions()
     if not isinstance(images, ImageOptions):
@@ -88,10 +99,12 @@ def open_samples(
         entries = _listed(source)
     else:
         paths = sample_files(Path(source))
-        if not _is_archive(paths[0]):
-            reader = ImageReader(inputs, images)
+        if (kind := _kind(paths[0])) != "arrays":
+            read = _reader(str(kind), inputs, images, own_reader)
             classes = _labels(Path(source), paths) if labels else {}
-            return Samples([_Entry(str(p), partial(reader.read, p), classes.get(p)) for p in paths], inputs)
+            if not (entries := [_Entry(*piece, classes.get(path)) for path in paths for piece in read(path)]):
+                raise InputError(f"{source} holds no samples; its files are empty")
+            return Samples(entries, inputs)
         entries = [_Entry(str(path), partial(load_inputs, path)) for path in paths]
     if images != ImageOptions():
         raise InputError(f"the options for images don't apply to arrays such as {entries[0].name}; leave them out")
@@ -116,17 +129,35 @@ def _listed(source: Sequence[Mapping[str, Any]]) -> list[_Entry]:
     return [_Entry(f"sample {index}", partial(source.__getitem__, index)) for index in range(len(source))]
 
 
-def _is_archive(path: Path) -> bool:
-    return path.suffix.lower() == ".npz"
+def _reader(
+    kind: str, inputs: Sequence[TensorSpec], images: ImageOptions, own_reader: Callable[[str], Reader | None]
+) -> Reader:
+    if own := images == ImageOptions() and own_reader(kind):
+        return own
+    if kind != "images":
+        raise InputError(f"{kind} is read only with the model's own files, and with no options for images")
+    reader = ImageReader(inputs, images)
+    return lambda path: [(str(path), partial(reader.read, path))]
+
+
+def holds_text(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and _kind(sample_files(Path(source))[0]) == "text"
+
+
+def _kind(path: Path) -> str | None:
+    return _KINDS.get(path.suffix.lower())
 
 
 def sample_files(source: Path) -> list[Path]:
-    """The paths in order. They must be all `.npz` files or all images."""
-    found = [source] if os.path.isfile(source) else _files_under(source)
-    paths = [path for path in found if _is_archive(path) or path.suffix.lower() in IMAGE_SUFFIXES]
-    if not paths:
-        raise InputError(f"{source} holds no samples; give a folder of .npz files, one for each sample, or of images")
-    if other := next((path for path in paths if _is_archive(path) != _is_archive(paths[0])), None):
+    """The paths in order. They must be of one kind. Text and audio count only where there is nothing else."""
+    found = [source] if os.path.isfile(source) else list(_files_under(source))
+    choices = (
+        [path for path in found if _kind(path) in kinds] for kinds in (["arrays", "images"], ["audio"], ["text"])
+    )
+    if not (paths := next(filter(None, choices), None)):
+        kinds = ".npz files, one for each sample, or of images, recordings or .txt files"
+        raise InputError(f"{source} holds no samples; give a folder of {kinds}")
+    if other := next((path for path in paths if _kind(path) != _kind(paths[0])), None):
         raise InputError(f"{source} mixes .npz files and images, such as {paths[0]} and {other}; keep one kind")
     return paths
 
@@ -148,7 +179,7 @@ def _files_under(root: Path) -> Iterator[Path]:
 def _labels(root: Path, paths: Sequence[Path]) -> dict[Path, int]:
     """An image's class is its folder's name if all the names are numbers, and else the name's place when sorted."""
     if loose := next((path for path in paths if root in (path, path.parent)), None):
-        raise InputError(f"{loose} has no label; --labels needs each image in a folder for its class")
+        raise InputError(f"{loose} has no label; --labels needs each file in a folder for its class")
     classes = {path: path.relative_to(root).parts[0] for path in paths}
     names = sorted(set(classes.values()))
     numbered = all(name.isdecimal() for name in names)

@@ -17,8 +17,8 @@ from tensorglass.engine.model import Model, compile
 from tensorglass.errors import Error, InputError
 from tensorglass.generate import pooling
 from tensorglass.generate.embedder import Embedder
-from tensorglass.generate.folder import Folder
 from tensorglass.generate.text_model import TextModel
+from tensorglass.processors.folder import Folder
 from tensorglass.samples.seeded import complete_inputs
 from tensorglass.serve.limits import Limits
 from tensorglass.serve.metrics import Metrics

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tensorglass.compare.layers import LayerComparison
 from tensorglass.compare.traces import InterpretedTrace
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.ir.graph import Layer, Node
+from tensorglass.ir.graph import Graph, Layer, Node
 from tensorglass.ir.interpreter import Interpreter, Sizes
 from tensorglass.verification.against import ranked_checks
 from tensorglass.verification.cases import Case
@@ -34,14 +35,14 @@ class Float16Ranges:
         self._broken: dict[Layer, float] = {}
 
     def attempt(self, case: Case, tolerance: Tolerance) -> Outcome:
-        return judge(case, tolerance, lambda: self._run(case))
+        return judge(case, tolerance, lambda: self.include(case.graph, case.feeds))
 
-    def _run(self, case: Case) -> dict[str, Array]:
-        """The outputs in float16."""
+    def include(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Gives the outputs in float16."""
         wide, half = _Measuring(), _Half()
-        wide.run(case.graph, case.feeds)
-        outputs = half.run(case.graph, case.feeds)
-        numbers = {node: number for number, node in enumerate(case.graph.walk())}
+        wide.run(graph, feeds)
+        outputs = half.run(graph, feeds)
+        numbers = {node: number for number, node in enumerate(graph.walk())}
         for (node, role, position), peak in wide.peaks.items():
             for layer in list(node.provenance)[:1]:
                 key = layer, role, numbers[node], position
@@ -50,11 +51,11 @@ class Float16Ranges:
                     self._broken.setdefault(layer, peak)
         return outputs
 
-    def problems(self) -> tuple[RangeProblem, ...]:
-        """Each layer's worst problem of each kind, in the model's order."""
+    def problems(self, headroom: float = 1) -> tuple[RangeProblem, ...]:
+        """Each layer's worst problem of each kind, in the model's order. `headroom` multiplies large magnitudes."""
         found: dict[tuple[Layer, str], RangeProblem] = {}
         for (layer, role, _, _), peak in self._peaks.items():
-            if peak >= _OVERFLOWS or 0 < peak < _LEAST_NORMAL:
+            if peak * headroom >= _OVERFLOWS or 0 < peak < _LEAST_NORMAL:
                 kind: Literal["overflow", "underflow"] = "overflow" if peak > 1 else "underflow"
                 known = found.get((layer, kind))
                 if known is None or abs(math.log(peak)) > abs(math.log(known.magnitude)):

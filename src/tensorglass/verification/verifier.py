@@ -185,7 +185,7 @@ def _samples(
     if data is not None:
         if feeds:
             raise InputError("give either inputs or --data, not both")
-        return datasets.open_samples(data, model.pinned.inputs, images), {}
+        return model.samples(data, {}, images, labels=False), {}
     datasets.refuse_sample_options(images)
     given = feeds or {}
     specs = model.specs(given.keys() - model.values.keys())

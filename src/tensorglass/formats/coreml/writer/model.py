@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +36,10 @@ class Options(NamedTuple):
     """None to keep float16 and float32 as the model has them."""
     max_size: int = DEFAULT_MAX_SIZE
     """The upper bound of each symbolic size of an input."""
+    exact: Collection[str] = ()
+    """The layers that are computed in float32, whatever the precision."""
+    overflowing: Collection[str] = ()
+    """Those whose results may not fit float16, so that what reads them is computed in float32 too."""
 
 
 class Range(NamedTuple):
@@ -62,7 +66,7 @@ class Written:
 def write_program(graph: Graph, options: Options, buffers: Mapping[str, str]) -> Written:
     """`graph` is not yet fused. `buffers` pairs inputs that start as zeros with the outputs that update them."""
     expand_forests(graph)
-    scope, notes = MilScope(options.precision), list[str]()
+    scope, notes = MilScope(options.precision, None, options.exact, options.overflowing), list[str]()
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     states = {name: end for name, end in buffers.items() if _can_be_state(inputs[name], options)}
     try:

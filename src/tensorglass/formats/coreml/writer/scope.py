@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tensorglass.formats.coreml.writer.builder import BlockBuilder, InexpressibleError, MilValue, refusal
 from tensorglass.formats.coreml.writer.sizes import MilSizes
@@ -22,15 +22,23 @@ _BOUNDED = frozenset(("norm", "sigmoid", "tanh", "erf", "log", "sin", "cos", "si
 class MilScope(BlockBuilder):
     """A builder that maps each value of the IR to a MIL value, whose element type may differ."""
 
-    def __init__(self, precision: DType | None, outer: MilScope | None = None) -> None:
+    def __init__(
+        self,
+        precision: DType | None,
+        outer: MilScope | None = None,
+        exact: Collection[str] = (),
+        overflowing: Collection[str] = (),
+    ) -> None:
+        """The last two are as in `Options`."""
         super().__init__(in_half=outer.in_half if outer else False, shared=dict(outer.shared) if outer else {})
         self.precision = precision
         """None to keep the precision that each value has."""
+        self._exact, self._overflowing = exact, overflowing
         self.sizes: MilSizes = MilSizes(self, outer.sizes if outer else None)
         self._tensors: dict[Value, MilValue] = outer._tensors if outer else {}
 
     def nested(self) -> MilScope:
-        scope = MilScope(self.precision, self)
+        scope = MilScope(self.precision, self, self._exact, self._overflowing)
         scope.provenance = self.provenance
         return scope
 
@@ -61,7 +69,11 @@ class MilScope(BlockBuilder):
         types = {value.dtype for value in (*node.inputs, *node.outputs) if value.dtype.is_float}
         self.in_half = self.precision is DType.F16 if self.precision else types == {DType.F16}
         self.provenance = node.provenance
+        layers = {layer.name for layer in node.provenance} if self._exact or self._overflowing else set()
+        overflows = not layers.isdisjoint(self._overflowing)
+        self.in_half &= not overflows and layers.isdisjoint(self._exact)
         for value, tensor in zip(node.outputs, _PHRASES.write(self, node), strict=True):
+            tensor.exceeds_half |= overflows and tensor.dtype is DType.F32
             tensor.exceeds_half &= node.op.name not in _BOUNDED
             self[value] = tensor
 

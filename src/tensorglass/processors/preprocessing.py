@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tensorglass.errors import InputError, ModelError, UnsupportedError
-from tensorglass.generate.config import image_settings, whole_number
-from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors.config import image_settings, whole_number
+from tensorglass.processors.folder import Folder
 from tensorglass.samples.image_files import decode_image, image_label, require_pillow
 
 _LONGEST_SIDE = 2**13

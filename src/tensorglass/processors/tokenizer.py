@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorglass.errors import InputError, ModelError
-from tensorglass.generate.folder import Folder
+from tensorglass.processors.folder import Folder
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _CONTEXT_TOKENS = 8

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
-from tensorglass.generate.config import whole_number
-from tensorglass.generate.folder import Folder
 from tensorglass.ir.dtypes import Array
+from tensorglass.processors.config import whole_number
+from tensorglass.processors.folder import Folder
 
 _SETTINGS = {"sampling_rate": 16_000, "n_fft": 400, "hop_length": 160, "feature_size": 80, "chunk_length": 30}
 _LARGEST_SETTING = 200_000

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from tensorglass.errors import ModelError
-from tensorglass.generate.folder import Folder
-from tensorglass.generate.tokenizer import Tokenizer
+from tensorglass.processors.folder import Folder
+from tensorglass.processors.tokenizer import Tokenizer
 
 _LONGEST_TEXT = 1 << 15
 _LARGEST_SETTING = 1e6
@@ -36,6 +36,10 @@ def embedding_length(folder: Folder) -> int:
     limits = context_length(folder), _first_size(folder.setting("tokenizer_config.json", "model_max_length"))
     stated = _first_size(folder.setting("sentence_bert_config.json", "max_seq_length"))
     return stated or min(limit or _LONGEST_TEXT for limit in (*limits, None))
+
+
+def is_decoder(folder: Folder) -> bool:
+    return any(word in str(folder.setting("config.json", "architectures")) for word in ("CausalLM", "LMHeadModel"))
 
 
 def generation_setting(folder: Folder, key: str) -> Any:
