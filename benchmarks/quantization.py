@@ -50,6 +50,13 @@ def crops(names, count):
     return feeds
 
 
+def manual():
+    """The paragraphs of prose in Python's own manual, with its topics shuffled."""
+    topics = np.random.default_rng(0).permutation(sorted(set(pydoc_data.topics.topics.values())))
+    paragraphs = dict.fromkeys(" ".join(part.split()) for topic in topics for part in topic.split("\n\n"))
+    return "\n\n".join(part for part in paragraphs if len(part) > 100 and "|" not in part and ">>>" not in part)
+
+
 def sentences():
     """Those of Python's own manual, shuffled."""
     tokenizer = Tokenizer(Folder(f"hf:{MINILM}"))

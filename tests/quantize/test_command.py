@@ -19,7 +19,8 @@ def arguments(tmp_path):
     (tmp_path / "data").mkdir()
     for number, feeds in enumerate(rows(24)):
         np.savez(tmp_path / "data" / f"{number:02}.npz", **feeds)
-    return "quantize", tmp_path / "m.onnx", "--data", tmp_path / "data", "-o", tmp_path / "q.onnx", "--threads", 1
+    files = tmp_path / "m.onnx", "--data", tmp_path / "data", "-o", tmp_path / "q.onnx"
+    return "quantize", *files, "--threads", 1, "--no-equalize"  # which would cure the fragile layer
 
 
 def test_a_budget_keeps_just_the_fragile_layer_in_float_and_holds_on_other_samples(arguments, tmp_path):

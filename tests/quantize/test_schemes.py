@@ -12,6 +12,7 @@ import tensorglass as tg
 MODELS = {"cnn": (cnn, pictures), "encoder": (encoder, texts)}
 # About three times the relative size of one rounding error of the narrowest type.
 ERRORS = {"int8": 0.04, "int16": 0.02, "dynamic": 0.04, "weights8": 0.02, "weights4": 0.25, "float16": 0.001}
+ERRORS |= {"per-token": 0.04, "int4": 0.25, "float16-math": 0.002}
 
 
 def in_onnxruntime(model, samples, exact_integers=False):
@@ -101,7 +102,7 @@ def test_products_do_not_saturate_in_a_default_session(tmp_path, scheme, layer, 
 
 
 def test_activations_stay_narrow_between_layers_and_clamps_fold_into_ranges(tmp_path):
-    result, written = quantized(cnn(), pictures(8), tmp_path, method="min-max")
+    result, written = quantized(cnn(), pictures(8), tmp_path, method="min-max", equalize=False)
     ranges = {tensor.name: tensor[1:] for tensor in result.tensors}
     assert ranges["b"] == ranges["c"]
     assert ranges["f"] == ranges["h"] == ranges["i"]
@@ -134,7 +135,8 @@ def test_bias_correction_removes_the_mean_error(tmp_path):
     model = with_weights("m (float[n, 64] x) => (float[n, 8] y) { y = MatMul(x, w) }", w=floats(64, 8))
     samples = [{"x": 5 + floats(32, 64, seed=i)} for i in range(8)]
     plain, corrected = (
-        quantized(model, samples, tmp_path, scheme="weights4", bias_correction=on)[0].error for on in (False, True)
+        quantized(model, samples, tmp_path, scheme="weights4", bias_correction=on, gptq=False)[0].error
+        for on in (False, True)
     )
     assert corrected < plain / 3  # the mean is five times the deviation
 

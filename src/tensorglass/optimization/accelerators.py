@@ -26,7 +26,7 @@ from tensorglass.optimization.costs import Roofline
 from tensorglass.optimization.recipes import FLOAT, Recipe
 from tensorglass.optimization.targets import Built, Target
 from tensorglass.progress import Progress
-from tensorglass.quantize.masks import soften_masks
+from tensorglass.quantize.masks import IN_FLOAT16, soften_masks
 from tensorglass.quantize.measures import outputs_of
 from tensorglass.runtime.cache import Cache
 from tensorglass.samples.datasets import Feeds, Samples
@@ -48,16 +48,16 @@ _HEADROOM = 2
 class Qnn(Target):
     """The HTP runs an op in integers only if all its tensors are, so a form applies to the whole graph."""
 
-    name, suffixes, forms = "qnn", (".onnx", ".bin"), ("int8", "int16", "float16")
-    needs_pins = is_uniform = True
-    roofline = Roofline({"int8": 30e12, "int16": 15e12, "float16": 8e12, FLOAT: 8e12}, 60e9)
+    name, suffixes, forms = "qnn", (".onnx", ".bin"), ("int8", "int16")
+    needs_pins, is_uniform, unquantized = True, True, "float16"
+    roofline = Roofline({"int8": 30e12, "int16": 15e12, FLOAT: 8e12}, 60e9)
 
     def promising(self, goal: str, is_bound_by_weights: bool, has_convolutions: bool) -> Sequence[str]:
         return "int8", "int16"
 
     def build(self, graph: Graph, recipe: Recipe, progress: Progress) -> Built:
         """The HTP computes a float model in float16, in which a huge mask would be infinite."""
-        soften_masks(graph := GraphCopy(graph).whole())
+        soften_masks(graph := GraphCopy(graph).whole(), IN_FLOAT16)
         options = {"soc": self._setting.soc} if self._setting.soc else {}
         path, target = Path(tempfile.mkdtemp(dir=self._setting.folder), "repaired.onnx"), find_target("qnn", **options)
         save_model(write_model(graph, self._setting.model.signature), written := path.with_name("written.onnx"))

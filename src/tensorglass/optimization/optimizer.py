@@ -136,7 +136,9 @@ def optimize(
         before=Figures(model.source.stored_bytes(), seconds[0], None),
         after=Figures(sum(x.stat().st_size for file in files[:-1] for x in files_at(file)) or None, seconds[1], None),
         is_estimate=chosen.roofline is not None,
-        layers=tuple(_layer(search, unit, name, forms[name], seconds[0]) for unit in workshop.units for name in unit),
+        layers=tuple(
+            _layer(search, unit, name, forms[name], chosen, seconds[0]) for unit in workshop.units for name in unit
+        ),
         steps=tuple(_step(x, seconds[0], budget, x is trial) for x in search.trials),
         samples={"calibration": len(known), "search": len(searched), "check": len(unseen)},
         stopped_by=stopped_by,
@@ -147,7 +149,7 @@ def optimize(
     if trial is search.original:
         result = replace(
             result,
-            warnings=(*result.warnings, f"nothing within the budget gained in {goal}, so the model stays in float32"),
+            warnings=(*result.warnings, f"nothing within the budget gained in {goal}, so the model is not quantized"),
         )
     if files:
         trial.recipe.save(request.recipe)
@@ -204,9 +206,14 @@ def _promising(target: Target, workshop: Workshop, goal: str, feeds: Feeds) -> S
     return target.promising(goal, is_bound_by_weights, 2 * in_convolutions > sum(flops.values()))
 
 
-def _layer(search: Search, unit: tuple[str, ...], name: str, form: str, whole: float) -> LayerForm:
+def _layer(search: Search, unit: tuple[str, ...], name: str, form: str, target: Target, whole: float) -> LayerForm:
     share = search.shares.get(form, {}).get(unit)
-    return LayerForm(name, form, share and share * whole / len(unit), search.errors.get(form, {}).get(unit))
+    return LayerForm(
+        name,
+        target.unquantized if form == FLOAT else form,
+        share and share * whole / len(unit),
+        search.errors.get(form, {}).get(unit),
+    )
 
 
 def _step(trial: Trial, whole: float, budget: float | None, is_chosen: bool) -> Step:

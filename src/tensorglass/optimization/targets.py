@@ -58,6 +58,8 @@ class Target:
     needs_pins: ClassVar[bool] = False
     is_uniform: ClassVar[bool] = False
     """All its layers take one form, and its forms are listed from the cheapest on."""
+    unquantized: ClassVar[str] = FLOAT
+    """What it computes a layer in that is left as it was."""
     roofline: Roofline | None = None
     """Set if it can't be timed."""
 

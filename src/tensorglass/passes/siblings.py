@@ -9,24 +9,33 @@ from tensorglass.passes.folding import widened_weight
 from tensorglass.passes.rule import Outcome, rule
 
 
-@rule(ops.MatMul)
-def merge_sibling_matmuls(node: Node, op: ops.MatMul, x: Value, weights: Value) -> Outcome:
+@rule(ops.MatMul, ops.WeightOnlyMatMul)
+def merge_sibling_matmuls(node: Node, op: ops.Op, x: Value, *operands: Value) -> Outcome:
     """One wide matmul needs one barrier, and its panels divide more evenly among the threads."""
     if not _is_plain_projection(node, x):
         return None
-    stored = _stored(weights).dtype
-    siblings = [user for user in x.uses if _is_plain_projection(user, x) and _stored(user.inputs[1]).dtype is stored]
+    siblings = [user for user in x.uses if _is_plain_projection(user, x) and _form(user) == _form(node)]
     if len(siblings) < 2:
         return None
     results, biases = zip(*(_with_bias(sibling.output) for sibling in siblings), strict=True)
     widths = [result.shape[-1] for result in results]
-    merged = tb.emit(op, x, tb.cast(tb.concat([_stored(sibling.inputs[1]) for sibling in siblings], 1), x.dtype))
+    joined = [tb.concat(parts, 1) for parts in zip(*map(_weights, siblings), strict=True)]
+    merged = tb.emit(op, x, tb.cast(joined[0], operands[0].dtype), *joined[1:], *operands[len(joined) :])
     if any(biases):
         parts = [
-            tb.reshape(b, (n,)) if b else tb.full((n,), -0.0, x.dtype) for b, n in zip(biases, widths, strict=True)
+            tb.reshape(b, (n,)) if b else tb.full((n,), -0.0, merged.dtype) for b, n in zip(biases, widths, strict=True)
         ]
         merged += tb.concat(parts, 0)
     return dict(zip(results, tb.split(merged, -1, widths), strict=True))
+
+
+def _weights(node: Node) -> list[Value]:
+    """The operands that have a column for each of the result's: the weights, and any scales and zero points."""
+    return [_stored(node.inputs[1]), *node.inputs[2:4]]
+
+
+def _form(node: Node) -> object:
+    return node.op, [(value.dtype, value.shape[0]) for value in _weights(node)], node.inputs[4:]
 
 
 def _stored(weights: Value) -> Value:
@@ -36,7 +45,8 @@ def _stored(weights: Value) -> Value:
 
 def _is_plain_projection(node: Node, x: Value) -> bool:
     """A matmul with constant weights and at most a bias. Any other epilogue would be lost in a merge."""
-    if not isinstance(node.op, ops.MatMul) or node.inputs[0] is not x or not x.dtype.is_float:
+    is_matmul = isinstance(node.op, ops.MatMul | ops.WeightOnlyMatMul)
+    if not is_matmul or node.inputs[0] is not x or not node.output.dtype.is_float:
         return False
     weights, (result, _) = _stored(node.inputs[1]), _with_bias(node.output)
     only_viewed = all(isinstance(user.op, ops.Reshape | ops.Transpose) for user in result.uses)

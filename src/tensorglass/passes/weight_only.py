@@ -9,6 +9,7 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes import patterns
+from tensorglass.passes.folding import widened_weight
 from tensorglass.passes.patterns import call, operands_of, scalar, var
 from tensorglass.passes.rule import Declined, Outcome, Rule, rule
 
@@ -26,7 +27,7 @@ def weight_only_matmuls(multiplies_bytes: bool) -> Rule:
         while made := w.made_by(ops.View):
             views.insert(0, made[0])
             (w,) = made[1]
-        operands = operands_of(w, "dequantize")
+        operands = [widened_weight(operand) or operand for operand in operands_of(w, "dequantize") or ()]
         if not operands or not all(v.is_constant for v in operands) or operands[0].shape != w.shape:
             return None
         dtype, shape = operands[0].dtype, node.inputs[1].shape

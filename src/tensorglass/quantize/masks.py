@@ -1,4 +1,4 @@
-"""Makes attention masks small enough to share a range with the scores that they are added to."""
+"""Makes attention masks small enough for a narrow type, which their usual value of -3.4e38 is not."""
 
 from __future__ import annotations
 
@@ -6,26 +6,58 @@ import numpy as np
 
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Graph, Node, Value
+from tensorglass.passes.driver import remove_dead_code
+from tensorglass.passes.patterns import operands_of
+from tensorglass.progress import Progress
+from tensorglass.quantize.layer_inputs import stream
+from tensorglass.runtime.device import Device
+from tensorglass.samples.datasets import Samples
 
-_HUGE, _ENOUGH = -8192, -100
-"""A softmax gives no weight that float32 can hold to a score that lies 100 below another."""
+IN_FLOAT16 = -1e4
+_HUGE = -8192
+_VANISHES = 20
+"""A softmax gives next to no weight to a score that lies this far below another."""
+_SAMPLES = 16
 
 
-def soften_masks(graph: Graph) -> None:
+def least_mask(graph: Graph, samples: Samples, device: Device, progress: Progress) -> float:
+    """The mask nearest to zero that still hides any score, as it must share a range of integers with the scores."""
+    scores = [softmax.inputs[0] for node, _ in _masks(graph) for softmax in _softmaxes_after(node)]
+    found = stream(graph, scores, samples[:_SAMPLES], device, progress, "measuring scores") if scores else ()
+    spans = (float(np.ptp(np.append(x[x > _HUGE], 0))) for arrays in found for x in arrays.values())
+    return max(-1.25 * max(spans, default=0) - _VANISHES, IN_FLOAT16)
+
+
+def soften_masks(graph: Graph, value: float) -> None:
+    """PyTorch zeroes a row whose keys are all masked. That test for infinity goes too, so such a row is a plain mean."""
     for node in graph.nodes:
-        for x in node.inputs if node.op.name in ("select", "mul", "add") else ():
-            if x.is_constant and x.dtype.is_float and x.data.min(initial=0) <= _HUGE and _only_feeds_softmax(node):
-                softer = Value.constant(np.where(x.data <= _HUGE, _ENOUGH, x.data).astype(x.data.dtype))
-                node.set_inputs([softer if operand is x else operand for operand in node.inputs])
+        match operands_of(node.inputs[0], "equal") if node.op.name == "select" else None:
+            case [largest, least] if least.scalar == -np.inf and largest.made_by(ops.Reduce):
+                if node.inputs[2].type == node.output.type:
+                    node.output.replace_with(node.inputs[2])
+    remove_dead_code(graph)
+    for node, x in _masks(graph):
+        softer = Value.constant(np.where(x.data <= _HUGE, value, x.data).astype(x.data.dtype))
+        node.set_inputs([softer if operand is x else operand for operand in node.inputs])
 
 
-def _only_feeds_softmax(node: Node) -> bool:
-    pending, seen = [node], {node}
+def _masks(graph: Graph) -> list[tuple[Node, Value]]:
+    uses = ((node, x) for node in graph.nodes if node.op.name in ("select", "mul", "add") for x in node.inputs)
+    return [
+        (node, x)
+        for node, x in uses
+        if x.is_constant and x.dtype.is_float and x.data.min(initial=0) <= _HUGE and _softmaxes_after(node)
+    ]
+
+
+def _softmaxes_after(node: Node) -> list[Node]:
+    """None at all if its result reaches anything else."""
+    pending, seen = [node], {node: None}
     while pending:
         top = pending.pop()
         if not isinstance(top.op, ops.Softmax):
             if not (isinstance(top.op, ops.View) or top.op.name in ("select", "mul", "add", "cast", "max")):
-                return False
-            pending += (users := top.output.uses.keys() - seen)
-            seen |= users
-    return True
+                return []
+            pending += [user for user in top.output.uses if user not in seen]
+            seen |= top.output.uses
+    return [found for found in seen if isinstance(found.op, ops.Softmax)]

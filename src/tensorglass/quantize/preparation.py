@@ -17,7 +17,7 @@ from tensorglass.quantize import layer_inputs
 from tensorglass.quantize.annotate import Annotation, WeightLayer, annotate
 from tensorglass.quantize.calibrate import CalibrationResult, calibrate
 from tensorglass.quantize.equalize import equalize
-from tensorglass.quantize.masks import soften_masks
+from tensorglass.quantize.masks import least_mask, soften_masks
 from tensorglass.quantize.schemes import METHODS, Scheme
 from tensorglass.quantize.weights import Codes, round_weights
 from tensorglass.runtime.device import Device
@@ -58,17 +58,32 @@ def prepare(
 ) -> tuple[Annotation, CalibrationResult]:
     """For layers that may take any of the schemes. It rewrites `graph`, to suit the first of them best."""
     if target == "qnn":
-        soften_masks(graph)
+        soften_masks(graph, least_mask(graph, samples, device, progress))
     if refinements.equalize:
         equalize(annotate(graph, schemes[0], target), samples, device, progress)
     annotation = annotate(graph, next((scheme for scheme in schemes if scheme.activations), schemes[0]), target)
     calibration = calibrate(annotation, samples, refinements.method, refinements.bias_correction, device, progress)
 
-    kinds = {scheme.codes: scheme for scheme in schemes if refinements.gptq and scheme.weights != "float16"}
+    compensated = schemes if refinements.gptq else ()
+    return annotation, with_codes(annotation, calibration, compensated, samples, device, progress)
+
+
+def with_codes(
+    annotation: Annotation,
+    calibration: CalibrationResult,
+    schemes: Sequence[Scheme],
+    samples: Samples,
+    device: Device,
+    progress: Progress,
+) -> CalibrationResult:
+    """Rounds the weights by GPTQ, once for each kind of code that the schemes need."""
+    kinds = {scheme.codes: scheme for scheme in schemes if scheme.weights != "float16"}
     codes: dict[tuple[WeightLayer, object], Codes] = {}
-    for layer, moments in layer_inputs.moments(graph, annotation.layers if kinds else (), samples, device, progress):
+    for layer, moments in layer_inputs.moments(
+        annotation.graph, annotation.layers if kinds else (), samples, device, progress
+    ):
         hessian, encoding = moments.hessian(layer in calibration.input_means), calibration.encodings.get(layer.input)
         for kind, scheme in kinds.items():
             own = replace(annotation, scheme=scheme)
             codes[layer, kind] = round_weights(layer, own, encoding.scale if encoding else None, hessian)
-    return annotation, replace(calibration, codes=codes)
+    return replace(calibration, codes=codes)

@@ -43,8 +43,6 @@ def round_weights(
     if takes_blocks and scheme.block and weights.shape[depth] % scheme.block == 0:
         weights = weights.reshape(*weights.shape[:depth], -1, scheme.block, *weights.shape[depth + 1 :])
         dtype, shared = DType.named(scheme.weights), (depth + 1,)
-    elif annotation.quantizes_all and is_matrix:
-        shared = (0, 1)
 
     least, most = dtype.finite_range
     least = -most if dtype is DType.I8 else least  # some integer kernels negate weights

@@ -77,7 +77,7 @@ class ReportBuilder:
         known, held_out = self._samples.split()
         recorder = self._recorder(held_out)
         with self._model.source.naming_errors():
-            recorder.record_quantization(known, scheme, method, correct_biases=self._has_data)
+            recorder.record_quantization(known, scheme, method, self._has_data)
         self._notes.append(
             f"Samples: {len(known)} calibrated on, and {len(held_out)} held out to measure on."
             if len(self._samples) > 1

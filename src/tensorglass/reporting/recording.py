@@ -20,7 +20,8 @@ from tensorglass.passes.driver import Driver
 from tensorglass.progress import Progress
 from tensorglass.quantize.annotate import annotate
 from tensorglass.quantize.calibrate import calibrate
-from tensorglass.quantize.preparation import require_layers
+from tensorglass.quantize.equalize import equalize
+from tensorglass.quantize.preparation import require_layers, with_codes
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.reporting import archive
 from tensorglass.reporting.drawing import LayerTable, SampleSizes, draw_graph, draw_schedule
@@ -47,8 +48,8 @@ _LAYER_SAMPLES = 8
 _DESCRIPTIONS = {
     "imported": "The model as it was read, before any rewrite.",
     "simplified": "Constants are folded, norms and activations are recognised, and scales have moved into weights.",
-    "annotated": "The layers and tensors to quantize are chosen. The graph is still the simplified one.",
-    "calibrated": "Each chosen tensor has a range. The graph is still the simplified one.",
+    "annotated": "The layers and tensors to quantize are chosen, and uneven channels are equalised.",
+    "calibrated": "Each chosen tensor has a range. The graph is still in float.",
     "quantized": "Weights are narrow, and rounding is explicit.",
     "fused": "Rules for this processor have run, and scalar functions have joined the kernels beside them.",
     "scheduled": "The kernels in the order in which they run.",
@@ -111,19 +112,23 @@ class StageRecorder:
         self._measure_layers = measure_other
         self._record_all(subject)
 
-    def record_quantization(self, known: Samples, scheme: str, method: str, correct_biases: bool) -> None:
+    def record_quantization(self, known: Samples, scheme: str, method: str, has_data: bool) -> None:
         simplified, rewrites = self._simplify()
-        annotation = require_layers(annotate(simplified, SCHEMES[scheme]))
-        unrounded = self._compile(simplified)
+        require_layers(annotate(simplified, SCHEMES[scheme]))
         self._record_portable(simplified, rewrites)
+        if has_data:
+            simplified = GraphCopy(simplified).whole()
+            equalize(annotate(simplified, SCHEMES[scheme]), known, self._device, self._progress)
+        annotation, unrounded = annotate(simplified, SCHEMES[scheme]), self._compile(simplified)
         twin = self._measured(unrounded, "the float model")
         self._record("annotated", simplified, twin, Choices(annotation, self.table))
-        settings = annotation, known, method, correct_biases, self._device, self._progress
+        settings = annotation, known, method, has_data, self._device, self._progress
         calibration = with_fallback(lambda: calibrate(*settings, unrounded), unrounded.compiled)
         ranges = CalibratedRanges(annotation, calibration, len(known), self.table)
         self._record("calibrated", simplified, twin, ranges)
 
-        self.reference = twin
+        self.reference, compensated = twin, [annotation.scheme] if has_data else []
+        calibration = with_codes(annotation, calibration, compensated, known, self._device, self._progress)
         quantized = TracedConverter(annotation, calibration, annotation.layers).build()
         self._record("quantized", quantized, self._measured(InterpretedTrace(quantized)))
         self._record_compiled(self._compile(quantized), passes_seen=0)

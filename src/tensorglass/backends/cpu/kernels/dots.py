@@ -99,11 +99,15 @@ def _pmaddwd(a: Val, b: Val) -> Val:
     return a.function.call(_BY_WIDTH[a.lanes // 2][0], [a, b], I32, a.lanes // 2)
 
 
-def in_order(total: Val, *alive: Val) -> Val:
-    """An empty instruction, which reads `alive`. Without it LLVM regroups integer sums and runs out of registers."""
+def in_order(total: Val, *alive: Val, fence: bool = False) -> Val:
+    """An empty instruction, which reads `alive`. Without it LLVM regroups integer sums and runs out of registers.
+
+    With `fence`, no load moves across it either. Otherwise LLVM does all of an unrolled loop's first, and spills them.
+    """
     kind = "v" if total.lanes * total.dtype.bits == 512 else "x"
     constraints, operands = f"={kind},0" + f",{kind}" * len(alive), ", ".join(x.typed for x in (total, *alive))
-    return total.function.value(f'call {total.type} asm "", "{constraints}"({operands})', total.dtype, total.lanes)
+    asm = f'sideeffect "", "{constraints},~{{memory}}"' if fence else f'"", "{constraints}"'
+    return total.function.value(f"call {total.type} asm {asm}({operands})", total.dtype, total.lanes)
 
 
 def _x86_pairs(a: Val, b: Val, total: Val) -> Val:

@@ -211,7 +211,9 @@ class _WeightOnlyMatmul:
                 for pointer, line in zip(rows, halves, strict=True):
                     inputs = (pointer + (first + step)).cast(I32).load().splat(lanes)
                     products = [dots.byte_pairs(vector, inputs) for vector in codes]
-                    line[:] = [dots.in_order(a + b) for a, b in zip(line, products, strict=True)] if step else products
+                    line[:] = [
+                        dots.in_order(x, fence=True) for x in (map(Val.__add__, line, products) if step else products)
+                    ]
             for line, row_totals in zip(halves, totals, strict=True):
                 for half, total in zip(line, row_totals, strict=True):
                     total.value += dots.add_halves(half)
