@@ -47,12 +47,8 @@ def within_error(arguments, source, known, unseen, budget):
     errors = [error(run, unseen, expected) for run in (runs[1], theirs(path, arguments.threads))]
     size = result.after.file_bytes / result.before.file_bytes
     header = [">Error", ">In ONNX Runtime", ">Unseen samples", ">Speed-up", ">Size", ">Search (s)"]
-    show(
-        markdown_table(
-            header,
-            [[*(f"{x:.3f}" for x in errors), len(unseen), f"{before / after:.2f}", f"{size:.2f}", f"{search:.0f}"]],
-        )
-    )
+    row = [*(f"{x:.3f}" for x in errors), len(unseen), f"{before / after:.2f}", f"{size:.2f}", f"{search:.0f}"]
+    show(markdown_table(header, [row]))
     return max(errors) <= budget
 
 
@@ -65,10 +61,8 @@ def whisper(arguments):
     """whisper-tiny's encoder within 0.1, on synthesised speech. It needs espeak-ng."""
     source, text = "hf:openai/whisper-tiny#encoder", manual()
     for number in range(32):
-        voice, words = (
-            ["en-us", "en-gb+f3", "en-us+f2", "en-gb-scotland"][number // 2 % 4],
-            text[900 * number :][: 100 + 10 * number],
-        )
+        voice = ["en-us", "en-gb+f3", "en-us+f2", "en-gb-scotland"][number // 2 % 4]
+        words = text[900 * number :][: 100 + 10 * number]
         subprocess.run(["espeak-ng", "-v", voice, "-w", arguments.folder / f"{number}.wav", "--", words], check=True)
     samples = samples_in(source, arguments.folder)
     return within_error(arguments, source, samples[:24], samples[24:], 0.1)
@@ -138,21 +132,14 @@ def smollm2(arguments):
         logs = []
         for feeds in (x for x in samples_in(SMOLLM2, file) if x["input_ids"].size == 512):
             logits = run(feeds)[0, 256:-1]
-            logs += list(
-                logits[np.arange(255), feeds["input_ids"][0, 257:]]
-                - logits.max(1)
-                - np.log(np.exp(logits - logits.max(1)[:, None]).sum(1))
-            )
+            logits = logits - logits.max(1, keepdims=True)
+            logs += list(logits[np.arange(255), feeds["input_ids"][0, 257:]] - np.log(np.exp(logits).sum(1)))
         return math.exp(-np.mean(logs))
 
     def in_llama_cpp(model, file):
         command = [arguments.llama_perplexity, "-m", model, "-f", file, "-c", "512", "-t", str(arguments.threads)]
-        return float(
-            re.search(
-                r"PPL = ([\d.]+)",
-                subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout,
-            )[1]
-        )
+        printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+        return float(re.search(r"PPL = ([\d.]+)", printed)[1])
 
     runs = {"float32": ours(SMOLLM2, arguments.threads), "optimize": ours(path, arguments.threads)}
     runs["The same file in ONNX Runtime"] = theirs(path, arguments.threads)
@@ -174,24 +161,16 @@ def smollm2(arguments):
 def splits(arguments):
     """How often MiniLM's budget holds on unseen sentences, over 20 seeded splits."""
     source, pool, path = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx", sentences(), arguments.folder / "m.onnx"
-    reference, rows = ours(source, arguments.threads), []
+    reference, errors, gains = ours(source, arguments.threads), [], []
     for seed in range(20):
         shuffled = [pool[position] for position in np.random.default_rng(seed).permutation(len(pool))]
-        result, unseen = (
-            tg.optimize(source, path, shuffled[:48], max_error=arguments.budget, threads=arguments.threads),
-            shuffled[48:96],
-        )
-        rows.append(
-            [
-                error(ours(path, arguments.threads), unseen, map(reference, unseen)),
-                result.before.seconds / result.after.seconds,
-            ]
-        )
-    errors, gains = np.transpose(rows)
-    held = (errors <= arguments.budget).sum()
-    show(
-        f"held in {held} of 20; errors {errors.min():.4f} to {errors.max():.4f}; speed-ups {gains.min():.2f} to {gains.max():.2f}"
-    )
+        known, unseen = shuffled[:48], shuffled[48:96]
+        result = tg.optimize(source, path, known, max_error=arguments.budget, threads=arguments.threads)
+        errors.append(error(ours(path, arguments.threads), unseen, map(reference, unseen)))
+        gains.append(result.before.seconds / result.after.seconds)
+        show(f"seed {seed}: error {errors[-1]:.4f}, speed-up {gains[-1]:.2f}")
+    held = sum(found <= arguments.budget for found in errors)
+    show(f"the budget held in {held} of 20")
     return held >= 18
 
 

@@ -29,7 +29,7 @@ def least_mask(graph: Graph, samples: Samples, device: Device, progress: Progres
 
 
 def soften_masks(graph: Graph, value: float) -> None:
-    """PyTorch zeroes a row whose keys are all masked. That test for infinity goes too, so such a row is a plain mean."""
+    """PyTorch zeroes a row whose keys are all masked. That test for infinity goes too."""
     for node in graph.nodes:
         match operands_of(node.inputs[0], "equal") if node.op.name == "select" else None:
             case [largest, least] if least.scalar == -np.inf and largest.made_by(ops.Reduce):
