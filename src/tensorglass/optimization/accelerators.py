@@ -26,7 +26,7 @@ from tensorglass.optimization.costs import Roofline
 from tensorglass.optimization.recipes import FLOAT, Recipe
 from tensorglass.optimization.targets import Built, Target
 from tensorglass.progress import Progress
-from tensorglass.quantize.masks import IN_FLOAT16, soften_masks
+from tensorglass.quantize.masks import fit_masks_to_float16
 from tensorglass.quantize.measures import outputs_of
 from tensorglass.runtime.cache import Cache
 from tensorglass.samples.datasets import Feeds, Samples
@@ -57,7 +57,7 @@ class Qnn(Target):
 
     def build(self, graph: Graph, recipe: Recipe, progress: Progress) -> Built:
         """The HTP computes a float model in float16, in which a huge mask would be infinite."""
-        soften_masks(graph := GraphCopy(graph).whole(), IN_FLOAT16)
+        fit_masks_to_float16(graph := GraphCopy(graph).whole())
         options = {"soc": self._setting.soc} if self._setting.soc else {}
         path, target = Path(tempfile.mkdtemp(dir=self._setting.folder), "repaired.onnx"), find_target("qnn", **options)
         save_model(write_model(graph, self._setting.model.signature), written := path.with_name("written.onnx"))

@@ -175,7 +175,8 @@ def _absorbing(x: Value, axis: int, change: _Change) -> list[Edit] | None:
         passed_on = node.inputs
     for operand in passed_on:
         is_free = not operand.is_constant and operand.sole_use and node.inputs.count(operand) == 1
-        if is_free and operand.shape == x.shape and (edits := _absorbing(operand, axis, change)):
+        has_channels = operand.rank == x.rank and operand.shape[axis] == x.shape[axis]
+        if is_free and has_channels and (edits := _absorbing(operand, axis, change)):
             return [*own, *edits]
     return None
 

@@ -17,7 +17,7 @@ from tensorglass.quantize import layer_inputs
 from tensorglass.quantize.annotate import Annotation, WeightLayer, annotate
 from tensorglass.quantize.calibrate import CalibrationResult, calibrate
 from tensorglass.quantize.equalize import equalize
-from tensorglass.quantize.masks import least_mask, soften_masks
+from tensorglass.quantize.masks import fit_masks_to_scores
 from tensorglass.quantize.schemes import METHODS, Scheme
 from tensorglass.quantize.weights import Codes, round_weights
 from tensorglass.runtime.device import Device
@@ -58,7 +58,7 @@ def prepare(
 ) -> tuple[Annotation, CalibrationResult]:
     """For layers that may take any of the schemes. It rewrites `graph`, to suit the first of them best."""
     if target == "qnn":
-        soften_masks(graph, least_mask(graph, samples, device, progress))
+        fit_masks_to_scores(graph, samples, device, progress)
     if refinements.equalize:
         equalize(annotate(graph, schemes[0], target), samples, device, progress)
     annotation = annotate(graph, next((scheme for scheme in schemes if scheme.activations), schemes[0]), target)
