@@ -76,9 +76,9 @@ def classifier(arguments):
     from quantization import quantize_with_onnxruntime
 
     source, threads, folder = str(arguments.model), arguments.threads, arguments.folder
-    names, reference = [spec.name for spec in PinnedModel(source).pinned.inputs], ours(source, threads)
-    texts = [{name: feeds[name] for name in names} for feeds in sentences()] if "input_ids" in names else None
-    known, unseen = (texts[:-200], texts[-200:]) if texts else photos(names[0], 128, 200)
+    first, reference = PinnedModel(source).pinned.inputs[0], ours(source, threads)
+    texts = arguments.text and samples_in(source, arguments.text)
+    known, unseen = (texts[::2], texts[1::2]) if texts else photos(first.name, 128, 200)
     labels = {id(feeds): reference(feeds).argmax() for feeds in (*known, *unseen)}
 
     def agreement(run, samples=unseen):
@@ -181,7 +181,8 @@ def main():
         added[run] = command = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         command.add_argument("--threads", type=positive, default=2, metavar="N", help="the default is 2")
         command.set_defaults(run=run)
-    added[classifier].add_argument("model", type=Path, help="it takes one image, or the tokens of uncased BERT")
+    added[classifier].add_argument("model", type=Path, help="it takes one image, or else tokens")
+    added[classifier].add_argument("--text", type=Path, metavar="F.txt", help="a sentence on each line")
     added[smollm2].add_argument("--text", type=Path, nargs="*", default=[], help="more texts to measure on")
     added[smollm2].add_argument("--gguf", type=Path, nargs="*", default=[], help="the same model for llama.cpp")
     added[smollm2].add_argument("--llama-perplexity", default="llama-perplexity", help="the path of that program")

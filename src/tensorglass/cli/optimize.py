@@ -14,7 +14,7 @@ from tensorglass.cli.terminal import CHECK_FAILED, INTERRUPTED, progress_bar, sh
 from tensorglass.cli.text import milliseconds, quantity, table
 
 if TYPE_CHECKING:
-    from tensorglass.optimization.results import Optimization
+    from tensorglass.optimization.results import Optimization, Step
 
 
 @click.command()
@@ -61,13 +61,19 @@ def _steps(result: Optimization) -> str:
             f"{result.before.seconds / step.seconds:.2f}",
             quantity(step.weight_bytes, "B"),
             drop_text(step.score),
-            "chosen" if step.chosen else "" if step.within_budget else "over",
+            _verdict(step, result.max_drop or 0),
         )
         for step in result.steps
     ]
     loss = "error" if result.score.metric == "error" else "drop"
     header = ["candidate", f">{'estimated ' * result.is_estimate}time", ">speed-up", ">weights"]
     return table([*header, f">{loss} on {result.samples['search']} samples", "budget"], rows)
+
+
+def _verdict(step: Step, budget: float) -> str:
+    if step.chosen or step.within_budget:
+        return "chosen" if step.chosen else "within"
+    return "over" if step.score.drop > budget else "too close"
 
 
 def _figures(result: Optimization) -> str:

@@ -25,7 +25,7 @@ td, th { padding: 2px 8px; text-align: right } td:nth-child(2), th:nth-child(2) 
 def save_chart(result: Optimization, model: str, path: Path) -> None:
     name, budget = html.escape(result.score.metric), result.max_drop or 0
     loss, time = "error" if name == "error" else f"drop in {name}", f"{'estimated ' * result.is_estimate}time (ms)"
-    drops = [step.score.drop for step in result.steps if math.isfinite(step.score.drop)]
+    drops = [x for step in result.steps for x in (step.score.drop, step.score.interval[1]) if math.isfinite(x)]
     top, slowest = math.ceil(math.log10(max(*drops, budget, 1e-9))), 1.1e3 * max(step.seconds for step in result.steps)
 
     def x(milliseconds: float) -> str:
@@ -48,11 +48,8 @@ def save_chart(result: Optimization, model: str, path: Path) -> None:
     if budget:
         marks += line("budget", x(0), y(budget), x(slowest), y(budget)), text(x(0), y(budget) - 5, "budget", "start")
     for number, step in enumerate(result.steps, 1):
-        at, (low, high), kind = (
-            x(1e3 * step.seconds),
-            step.score.interval,
-            "within" * step.within_budget + " chosen" * step.chosen,
-        )
+        at, (low, high) = x(1e3 * step.seconds), step.score.interval
+        kind = "within" * step.within_budget + " chosen" * step.chosen
         marks += (
             line("reach", at, y(low), at, y(high)),
             f'<circle class="{kind}" cx="{at}" cy="{y(step.score.drop)}" r="6"/>',
@@ -70,7 +67,8 @@ def save_chart(result: Optimization, model: str, path: Path) -> None:
     page = f"""<!doctype html><meta charset="utf-8"><title>{html.escape(model)}</title><style>{_STYLE}</style>
 <h1>{html.escape(model)}</h1>
 <p>Each candidate's {loss} on the {result.samples["search"]} samples of the search, with its 95% interval,
-against its time for the target {result.target}. Blue ones are within the budget, and the ringed one was written.
+against its time for the target {result.target}. Blue ones are within the budget by a margin that other samples
+should keep to, and the ringed one was chosen. A loss below the scale is drawn on its lowest line.
 <svg viewBox="0 0 {_LEFT + _WIDTH + 30} {bottom + 50}" role="img" aria-label="{loss} against {time}">
 {"".join(marks)}</svg>
 <table><tr><th><th>candidate<th>{time}<th>weights (MB)<th>{loss}<th>interval{"".join(rows)}</table>

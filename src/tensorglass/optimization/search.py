@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -109,10 +110,13 @@ class Search:
             mixture, squared = path[at]
             if at == passed or self._gain(mixture, self.best(allowed)) < _LEAST_GAIN:
                 return
-            trial = self._try("mixed", self._recipe(mixture))
-            known = {x: error for x, error in known.items() if x.name == "mixed"} | (
-                {trial: squared} if 0 < trial.cautious < math.inf else {}
+            recipe = self._recipe(mixture)
+            trial = self._try(
+                ", ".join(f"{n} {form}" for form, n in Counter(recipe.layers.values()).most_common()), recipe
             )
+            known = {x: error for x, error in known.items() if x not in self._uniform.values()}
+            if 0 < trial.cautious < math.inf:
+                known[trial] = squared
             failed, passed = (failed, at) if trial.cautious <= allowed else (at, passed)
 
     def _squared_errors(self, allowed: float) -> dict[str, dict[Unit, float]]:
