@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,15 +94,14 @@ def classifier(arguments):
     )
     quantize_with_onnxruntime(source, folder / "static.onnx", known[:20], "MinMax")
     data, core = nncf.Dataset(known[::2]), openvino.Core()
-    controlled = nncf.quantize_with_accuracy_control(
-        core.read_model(source),
-        data,
-        data,
-        lambda compiled, samples: float(agreement(in_openvino(compiled), samples)),
-        max_drop=0.02,
-        model_type=nncf.ModelType.TRANSFORMER,
-        advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(ranking_subset_size=4),
-    )
+    control = {
+        "validation_dataset": data,
+        "validation_fn": lambda compiled, samples: float(agreement(in_openvino(compiled), samples)),
+        "max_drop": 0.02,
+        "advanced_accuracy_restorer_parameters": nncf.AdvancedAccuracyRestorerParameters(ranking_subset_size=4),
+    }
+    by_nncf = nncf.quantize if arguments.uncontrolled else partial(nncf.quantize_with_accuracy_control, **control)
+    quantized = by_nncf(core.read_model(source), data, model_type=nncf.ModelType.TRANSFORMER)
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     runs = {
         "tensorglass, float32": reference,
@@ -109,7 +109,7 @@ def classifier(arguments):
         "The same file in ONNX Runtime": theirs(folder / "ours.onnx", threads),
         "ONNX Runtime, dynamic": theirs(folder / "dynamic.onnx", threads),
         "ONNX Runtime, static": theirs(folder / "static.onnx", threads, exact=True),
-        "NNCF on OpenVINO": in_openvino(core.compile_model(controlled, "CPU", settings)),
+        "NNCF on OpenVINO": in_openvino(core.compile_model(quantized, "CPU", settings)),
     }
     times, shares = latencies(runs.values(), unseen[: 8 if texts else 1]), list(map(agreement, runs.values()))
     rows = [[name, f"{share:.1%}", milliseconds(t)] for name, share, t in zip(runs, shares, times, strict=True)]
@@ -183,6 +183,7 @@ def main():
         command.set_defaults(run=run)
     added[classifier].add_argument("model", type=Path, help="it takes one image, or else tokens")
     added[classifier].add_argument("--text", type=Path, metavar="F.txt", help="a sentence on each line")
+    added[classifier].add_argument("--uncontrolled", action="store_true", help="NNCF quantizes all: its fastest result")
     added[smollm2].add_argument("--text", type=Path, nargs="*", default=[], help="more texts to measure on")
     added[smollm2].add_argument("--gguf", type=Path, nargs="*", default=[], help="the same model for llama.cpp")
     added[smollm2].add_argument("--llama-perplexity", default="llama-perplexity", help="the path of that program")
