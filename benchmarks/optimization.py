@@ -79,7 +79,8 @@ def classifier(arguments):
     source, threads, folder = str(arguments.model), arguments.threads, arguments.folder
     first, reference = PinnedModel(source).pinned.inputs[0], ours(source, threads)
     texts = arguments.text and samples_in(source, arguments.text)
-    known, unseen = (texts[::2], texts[1::2]) if texts else photos(first.name, 128, 200)
+    known, unseen = (texts[::2], texts[1::2]) if texts else photos(first.name, 128, 150)
+    assert reference(known[0]).ndim == 2, "the first output must have a score for each class"
     labels = {id(feeds): reference(feeds).argmax() for feeds in (*known, *unseen)}
 
     def agreement(run, samples=unseen):
@@ -88,7 +89,8 @@ def classifier(arguments):
     def in_openvino(compiled):
         return lambda feeds: compiled(feeds)[0]
 
-    tg.optimize(source, folder / "ours.onnx", known, metric="agreement", max_drop=0.02, threads=threads)
+    result = tg.optimize(source, folder / "ours.onnx", known, metric="agreement", max_drop=0.02, threads=threads)
+    show(*(f"{step.name}: {milliseconds(step.seconds)} ms, drop {step.score.drop:.1%}" for step in result.steps))
     q.quantize_dynamic(
         source, folder / "dynamic.onnx", op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
     )
@@ -109,6 +111,7 @@ def classifier(arguments):
         "The same file in ONNX Runtime": theirs(folder / "ours.onnx", threads),
         "ONNX Runtime, dynamic": theirs(folder / "dynamic.onnx", threads),
         "ONNX Runtime, static": theirs(folder / "static.onnx", threads, exact=True),
+        "OpenVINO, float32": in_openvino(core.compile_model(source, "CPU", settings)),
         "NNCF on OpenVINO": in_openvino(core.compile_model(quantized, "CPU", settings)),
     }
     times, shares = latencies(runs.values(), unseen[: 8 if texts else 1]), list(map(agreement, runs.values()))
@@ -183,7 +186,7 @@ def main():
         command.set_defaults(run=run)
     added[classifier].add_argument("model", type=Path, help="it takes one image, or else tokens")
     added[classifier].add_argument("--text", type=Path, metavar="F.txt", help="a sentence on each line")
-    added[classifier].add_argument("--uncontrolled", action="store_true", help="NNCF quantizes all: its fastest result")
+    added[classifier].add_argument("--uncontrolled", action="store_true", help="leave out NNCF's slow accuracy control")
     added[smollm2].add_argument("--text", type=Path, nargs="*", default=[], help="more texts to measure on")
     added[smollm2].add_argument("--gguf", type=Path, nargs="*", default=[], help="the same model for llama.cpp")
     added[smollm2].add_argument("--llama-perplexity", default="llama-perplexity", help="the path of that program")
