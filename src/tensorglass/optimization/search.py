@@ -102,14 +102,18 @@ class Search:
         path = _path(self._workshop.units, self._unit_cost, self._squared_errors(allowed))
         known = {trial: trial.error**2 for trial in self._uniform.values() if 0 < trial.cautious < math.inf}
         failed, passed = -1, len(path) - 1
-        for _ in range(_MOST_MIXTURES):
+        for turn in range(_MOST_MIXTURES):
             # The candidate whose drop came nearest says best how drops follow from squared errors.
             near = min(known, key=lambda x: abs(math.log(x.cautious / max(allowed, 1e-30))), default=None)
             aim = known[near] * (0.98 * allowed / near.cautious) ** (1 / self._metric.power) if near else 0
             at = next((at for at in range(failed + 1, passed) if path[at][1] <= aim), max(failed + 1, passed - 1))
-            mixture, squared = path[at]
-            if at == passed or self._gain(mixture, self.best(allowed)) < _LEAST_GAIN:
+            best = self.best(allowed)
+            worthwhile = [at for at in range(failed + 1, passed) if self._gain(path[at][0], best) >= _LEAST_GAIN]
+            if turn == 0 and worthwhile:  # the uniform candidates predict too roughly to give up on their word
+                at = min(at, worthwhile[-1])
+            if at not in worthwhile:
                 return
+            mixture, squared = path[at]
             recipe = self._recipe(mixture)
             trial = self._try(
                 ", ".join(f"{n} {form}" for form, n in Counter(recipe.layers.values()).most_common()), recipe
