@@ -12,7 +12,7 @@ import tensorglass as tg
 MODELS = {"cnn": (cnn, pictures), "encoder": (encoder, texts)}
 # About three times the relative size of one rounding error of the narrowest type.
 ERRORS = {"int8": 0.04, "int16": 0.02, "dynamic": 0.04, "weights8": 0.02, "weights4": 0.25, "float16": 0.001}
-ERRORS |= {"per-token": 0.04, "int4": 0.25, "float16-math": 0.002}
+ERRORS |= {"per-token": 0.04, "int4": 0.25}
 
 
 def in_onnxruntime(model, samples, exact_integers=False):
@@ -42,6 +42,16 @@ def neighbours(model):
         if not node.op_type.endswith("uantizeLinear"):
             users = {other.op_type for other in model.graph.node if node.output[0] in other.input}
             yield node, [makers.get(name) for name in node.input], users
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_float16_math_is_near_the_float_model_in_both_engines(tmp_path, name):
+    """They round at different points, so they are no nearer to each other than to it."""
+    build, draw = MODELS[name]
+    result, written = quantized(build(), samples := draw(4), tmp_path, scheme="float16-math")
+    assert 0 < result.error < 0.002
+    assert distance(in_onnxruntime(written, samples), in_onnxruntime(build(), samples)) < 0.002
 
 
 @pytest.mark.parametrize("name", [pytest.param("cnn", marks=pytest.mark.slow), "encoder"])

@@ -103,7 +103,8 @@ def test_the_figures_are_those_of_the_file_that_quantize_writes(quantized_report
     for name in ("quantized", "fused", "scheduled"):
         assert {key: facts(quantized_report, name)[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
     assert facts(quantized_report, "calibrated")["relative error"] < 1e-5
-    assert quantized_report.summary.status == "bad"
+    # Equalisation removes this model's outlier.
+    assert (wanted["relative error"] < 0.1, quantized_report.summary.status) == (True, "good")
 
 
 def test_added_error_is_told_from_accumulated_error():

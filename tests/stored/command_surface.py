@@ -43,6 +43,7 @@ EXAMPLES = [
     Example("verify unrunnable.onnx --engine onnxruntime --threads 1", ("onnxruntime",), slow=True),
     Example("report dense.onnx --quantize --data samples --threads 1"),
     Example("quantize dense.onnx -o out.onnx --data samples --threads 1"),
+    Example("optimize dense.onnx -o out.onnx --data samples --max-error 0.1 --goal size --threads 1", slow=True),
     Example("place mixed.onnx --target coreml --no-confirm --log ort.log"),
     Example("place mixed.onnx --target coreml --no-confirm --fix -o out.onnx"),
     Example("place dense.onnx --target qnn --dim batch=3 --context-binary out.bin", ("onnxruntime_qnn",), slow=True),

@@ -43,7 +43,7 @@ def _document(context: click.Context, parameter: click.Parameter, path: str | No
 @click.option("--timestamps", is_flag=True, help="Give the recording's segments, in the JSON.")
 @click.option("--plain-text", is_flag=True, help="Take special tokens in the prompt as ordinary text.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, with no chat template.")
-@click.option("--max-tokens", type=int, metavar="N", help="The most tokens to make. The default is 256.")
+@click.option("--max-tokens", type=int, default=256, show_default=True, metavar="N", help="The most tokens to make.")
 @click.option("--stop", multiple=True, metavar="TEXT", help="End before this text or special token. May be repeated.")
 @click.option("--temperature", type=float, metavar="T", help="0 is greedy. The default is 0, or 1 with top-k or top-p.")
 @click.option("--top-k", type=int, metavar="K", help="Sample from the K likeliest tokens.")
@@ -72,6 +72,8 @@ def generate(source: str, prompt: str | None, as_json: bool, **settings: Any) ->
 
     if prompt is None and settings["audio"] is None:
         raise click.UsageError("Missing option '--prompt' or '--audio'.")
+    if click.get_current_context().get_parameter_source("max_tokens") is click.core.ParameterSource.DEFAULT:
+        del settings["max_tokens"]
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
     with progress_bar() as progress:

@@ -32,8 +32,15 @@ from tensorglass.progress import Progress
 from tensorglass.runtime import forks
 from tensorglass.samples.audio import Audio, read_audio
 
-_MAX_TOKENS, _MAX_BATCH, _CACHE_BYTES = 256, 32, 512 << 20
+_MAX_BATCH, _CACHE_BYTES = 32, 512 << 20
 _MOST_CHOICES, _MOST_LOGPROBS = 128, 1000
+
+
+class _Unstated(int):
+    """The released default of `max_tokens` is a number, but only one that the caller gave may cut a transcript."""
+
+
+_MAX_TOKENS = _Unstated(256)
 
 
 class TextModel:
@@ -83,7 +90,7 @@ class TextModel:
         system: str | None = None,
         image: str | os.PathLike[str] | None = None,
         raw: bool | None = False,
-        max_tokens: int | None = None,
+        max_tokens: int | None = _MAX_TOKENS,
         stop: str | Sequence[str] | None = (),
         temperature: float | None = None,
         top_k: int | None = None,
@@ -108,6 +115,7 @@ class TextModel:
 
         None means the default, for every option.
         """
+        max_tokens = None if max_tokens is _MAX_TOKENS else max_tokens
         require_count("the number of tokens", max_tokens, least=1)
         require_count("n", n, least=1, most=_MOST_CHOICES)
         require_count("logprobs", logprobs, least=0, most=_MOST_LOGPROBS)
