@@ -63,6 +63,7 @@ def test_equalising_keeps_the_result_and_renames_what_it_changes(name):
     assert (len(graph.nodes) - count, "a" in graph.named_values()) == (added, bool(added))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "scheme"), [("a norm", "per-token"), ("a relu and groups", "int8")])
 def test_equalising_lowers_the_error(tmp_path, name, scheme):
     model, _ = MODELS[name]
@@ -90,6 +91,7 @@ def test_rounding_in_turn_is_the_papers_gptq():
     np.testing.assert_array_equal(codes, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "scheme"), [("MatMul", "int4"), ("Conv", "weights4")])
 def test_gptq_gains_on_correlated_inputs_a_layer_at_a_time(tmp_path, monkeypatch, op, scheme):
     monkeypatch.setattr(layer_inputs, "_MOMENTS_BYTES", 1)
