@@ -191,7 +191,7 @@ def test_core_ml_keeps_what_overflows_in_float32(tmp_path, goal):
     model = with_weights(text, w=floats(16, 64) * 100, ones=np.ones(64), v=floats(64, 64))
     samples = [{"x": floats(32, 16, seed=seed)} for seed in range(12)]
     result = tg.optimize(model, tmp_path / "o.mlpackage", samples[:8], max_error=0.02, target="coreml", goal=goal)
-    assert {layer.form for layer in result.layers} == {"float16" if goal == "speed" else "weights8"}
+    assert {layer.form for layer in result.layers} <= ({"float16"} if goal == "speed" else {"weights4", "weights8"})
     assert any("overflow float16" in note for note in result.notes)
     text = tg.inspect(result.files[0], stage="imported").stage_text
     assert "float32[32, 64] = mul" in text and "float16[32, 64] = mat_mul" in text

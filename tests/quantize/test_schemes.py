@@ -181,7 +181,7 @@ def steps(count, cached):
 @pytest.mark.parametrize("scheme", [s if s == "int8" else pytest.param(s, marks=pytest.mark.slow) for s in ERRORS])
 def test_branches_share_their_narrow_weights_and_need_no_sample_to_take_them(tmp_path, scheme):
     result, written = quantized(merged(), steps(8, False), tmp_path, scheme=scheme)
-    weights = [tensor for tensor in written.graph.initializer if np.prod(tensor.dims) == 64 * 64]
+    weights = [tensor for tensor in written.graph.initializer if np.prod(tensor.dims) >= 64 * 32]  # int4 packs a table
     assert len(result.layers) == len(weights) == 4
     assert onnx.TensorProto.FLOAT not in {tensor.data_type for tensor in weights}
     model = tg.compile(written, threads=1)

@@ -24,6 +24,8 @@ from tensorglass.runtime.device import Device
 from tensorglass.samples.datasets import Samples
 
 _SAMPLES, _ROWS, _COLUMNS = 16, 512, 256
+_LEAST_ROWS = 32
+"""Fewer say too little about each channel's range, as for a classifier's head, which reads one row of each sample."""
 _STRENGTHS = (0, 0.25, 0.5, 0.75)
 """How much of the activations' unevenness goes into the weights."""
 _WORTH = 0.8
@@ -62,7 +64,7 @@ def equalize(annotation: Annotation, samples: Samples, device: Device, progress:
     changed = 0
     for done, (x, layers) in enumerate(readers.items()):
         progress("equalising", done, len(readers))
-        if seen[x] and np.isfinite(extremes[x]).all():
+        if sum(map(len, seen[x])) >= _LEAST_ROWS and np.isfinite(extremes[x]).all():
             changed += _equalize_one(annotation, x, layers, np.concatenate(seen.pop(x)), np.array(extremes[x]))
     return changed
 
