@@ -21,7 +21,7 @@ from tensorglass.engine import known_answers, self_check, state
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile_for
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.gpu import dlpack, queue
+from tensorglass.runtime.gpu import dlpack, queue, trials
 from tensorglass.runtime.gpu.arrays import Allocator
 from tensorglass.runtime.gpu.device import GpuDevice
 from tensorglass.runtime.gpu.emulated import EmulatedDriver
@@ -225,6 +225,53 @@ def test_caches_grow_on_the_device(form, monkeypatch):
             np.testing.assert_allclose(logits, wanted[:, start:end], rtol=1e-4, atol=1e-4)
     rows = decoders.WEIGHTS["table"][tokens] + decoders.WEIGHTS["places"][:13]
     np.testing.assert_allclose(caches[decoders.PASTS[0]][:, 0], rows @ decoders.WEIGHTS["wk"], atol=1e-5)
+
+
+def decode(model, caches, tokens, start, end):
+    """Checks the logits of one token after another."""
+    wanted = decoders.reference_logits(tokens)
+    for at in range(start, end):
+        feeds = {"input_ids": tokens[None, [at]], "attention_mask": np.ones((1, at + 1), np.int64)}
+        (outputs,) = model.run_batch([feeds | {"position_ids": np.array([[at]])}], [caches])
+        np.testing.assert_allclose(outputs["logits"][0, 0], wanted[at], rtol=1e-4, atol=1e-4)
+
+
+def test_tokens_of_different_lengths_and_states_replay_one_graph():
+    model, (first, second) = tg.compile(decoders.decoder("plain"), device=GPU), np.arange(32).reshape(2, 16)
+    decode(model, early := model.new_state(), first, 0, 11)
+    with spy(model, "graph") as graph, mock.patch.object(queue.Queue, "add", side_effect=AssertionError):
+        decode(model, model.new_state(), second, 0, 3)
+        decode(model, early, first, 11, 14)
+    assert graph.call_count == 0
+
+
+def test_a_wrong_guess_of_what_the_host_reads_is_put_right():
+    counting = parse("""g (float[1, past] cache, float[1, 4] x) => (float[1, total] grown, int64[2, m] y) {
+        grown = Concat<axis = 1>(cache, x)
+        y = NonZero(x)
+    }""")
+    model = tg.compile(counting, device=GPU)
+    caches = model.new_state()
+    for row in [[1, 0, 2, 0]] * 3 + [[0, 3, 0, 4], [5, 6, 7, 0], [0, 0, 0, 0], [1, 0, 2, 0]]:
+        np.testing.assert_array_equal(model.run({"x": np.float32([row])}, caches)["y"], np.nonzero([row]))
+    np.testing.assert_array_equal(caches["cache"][0, -12:-4], [5, 6, 7, 0, 0, 0, 0, 0])
+
+
+def test_tuning_is_kept_in_the_cache_and_in_an_artefact(path, tmp_path, monkeypatch):
+    rows = {tg.compile(path).inputs[0].shape[0]: len(X)}
+    assert_dense(tg.compile(path, dims=rows, device=GPU, tune=True))
+    monkeypatch.setattr(trials, "_race", None)
+    assert_dense(tg.compile(path.read_bytes() + b"\x32\x00", dims=rows, device=GPU, tune=True))  # an empty comment
+    tg.compile_artefact(path, saved := tmp_path / "m.tglass", dims=rows, device=GPU, tune=True)
+    compilations = count_compilations(monkeypatch)
+    assert_dense(tg.load(saved, device=GPU))
+    assert compilations.call_count == 0
+
+
+@pytest.mark.parametrize(("device", "message"), [(GPU, "tuning needs the inputs' sizes; pin"), ("cpu", "only a GPU's")])
+def test_what_cannot_be_tuned_is_refused(path, device, message):
+    with pytest.raises(tg.InputError, match=message):
+        tg.compile(path, device=device, tune=True)
 
 
 @pytest.mark.slow

@@ -27,6 +27,7 @@ def compile(
     device: str = "cpu",
     math: str | None = None,
     on_recompile: OnRecompile = "allow",
+    tune: bool = False,
 ) -> model.Model:
     """Compile a model to native code for this machine, once for all input sizes.
 
@@ -38,7 +39,8 @@ def compile(
     written to the compile cache. `progress` is called with the name of a phase, the steps done and the steps in all.
 
     `device` is "cpu", "cuda", "cuda:N" or "emulated-gpu". `math` is "default", "exact", "tf32", "bf16" or "fp16". Left
-    out, it is "default", or that with which an artefact was compiled.
+    out, it is "default", or that with which an artefact was compiled. With `tune`, several kernels for each layer are
+    timed on the GPU and the fastest is kept, which needs all sizes pinned.
 
     `on_recompile` is "allow", "warn" or "error": what a call does if it needs code that was not prepared by this
     function, by `Model.warm_up` or in an artefact.
@@ -60,6 +62,7 @@ def compile(
             device=device,
             math=math,
             on_recompile=on_recompile,
+            tune=tune,
         )
     if device != "cpu":
         raise InputError(f"what a delegate leaves runs on the CPU; give either the delegate or the device {device!r}")
@@ -68,6 +71,6 @@ def compile(
     from tensorglass.targets.delegates.providers import find_delegate
 
     store = Cache(cache)
-    host = open_device("cpu", threads, math or "default", store)
+    host = open_device("cpu", threads, math or "default", store, tune)
     provider = find_delegate(delegate, delegate_options, host.platform.threads)
     return MixedModel(ModelSource(source, store), shapes, dims, values, host, store, progress, provider, on_recompile)

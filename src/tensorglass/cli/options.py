@@ -98,9 +98,10 @@ target_options = together(
     click.option("--static-shapes", is_flag=True, default=None, help="coreml: as with RequireStaticInputShapes=1."),
 )
 device = together(
-    click.option("--device", default="cpu", metavar="NAME", help="cpu (the default), cuda, cuda:N or emulated-gpu."),
+    click.option("--device", default="cpu", metavar="NAME", help="cpu (default), cuda[:N], rocm[:N] or emulated-gpu."),
     click.option("--math", metavar="NAME", help="How matmuls round: default, exact, tf32, bf16 or fp16."),
 )
+tune = click.option("--tune", is_flag=True, help="Time several GPU kernels for each layer, and keep the fastest.")
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="The default is one for each physical core."
 )

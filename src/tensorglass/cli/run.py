@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @options.inputs
 @options.pins
 @options.device
+@options.tune
 @options.threads
 @click.option("--delegate", metavar="NAME", help="Run what it accepts on coreml, cuda, migraphx, qnn or webgpu.")
 @options.assignments(

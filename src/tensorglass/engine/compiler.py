@@ -45,11 +45,13 @@ class Built(NamedTuple):
     """Set if the weights are in the cache."""
 
 
-def backend_for(platform: Platform, speculative: bool = True, shares_weights: bool = False) -> Backend[Any]:
+def backend_for(
+    platform: Platform, speculative: bool = True, shares_weights: bool = False, decodes: bool = False
+) -> Backend[Any]:
     if isinstance(platform.processor, Gpu):
         from tensorglass.backends.gpu.backend import GpuBackend
 
-        return GpuBackend(platform.processor, platform.math, speculative)
+        return GpuBackend(platform.processor, platform.math, speculative, decodes)
     from tensorglass.backends.cpu.backend import CpuBackend
 
     return CpuBackend.of(platform.processor, platform.threads, platform.math, speculative, shares_weights)

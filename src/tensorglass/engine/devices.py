@@ -19,18 +19,20 @@ MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 
 
 def open_device(
-    name: str = "cpu", threads: int | None = None, math: str = "default", cache: Cache | None = None
+    name: str = "cpu", threads: int | None = None, math: str = "default", cache: Cache | None = None, tune: bool = False
 ) -> Device:
     count = thread_count(threads)
     math_on(name, math)
     if name == "cpu":
+        if tune:
+            raise InputError("only a GPU's kernels are tuned; give a device such as 'cuda', or leave tuning out")
         cpu = trusted_cpu(cache or Cache(), math)
         return CpuDevice(Platform(cpu, count, math_on(name, math, cpu)))
     from tensorglass.runtime.gpu.device import GpuDevice
 
     if is_cuda(name):
         require_sound(GpuDevice(name, "default"), cache or Cache())
-    return GpuDevice(name, math)
+    return GpuDevice(name, math, tune=tune)
 
 
 def gpu_platform(device: str, architecture: str, math: str) -> Platform:

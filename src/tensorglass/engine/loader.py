@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from tensorglass.formats.artefact.index import Native
 from tensorglass.ir.dtypes import Array
 from tensorglass.progress import Progress
 from tensorglass.runtime.cache import Cache, compiler_identity, key_of
-from tensorglass.runtime.device import Device, Platform
+from tensorglass.runtime.device import Device, Gpu, Platform
 from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.program import Program
 from tensorglass.sources.model_source import ModelSource
@@ -49,7 +50,8 @@ def find_or_compile(
     progress: Progress,
     fits: Callable[[str], bool],
 ) -> tuple[Program, Array]:
-    if native := stored(source, variant, platform, fits):
+    is_tuned = isinstance(platform.processor, Gpu) and platform.processor.tuned_on
+    if not is_tuned and (native := stored(source, variant, platform, fits)):
         return native.program, native.weights
 
     def build() -> Compilation:
@@ -58,10 +60,14 @@ def find_or_compile(
         began = time.time_ns()
         progress("reading", 0, 1)
         with source.naming_errors():
-            graph = source.read(variant, variant.speculative, in_parts=True)
-            backend = compiler.backend_for(platform, variant.speculative)
+            read = functools.partial(source.read, variant, variant.speculative, in_parts=True)
+            backend = compiler.backend_for(platform, variant.speculative, decodes=variant.stateful)
+            if is_tuned and not variant.stateful:
+                from tensorglass.engine.tuning import tuned_backend
+
+                backend = tuned_backend(read(), platform, variant, cache, progress)
             is_cached = source.digest is not None
-            built = compiler.build(graph, backend, cache, progress, variant, stores_weights=is_cached)
+            built = compiler.build(read(), backend, cache, progress, variant, stores_weights=is_cached)
         files = source.parsed.external_files
         digests = source.fingerprint.weight_digests(files) if is_cached else None
         # A weights file that was replaced meanwhile has the hash of something that was not compiled.

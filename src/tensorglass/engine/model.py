@@ -51,11 +51,12 @@ def compile(
     device: str = "cpu",
     math: str | None = None,
     on_recompile: OnRecompile = "allow",
+    tune: bool = False,
 ) -> Model:
     """`tensorglass.compile`, for our own kernels alone."""
     store = Cache(cache)
     model_source = ModelSource(source, store)
-    opened = open_device(device, threads, model_source.math if math is None else math, store)
+    opened = open_device(device, threads, model_source.math if math is None else math, store, tune)
     return Model(model_source, shapes, dims, values, opened, store, progress, on_recompile=on_recompile)
 
 

@@ -56,8 +56,9 @@ def compile_artefact(
     device: str = "cpu",
     arch: str | Sequence[str] = (),
     math: str | None = None,
+    tune: bool = False,
 ) -> SavedArtefact:
-    """Compile a model into a .tglass file, for this machine or for the named `cpu`. Nothing is run.
+    """Compile a model into a .tglass file, for this machine or for the named `cpu`. Only `tune` runs anything.
 
     The code serves any number of threads, unless `threads` is 1. A model with state is compiled for that too.
     With the device "cuda", `arch` names one GPU architecture or several, and no GPU is needed.
@@ -65,7 +66,13 @@ def compile_artefact(
     cache = Cache()
     with new_file(output) as file:
         model_source = ModelSource(source, cache)
-        platforms = _platforms(device, cpu, arch, threads, model_source.math if math is None else math, cache)
+        math = model_source.math if math is None else math
+        platforms = _platforms(device, cpu, arch, threads, math, cache)
+        if tune:
+            here = open_device(device, math=math, cache=cache, tune=True).platform
+            if here.name not in (platform.name for platform in platforms):
+                raise InputError(f"tuning runs on this machine's GPU, so {here.name} must be among the architectures")
+            platforms = [here if platform.name == here.name else platform for platform in platforms]
         pinned = pin(model_source.signature(in_parts=True), shapes, dims, values)
         programs = [
             p for platform in platforms for p in _programs(model_source, pinned, platform, cache, progress or silent)

@@ -49,8 +49,16 @@ def _is_plain_projection(node: Node, x: Value) -> bool:
     if not is_matmul or node.inputs[0] is not x or not node.output.dtype.is_float:
         return False
     weights, (result, _) = _stored(node.inputs[1]), _with_bias(node.output)
-    only_viewed = all(isinstance(user.op, ops.Reshape | ops.Transpose) for user in result.uses)
-    return weights.is_constant and weights.rank == 2 and only_viewed and bool(result.uses)
+    return weights.is_constant and weights.rank == 2 and _is_only_viewed(result)
+
+
+def _is_only_viewed(value: Value) -> bool:
+    """Widening a float is as free as a view, since every kernel widens what it reads."""
+    return bool(value.uses) and all(
+        isinstance(user.op, ops.Reshape | ops.Transpose)
+        or (user.op.name == "cast" and user.output.dtype is value.dtype.wide and _is_only_viewed(user.output))
+        for user in value.uses
+    )
 
 
 def _with_bias(matmul: Value) -> tuple[Value, Value | None]:

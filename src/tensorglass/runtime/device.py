@@ -19,6 +19,8 @@ class Gpu(NamedTuple):
     """Such as sm_90."""
     is_emulated: bool = False
     """The emulated GPU runs kernels as source, so they are not compiled."""
+    tuned_on: str | None = None
+    """The name of the device on which to time kernels, if the fastest are wanted."""
 
 
 class Platform(NamedTuple):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tensorglass.backends.cpu import integer_rules
 from tensorglass.backends.cpu.isa import CpuTarget
-from tensorglass.backends.cpu.kernels import depthwise
+from tensorglass.backends.cpu.kernels import depthwise, dots
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, pipeline, quantized, views, weight_only
+from tensorglass.passes import expansions, integers, pipeline, quantized, views, weight_only
 from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.passes.taps import drop_taps_on_padding
 
@@ -52,7 +51,9 @@ def pool_axis_by_axis(node: Node, op: ops.Pool, x: Value) -> Outcome:
 
 
 def passes(target: CpuTarget) -> tuple[Pass, ...]:
-    widening = integer_rules.widening_matmuls(target.isa)
+    isa = target.isa
+    # Without a dot product, the weights are interleaved in a way that only constants are packed for.
+    widening = integers.widening_matmuls(dots.activation_type(isa), depthwise.supports, bool(isa.integer_dot))
     own = (
         *expansions.TRANSPOSED_CONVOLUTION,
         drop_taps_on_padding,
@@ -66,7 +67,8 @@ def passes(target: CpuTarget) -> tuple[Pass, ...]:
         Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, *widening)),
         Pass(
             "prepare for the CPU",
-            (*pipeline.CLEANUP, weight_only.weight_only_matmuls(bool(target.isa.integer_dot)), *own),
+            (*pipeline.CLEANUP, weight_only.weight_only_matmuls(bool(isa.integer_dot)), *own),
         ),
-        *integer_rules.passes(target.isa),
+        # `pmaddubsw` could saturate on shifted weights, so only a dot product into 32 bits gains by them.
+        *[integers.FIT_WEIGHTS_INTO_BYTES] * (isa.integer_dot in ("vnni", "sdot")),
     )

@@ -11,13 +11,13 @@ from tensorglass.backends.gpu import toolchain
 from tensorglass.backends.gpu.kernel import Kernel
 from tensorglass.backends.gpu.kernels import elementwise
 from tensorglass.backends.gpu.lowering import lowers
-from tensorglass.backends.gpu.target import NARROW_MATH, GpuTarget
+from tensorglass.backends.gpu.target import NARROW_MATH, GpuTarget, Tuning
 from tensorglass.extras import require_extra
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, pipeline, views, weight_only
+from tensorglass.passes import expansions, integers, pipeline, quantized, views, weight_only
 from tensorglass.passes.patterns import operands_of
 from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.runtime.device import Gpu
@@ -25,6 +25,8 @@ from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.schedule.backend import Linked, Toolchain
 from tensorglass.schedule.steps import Step
 from tensorglass.schedule.tensors import Tensor
+
+__all__ = ["GpuBackend", "Tuning"]
 
 _TEXT_PER_CHILD = 4000
 """Two or three kernels, which take longer than a child needs to import Triton."""
@@ -39,9 +41,11 @@ def dequantize_filters_once(node: Node, op: ops.Conv, x: Value, w: Value) -> Out
 
 
 class GpuBackend:
-    def __init__(self, gpu: Gpu, math: str, speculative: bool) -> None:
+    def __init__(
+        self, gpu: Gpu, math: str, speculative: bool, decodes: bool = False, tuning: Tuning | None = None
+    ) -> None:
         self._gpu, self.lowerings = gpu, lowers
-        self.target = GpuTarget(ARCHITECTURES[gpu.architecture], math, speculative)
+        self.target = GpuTarget(ARCHITECTURES[gpu.architecture], math, speculative, decodes, tuning)
 
     def passes(self) -> Sequence[Pass]:
         own = (
@@ -51,7 +55,12 @@ class GpuBackend:
             expansions.scatter_true_positions,
             views.extend_shorter_concat,
         )
-        return [Pass("prepare for the GPU", (*pipeline.CLEANUP, *expansions.TRANSPOSED_CONVOLUTION, *own))]
+        widening = integers.widening_matmuls(DType.I8, lambda filters, groups: filters[1] == 1 < groups)
+        return [
+            Pass("compute on integers", (*pipeline.CLEANUP, *quantized.RULES, *widening)),
+            Pass("prepare for the GPU", (*pipeline.CLEANUP, *expansions.TRANSPOSED_CONVOLUTION, *own)),
+            integers.FIT_WEIGHTS_INTO_BYTES,
+        ]
 
     def storage_type(self, value: Value) -> DType:
         """With 16-bit math, what a matmul will round anyway is stored rounded. A sum is never stored narrow."""

@@ -1,6 +1,9 @@
 """Writes one Triton function: its parameters, its grid, its loops, and the addresses of tensors.
 
 Values are names in the generated text. Every tile has two dimensions, and a scalar broadcasts against it.
+
+On a GPU that overlaps launches, a kernel starts before the one ahead of it has ended. It may work out addresses and
+read constants, and must then wait. The builder treats that opening as one more scope, outside all the others.
 """
 
 from __future__ import annotations
@@ -12,12 +15,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import coalesce
-from tensorglass.runtime.gpu.code import VECTOR_BYTES
+from tensorglass.runtime.gpu.code import TABLE, VECTOR_BYTES
 from tensorglass.schedule.steps import Address, Argument
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
@@ -40,7 +45,10 @@ def {name}({parameters}):
 KERNEL, WARPS, STAGES = {name}, {warps}, {stages}
 SIGNATURE = {signature}
 ALIGNED = {aligned}
+ARGUMENTS = {count}
 """
+_OPENING, _BODY = 0, 1
+_TYPE_NAMES = {"bf": "tl.bfloat", "fp": "tl.float", "i": "tl.int", "u": "tl.uint"}
 
 
 class Span(NamedTuple):
@@ -52,6 +60,8 @@ class Span(NamedTuple):
     block: int = 1
     dimension: Literal[0, 1] | None = None
     """The dimension of the tile along which a block lies. With None the position is a scalar."""
+    may_overrun: bool = False
+    """Whether a whole block may lie past the end."""
 
     @staticmethod
     def of(name: str, tensor: Tensor, axes: Axes, block: int = 1, dimension: Literal[0, 1] | None = None) -> Span:
@@ -80,7 +90,7 @@ class _Dependence(NamedTuple):
     """What a value varies with, which decides how far it can be hoisted."""
 
     depth: float
-    """That of the innermost loop that changes the value. It is infinite for a variable, which any loop may change."""
+    """That of the innermost scope that changes the value. It is infinite for a variable, which any loop may change."""
     lanes: frozenset[str] = frozenset()
     """The ranges that it varies with, which give it its shape."""
 
@@ -96,14 +106,28 @@ def block_for(size: Dim, most: int, least: int = 1) -> int:
     return max(min(1 << (typical - 1).bit_length(), most), least)
 
 
+def _read_argument(position: int, name: str, kind: str, is_aligned: bool) -> str:
+    """The statement by which a kernel takes an argument from its table in the GPU's memory."""
+    element = re.sub(r"[a-z]+", lambda prefix: _TYPE_NAMES[prefix[0]], kind.lstrip("*"))
+    value = f"tl.load({TABLE} + {position}).to({f'tl.pointer_type({element})' if '*' in kind else element})"
+    return f"{name} = {f'tl.multiple_of({value}, {VECTOR_BYTES})' if is_aligned else value}"
+
+
 class Kernel:
     parallel, bands, speculates = 1, None, False
 
     def __init__(
-        self, name: str, target: GpuTarget, tensors: Sequence[Tensor], warps: int = 4, stages: int = 1
+        self,
+        name: str,
+        target: GpuTarget,
+        tensors: Sequence[Tensor],
+        warps: int = 4,
+        stages: int = 1,
+        has_spare_registers: bool = True,
     ) -> None:
-        """`tensors` are all that it will touch."""
-        self.name, self._warps, self._stages = name, warps, stages
+        """`tensors` are all that it will touch. With spare registers, constants are loaded at the very start."""
+        self.name, self.target, self.warps, self._stages = name, target, warps, stages
+        self._outermost = _OPENING if has_spare_registers else _BODY
         self.arguments: list[Argument] = []
         self.tile_count: Dim = 1
         self.bytes: Dim = sum(tensor.distinct_bytes for tensor in tensors)
@@ -111,7 +135,7 @@ class Kernel:
         self.tile_shape = 1, 1
         """The blocks of the grid."""
         self._parameters: dict[tuple[Argument, str, type], str] = {}
-        self._scopes: list[list[str]] = [[]]
+        self._scopes: list[list[str]] = [[], []]
         self._dependences: dict[str, _Dependence] = {}
         self._computed: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
@@ -126,32 +150,39 @@ class Kernel:
         return [dims.at_most(count, _MOST_IN_32_BITS) for count in self._small]
 
     def source(self) -> str:
+        signature = {name: kind for (_, kind, _), name in self._parameters.items()}
         aligned = [
             name
             for (argument, _, _), name in self._parameters.items()
             if isinstance(argument, Address) and argument.offset % VECTOR_BYTES == 0
         ]
+        opening, body = self._scopes
+        if self.target.decodes:
+            reads = (_read_argument(at, name, signature[name], name in aligned) for at, name in enumerate(signature))
+            opening, signature, aligned = [*reads, *opening], {TABLE: "*i64"}, []
+        wait = ["lib.wait_for_earlier_kernels()"] * self.target.architecture.overlaps_launches
         return _MODULE.format(
             name=re.sub(r"\W", "_", self.name) + "_kernel",
-            parameters=", ".join(self._parameters.values()),
-            body="\n".join(f"    {line}" for line in self._scopes[0] or ["pass"]),
-            warps=self._warps,
+            parameters=", ".join(signature),
+            body="\n".join(f"    {line}" for line in [*opening, *wait, *body] or ["pass"]),
+            warps=self.warps,
             stages=self._stages,
-            signature={name: kind for (_, kind, _), name in self._parameters.items()},
+            signature=signature,
             aligned=aligned,
+            count=len(self.arguments),
         )
 
-    def let(self, expression: str, hint: str = "t") -> str:
-        """Names a value. It is computed once, and outside every loop that it does not depend on."""
+    def let(self, expression: str, hint: str = "t", outermost: int = _OPENING) -> str:
+        """Names a value. It is computed once, and outside every scope that it does not depend on."""
         if expression in self._dependences:
             return expression
         if expression in self._computed:
             return self._computed[expression]
         dependence = self._dependence_of(expression)
-        depth = int(min(dependence.depth, len(self._scopes) - 1))
+        depth = int(min(max(dependence.depth, outermost, self._outermost), len(self._scopes) - 1))
         name = self._define(hint, dependence._replace(depth=depth))
         self._scopes[depth].append(f"{name} = {expression}")
-        if depth == dependence.depth:
+        if depth >= dependence.depth:
             self._computed[expression] = name
         return name
 
@@ -163,6 +194,12 @@ class Kernel:
 
     def do(self, statement: str) -> None:
         self._scopes[-1].append(statement)
+
+    def prefetch(self, constant: Tensor) -> None:
+        """While they wait for the kernel ahead, the programs together bring a dense constant into the cache."""
+        if self.target.architecture.overlaps_launches and Address.of(constant).offset % VECTOR_BYTES == 0:
+            base = self.argument(Address.of(constant), raw_type(constant.dtype), "ahead", is_pointer=True)
+            self._scopes[_OPENING].append(f"lib.prefetch({base}, {constant.distinct_bytes})")
 
     def argument(self, value: Argument, dtype: DType, hint: str, is_pointer: bool = False) -> str:
         kind = {"float": "bf" if dtype is DType.BF16 else "fp", "signed": "i", "unsigned": "u"}[dtype.kind]
@@ -181,15 +218,19 @@ class Kernel:
 
     def linear(self, *terms: tuple[str, Dim], hint: str = "t") -> str:
         """A sum of values times sizes."""
+        known = dims.total(int(name) * factor for name, factor in terms if name.isdigit())
         products = [
-            self.size(factor) if name == "1" else name if factor == 1 else f"{name} * {self.size(factor)}"
+            name if factor == 1 else f"{name} * {self.size(factor)}"
             for name, factor in terms
-            if name != "0" and factor != 0
+            if not name.isdigit() and factor != 0
         ]
+        products += [self.size(known)] if known != 0 else []
         total = " + ".join(products).replace("+ -", "- ") or "0"
         return total if total.lstrip("-").isdigit() else self.let(total, hint)
 
     def unflatten(self, flat: str, sizes: Sequence[Dim]) -> list[str]:
+        if flat.isdigit() and dims.is_static(sizes) and 0 not in sizes:
+            return list(map(str, np.unravel_index(int(flat), dims.static(sizes))))
         parts = ["0"] * len(sizes)
         moving = [axis for axis, size in enumerate(sizes) if size not in (0, 1) and flat != "0"]
         for axis in reversed(moving[1:]):
@@ -226,9 +267,14 @@ class Kernel:
         """The block that starts at `first`."""
         self._assume_small(span.extent)
         name = self.linear((first, 1), (self.lanes(span), 1), hint=span.name)
-        if span.extent % span.block == 0 and span.extent != 0:  # a mask keeps a load inside a loop that never runs
+        # Over nothing, a mask keeps a load inside a loop that never runs.
+        if span.extent % span.block == 0 and span.extent != 0 and not span.may_overrun:
             return Index(name, span.axes, (), first)
         return Index(name, span.axes, (self.let(f"{name} < {self.size(span.extent)}", f"{span.name}_exists"),), first)
+
+    def coarser(self, index: Index, factor: int) -> Index:
+        """The position along an axis that has one element for every `factor` of these."""
+        return index if factor == 1 or index.name == "0" else index._replace(name=self.let(f"{index.name} // {factor}"))
 
     def lanes(self, span: Span) -> str:
         """0, 1, 2, ... along the span's dimension of the tile."""
@@ -248,7 +294,11 @@ class Kernel:
         size 1 where the tensor is broadcast."""
         pointer, mask = self.address(tensor, at, hint, whole=zero_outside or tensor.size == 0)
         arguments = [pointer, mask, "0" * zero_outside] if mask else [pointer]
-        return self.let(f"tl.load({', '.join(filter(None, arguments))})", hint)
+        outermost = _OPENING if tensor.buffer.role == "constant" else _BODY
+        name = self.let(f"tl.load({', '.join(filter(None, arguments))})", hint, outermost)
+        # What is computed from a constant is often wider, and would fill the registers during the wait.
+        self._dependences[name] = (known := self._dependences[name])._replace(depth=max(known.depth, _BODY))
+        return name
 
     def store(self, tensor: Tensor, at: Sequence[Index], value: str) -> None:
         pointer, mask = self.address(tensor, at, "out")

@@ -10,6 +10,35 @@ Tile: TypeAlias = tl.tensor
 
 
 @triton.jit
+def wait_for_earlier_kernels() -> None:
+    """Until their results can be read. The next kernel may then start, and work up to its own wait."""
+    tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+    tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def prefetch(start: Tile, nbytes: tl.constexpr) -> None:
+    """One thread of each program asks the copy engine for an equal share of these bytes."""
+    share = tl.cdiv(nbytes // 128, tl.num_programs(0)) * 128
+    first = tl.program_id(0) * share
+    tl.inline_asm_elementwise(
+        "{ .reg .pred p; mov.u32 $0, %tid.x; setp.eq.s32 p, $0, 0; setp.gt.and.s32 p, $2, 0, p;"
+        " @p cp.async.bulk.prefetch.L2.global [$1], $2; }",
+        "=&r,l,r",
+        [start.to(tl.int64) + first, tl.minimum(share, nbytes // 128 * 128 - first)],
+        tl.int32,
+        False,
+        1,
+    )
+
+
+@triton.jit
+def flushing_exp2(x: Tile) -> Tile:
+    """One instruction on NVIDIA's GPUs, where keeping a subnormal result would take four."""
+    return tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
 def add(a: Tile, b: Tile) -> Tile:
     return a + b
 
@@ -105,6 +134,20 @@ def gelu(x: Tile) -> Tile:
 
 
 @triton.jit
+def log2_normal_tail(x: Tile) -> Tile:
+    """log2 P(Z > |x|), as a minimax polynomial. The GELU that it gives is within 6e-8, and it falls for ever."""
+    t = tl.abs(x)
+    p = tl.fma(t, -1.71524083e-06, 2.67454958e-05)
+    p = tl.fma(p, t, -0.000130311127)
+    p = tl.fma(p, t, -0.000260501525)
+    p = tl.fma(p, t, 0.00720775736)
+    p = tl.fma(p, t, -0.0525823873)
+    p = tl.fma(p, t, -0.459184996)
+    p = tl.fma(p, t, -1.1511072)
+    return tl.fma(p, t, -1.0)
+
+
+@triton.jit
 def gelu_tanh(x: Tile) -> Tile:
     """(1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x."""
     return x * sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
@@ -185,6 +228,28 @@ def encode_exponent(x: Tile) -> Tile:
     pattern = tl.abs(x).to(tl.int32, bitcast=True)
     code = tl.where(pattern < 3 << 21, 0, tl.minimum((pattern + (1 << 22)) >> 23, 0xFF))
     return tl.where(x > 0, code, 0xFF).to(tl.uint8)
+
+
+@triton.jit
+def unpack(words: Tile, bits: tl.constexpr) -> Tile:
+    """The codes of `weights.pack`, from a tile whose rows are words along the depth."""
+    shifts = (tl.arange(0, 32 // bits) * bits)[None, :, None, None]
+    codes = (tl.reshape(words, (words.shape[0] // 4, 1, 4, words.shape[1])) >> shifts) & ((1 << bits) - 1)
+    return tl.reshape(codes, (words.shape[0] * 32 // bits, words.shape[1]))
+
+
+@triton.jit
+def centered_code(words: Tile, zero: Tile, bits: tl.constexpr, shift: tl.constexpr) -> Tile:
+    """A code less its zero point, as a float. Converting an integer is slow, so the code is put into a mantissa."""
+    low: tl.constexpr = shift % 16
+    biased = ((words >> (shift - low)) & (((1 << bits) - 1) << low)) | ((150 - low) << 23)
+    return biased.to(tl.float32, bitcast=True) - (zero + 2.0 ** (23 - low))
+
+
+@triton.jit
+def sum_fours(x: Tile) -> Tile:
+    """Of neighbours in a row, which one thread holds."""
+    return tl.reduce(tl.reshape(x, (x.shape[0], x.shape[1] // 4, 4)), 2, add)
 
 
 @triton.jit

@@ -119,9 +119,17 @@ def apply(k: Kernel, name: str, dtype: DType, *args: str) -> str:
         name = {"min": "and", "max": "or"}.get(name, name)
     if name == "neg":  # some versions of Triton subtract from zero, which loses a zero's sign
         return k.let(f"{args[0]} * -1.0" if dtype.is_float else f"0 - {args[0]}")
+    if name == "gelu" and dtype is DType.F32:  # a third of the instructions that erf takes
+        tail = exp2(k, f"lib.log2_normal_tail({args[0]})")
+        return k.let(f"{args[0]} * tl.where({args[0]} < 0, {tail}, 1 - {tail})")
     if name in _OPERATORS:
         return k.let(_OPERATORS[name].format(*args))
     return k.let(f"{'lib' if name in _IN_LIBRARY else 'libdevice'}.{name}({', '.join(args)})")
+
+
+def exp2(k: Kernel, x: str, hint: str = "t") -> str:
+    """Of a float32. A subnormal result may be zero."""
+    return k.let(f"{'tl.exp2' if k.target.architecture.vendor == 'amd' else 'lib.flushing_exp2'}({x})", hint)
 
 
 def convert(k: Kernel, x: str, source: DType, to: DType) -> str:

@@ -1,20 +1,26 @@
-"""Chooses the tile of a matmul: the largest that still gives every multiprocessor some work."""
+"""The tiles that a matmul could use, in the order of the times that a model of the GPU predicts for them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import itertools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorglass.backends.gpu.kernel import block_for
-from tensorglass.backends.gpu.target import GpuTarget, Precision
+from tensorglass.backends.gpu.target import Precision
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.dtypes import DType
-from tensorglass.runtime.gpu.code import VECTOR_BYTES
-from tensorglass.schedule.tensors import Tensor
+from tensorglass.runtime.gpu.architectures import Architecture
 
 LEAST_SIDE = 16
 """`tl.dot` takes nothing smaller."""
+MOST_CANDIDATES = 12
+
+_SIDES = (16, 32, 64, 128, 256)
+_STEP_BYTES = (32, 64, 128, 256, 512)
+_SPLITS = (1, 2, 3, 4, 6, 8, 9, 12, 16)
 
 
 class MatmulTile(NamedTuple):
@@ -24,61 +30,75 @@ class MatmulTile(NamedTuple):
     warps: int
     stages: int
     """How many steps along the depth are in flight."""
+    splits: int = 1
+    """How many programs share each sum. A second kernel adds their parts."""
 
     def programs(self, batch: Dim, rows: Dim, columns: Dim) -> Dim:
-        return batch * dims.ceildiv(rows, self.rows) * dims.ceildiv(columns, self.columns)
+        return self.splits * batch * dims.ceildiv(rows, self.rows) * dims.ceildiv(columns, self.columns)
 
 
-class TileChoice(NamedTuple):
-    """The two tiles are alike unless sizes are symbolic."""
+class Workload(NamedTuple):
+    """All that a matmul's time depends on, beside its tile."""
 
-    is_large: Dim
-    large: MatmulTile
-    small: MatmulTile
-
-
-_SIXTEEN_BIT = (
-    MatmulTile(128, 128, 64, 8, 3),
-    MatmulTile(128, 64, 64, 4, 3),
-    MatmulTile(64, 64, 64, 4, 4),
-    MatmulTile(64, 32, 64, 4, 5),
-    MatmulTile(32, 32, 128, 4, 4),
-)
-_FLOAT32 = (
-    MatmulTile(128, 64, 32, 8, 3),
-    MatmulTile(64, 64, 32, 4, 3),
-    MatmulTile(64, 32, 32, 4, 4),
-    MatmulTile(32, 32, 64, 4, 3),
-)
-_WITHOUT_TENSOR_CORES = (MatmulTile(32, 32, 16, 8, 1),)
+    architecture: Architecture
+    precision: Precision
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    steps: range
+    """The lengths that a step along the depth may have."""
+    may_split: bool
 
 
-def choose_tile(
-    target: GpuTarget, precision: Precision, operands: Sequence[Tensor], sizes: Sequence[Dim]
-) -> TileChoice:
-    """`sizes` are the batch, the rows, the columns and the depth."""
-    batch, rows, columns, depth = sizes
-    if not all(map(_loads_as_vectors, operands)):  # each element then needs registers for an address of its own
-        depth = min(dims.estimate(depth), 64 // precision.operand.itemsize)
-    by_type = {DType.F16: _SIXTEEN_BIT, DType.BF16: _SIXTEEN_BIT, DType.F32: _FLOAT32}
-    tiles = [_fitted(tile, rows, columns, depth) for tile in by_type.get(precision.operand, _WITHOUT_TENSOR_CORES)]
-    enough = target.architecture.multiprocessors * 3 // 4
-    fills = [dims.at_most(enough, tile.programs(batch, rows, columns)) for tile in tiles]
-    small = next((tile for tile, is_full in zip(tiles, fills, strict=True) if is_full == 1), tiles[-1])
-    large, is_large = next((pair for pair in zip(tiles, fills, strict=True) if pair[1] != 0), (small, 0))
-    return TileChoice(0 if large == small else is_large, large, small)
+@functools.lru_cache(1024)
+def ranked_tiles(work: Workload) -> list[MatmulTile]:
+    """The best few. No shape comes more than twice, so that tuning can find what the model misses."""
+    if not work.precision.uses_dot:
+        rows, columns = (block_for(size, 32, LEAST_SIDE) for size in (work.rows, work.columns))
+        return [MatmulTile(rows, columns, LEAST_SIDE, max(rows * columns // 128, 2), 1)]
+    chosen: list[MatmulTile] = []
+    for tile in sorted(_possible_tiles(work), key=functools.partial(predicted_clocks, work)):
+        if sum((tile[:2], tile.splits > 1) == (other[:2], other.splits > 1) for other in chosen) < 2:
+            chosen.append(tile)
+    return chosen[:MOST_CANDIDATES]
 
 
-def _loads_as_vectors(tensor: Tensor) -> bool:
-    lanes = VECTOR_BYTES // tensor.dtype.itemsize
-    steps = [size if stride == 1 else stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)]
-    return 1 in tensor.strides and all(step % lanes == 0 for step in (*steps, tensor.layout.offset))
+def _possible_tiles(work: Workload) -> Iterator[MatmulTile]:
+    size, architecture = work.precision.operand.itemsize, work.architecture
+    heights, widths = ([n for n in _SIDES if n == LEAST_SIDE or n < 2 * whole] for whole in (work.rows, work.columns))
+    shortest, *longer = (step // size for step in _STEP_BYTES if step // size >= work.steps.start)
+    depths = [shortest, *(n for n in longer if n < 2 * work.depth and n in work.steps)]
+    most_sums = 128 if size < 4 else 64  # for a thread; split float32 operands take as many registers again
+    for rows, columns, depth in itertools.product(heights, widths, depths):
+        steps, stage_bytes = -(-work.depth // depth), (rows + columns) * depth * size
+        for warps in (4, 8) if rows * columns >= 128 * 64 else (2 if rows * columns <= 512 else 4,):
+            threads = warps * architecture.warp
+            if rows * columns > most_sums * threads or stage_bytes > 2 * most_sums * threads:
+                continue
+            for splits in _SPLITS if work.may_split else (1,):
+                tile = MatmulTile(rows, columns, depth, warps, 1, splits)
+                if splits == 1 or (steps % splits == 0 and _programs(work, tile) <= 2 * architecture.multiprocessors):
+                    deepest = max(min(steps // splits + 1, architecture.shared_bytes // stage_bytes), 1)
+                    stages = (2,) if architecture.vendor == "amd" else (3, 4, 6)
+                    yield from (tile._replace(stages=n) for n in sorted({min(n, deepest) for n in stages}))
 
 
-def _fitted(tile: MatmulTile, *sizes: Dim) -> MatmulTile:
-    """No side is much longer than a size that is known."""
-    rows, columns, depth = (
-        block_for(size, side, LEAST_SIDE) if isinstance(size, int) else side
-        for size, side in zip(sizes, tile, strict=False)
-    )
-    return MatmulTile(rows, columns, depth, block_for(rows * columns // 256, tile.warps, 2), tile.stages)
+def _programs(work: Workload, tile: MatmulTile) -> int:
+    return dims.estimate(tile.programs(work.batch, work.rows, work.columns))
+
+
+def predicted_clocks(work: Workload, tile: MatmulTile) -> float:
+    """Of the busiest multiprocessor."""
+    architecture, size = work.architecture, work.precision.operand.itemsize
+    area, threads = tile.rows * tile.columns, tile.warps * architecture.warp
+    steps, stage_bytes = -(-work.depth // tile.depth) // tile.splits, (tile.rows + tile.columns) * tile.depth * size
+    programs = -(-_programs(work, tile) // architecture.multiprocessors)
+    registers = min(64 + 1.3 * area / threads, 255) * threads
+    together = max(min(programs, architecture.shared_bytes // (stage_bytes * tile.stages), 65536 // registers), 1)
+    rate = architecture.tensor_rate * 2 / size / (3 if work.precision.name == "tf32x3" else 1)
+    multiplying = 2 * area * tile.depth / (rate * (1 if tile.rows >= 64 else 0.5))
+    busy = steps * math.hypot(multiplying, stage_bytes / 60) + area / 10
+    waiting = 1500 + steps * (40 + 700 / max(tile.stages - 1, 1))
+    clocks = math.hypot(programs * busy, math.ceil(programs / together) * waiting) + 1500 * programs / together
+    return clocks + (tile.splits > 1) * (2500 + tile.splits * work.batch * work.rows * work.columns / 600)

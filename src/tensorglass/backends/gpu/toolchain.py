@@ -58,8 +58,9 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
         declaration = kernel.asm["ptx"].partition(".entry")[2].partition(")")[0]
     assert not kernel.metadata.global_scratch_size
     usage = dict(re.findall(r"(REG|STACK):(\d+)", cuobjdump(kernel.kernel, "--dump-resource-usage")))
+    waits = "griddepcontrol.wait" in kernel.asm["ptx"]
     launch = kernel.name, kernel.metadata.num_warps * _WARP, kernel.metadata.shared, declaration.count(".param")
-    return KernelCode(source, *launch, int(usage["REG"]), int(usage["STACK"]), kernel.kernel)
+    return KernelCode(source, *launch, int(usage["REG"]), int(usage["STACK"]), waits, kernel.kernel)
 
 
 def cuobjdump(binary: bytes, option: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import itertools
 import json
@@ -13,6 +12,8 @@ from tensorglass.runtime.program import Program
 
 VECTOR_BYTES = 16
 """The widest load. The parameters that a kernel lists as `ALIGNED` are multiples of this."""
+TABLE = "table"
+"""A kernel whose one parameter has this name reads its arguments from there, so a graph need not hold their values."""
 
 
 class KernelCode(NamedTuple):
@@ -27,11 +28,21 @@ class KernelCode(NamedTuple):
     registers: int = 0
     stack_bytes: int = 0
     """Of one thread. What is on its stack was spilled, or belongs to a function of libdevice."""
+    waits: bool = False
+    """It waits for the kernels ahead of it by itself, so it may be started early."""
     binary: bytes = b""
 
     @property
     def arguments(self) -> int:
-        return len(ast.literal_eval(self.source.rpartition("\nSIGNATURE = ")[2].partition("\n")[0]))
+        return int(self.source.rpartition("\nARGUMENTS = ")[2])
+
+    @property
+    def reads_table(self) -> bool:
+        return f"_kernel({TABLE}):\n" in self.source
+
+    @property
+    def can_fault(self) -> bool:
+        return "lib.report_bad_index(" in self.source
 
     def to_bytes(self) -> bytes:
         return json.dumps(self[:-1]).encode() + b"\n" + self.binary

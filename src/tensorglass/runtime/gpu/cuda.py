@@ -18,6 +18,9 @@ from tensorglass.runtime.gpu.code import KernelCode
 from tensorglass.runtime.gpu.dlpack import CUDA
 from tensorglass.runtime.gpu.driver import Card, KernelLaunch, Rows
 
+_add_edges = getattr(cu, "cuGraphAddDependencies_v2", cu.cuGraphAddDependencies)
+"""Version 13 of the bindings gave the plain name to the call that takes an edge's kind."""
+
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *results = function(*arguments)
@@ -43,8 +46,11 @@ class _Context:
             cu.cuCtxPopCurrent()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with self.current():
+        cu.cuCtxPushCurrent(self._context)  # as `current` does, which would take a third of the time of a call
+        try:
             return _call(function, *arguments)
+        finally:
+            cu.cuCtxPopCurrent()
 
     def release(self, function: Callable[..., Any], handle: Any) -> None:
         """It fails only in a forked child or after a fatal error, where nothing is left to release."""
@@ -63,6 +69,7 @@ class _Kernel:
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         context.call(cu.cuFuncSetAttribute, self.function, limit, code.shared_bytes)
         self.threads, self.shared_bytes, self._count = code.threads, code.shared_bytes, code.parameters
+        self.waits = code.waits
 
     def pack(self, arguments: Sequence[int]) -> Array:
         """A pointer to each parameter, and then their values. One of 32 bits is read from the low half of its slot."""
@@ -76,7 +83,7 @@ class _Graph:
     """A chain of launches. Its nodes are added by hand, as another thread's work would break a stream capture."""
 
     def __init__(self, context: _Context, launches: Sequence[KernelLaunch], events: Sequence[Any] = ()) -> None:
-        """With `events`, one is recorded before each launch, and one at the end."""
+        """With `events`, one is recorded before each launch and one at the end, and launches do not overlap."""
         self._kernels = [launch.kernel for launch in launches]
         last: list[Any] = []
         with context.current():
@@ -86,12 +93,26 @@ class _Graph:
                     if event is not None:
                         last = [_call(cu.cuGraphAddEventRecordNode, graph, last, len(last), event)]
                     if launch is not None:
-                        packed = launch.kernel.pack(launch.arguments)
-                        last = [_call(cu.cuGraphAddKernelNode, graph, last, len(last), _node(launch, packed))]
+                        packed, overlaps = (
+                            launch.kernel.pack(launch.arguments),
+                            last and launch.kernel.waits and not events,
+                        )
+                        before = [] if overlaps else last
+                        node = _call(cu.cuGraphAddKernelNode, graph, before, len(before), _node(launch, packed))
+                        if overlaps:
+                            _call(_add_edges, graph, last, [node], [_overlapping_edge()], 1)
+                        last = [node]
                 self.executable = _call(cu.cuGraphInstantiate, graph, 0)
             finally:
                 cu.cuGraphDestroy(graph)
         context.release_with(self, cu.cuGraphExecDestroy, self.executable)
+
+
+def _overlapping_edge() -> Any:
+    edge = cu.CUgraphEdgeData()
+    edge.from_port = cu.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+    edge.type = int(cu.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+    return edge
 
 
 def _node(launch: KernelLaunch, packed: Array) -> Any:
@@ -129,7 +150,7 @@ class _Stream:
 
     def launch(self, launches: Sequence[KernelLaunch]) -> None:
         with self._context.current():
-            for kernel, programs, arguments, _ in launches:
+            for kernel, programs, arguments, *_ in launches:
                 packed, shape = kernel.pack(arguments), (programs, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
                 _call(cu.cuLaunchKernel, kernel.function, *shape, self._stream, memory.address(packed), 0)
 

@@ -35,7 +35,7 @@ def _allocator(index: int | None) -> Allocator:
 
 
 class GpuDevice:
-    def __init__(self, name: str, math: str, allocator: Allocator | None = None) -> None:
+    def __init__(self, name: str, math: str, allocator: Allocator | None = None, tune: bool = False) -> None:
         """`name` is `EMULATED`, cuda or cuda:N."""
         self._allocator = allocator or _allocator(None if name == EMULATED else int(name.partition(":")[2] or 0))
         self.card = card = self._allocator.driver.card
@@ -44,7 +44,7 @@ class GpuDevice:
             reason = f"too old, as tensorglass needs {OLDEST} or later" if is_old else "not one that tensorglass knows"
             raise UnsupportedError(f"the {card.model} is {card.architecture}, which is {reason}; use the device 'cpu'")
         self.name, self.description = name, f"{card.model} ({card.architecture})"
-        self.platform = Platform(Gpu(card.architecture, is_emulated=name == EMULATED), math=math)
+        self.platform = Platform(Gpu(card.architecture, name == EMULATED, name if tune else None), math=math)
 
     def runs(self, platform_name: str) -> bool:
         """The emulated GPU runs a kernel's source, which all GPU code carries."""

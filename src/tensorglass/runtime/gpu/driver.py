@@ -29,6 +29,8 @@ class KernelLaunch(NamedTuple):
     arguments: tuple[int, ...]
     site: int
     """The position of its instruction."""
+    registers: range = range(0)
+    """Those that its arguments came from."""
 
 
 class Rows(NamedTuple):

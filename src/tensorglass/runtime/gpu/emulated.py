@@ -37,7 +37,7 @@ Command = tuple[Any, ...]
 
 
 def _commands(launches: Sequence[KernelLaunch]) -> list[Command]:
-    return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, _ in launches]
+    return [("launch", kernel.source, programs, arguments) for kernel, programs, arguments, *_ in launches]
 
 
 class EmulatedDriver:

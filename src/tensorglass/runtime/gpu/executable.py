@@ -7,8 +7,8 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,18 +16,20 @@ from numpy.lib.stride_tricks import as_strided
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.runtime import memory
-from tensorglass.runtime.abi import Fault, Opcode, Register
+from tensorglass.runtime.abi import Fault, Opcode, Register, Status
 from tensorglass.runtime.executable import Executable, Frame, fresh_seed
-from tensorglass.runtime.gpu import machine
+from tensorglass.runtime.gpu import machine, trials
 from tensorglass.runtime.gpu.arrays import Allocation, Allocator, DeviceArray
 from tensorglass.runtime.gpu.code import kernels_of
 from tensorglass.runtime.gpu.driver import KernelLaunch
-from tensorglass.runtime.gpu.queue import MOST_GRAPHS, LaunchSegment, Queue
-from tensorglass.runtime.program import Program, Slot, TapSite
+from tensorglass.runtime.gpu.queue import MOST_GRAPHS, Queue
+from tensorglass.runtime.gpu.replays import Guess, MovingReplay, Replay
+from tensorglass.runtime.program import Port, Program, Slot, TapSite
 
 _NO_FAULT = np.zeros(3, np.int64)
 """An empty fault record. Its fields are the position of an instruction before the launch, the index and its limit."""
 _MOST_PROGRAMS = 2**31 - 1
+_SMALL_BLOCK = 1 << 20
 
 
 class GpuExecutable(Executable):
@@ -36,6 +38,8 @@ class GpuExecutable(Executable):
         codes = kernels_of(program)
         self.kernels = allocator.grant(lambda: [*map(allocator.driver.load, codes)], "the kernels")
         self.argument_counts = [code.arguments for code in codes]
+        self.uses_table = any(code.reads_table for code in codes)
+        self.can_fault = any(code.can_fault for code in codes)
         self.bases = {
             Register.WEIGHTS: allocator.weights(weights),
             Register.DATA: allocator.upload(np.frombuffer(program.data, np.uint8)),
@@ -46,12 +50,11 @@ class GpuExecutable(Executable):
     def _new_frame(self) -> Frame:
         return _GpuFrame(self)
 
-
-class _Replay(NamedTuple):
-    """The launches and final registers of a run that never stopped for the host, so that it can be repeated."""
-
-    segments: Sequence[LaunchSegment]
-    registers: list[int]
+    def time_candidates(
+        self, inputs: Sequence[Any], progress: Callable[[int, int], None]
+    ) -> dict[str, dict[int, float]]:
+        """For a trial program. See `trials`."""
+        return _GpuFrame(self).time_candidates(inputs, progress)
 
 
 class _GpuFrame(Frame):
@@ -64,7 +67,7 @@ class _GpuFrame(Frame):
         program = owner.program
         self._allocator, self._kernels, self._argument_counts = owner.allocator, owner.kernels, owner.argument_counts
         self._code: list[list[int]] = owner.instructions.tolist()
-        self._queue = Queue(owner.allocator)
+        self._queue = Queue(owner.allocator, owner.uses_table)
         self._blocks: dict[int, Allocation] = {}
         self._bases = {**owner.bases, Register.SCRATCH: owner.allocator.upload(_NO_FAULT)}
         self.registers = np.frombuffer(program.registers, np.int64).tolist()
@@ -73,38 +76,50 @@ class _GpuFrame(Frame):
         self._is_cache = [port.name in {cache.past for cache in program.caches} for port in program.inputs]
         self._sizes: object = None
         """The input shapes and cache lengths for which the preamble last ran."""
-        self._replays: dict[object, _Replay] = {}
-        reads_data = any(opcode in (Opcode.LOAD, Opcode.LOAD_BOOL) for opcode, *_ in self._code)
-        self._can_replay = not (reads_data or program.host_steps)
+        self._replays: dict[object, Replay] = {}
+        self._replay: Replay | None = None
+        """That which serves the call under way."""
+        self._key: object = None
+        self._latest: dict[int, KernelLaunch] = {}
+        """The last launch of each site."""
+        self._path: list[Sequence[int]] | None = None
+        self._is_alone, self._can_fault, self._uses_table = True, owner.can_fault, owner.uses_table
+        opcodes = {opcode for opcode, *_ in self._code}
+        has_loop = any(opcode == Opcode.JUMP_IF and to <= at for at, (opcode, _, to, _, _) in enumerate(self._code))
+        is_predictable = not has_loop if owner.uses_table else opcodes.isdisjoint((Opcode.LOAD, Opcode.LOAD_BOOL))
+        self._can_replay = is_predictable and not (program.host_steps or program.taps)
+        self._symbolic_axes = {
+            register: (position, axis)
+            for position, port in enumerate(program.inputs)
+            for axis, register in enumerate(port.slot.shape)
+            if isinstance(port.declared[axis], str)
+        }
+        self._own_ports = [
+            *(port for port, is_cache in zip(program.inputs, self._is_cache, strict=True) if not is_cache),
+            *(port for port in program.outputs if port.in_place),
+        ]
+        """Those whose memory is the frame's."""
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        self._allocator.require_same_process()
-        caches = [x._address for x in itertools.compress(inputs, self._is_cache)]
-        key = (*(getattr(x, "shape", x) for x in inputs), *caches)
-        with self._abandoning_on_error([self]):
-            if not self._queue.times and (replay := self._replays.pop(key, None)):
-                self._replays[key] = replay  # as the most recent
-                self.registers, self._sizes = replay.registers.copy(), key[: len(inputs)]
-                self._put(inputs)
-                for segment in replay.segments:
-                    self._queue.run(segment)
-            else:
-                self._record(key, inputs)
+        with self._joined([self]):
+            self._prepare(inputs)
+            self._execute(self._program.body, self._end)
             return self._finish(inputs, None)
+
+    def time_candidates(
+        self, inputs: Sequence[Any], progress: Callable[[int, int], None]
+    ) -> dict[str, dict[int, float]]:
+        self._can_replay = False
+        for _ in ("while blocks may still move", "for good"):
+            self._latest.clear()
+            with suppress(RunError):  # the layers before the one that the inputs do not suit can still be timed
+                self.run(inputs)
+        named = [(self._program.launches[at].kernel, launch) for at, launch in self._latest.items()]
+        return trials.time_candidates(named, self._queue, progress)
 
     def _finish(self, inputs: Sequence[Any], prepared: None) -> list[Any]:
         stay = any(isinstance(x, DeviceArray) and not own for x, own in zip(inputs, self._is_cache, strict=False))
         return self._outputs_on_device() if stay else self._outputs_on_host()
-
-    @contextmanager
-    def _abandoning_on_error(self, ring: Sequence[Self]) -> Iterator[None]:
-        try:
-            yield
-        except RunError:
-            self._queue.abandon()
-            for frame in ring:
-                frame._wait()  # a bad index, if there was one, is the cause
-            raise
 
     @contextmanager
     def _joined(self, ring: Sequence[Self]) -> Iterator[None]:
@@ -113,9 +128,13 @@ class _GpuFrame(Frame):
         queues = [frame._queue for frame in ring]
         try:
             for frame in ring:
-                frame._queue = self._queue
-            with self._abandoning_on_error(ring):
-                yield
+                frame._queue, frame._is_alone = self._queue, len(ring) == 1
+            yield
+        except RunError:
+            self._queue.abandon()
+            for frame in ring:
+                frame._wait()  # a bad index, if there was one, is the cause
+            raise
         finally:
             for frame, queue in zip(ring, queues, strict=True):
                 frame._queue = queue
@@ -124,38 +143,77 @@ class _GpuFrame(Frame):
         if programs > _MOST_PROGRAMS:
             raise RunError(f"a tensor is too large for the GPU, as it needs {programs:,} programs in one launch")
         if programs > 0:
-            arguments = self.registers[first_argument : first_argument + self._argument_counts[entry]]
-            self._queue.add(KernelLaunch(self._kernels[entry], programs, tuple(arguments), at))
+            end = first_argument + self._argument_counts[entry]
+            arguments = tuple(self.registers[first_argument:end])
+            self._queue.add(
+                launch := KernelLaunch(self._kernels[entry], programs, arguments, at, range(first_argument, end))
+            )
+            self._latest[at] = launch
 
     def peek(self, address: int, dtype: DType) -> int:
-        value = self._queue.download(address, (), dtype.numpy)
+        value = self._queue.download(self.registers[address], (), dtype.numpy)
         self._wait()
+        self._queue.record(Guess(address, dtype, int(value)))
         return int(value)
 
     def _advance(self) -> int:
-        return machine.advance(self._code, self.registers, self)
+        replay, self._replay = self._replay, None
+        if replay:
+            if replay.run(self._queue):
+                self.registers[Register.PC] = self._end
+                return Status.YIELDED
+            self._replays.clear()
+            self._queue.upload(self.registers[Register.SCRATCH], _NO_FAULT)
+        status = machine.advance(self._code, self.registers, self, self._path)
+        if self.registers[Register.PC] == self._end:
+            self._can_replay &= not replay  # what it reads varies in ordinary calls, so guessing would waste runs
+            self._keep_replay()
+        return status
 
-    def _record(self, key: object, inputs: Sequence[Any]) -> None:
-        self._prepare(inputs)
-        self._queue.recording = [] if self._can_replay and not self._queue.times else None
-        self._execute(self._program.body, self._end)
+    def _keep_replay(self) -> None:
         self._queue.flush()
-        segments, self._queue.recording = self._queue.recording, None
-        if segments is not None:
-            self._replays[key] = _Replay(segments, self.registers.copy())
+        work, path, registers = self._queue.recording, self._path, self.registers.copy()
+        self._queue.recording = self._path = None
+        if work is not None:
+            self._replays[self._key] = MovingReplay(work, registers, path) if path else Replay(work, registers)
             if len(self._replays) > MOST_GRAPHS:
                 del self._replays[next(iter(self._replays))]
 
     def _prepare(self, inputs: Sequence[Any]) -> None:
-        if (sizes := tuple(getattr(x, "shape", x) for x in inputs)) != self._sizes:
-            self._sizes = None
-            self._run_preamble(sizes)
-            ports = (port for port, is_cache in zip(self._program.inputs, self._is_cache, strict=True) if not is_cache)
-            for port in (*ports, *self._program.outputs):
-                if port.in_place and (nbytes := self._nbytes(port.slot)) > self.registers[port.slot.address + 1]:
-                    self._grow(port.slot.address, nbytes, keep=False)
-            self._sizes = sizes
+        sizes = tuple(getattr(x, "shape", x) for x in inputs)
+        is_replayable = self._can_replay and self._is_alone and not self._queue.times
+        self._replay = self._path = None
+        if not (is_replayable and self._find_replay(inputs, sizes)):
+            self.registers = self.registers.copy()  # they may be a replay's
+            self._path = [] if is_replayable and self._uses_table else None
+            if sizes != self._sizes or self._uses_table:
+                self._sizes = None
+                self._run_preamble(sizes)
+                for port in self._ports_without_room():
+                    self._grow(port.slot.address, self._nbytes(port.slot), keep=False)
+            self._queue.recording = [] if is_replayable else None
+        self._sizes = sizes
         self._put(inputs)
+
+    def _find_replay(self, inputs: Sequence[Any], sizes: Sequence[Any]) -> bool:
+        program = self._program
+        caches = itertools.compress(zip(program.inputs, inputs, strict=False), self._is_cache)
+        given = {port.slot.address: x._address for port, x in caches}
+        self._key = None if self._uses_table else (*sizes, *given.values())
+        if (replay := self._replays.pop(self._key, None)) is None:
+            return False
+        self.registers = replay.registers
+        if isinstance(replay, MovingReplay):
+            numbered = [*(cache.length for cache in program.caches), *(program.batch.symbols if program.batch else ())]
+            given |= {register: sizes[position][axis] for register, (position, axis) in self._symbolic_axes.items()}
+            given.update(zip(numbered, sizes[len(program.inputs) :], strict=True))
+            if not replay.follow(given) or self._ports_without_room():
+                return False
+        self._replays[self._key] = self._replay = replay  # as the most recent
+        return True
+
+    def _ports_without_room(self) -> list[Port]:
+        return [port for port in self._own_ports if self._nbytes(port.slot) > self.registers[port.slot.address + 1]]
 
     def _put(self, inputs: Sequence[Any]) -> None:
         for port, x, is_cache in zip(self._program.inputs, inputs, self._is_cache, strict=False):
@@ -185,6 +243,9 @@ class _GpuFrame(Frame):
 
     def _wait(self) -> None:
         """Waits for all the work so far, and raises the first fault in it."""
+        if not self._can_fault:
+            self._queue.wait()
+            return
         address = self.registers[Register.SCRATCH]
         record = self._queue.download(address, _NO_FAULT.shape, _NO_FAULT.dtype)
         self._queue.wait()
@@ -197,13 +258,14 @@ class _GpuFrame(Frame):
     def _grow(self, register: int, nbytes: int, keep: bool) -> None:
         old_address, capacity = self.registers[register : register + 2]
         self._replays.clear()
-        self._queue.recording = None
+        self._queue.recording = self._replay = None
         if capacity:
             self._wait()
         if not keep:
             self._blocks.pop(old_address, None)
         try:
-            block = self._allocator.block(max(nbytes, 2 * capacity if keep else capacity + capacity // 4))
+            roomy = 2 * capacity if keep or 0 < capacity < _SMALL_BLOCK else capacity + capacity // 4
+            block = self._allocator.block(max(nbytes, roomy))
         except RunError:
             block = self._allocator.block(nbytes)
         if keep and capacity:

@@ -40,6 +40,7 @@ def install(locate: Locate) -> None:
     _builder.create_make_range = lambda *bounds: TensorHandle(np.arange(*bounds[-2:], dtype=np.int32)[None], tl.int32)
     _builder.create_expand_dims = lambda x, axis: _like(x, np.expand_dims(x.data, axis + 1))
     _builder.create_trans = lambda x, order: _like(x, x.data.transpose(0, *(axis + 1 for axis in order)))
+    _builder.create_reshape = lambda x, shape, _: _like(x, x.data.reshape(len(x.data), *map(int, shape)))
     _builder.create_broadcast = _broadcast
     _builder.create_splat = lambda block, x: _broadcast(
         _like(x, x.data.reshape(-1, *[1] * len(block.shape))), block.shape
@@ -51,15 +52,17 @@ def install(locate: Locate) -> None:
     _builder.create_masked_store = functools.partial(_store, locate)
     _builder.create_atomic_rmw = functools.partial(_update, locate)
     _builder.cast_impl, _builder.create_dot = _cast, _dot
+    tl.inline_asm_elementwise, tl.multiple_of = functools.partial(_assembly, locate), _multiple_of
     for name in dir(libdevice):
         if isinstance(function := getattr(np, name, None), np.ufunc):
             setattr(libdevice, name, functools.partial(_in_float64, function))
     libdevice.erf = functools.partial(_in_float64, FUNCTIONS["erf"].numpy)
 
 
-def run(kernel: Any, kinds: Iterable[str], arguments: Sequence[int], waves: Iterable[Array]) -> None:
+def run(kernel: Any, kinds: Iterable[str], arguments: Sequence[int], waves: Sequence[Array]) -> None:
     types = [tl.str_to_ty(kind, None) for kind in kinds]
     values = [_argument(value, kind) for value, kind in zip(arguments, types, strict=True)]
+    _builder.grid_dim = [sum(map(len, waves))]
     try:
         for wave in waves:
             _builder.create_get_program_id = {0: TensorHandle(wave.astype(np.int32), tl.int32)}.get
@@ -137,6 +140,25 @@ def _update(locate: Locate, operation: Any, pointers: Any, value: Any, mask: Any
     before = _load(locate, pointers, mask, None)
     _store(locate, pointers, value, mask, combine={"ADD": np.add, "FADD": np.add, "MAX": np.maximum}[operation.name])
     return before
+
+
+def _assembly(locate: Locate, text: str, constraints: str, operands: Sequence[Any], *_: object) -> Any:
+    """The few instructions that `library` spells out. Launches never overlap here, so there is nothing to wait for."""
+    if "prefetch" in text:
+        for start, nbytes in np.broadcast(*(x.handle.data for x in operands)):
+            if nbytes > 0:
+                locate(np.array([start, start + nbytes - 16], np.uint64), np.dtype("V16"))
+    elif text.startswith("ex2.approx.ftz"):
+        return _in_float64(lambda x: np.where(x < -126, 0, np.exp2(x)), *operands)
+    elif not text.startswith("griddepcontrol"):
+        raise NotImplementedError(text)
+    return None
+
+
+def _multiple_of(x: Any, factor: int) -> Any:
+    if (x.handle.data % int(factor)).any():
+        raise ValueError(f"a kernel was promised a multiple of {factor}")
+    return x
 
 
 def _numbers(x: Any) -> Array:

@@ -12,7 +12,7 @@ from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import Layout
 from tensorglass.runtime.abi import Register
-from tensorglass.schedule.formulas import Formula
+from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Tensor, extent, joint_runs
 
 TILE_ELEMENTS = 1024
@@ -21,17 +21,20 @@ _TRANSPOSING_SIDE = 32
 
 def walk(k: Kernel, tensors: Sequence[Tensor]) -> list[Index]:
     """A grid over tensors of one shape. Columns follow the first one's memory, and rows that of any which differs."""
-    first = tensors[0]
+    first, target = tensors[0], k.target
+    per_thread = 8 if target.decodes else target.elements_per_thread(dims.estimate(first.size))
+    elements = per_thread * k.warps * target.architecture.warp
     *outer, inner = joint_runs(first.layout.order, tensors) or [[]]
     crossing = [t for t in tensors if inner and t.strides[inner[-1]] not in (0, 1)]
     across = next((run for run in outer for t in crossing if t.strides[run[-1]] == 1), None)
     rest = [axis for run in outer if run is not across for axis in run]
     batch, rows = (rest, across) if across else ([], rest)
     if not rows:
-        return k.grid(Span.of("column", first, inner, _block(extent(first, inner), TILE_ELEMENTS), 1))
+        return k.grid(Span.of("column", first, inner, _block(extent(first, inner), elements), 1))
     reserved = block_for(extent(first, rows), _TRANSPOSING_SIDE) if across else 1
-    width = block_for(extent(first, inner), TILE_ELEMENTS // reserved)
-    height = _block(extent(first, rows), TILE_ELEMENTS // width)
+    # A decoder's graph lasts only while its grids stay the same, so a row that grows gets long blocks.
+    width = (_block if target.decodes else block_for)(extent(first, inner), elements // reserved)
+    height = _block(extent(first, rows), elements // width)
     spans = Span.of("row", first, rows, height, 0), Span.of("column", first, inner, width, 1)
     return k.grid(Span.of("batch", first, batch), *spans)
 
@@ -50,6 +53,25 @@ def pointwise(target: GpuTarget, formula: Formula, out: Tensor, name: str = "poi
 def copy(target: GpuTarget, x: Tensor, out: Tensor, name: str = "copy") -> Kernel:
     x, out = as_raw(x, out)
     return pointwise(target, Formula.copying(x, out), out, name)
+
+
+def add_parts(target: GpuTarget, parts: Tensor, sink: Sink) -> Kernel:
+    """Finishes a split sum. The last axis of `parts` counts them."""
+    k, last = Kernel("add parts", target, [parts, *sink.tensors]), parts.rank - 1
+    at = walk(k, [*sink.tensors, parts.only_axes(range(last))])
+    terms = (scalars.read(k, parts, [*at, Index(str(part), [last])]) for part in range(*dims.static(parts.shape[-1:])))
+    scalars.finish(k, sink, at, k.let(" + ".join(terms), "total"))
+    return k
+
+
+def pad_channels(target: GpuTarget, x: Tensor, out: Tensor) -> Kernel:
+    """Copies images that have a few channels, and fills the further channels of `out` with zeros."""
+    k, (width,) = Kernel("layout copy", target, [x, out]), dims.static(out.shape[1:2])
+    rows = Span.of("row", out, [0, *range(2, out.rank)], TILE_ELEMENTS // width, 0)
+    row, channel = k.grid(rows, Span.of("channel", out, [1], width, 1))
+    given = k.index(Span.of("channel", x, [1], width, 1), "0")
+    k.store(out, [row, channel], scalars.read_operand(k, x, [row, given], out.dtype, "x"))
+    return k
 
 
 def as_raw(x: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:

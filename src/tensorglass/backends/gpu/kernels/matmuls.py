@@ -9,12 +9,18 @@ from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span
 from tensorglass.backends.gpu.kernels.windows import window_position
 from tensorglass.backends.gpu.target import GpuTarget, Precision
-from tensorglass.backends.gpu.tiles import MatmulTile
+from tensorglass.backends.gpu.tiles import LEAST_SIDE, MatmulTile
+from tensorglass.backends.gpu.weights import GROUP, PackedWeights
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent
+
+F32 = DType.F32
+PREFETCHED_BYTES = range(16 << 10, 16 << 20)
+_FEW_SUMS = 32
+"""For each thread. With more, it has no registers to spare."""
 
 
 class DepthStep(NamedTuple):
@@ -39,32 +45,41 @@ class MatmulProblem(NamedTuple):
     operands: Sequence[Tensor]
     load: Callable[[Kernel, DepthStep], tuple[str, str]]
     """A tile of each operand."""
-    block: int | None = None
-    """How many weights along the depth share a scale. A step within one block loads a row of scales, not a tile."""
+    steps: range = range(LEAST_SIDE, 2**31)
+    """The lengths that a step along the depth may have."""
 
     @property
-    def sizes(self) -> list[Dim]:
-        """What a tile is fitted to."""
-        extents = (extent(self.sink.tensor, axes) for axes in (self.batch, self.rows, self.columns))
-        return [*extents, self.block or self.depth]
+    def extents(self) -> list[Dim]:
+        return [extent(self.sink.tensor, axes) for axes in (self.batch, self.rows, self.columns)]
 
 
-def multiply(target: GpuTarget, problem: MatmulProblem, tile: MatmulTile) -> Kernel:
-    sink, precision = problem.sink, problem.precision
-    k = Kernel(f"{precision.name} {problem.name}", target, [*problem.operands, *sink.tensors], tile.warps, tile.stages)
+def multiply(target: GpuTarget, problem: MatmulProblem, tile: MatmulTile, parts: Tensor | None = None) -> Kernel:
+    """If the tile splits the sum, the result goes to `parts`, whose last axis counts them, without its epilogue."""
+    sink, precision = Sink.plain(parts) if parts else problem.sink, problem.precision
+    is_small = tile.rows * tile.columns <= _FEW_SUMS * tile.warps * target.architecture.warp
+    tensors = [*problem.operands, *sink.tensors]
+    k = Kernel(f"{precision.name} {problem.name}", target, tensors, tile.warps, tile.stages, is_small)
     batches = Span.of("batch", sink.tensor, problem.batch)
+    splits = Span.of("part", sink.tensor, [sink.tensor.rank - 1] * bool(parts))
     rows = Span.of("row", sink.tensor, problem.rows, tile.rows, 0)
     columns = Span.of("column", sink.tensor, problem.columns, tile.columns, 1)
     # Programs that run together share a tile of the larger operand, and find the smaller one in the cache.
     if dims.estimate(rows.extent) < dims.estimate(columns.extent):
-        batch, column, row = k.grid(batches, columns, rows)
+        batch, part, column, row = k.grid(batches, splits, columns, rows)
     else:
-        batch, row, column = k.grid(batches, rows, columns)
-    total = k.variable(scalars.filled(k.tile_shape, 0, precision.operand.wide), "total")
-    with k.loop(Span("depth", (), problem.depth, tile.depth, 1)) as depth:
+        batch, part, row, column = k.grid(batches, splits, rows, columns)
+    weights = problem.operands[1]
+    if weights.buffer.role == "constant" and weights.distinct_bytes in PREFETCHED_BYTES and is_small:
+        k.prefetch(weights)
+    total = k.variable(scalars.filled(k.tile_shape, 0, precision.total), "total")
+    whole = Span("depth", (), problem.depth, tile.depth, 1)
+    own = whole._replace(extent=whole.steps // tile.splits * tile.depth) if parts else whole
+    with k.loop(own) as depth:
+        if parts:
+            depth = k.index(whole, k.linear((part.name, own.extent), (depth.first, 1), hint="first"))
         left, right = problem.load(k, DepthStep(batch, row, column, depth, tile))
         k.do(f"{total} = {precision.multiply_add(left, right, total)}")
-    scalars.finish(k, sink, [batch, row, column], total)
+    scalars.finish(k, sink, [batch, part, row, column], total)
     return k
 
 
@@ -87,27 +102,39 @@ def matmul(precision: Precision, a: Tensor, b: Tensor, sink: Sink) -> MatmulProb
     return MatmulProblem("matmul", precision, sink, batch, rows, [last], depth, [a, b], load)
 
 
+def packed_matmul(precision: Precision, x: Tensor, weights: PackedWeights, sink: Sink) -> MatmulProblem:
+    """The weights stay narrow in memory, and are widened in registers. A step lies within one block."""
+    (words, scales, zeros, bits, block), last = weights, x.rank - 1
+
+    def load(k: Kernel, step: DepthStep) -> tuple[str, str]:
+        left = scalars.read_operand(k, x, [step.row, step.depth.on(last)], precision.operand, "a")
+        column, first = step.column.on(0), Index(step.depth.first, [1])
+        down = Span.of("word", words, [1], step.tile.depth // weights.per_word, 0)
+        packed = k.load(words, [column, k.index(down, k.coarser(first, weights.per_word).name)], "words", True)
+        zero, scale = (scalars.read_operand(k, t, [column, k.coarser(first, block)], F32, "b") for t in (zeros, scales))
+        right = k.let(f"lib.centered_code(lib.unpack({packed}, {bits}), {zero}, {bits}, 0) * {scale}", "b")
+        return left, scalars.convert(k, right, F32, precision.operand)
+
+    name, steps = f"matmul of {bits}-bit weights", range(GROUP * weights.per_word, (block & -block) + 1)
+    return MatmulProblem(name, precision, sink, [], range(last), [last], x.shape[-1], [x, *weights[:3]], load, steps)
+
+
 def weight_only_matmul(
     precision: Precision, x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor, sink: Sink
 ) -> MatmulProblem:
-    """The weights stay narrow in memory, and are widened in registers."""
+    """For blocks that do not suit `packed_matmul`. Each weight is loaded with its own scale."""
     last, depth = x.rank - 1, x.shape[-1]
     (block,) = dims.static([depth // scales.shape[0]])
 
     def load(k: Kernel, step: DepthStep) -> tuple[str, str]:
         left = scalars.read_operand(k, x, [step.row, step.depth.on(last)], precision.operand, "a")
         column, down = step.column.on(1), _down(k, step, depth).on(0)
-        group = Index(step.depth.first, [0]) if block % step.tile.depth == 0 else down
-        group = group._replace(name=k.let(f"{group.name} // {block}", "group") if group.name != "0" else "0")
-        code, zero, scale = (
-            scalars.read_operand(k, tensor, [column, row], DType.F32, hint)
-            for tensor, row, hint in ((codes, down, "code"), (zeros, group, "zero"), (scales, group, "scale"))
-        )
-        weights = k.let(f"({code} - {zero}) * {scale}", "b")
-        return left, scalars.convert(k, weights, DType.F32, precision.operand)
+        code = scalars.read_operand(k, codes, [column, down], F32, "code")
+        zero, scale = (scalars.read_operand(k, t, [column, k.coarser(down, block)], F32, "b") for t in (zeros, scales))
+        return left, scalars.convert(k, k.let(f"({code} - {zero}) * {scale}", "b"), F32, precision.operand)
 
-    name = f"matmul of {codes.dtype} weights"
-    return MatmulProblem(name, precision, sink, [], range(last), [last], depth, [x, codes, scales, zeros], load, block)
+    name, operands = f"matmul of {codes.dtype} weights", [x, codes, scales, zeros]
+    return MatmulProblem(name, precision, sink, [], range(last), [last], depth, operands, load, range(LEAST_SIDE, 17))
 
 
 def convolution(precision: Precision, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink) -> MatmulProblem:

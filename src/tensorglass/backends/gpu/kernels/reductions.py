@@ -13,8 +13,7 @@ from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 _LONGEST_BLOCK = 4096
-_TILE_ELEMENTS = 1024
-_COALESCED_ROWS = 32
+_MOST_WARPS = 8
 _COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
@@ -26,15 +25,17 @@ class ReductionLoops:
         order = [axis for axis in like.layout.order if like.shape[axis] != 1]
         kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
         length, count = extent(like, reduced), extent(like, kept)
-        if order and order[-1] in kept:
-            height = block_for(count, _COALESCED_ROWS)
-            width = block_for(length, 2 * _TILE_ELEMENTS // height)
+        rows_each = dims.estimate(count, 1 if target.decodes else 64) // target.architecture.multiprocessors
+        is_across = bool(order) and order[-1] in kept
+        # Warps that share a row must meet, so where there are rows enough, each takes a whole one.
+        per_warp = target.architecture.warp * (target.per_thread or (32 if is_across or rows_each >= 8 else 8))
+        if is_across:
+            height = block_for(count, block_for(rows_each, 64, least=16))
+            width = block_for(length, _MOST_WARPS * per_warp // height)
         else:
             width = block_for(length if isinstance(length, int) else 4 * length, _LONGEST_BLOCK)
-            height = block_for(
-                dims.estimate(count) // target.architecture.multiprocessors, max(_TILE_ELEMENTS // width, 1)
-            )
-        self.k = Kernel(name, target, tensors, warps=block_for(height * width // 256, 8))
+            height = block_for(rows_each, max(per_warp // width, 1))
+        self.k = Kernel(name, target, tensors, warps=block_for(height * width // per_warp, _MOST_WARPS))
         (self.row,) = self.k.grid(Span("row", kept, count, height, 0))
         self.columns = Span("column", reduced, length, width, 1)
         self.shape = height, width

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from tensorglass.backends.cpu.isa import InstructionSet
-from tensorglass.backends.cpu.kernels import depthwise, dots
 from tensorglass.ir import build as tb
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
 from tensorglass.passes.patterns import call, var
@@ -38,8 +38,10 @@ def _recoded(codes: Value, zero: Value, dtype: DType) -> tuple[Value, Value]:
     )
 
 
-def widening_matmuls(isa: InstructionSet) -> tuple[Rule, ...]:
-    activations = dots.activation_type(isa)
+def widening_matmuls(
+    activations: DType, has_depthwise: Callable[[Shape, int], bool], takes_two_variables: bool = True
+) -> tuple[Rule, ...]:
+    """For kernels that multiply `activations` by int8. `has_depthwise` is asked about some filters and their groups."""
 
     @rule(ops.MatMul, ops.Conv)
     def widen_in_the_matmul(node: Node, op: ops.MatMul | ops.Conv, x: Value, w: Value) -> Outcome:
@@ -54,7 +56,7 @@ def widening_matmuls(isa: InstructionSet) -> tuple[Rule, ...]:
             return Declined("the zero point varies along the sum")
         if isinstance(op, ops.Conv) and op.window.is_padded and not _is_code(zero, subtracted, codes.dtype):
             return Declined("the zero point is not an 8-bit value, so it can't be padding")
-        is_depthwise = isinstance(op, ops.Conv) and depthwise.supports(w.shape, op.groups)
+        is_depthwise = isinstance(op, ops.Conv) and has_depthwise(w.shape, op.groups)
         depth_axis = 1 if isinstance(op, ops.Conv) else w.rank - 2
         missing = 0 if is_depthwise else -weights.shape[depth_axis] % _WORD
         if missing and isinstance(op, ops.Conv) and op.groups > 1:
@@ -82,8 +84,7 @@ def widening_matmuls(isa: InstructionSet) -> tuple[Rule, ...]:
         total = tb.emit(ops.MatMul(widens=True), tb.pad_axis(x, -1, 0, missing), tb.pad_axis(w, -2, 0, missing))
         return total - x_zero * tb.reduce("sum", tb.cast(w, DType.I32), [-2]) - w_zero * tb.reduce("sum", a, [-1])
 
-    # Without a dot product, the weights are interleaved in a way that only constants are packed for.
-    return (widen_two_variables, widen_in_the_matmul) if isa.integer_dot else (widen_in_the_matmul,)
+    return (widen_two_variables, widen_in_the_matmul) if takes_two_variables else (widen_in_the_matmul,)
 
 
 @rule(ops.MatMul, ops.Conv)
@@ -104,10 +105,7 @@ def shift_weights_into_bytes(node: Node, op: ops.MatMul | ops.Conv, x: Value, w:
     return total + sums * tb.constant(shift.swapaxes(0, 1) if is_conv else shift, DType.I32)
 
 
-def passes(isa: InstructionSet) -> tuple[Pass, ...]:
-    """`pmaddubsw` could saturate on shifted weights, so only a dot product into 32 bits gains by them."""
-    is_worth_it = isa.integer_dot in ("vnni", "sdot")
-    return (Pass("fit weights into bytes", (shift_weights_into_bytes,)),) if is_worth_it else ()
+FIT_WEIGHTS_INTO_BYTES = Pass("fit weights into bytes", (shift_weights_into_bytes,))
 
 
 def _is_code(zero: Value, subtracted: Value | None, dtype: DType) -> bool:
