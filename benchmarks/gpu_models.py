@@ -84,7 +84,7 @@ class Llama(NamedTuple):
 
 
 def write_decoder(folder, bits, sizes):
-    """A folder for `tg.TextModel`, whose words are w0, w1 and so on. Returns the bytes of weights that a token reads."""
+    """A folder for `tg.TextModel`, with the words w0, w1 and so on. Returns the bytes of weights that a token reads."""
     import tokenizers
 
     folder.mkdir(parents=True, exist_ok=True)

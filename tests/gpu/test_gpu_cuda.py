@@ -83,9 +83,12 @@ def test_a_product_of_narrow_weights_in_short_blocks_spills_nothing(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize(("seed", "arch"), list(enumerate(["sm_80", "sm_90", "sm_89", "sm_100", "sm_120"])))
+@pytest.mark.parametrize(
+    ("seed", "arch"),
+    [*enumerate(["sm_80", "sm_90", "sm_89", "sm_100", "sm_120"]), *enumerate(["gfx90a", "gfx942", "gfx1100"], 2)],
+)
 def test_every_kind_of_kernel_compiles(seed, arch):
-    platform = gpu_platform("cuda", arch, MATH_MODES[seed])
+    platform = gpu_platform(ARCHITECTURES[arch].device, arch, MATH_MODES[seed])
     plan = gpu.schedule(native.trial_of_all(guard_cases.CASES[seed::5], seed)[0].graph, platform, speculative=seed != 3)
     program, _ = link_schedule(plan, compiler.backend_for(platform), Cache(enabled=False))
     assert {kernel.binary[:4] for kernel in kernels_of(program)} == {b"\x7fELF"}
@@ -151,7 +154,7 @@ def _through_the_bindings(folder):
     fake.calls.clear()
     check(3)
     work = [name for name in fake.calls if not name.startswith("cuCtx")]
-    assert work == ["cuMemcpyHtoDAsync", "cuGraphLaunch", *["cuMemcpyDtoHAsync"] * 2, "cuStreamSynchronize"]
+    assert work == ["cuMemcpyHtoDAsync", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize"]
     y = model.run({"x": model._device.keep(X)})["y"]
     assert y.__dlpack_device__() == (2, 0)
     np.testing.assert_allclose(y.numpy(), Y, atol=1e-5)

@@ -101,8 +101,9 @@ class FakeCuda:
         assert (rest, shared) == ([1, 1, code.threads, 1, 1], code.shared_bytes)
         assert shared <= kernel["most shared"]
         values = [ctypes.c_int64.from_address(parameters[i]).value for i in range(code.parameters)]
-        assert not any(values[code.arguments :])
-        return KernelLaunch(self.driver.load(code), programs, tuple(values[: code.arguments]), 0)
+        count = 1 if code.reads_table else code.arguments
+        assert not any(values[count:])
+        return KernelLaunch(self.driver.load(code), programs, tuple(values[:count]), 0)
 
     def _add_node(self, out, graph, before, count, node):
         nodes = self.live[graph]

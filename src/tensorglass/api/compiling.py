@@ -38,9 +38,9 @@ def compile(
     defaults to the physical performance cores that the process may use. With `cache=False`, nothing is read from or
     written to the compile cache. `progress` is called with the name of a phase, the steps done and the steps in all.
 
-    `device` is "cpu", "cuda", "cuda:N" or "emulated-gpu". `math` is "default", "exact", "tf32", "bf16" or "fp16". Left
-    out, it is "default", or that with which an artefact was compiled. With `tune`, several kernels for each layer are
-    timed on the GPU and the fastest is kept, which needs all sizes pinned.
+    `device` is "cpu", "cuda", "cuda:N", "rocm", "rocm:N" or "emulated-gpu". `math` is "default", "exact", "tf32",
+    "bf16" or "fp16". Left out, it is "default", or that with which an artefact was compiled. With `tune`, several
+    kernels for each layer are timed on the GPU and the fastest is kept, which needs all sizes pinned.
 
     `on_recompile` is "allow", "warn" or "error": what a call does if it needs code that was not prepared by this
     function, by `Model.warm_up` or in an artefact.

@@ -84,6 +84,7 @@ def schedule(
     on_kernel: Callable[[str], None] = lambda _: None,
 ) -> Scheduled:
     driver = Driver()
+    batching.widen_outputs(graph, variant.last_rows)
     optimise(graph, backend, driver, progress, on_stage)
     caches = find_caches(graph) if variant.stateful else ()
     if variant.last_rows:

@@ -16,6 +16,7 @@ from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.runtime.host import MAX_THREADS, NARROW_MATH, Cpu
 
 MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
+USUAL_ARCHITECTURES = {"cuda": "sm_90", "rocm": "gfx942"}
 
 
 def open_device(
@@ -30,7 +31,7 @@ def open_device(
         return CpuDevice(Platform(cpu, count, math_on(name, math, cpu)))
     from tensorglass.runtime.gpu.device import GpuDevice
 
-    if is_cuda(name):
+    if is_card(name):
         require_sound(GpuDevice(name, "default"), cache or Cache())
     return GpuDevice(name, math, tune=tune)
 
@@ -38,10 +39,14 @@ def open_device(
 def gpu_platform(device: str, architecture: str, math: str) -> Platform:
     """The platform of a GPU that this machine need not have."""
     math = math_on(device, math)
-    if not is_cuda(device):
-        raise InputError(f"an architecture is for the device 'cuda', not {device!r}")
-    if architecture not in ARCHITECTURES:
-        raise InputError(f"there is no architecture {architecture!r}; the choices are {', '.join(ARCHITECTURES)}")
+    if not is_card(device):
+        raise InputError(f"an architecture is for the device 'cuda' or 'rocm', not {device!r}")
+    if architecture not in (
+        choices := [name for name, known in ARCHITECTURES.items() if device.startswith(known.device)]
+    ):
+        raise InputError(
+            f"there is no architecture {architecture!r} for {device}; the choices are {', '.join(choices)}"
+        )
     return Platform(Gpu(architecture), math=math)
 
 
@@ -55,14 +60,20 @@ def architecture_here(device: str) -> str | None:
         return None
 
 
+def is_card(device: str) -> bool:
+    return device.partition(":")[0] in USUAL_ARCHITECTURES
+
+
 def is_cuda(device: str) -> bool:
     return device.partition(":")[0] == "cuda"
 
 
 def math_on(device: str, math: str, cpu: Cpu | None = None) -> str:
     """The math that is really used. A CPU takes a narrow one only if it is known to have instructions for that."""
-    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?|emulated-gpu", device):
-        raise InputError(f"there is no device {device!r}; the choices are cpu, cuda, cuda:N and emulated-gpu")
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|(cuda|rocm)(:[0-9]{1,4})?|emulated-gpu", device):
+        raise InputError(
+            f"there is no device {device!r}; the choices are cpu, cuda, cuda:N, rocm, rocm:N and emulated-gpu"
+        )
     if math not in MATH_MODES:
         raise InputError(f"there is no math {math!r}; the choices are {', '.join(MATH_MODES)}")
     narrow = NARROW_MATH.get(cpu.instruction_set, ()) if cpu else ()

@@ -9,7 +9,14 @@ from typing import Any
 
 from tensorglass.collector import collector_paused
 from tensorglass.engine import compiler
-from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device
+from tensorglass.engine.devices import (
+    USUAL_ARCHITECTURES,
+    architecture_here,
+    gpu_platform,
+    is_card,
+    math_on,
+    open_device,
+)
 from tensorglass.engine.structures import input_specs, output_specs, spec_to_json
 from tensorglass.errors import InputError
 from tensorglass.formats.parsed import IncompleteModelError
@@ -27,7 +34,6 @@ from tensorglass.sources.model_source import ModelSource, Source
 from tensorglass.sources.pins import Variant, pin
 
 STAGES = ("imported", "simplified", "fused", "scheduled", "kernels")
-_USUAL_ARCHITECTURE = "sm_90"
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ def inspect(
 ) -> Inspection:
     """Take a model through every stage short of machine code. With `stage`, keep that one's text.
 
-    For the device "cuda" no GPU is needed: `arch` defaults to this machine's, or else to sm_90.
+    For the devices "cuda" and "rocm" no GPU is needed: `arch` defaults to this machine's, or else to sm_90 or gfx942.
     """
     if stage is not None and stage not in STAGES:
         raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
@@ -107,8 +113,8 @@ def inspect(
 
 def _platform(device: str, math: str, arch: str | None) -> Platform:
     math_on(device, math)
-    if arch is None and is_cuda(device):
-        arch = architecture_here(device) or _USUAL_ARCHITECTURE
+    if arch is None and is_card(device):
+        arch = architecture_here(device) or USUAL_ARCHITECTURES[device.partition(":")[0]]
     return open_device(device, math=math).platform if arch is None else gpu_platform(device, arch, math)
 
 

@@ -44,6 +44,7 @@ def wrong_kernels(device: Device) -> list[str]:
         cases["convolution"] = _convolution, _normal(2, 16, 5, 7)
         cases["16-bit matmul"] = _narrow_matmuls, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
         cases["row reductions"] = _row_reductions, floats
+        cases["one row"] = (lambda x: [*_float_matmuls(x), *_weight_only_matmuls(x)]), floats[:1]
     return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
 
 
@@ -102,7 +103,7 @@ def _weight_only_matmuls(x: Value) -> list[Value]:
     count = _DEPTH // _BLOCK
     codes, scales = _integers(DType.U4, count, _BLOCK, _COLUMNS), _normal(count, 1, _COLUMNS)
     weights = tb.apply("dequantize", tb.constant(codes), tb.constant(scales), tb.constant(8, DType.U4))
-    blocks, zero = tb.reshape(x, (_ROWS, count, _BLOCK)), tb.constant(0, DType.I8)
+    blocks, zero = tb.reshape(x, (x.shape[0], count, _BLOCK)), tb.constant(0, DType.I8)
     step = tb.reduce("max", tb.absolute(blocks), [-1]) / 128
     rounded = tb.apply("dequantize", tb.apply("quantize", blocks, step, zero), step, zero)
     return [tb.matmul(left, tb.reshape(weights, (_DEPTH, _COLUMNS))) for left in (x, tb.reshape(rounded, x.shape))]

@@ -17,6 +17,6 @@ def limits_of(device: Device) -> Limits:
     card, rates = device.card, ARCHITECTURES[device.card.architecture]
     clocks = card.multiprocessors * card.clocks_per_second
     narrow = clocks * rates.tensor_rate
-    tensor_cores = {"fp16": narrow, "bf16": narrow, "tf32": narrow / 2, "tf32x3": narrow / 6}
+    tensor_cores = {"fp16": narrow, "bf16": narrow, "tf32": narrow / 2, "tf32x3": narrow / 6, "int8": narrow * 2}
     basis = "imaginary" if device.name == EMULATED else "nominal"
     return Limits(clocks * rates.float32_rate, card.bytes_per_second, tensor_cores, basis)

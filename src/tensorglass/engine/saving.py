@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorglass.engine import loader
-from tensorglass.engine.devices import architecture_here, gpu_platform, is_cuda, math_on, open_device, thread_count
+from tensorglass.engine.devices import (
+    USUAL_ARCHITECTURES,
+    architecture_here,
+    gpu_platform,
+    is_card,
+    math_on,
+    open_device,
+    thread_count,
+)
 from tensorglass.engine.foreseen import prepare_foreseen
 from tensorglass.engine.portable import portable_form
 from tensorglass.engine.self_check import trusted_cpu
@@ -61,7 +69,7 @@ def compile_artefact(
     """Compile a model into a .tglass file, for this machine or for the named `cpu`. Only `tune` runs anything.
 
     The code serves any number of threads, unless `threads` is 1. A model with state is compiled for that too.
-    With the device "cuda", `arch` names one GPU architecture or several, and no GPU is needed.
+    With the device "cuda" or "rocm", `arch` names one GPU architecture or several, and no GPU is needed.
     """
     cache = Cache()
     with new_file(output) as file:
@@ -89,8 +97,9 @@ def _platforms(
     math_on(device, math)
     if cpu is not None and device != "cpu":
         raise InputError(f"a CPU was named, but the device is {device!r}; give only one of the two")
-    if is_cuda(device) and not (arch := arch or architecture_here(device) or ()):
-        raise InputError("this machine has no GPU to compile for; name an architecture, as in --arch sm_90")
+    if is_card(device) and not (arch := arch or architecture_here(device) or ()):
+        usual = USUAL_ARCHITECTURES[device.partition(":")[0]]
+        raise InputError(f"this machine has no GPU to compile for; name an architecture, as in --arch {usual}")
     if arch:
         return [gpu_platform(device, name, math) for name in dict.fromkeys([arch] if isinstance(arch, str) else arch)]
     if device != "cpu":

@@ -63,6 +63,17 @@ def keep_last_rows(graph: Graph, outputs: Collection[str]) -> Graph:
     return _on_other_rows(graph, dict.fromkeys(narrowed, 1), last_row, lambda x, _: x)
 
 
+def widen_outputs(graph: Graph, outputs: Collection[str]) -> None:
+    """NumPy takes longer to widen a token's 16-bit logits than a GPU takes to compute them."""
+    with tb.Builder(graph) as builder:
+        results = list(graph.outputs)
+        for position, (name, y) in enumerate(zip(graph.output_names, results, strict=True)):
+            if name in outputs and y.producer:
+                builder.provenance = y.producer.provenance
+                results[position] = tb.cast(y, y.dtype.wide)
+        graph.exit.set_inputs(results)
+
+
 def _on_other_rows(
     graph: Graph,
     counts: Mapping[Node, Dim],

@@ -129,7 +129,7 @@ def apply(k: Kernel, name: str, dtype: DType, *args: str) -> str:
 
 def exp2(k: Kernel, x: str, hint: str = "t") -> str:
     """Of a float32. A subnormal result may be zero."""
-    return k.let(f"{'tl.exp2' if k.target.architecture.vendor == 'amd' else 'lib.flushing_exp2'}({x})", hint)
+    return k.let(f"{'tl.exp2' if k.target.architecture.device == 'rocm' else 'lib.flushing_exp2'}({x})", hint)
 
 
 def convert(k: Kernel, x: str, source: DType, to: DType) -> str:

@@ -57,7 +57,7 @@ class GpuTarget(NamedTuple):
         name = next((name for name, narrow in NARROW_MATH.items() if narrow is dtype), self.math)
         if name in NARROW_MATH:
             return Precision(name, NARROW_MATH[name])
-        if name == "exact" or self.architecture.vendor == "amd":  # its matrix units take float32 as it is, if at all
+        if name == "exact" or self.architecture.device == "rocm":  # its matrix units take float32 as it is, if at all
             return Precision("fp32", DType.F32)
         return Precision("tf32x3" if name == "default" else name, DType.F32)
 

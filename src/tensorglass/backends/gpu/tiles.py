@@ -80,7 +80,7 @@ def _possible_tiles(work: Workload) -> Iterator[MatmulTile]:
                 tile = MatmulTile(rows, columns, depth, warps, 1, splits)
                 if splits == 1 or (steps % splits == 0 and _programs(work, tile) <= 2 * architecture.multiprocessors):
                     deepest = max(min(steps // splits + 1, architecture.shared_bytes // stage_bytes), 1)
-                    stages = (2,) if architecture.vendor == "amd" else (3, 4, 6)
+                    stages = (2,) if architecture.device == "rocm" else (3, 4, 6)
                     yield from (tile._replace(stages=n) for n in sorted({min(n, deepest) for n in stages}))
 
 

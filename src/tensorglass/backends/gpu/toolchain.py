@@ -12,7 +12,9 @@ from typing import Any
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES, capability
 from tensorglass.runtime.gpu.code import VECTOR_BYTES, KernelCode, import_source
 
-_WARP, _MOST_REGISTERS = 32, 255
+_USAGE = r"REG|\.vgpr_count", r"STACK|\.private_segment_fixed_size"
+"""How NVIDIA's tools and AMD's name a thread's registers, and its stack."""
+_MOST_REGISTERS = 255
 _MOST_WARPS = 8
 """The threads of more than this could not each have the most registers."""
 
@@ -46,21 +48,26 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    names, target = list(module["SIGNATURE"]), GPUTarget("cuda", capability(architecture), _WARP)
+    names, (*_, device, warp) = list(module["SIGNATURE"]), ARCHITECTURES[architecture]
     aligned = {(names.index(name),): [["tt.divisibility", VECTOR_BYTES]] for name in module["ALIGNED"]}
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.
     options = {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False} | options
+    target = (
+        GPUTarget("hip", architecture, warp) if device == "rocm" else GPUTarget("cuda", capability(architecture), warp)
+    )
     # We have a cache of our own. For the key of its, Triton would spend seconds on hashing its whole installation.
     triton.runtime.cache.triton_key = str
     with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
         kernel = triton.compile(function, target, options)
-        declaration = kernel.asm["ptx"].partition(".entry")[2].partition(")")[0]
-    assert not kernel.metadata.global_scratch_size
-    usage = dict(re.findall(r"(REG|STACK):(\d+)", cuobjdump(kernel.kernel, "--dump-resource-usage")))
-    waits = "griddepcontrol.wait" in kernel.asm["ptx"]
-    launch = kernel.name, kernel.metadata.num_warps * _WARP, kernel.metadata.shared, declaration.count(".param")
-    return KernelCode(source, *launch, int(usage["REG"]), int(usage["STACK"]), waits, kernel.kernel)
+        declaration = kernel.asm["llir"].partition(f"@{kernel.name}(")[2].partition("\n")[0]
+        usage = kernel.asm["amdgcn"] if device == "rocm" else cuobjdump(kernel.kernel, "--dump-resource-usage")
+    assert not getattr(kernel.metadata, "global_scratch_size", 0)
+    registers, stack_bytes = (int(re.findall(rf"(?:{names}): *(\d+)", usage)[0]) for names in _USAGE)
+    launch = kernel.name, kernel.metadata.num_warps * warp, kernel.metadata.shared, declaration.count("%")
+    return KernelCode(
+        source, *launch, registers, stack_bytes, "lib.wait_for_earlier_kernels()" in source, kernel.kernel
+    )
 
 
 def cuobjdump(binary: bytes, option: str) -> str:

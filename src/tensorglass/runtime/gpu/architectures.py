@@ -17,7 +17,7 @@ class Architecture(NamedTuple):
     float32_rate: int
     overlaps_launches: bool = False
     """Whether it has programmatic dependent launch."""
-    vendor: Literal["nvidia", "amd"] = "nvidia"
+    device: Literal["cuda", "rocm"] = "cuda"
     warp: int = 32
 
 
@@ -33,9 +33,9 @@ ARCHITECTURES = {
     "sm_103": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True),
     "sm_120": Architecture(84, _SMALL, 1024, 256, overlaps_launches=True),
     "sm_121": Architecture(48, _SMALL, 1024, 256, overlaps_launches=True),
-    "gfx90a": Architecture(104, _AMD, 1024, 256, vendor="amd", warp=64),
-    "gfx942": Architecture(304, _AMD, 2048, 256, vendor="amd", warp=64),
-    "gfx1100": Architecture(96, _AMD, 512, 256, vendor="amd"),
+    "gfx90a": Architecture(104, _AMD, 1024, 256, device="rocm", warp=64),
+    "gfx942": Architecture(304, _AMD, 2048, 256, device="rocm", warp=64),
+    "gfx1100": Architecture(96, _AMD, 512, 256, device="rocm"),
 }
 OLDEST = "sm_80"
 

@@ -139,7 +139,7 @@ class DeviceArray:
         """Its contents are complete, so the consumer's stream need not wait."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("this array can only be shared where it is; call its numpy() to copy it to the host")
-        if self._recycling and stream not in (None, dlpack.LEGACY_STREAM):
+        if self._recycling and stream not in (None, dlpack.DEFAULT_STREAMS[self.__dlpack_device__()[0]]):
             self._recycling.detach()  # our streams would not wait for that one before they wrote here again
         return dlpack.lend(dlpack.Borrowed(self, self._address, self.shape, self.dtype), self.__dlpack_device__())
 

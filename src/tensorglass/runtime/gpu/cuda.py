@@ -16,7 +16,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import memory
 from tensorglass.runtime.gpu.code import KernelCode
 from tensorglass.runtime.gpu.dlpack import CUDA
-from tensorglass.runtime.gpu.driver import Card, KernelLaunch, Rows
+from tensorglass.runtime.gpu.driver import Card, KernelLaunch, Rows, pack_arguments
 
 _add_edges = getattr(cu, "cuGraphAddDependencies_v2", cu.cuGraphAddDependencies)
 """Version 13 of the bindings gave the plain name to the call that takes an edge's kind."""
@@ -68,15 +68,7 @@ class _Kernel:
         self.function = context.call(cu.cuModuleGetFunction, module, code.entry.encode())
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         context.call(cu.cuFuncSetAttribute, self.function, limit, code.shared_bytes)
-        self.threads, self.shared_bytes, self._count = code.threads, code.shared_bytes, code.parameters
-        self.waits = code.waits
-
-    def pack(self, arguments: Sequence[int]) -> Array:
-        """A pointer to each parameter, and then their values. One of 32 bits is read from the low half of its slot."""
-        packed = np.zeros(2 * self._count, np.int64)
-        first = memory.address(packed) + 8 * self._count
-        packed[: self._count + len(arguments)] = (*range(first, first + 8 * self._count, 8), *arguments)
-        return packed
+        self.code = code
 
 
 class _Graph:
@@ -94,8 +86,8 @@ class _Graph:
                         last = [_call(cu.cuGraphAddEventRecordNode, graph, last, len(last), event)]
                     if launch is not None:
                         packed, overlaps = (
-                            launch.kernel.pack(launch.arguments),
-                            last and launch.kernel.waits and not events,
+                            pack_arguments(launch.kernel.code, launch.arguments),
+                            last and launch.kernel.code.waits and not events,
                         )
                         before = [] if overlaps else last
                         node = _call(cu.cuGraphAddKernelNode, graph, before, len(before), _node(launch, packed))
@@ -117,9 +109,13 @@ def _overlapping_edge() -> Any:
 
 def _node(launch: KernelLaunch, packed: Array) -> Any:
     node, kernel = cu.CUDA_KERNEL_NODE_PARAMS(), launch.kernel
-    node.func, node.sharedMemBytes, node.kernelParams = kernel.function, kernel.shared_bytes, memory.address(packed)
+    node.func, node.sharedMemBytes, node.kernelParams = (
+        kernel.function,
+        kernel.code.shared_bytes,
+        memory.address(packed),
+    )
     node.gridDimX, node.gridDimY, node.gridDimZ = launch.programs, 1, 1
-    node.blockDimX, node.blockDimY, node.blockDimZ = kernel.threads, 1, 1
+    node.blockDimX, node.blockDimY, node.blockDimZ = kernel.code.threads, 1, 1
     return node
 
 
@@ -151,7 +147,10 @@ class _Stream:
     def launch(self, launches: Sequence[KernelLaunch]) -> None:
         with self._context.current():
             for kernel, programs, arguments, *_ in launches:
-                packed, shape = kernel.pack(arguments), (programs, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
+                packed, shape = (
+                    pack_arguments(kernel.code, arguments),
+                    (programs, 1, 1, kernel.code.threads, 1, 1, kernel.code.shared_bytes),
+                )
                 _call(cu.cuLaunchKernel, kernel.function, *shape, self._stream, memory.address(packed), 0)
 
     def replay(self, graph: _Graph) -> None:

@@ -22,12 +22,16 @@ EMULATED = "emulated-gpu"
 
 
 @functools.cache
-def _allocator(index: int | None) -> Allocator:
-    if index is None:
+def _allocator(kind: str, index: int) -> Allocator:
+    if kind == EMULATED:
         require_extra("gpu-compiler", "triton", "the emulated GPU")
         from tensorglass.runtime.gpu.emulated import EmulatedDriver
 
         return Allocator(EmulatedDriver())
+    if kind == "rocm":
+        from tensorglass.runtime.gpu.hip import HipDriver
+
+        return Allocator(HipDriver(index))
     require_extra("gpu", "cuda.bindings", "running on a GPU")
     from tensorglass.runtime.gpu.cuda import CudaDriver
 
@@ -36,11 +40,12 @@ def _allocator(index: int | None) -> Allocator:
 
 class GpuDevice:
     def __init__(self, name: str, math: str, allocator: Allocator | None = None, tune: bool = False) -> None:
-        """`name` is `EMULATED`, cuda or cuda:N."""
-        self._allocator = allocator or _allocator(None if name == EMULATED else int(name.partition(":")[2] or 0))
+        """`name` is `EMULATED`, or else cuda or rocm, with or without a colon and a number."""
+        kind, _, index = name.partition(":")
+        self._allocator = allocator or _allocator(kind, int(index or 0))
         self.card = card = self._allocator.driver.card
         if card.architecture not in ARCHITECTURES:
-            is_old = capability(card.architecture) < capability(OLDEST)
+            is_old = kind != "rocm" and capability(card.architecture) < capability(OLDEST)
             reason = f"too old, as tensorglass needs {OLDEST} or later" if is_old else "not one that tensorglass knows"
             raise UnsupportedError(f"the {card.model} is {card.architecture}, which is {reason}; use the device 'cpu'")
         self.name, self.description = name, f"{card.model} ({card.architecture})"
@@ -58,9 +63,9 @@ class GpuDevice:
     def adopt(self, tensor: Any) -> DeviceArray:
         kind, number = tensor.__dlpack_device__()
         if (kind, number) != self.card.dlpack:
-            where = f"cuda:{number}" if kind == dlpack.CUDA else "another kind of device"
+            where = {dlpack.CUDA: f"cuda:{number}", dlpack.ROCM: f"rocm:{number}"}.get(kind, "another kind of device")
             raise ValueError(f"it is on {where}, and the model runs on {self.name}; move it there")
-        return tensor if isinstance(tensor, DeviceArray) else DeviceArray(self._allocator, dlpack.borrow(tensor))
+        return tensor if isinstance(tensor, DeviceArray) else DeviceArray(self._allocator, dlpack.borrow(tensor, kind))
 
     def keep(self, array: Array) -> DeviceArray:
         return DeviceArray._in_block(self._allocator, self._allocator.upload(array), array.shape, array.dtype)

@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorglass.ir.dtypes import DType
 
-CUDA, EXTENSION = 2, 12
+CUDA, ROCM, EXTENSION = 2, 10, 12
 """Kinds of device."""
-LEGACY_STREAM = 1
+DEFAULT_STREAMS = {CUDA: 1, ROCM: 0, EXTENSION: 1}
 
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
 _TYPE_CODES |= {"float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12, "float8_e5m2fnuz": 13}
@@ -50,10 +50,10 @@ class Borrowed(NamedTuple):
     dtype: np.dtype[np.generic]
 
 
-def borrow(tensor: Any) -> Borrowed:
+def borrow(tensor: Any, kind: int = CUDA) -> Borrowed:
     """The capsule is never marked as used, so dropping it gives the tensor back. Raises `ValueError`."""
     try:
-        capsule = tensor.__dlpack__(stream=LEGACY_STREAM)
+        capsule = tensor.__dlpack__(stream=DEFAULT_STREAMS[kind])
     except (BufferError, RuntimeError, TypeError) as error:
         raise ValueError(f"its library won't share it: {error}") from None
     fields = _DLTensor.from_address(_pointer_of(capsule, b"dltensor"))

@@ -1,11 +1,14 @@
-"""What the GPU runtime needs of a driver. A card has NVIDIA's, and the emulated GPU has one of its own."""
+"""What the GPU runtime needs of a driver. A card has its vendor's, and the emulated GPU has one of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from tensorglass.ir.dtypes import Array
+from tensorglass.runtime import memory
 from tensorglass.runtime.gpu.code import KernelCode
 
 Handle: TypeAlias = Any
@@ -31,6 +34,14 @@ class KernelLaunch(NamedTuple):
     """The position of its instruction."""
     registers: range = range(0)
     """Those that its arguments came from."""
+
+
+def pack_arguments(code: KernelCode, arguments: Sequence[int]) -> Array:
+    """A pointer to each parameter, and then their values. One of 32 bits is read from the low half of its slot."""
+    packed = np.zeros(2 * code.parameters, np.int64)
+    first = memory.address(packed) + 8 * code.parameters
+    packed[: code.parameters + len(arguments)] = (*range(first, first + 8 * code.parameters, 8), *arguments)
+    return packed
 
 
 class Rows(NamedTuple):

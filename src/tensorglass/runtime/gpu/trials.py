@@ -60,6 +60,7 @@ def time_candidates(
             for number in choices[places[0]].ways
         }
         seconds[key] = {number: total / len(places) for number, total in _race(rivals, queue).items()}
+    progress(len(keys), len(keys))
     return seconds
 
 
