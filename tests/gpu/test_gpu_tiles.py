@@ -115,6 +115,17 @@ def test_bytes_are_multiplied_exactly_on_tensor_cores(input_type, weight_type):
     np.testing.assert_array_equal(got, (x.astype(int) - 5) @ w)
 
 
+def test_a_rotary_embedding_is_one_kernel():
+    def rotate(x, cos):
+        low, high = tb.split(x, -1, [4, 4])
+        return tb.constant(sin) * tb.concat([-high, low], -1) + x * cos
+
+    x, cos, sin = normal(3, 5, 8), normal(5, 8), normal(1, 5, 8)
+    assert len(gpu.schedule(graph_of(rotate, [x, cos]), open_device(gpu.GPU).platform).launches()) == 1
+    want = sin * np.concatenate([-x[..., 4:], x[..., :4]], -1) + x * cos
+    np.testing.assert_array_equal(run(rotate, x, cos, kernels=["pointwise"]), want)
+
+
 def every_tunable_kernel(x, y):
     image = tb.conv(x, tb.constant(normal(24, 3, 3, 3)), PADDED)
     image = tb.conv(image, tb.constant(normal(24, 1, 3, 3)), PADDED, groups=24)

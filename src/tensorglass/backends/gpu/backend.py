@@ -17,7 +17,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir import ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Node, Value
-from tensorglass.passes import expansions, integers, pipeline, quantized, views, weight_only
+from tensorglass.passes import expansions, integers, pipeline, quantized, rotary, views, weight_only
 from tensorglass.passes.patterns import operands_of
 from tensorglass.passes.rule import Outcome, Pass, rule
 from tensorglass.runtime.device import Gpu
@@ -54,6 +54,7 @@ class GpuBackend:
             expansions.reduce_in_two_stages,
             expansions.scatter_true_positions,
             views.extend_shorter_concat,
+            rotary.rotate_by_flipping,
         )
         widening = integers.widening_matmuls(DType.I8, lambda filters, groups: filters[1] == 1 < groups)
         return [
