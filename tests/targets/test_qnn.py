@@ -53,7 +53,18 @@ def shuffle(batch):
     return unary(SHUFFLE, f"float[{batch},16,4,4]", f"float[{batch},4,8,8]", constants)
 
 
+BRANCH = """y = If(c) <then_branch = t () => (float[2] p) {{ p = Add(x, {}) }},
+    else_branch = e () => (float[2] q) {{ q = Neg(x) }}>"""
+
+
+def branching(captured, before=""):
+    return f"(float[2] x, bool c) => (float[2] y) <float[2] w = {{1, 2}}> {{ {before} {BRANCH.format(captured)} }}"
+
+
 CASES = {
+    "a branch reads an accepted node": (branching("a", "a = Tanh(x)"), None),
+    "a branch reads a constant": (branching("w"), "subgraph"),
+    "a branch reads a refused node": (branching("a", "a = Hardmax(x)"), "subgraph unsupported-operator"),
     "static": (unary("y = Relu(x)"), None),
     "symbolic": (unary("y = Relu(x)", "float[n,4]"), "symbolic-size"),
     "trilu": (unary("y = Trilu(x)"), "unsupported-operator"),

@@ -9,16 +9,16 @@ from tensorglass.cli.text import listing, printable, quantity, table
 if TYPE_CHECKING:
     from tensorglass.targets.results import Cause, Placement
 
-_SHOWN_CAUSES, _SHOWN_PARTITIONS, _SHOWN_DIFFERENCES, _BAR = 8, 6, 8, 30
+_SHOWN_CAUSES, _SHOWN_PARTITIONS, _SHOWN_DIFFERENCES, _SHOWN_TENSORS, _BAR = 8, 6, 8, 12, 30
 
 
 def describe(model: str, result: Placement, in_full: bool) -> list[str]:
     heading, before = printable(f"{model} on {result.target}"), result.before
     if before:
-        opening = [heading, _causes("before, it was blocked by", before, in_full), _repair(result)]
+        opening = [heading, _causes("before, it was blocked by", before, in_full, advises=False), _repair(result)]
         opening += [_comparison(before, result), _causes("still blocked by", result, in_full)]
     else:
-        opening = [heading, _summary(result), _causes("blocked by", result, in_full)]
+        opening = [heading, _summary(result), _causes("blocked by", result, in_full), _cut(result, in_full)]
     return [
         *opening,
         _partitions(result, in_full),
@@ -74,23 +74,36 @@ def _comparison(before: Placement, after: Placement) -> str:
     return table(["", ">before", ">after"], rows)
 
 
-def _causes(title: str, result: Placement, in_full: bool) -> str:
+def _causes(title: str, result: Placement, in_full: bool, advises: bool = True) -> str:
     shown = result.causes if in_full else result.causes[:_SHOWN_CAUSES]
-    lines = [line for number, cause in enumerate(shown, 1) for line in _cause(number, cause, in_full)]
+    lines = [line for number, cause in enumerate(shown, 1) for line in _cause(number, cause, in_full, advises)]
     if rest := len(result.causes) - len(shown):
         lines.append(f"    and {_count(rest, 'lesser cause')}, which --nodes lists")
     return "\n".join([f"{title}:", *map(printable, lines)]) if lines else ""
 
 
-def _cause(number: int, cause: Cause, in_full: bool) -> list[str]:
+def _cause(number: int, cause: Cause, in_full: bool, advises: bool) -> list[str]:
     ops = listing([f"{count} {op_type}" for op_type, count in cause.op_types.items()], most=4)
     details = {
         "blocks": f"{_percent(cause.compute_share)} of the compute, in {_count(len(cause.nodes), 'node')}: {ops}",
         "such as": "" if cause.sizes else cause.example,
-        "remedy": cause.remedy,
+        "remedy": cause.remedy if advises else "",
         "source": cause.source if in_full else "",
     }
     return [f"{number:>2}. {cause.reason}", *(f"    {label:<7}  {text}" for label, text in details.items() if text)]
+
+
+def _cut(result: Placement, in_full: bool) -> str:
+    if not (cut := result.cut) or not cut.tensors:
+        return ""
+    most = len(cut.tensors) + len(cut.nodes) if in_full else _SHOWN_TENSORS
+    lines = [
+        f"sizes depend on data from {listing(cut.nodes, most)} on",
+        f"the part before that has {_percent(cut.compute_share)} of the compute, and hands over "
+        f"{quantity(cut.output_bytes, 'B')} in {_count(len(cut.tensors), 'tensor')}:",
+        listing(cut.tensors, most),
+    ]
+    return "\n    ".join(["where to cut:", *lines])
 
 
 def _partitions(result: Placement, in_full: bool) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tensorglass.targets.causes import Shares, explain, rank_causes, traced
+from tensorglass.targets.causes import Shares, explain, find_cut, rank_causes, traced
 from tensorglass.targets.partition import Partition, partition
 from tensorglass.targets.prediction import Prediction
+from tensorglass.targets.remedies import Command
 from tensorglass.targets.results import PartitionDetail, PlacedNode, Placement
 from tensorglass.targets.target import Assignment, Rejection, Rule, Target
 from tensorglass.targets.view import Node, View
@@ -20,9 +21,11 @@ _UNEXPLAINED = Rule(
 )
 
 
-def assess(view: View, target: Target, prediction: Prediction, answer: Assignment | None = None) -> Placement:
+def assess(
+    view: View, target: Target, prediction: Prediction, answer: Assignment | None, command: Command
+) -> Placement:
     outcome = prediction if answer is None else _corrected(view, prediction, answer)
-    rejections = {node: traced(node, grounds) for node, grounds in outcome.rejections.items()}
+    rejections = {node: traced(view, node, grounds) for node, grounds in outcome.rejections.items()}
     taken, shares = [part for part in outcome.partitions if part.accepted], Shares(view)
     nodes = _placed_nodes(view, rejections, taken, prediction)
     placed = {node.name for node in nodes}
@@ -30,7 +33,7 @@ def assess(view: View, target: Target, prediction: Prediction, answer: Assignmen
         target=target.describe(),
         nodes=nodes,
         folded=tuple(layer for layer in view.layers if layer not in placed),
-        causes=rank_causes(view, rejections),
+        causes=rank_causes(view, rejections, command),
         partitions=len(taken) if answer is None else answer.partitions,
         partition_details=tuple(_detail(part, target, shares, is_whole=not rejections) for part in taken),
         compute_share=shares.of(outcome.accepted),
@@ -40,6 +43,7 @@ def assess(view: View, target: Target, prediction: Prediction, answer: Assignmen
         confirmed=answer is not None,
         provider=None if answer is None else answer.provider or target.name,
         notes=tuple(view.notes),
+        cut=find_cut(view, rejections),
     )
 
 

@@ -18,6 +18,7 @@ from tensorglass.targets.assessment import assess
 from tensorglass.targets.prediction import predict
 from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.registry import find_target
+from tensorglass.targets.remedies import REPAIRED_FOR, Command
 from tensorglass.targets.results import Placement
 from tensorglass.targets.source import OnnxSource, open_source
 from tensorglass.targets.target import ProviderError, Target
@@ -54,8 +55,12 @@ def place(
         raise InputError("input values serve only to verify a repair; add --fix, or pin sizes with --shape or --dim")
     with collector_paused():
         model, is_pinned = open_source(source, shapes, dims, values), bool(shapes or dims or values)
+    command = Command.of(source, target, shapes, dims, values)
     if fix is None:
-        result, view = _place(model, target, confirm, log)
+        is_spent = not is_pinned and any(
+            (entry.key, entry.value) == (REPAIRED_FOR, target.describe()) for entry in model.proto.graph.metadata_props
+        )
+        result, view = _place(model, target, confirm, log, command._replace(is_spent=is_spent))
         if is_pinned:
             result = replace(
                 result, notes=(*result.notes, "this holds for a model with the pins in it, as --fix writes")
@@ -64,9 +69,9 @@ def place(
         from tensorglass.targets.repair import repair
 
         # The pins are part of the repair, so the original is placed without them.
-        before, _ = _place(_unpinned(source, model) if is_pinned else model, target, confirm, log)
+        before, _ = _place(_unpinned(source, model) if is_pinned else model, target, confirm, log, command)
         repaired = repair(model, target, Path(fix), inputs)
-        result, view = _place(open_source(fix), target, confirm, None)
+        result, view = _place(open_source(fix), target, confirm, None, command._replace(is_spent=True))
         result = replace(result, before=before, repair=repaired, output=os.fspath(fix))
     return result if context_binary is None else _compiled(result, view, target, Path(context_binary))
 
@@ -92,7 +97,9 @@ def _unpinned(source: Source, pinned: OnnxSource) -> OnnxSource:
         return pinned
 
 
-def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | bytes | None) -> tuple[Placement, View]:
+def _place(
+    model: OnnxSource, target: Target, confirm: bool | None, log: str | bytes | None, command: Command
+) -> tuple[Placement, View]:
     with collector_paused(), model.naming_errors():
         view = build_view(model, target.runtime_version)
         prediction = predict(view, target)
@@ -111,7 +118,7 @@ def _place(model: OnnxSource, target: Target, confirm: bool | None, log: str | b
             answer = target.confirm(view)
         except ProviderError as error:
             obstacle, failure = "the provider gave no answer", str(error)
-    result = assess(view, target, prediction, answer)
+    result = assess(view, target, prediction, answer, command)
     return replace(result, unconfirmed=obstacle, provider_error=failure, log=checked), view
 
 

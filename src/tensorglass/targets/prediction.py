@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tensorglass.targets.captures import MISORDERED, misordered
 from tensorglass.targets.partition import Partition, partition
 from tensorglass.targets.target import Rejection, Target
 from tensorglass.targets.view import Node, Unit, View
@@ -29,6 +30,13 @@ def predict(view: View, target: Target) -> Prediction:
     for part, ground in dropped.items():
         rejections |= {node: [ground] for node in part.nodes}
         accepted -= set(part.nodes)
+    if not target.sees_captures and (early := misordered(view, accepted)):
+        rejections |= {
+            node: [Rejection(MISORDERED, f"{early.op_type} {early.layers[0]!r}")]
+            for node in view.nodes
+            if node in accepted
+        }
+        return Prediction(rejections, set(), partition(view, ()))
     return Prediction(rejections, accepted, partition(view, accepted) if dropped else partitions)
 
 

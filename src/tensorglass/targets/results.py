@@ -52,6 +52,19 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """Where to split a model so that no size in its first part depends on data."""
+
+    nodes: tuple[str, ...]
+    """Those at which the rest begins."""
+    tensors: tuple[str, ...]
+    """The outputs of the first part."""
+    output_bytes: int
+    compute_share: float
+    """That of the first part."""
+
+
+@dataclass(frozen=True)
 class PartitionDetail:
     nodes: int
     first: str
@@ -97,6 +110,7 @@ class Placement:
     """The repaired model, which the other fields then describe."""
     repair: Repair | None = None
     before: Placement | None = None
+    cut: Cut | None = None
 
     @property
     def accepted_nodes(self) -> int:

@@ -85,10 +85,16 @@ class Target:
     """A partition pays if it does this much work for each byte that it exchanges with the rest of the model..."""
     flops_per_call: float = 1e6
     """...and this much more for being called at all."""
+    sees_captures: bool = True
+    """Whether, in forming partitions, it knows that a subgraph depends on the outer tensors that it reads."""
 
     def describe(self) -> str:
         """The target and its options, for a heading."""
         return self.name
+
+    def arguments(self) -> list[str]:
+        """The words that choose it on the command line, for the commands in remedies."""
+        return ["--target", f"{type(self).__module__}:{type(self).__name__}"]
 
     def units(self, view: View) -> Iterable[Unit]:
         """The groups of nodes that are judged as one. Every other node is a unit by itself."""

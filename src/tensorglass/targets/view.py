@@ -16,6 +16,7 @@ from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
 from tensorglass.formats.onnx.tensors import dtype_name
 from tensorglass.ir.dims import format_shape
 from tensorglass.ir.dtypes import Array, DType
+from tensorglass.targets.data_sizes import DataSizes
 
 if TYPE_CHECKING:
     from tensorglass.targets.source import OnnxSource
@@ -216,11 +217,16 @@ class View:
     nominal_sizes: Mapping[str, int] = field(default_factory=dict)
     """What the estimates take each symbolic size to be."""
     notes: list[str] = field(default_factory=list)
+    data_sizes: DataSizes = field(default_factory=DataSizes)
 
     def __post_init__(self) -> None:
         for node in self.nodes:
             for tensor in dict.fromkeys(node.reads):
                 tensor.consumers.append(node)
+
+    def depends_on_data(self, node: Node) -> bool:
+        """Whether it reads or writes a tensor whose shape only a run can tell."""
+        return any(not x.is_static and self.data_sizes.of(x.name) for x in (*node.reads, *node.writes))
 
     def tensors(self) -> Iterator[ViewTensor]:
         used = (tensor for node in self.nodes for tensor in (*node.reads, *node.writes))

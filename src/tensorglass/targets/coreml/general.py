@@ -29,7 +29,7 @@ def _in_other_format(op: str, settings: Settings) -> bool:
     "unsupported-operator",
     "the provider has no {op}",
     _FACTORY,
-    "write it with operators that the provider has; --fix does so where it knows how",
+    "write it with operators that the provider has",
 )
 def no_builder(node: Node, settings: Settings) -> Verdict:
     op = node.op_type
@@ -49,7 +49,7 @@ def program_only(node: Node, settings: Settings) -> Verdict:
     "unsupported-operator",
     "only NeuralNetwork has {op}",
     builder("base", "IsOpSupported"),
-    "write it with operators that MLProgram has; --fix does so where it knows how",
+    "write it with operators that MLProgram has",
     only=PROGRAM,
 )
 def network_only(node: Node, settings: Settings) -> Verdict:
@@ -60,7 +60,7 @@ def network_only(node: Node, settings: Settings) -> Verdict:
     "subgraph",
     "the provider has no {op}, and skips the nodes inside it unless EnableOnSubgraphs is set",
     "coreml_execution_provider.cc: GetCapability",
-    "pin the input that decides the branch, so that --fix keeps that branch alone, or export without control flow",
+    "export the model without control flow",
 )
 def control_flow(node: Node, settings: Settings) -> Verdict:
     return node.op_type in _CONTROL_FLOW
@@ -92,7 +92,7 @@ def static_required(node: Node, settings: Settings) -> Verdict:
     "size-limit",
     f"an input has a size over {SIZE_LIMIT:,}",
     _INPUT,
-    "use ONNX Runtime 1.23 or later, which limits only convolutions; --fix splits gathers and matmuls",
+    "use ONNX Runtime 1.23 or later, which limits only convolutions, or split the tensor",
     until=22,
 )
 def input_size(node: Node, settings: Settings) -> Verdict:
@@ -104,7 +104,7 @@ def empty_input(node: Node, settings: Settings) -> Verdict:
     return first(node.inputs, lambda tensor: 0 in (tensor.shape or ()))
 
 
-@rule("rank", f"an input has more than {RANK_LIMIT} axes", _INPUT, "merge neighbouring axes, as --fix does")
+@rule("rank", f"an input has more than {RANK_LIMIT} axes", _INPUT, "merge neighbouring axes")
 def input_rank(node: Node, settings: Settings) -> Verdict:
     return first(node.inputs, lambda tensor: (tensor.rank or 0) > RANK_LIMIT)
 

@@ -23,7 +23,7 @@ from tensorglass.targets.view import Node, Size
 
 _RESHAPE, _GATHER, _PAD, _SPLIT = builder("reshape"), builder("gather"), builder("pad"), builder("split")
 _TOO_MANY_AXES = f"the result of {{op}} has more than {RANK_LIMIT} axes"
-_MERGE = "merge neighbouring axes, as --fix does"
+_MERGE = "merge neighbouring axes"
 _ONE_ELEMENT = "keep the scalar as a tensor of one element"
 
 

@@ -13,8 +13,8 @@ from tensorglass.targets.view import Node, Size, ViewTensor
 Verdict: TypeAlias = bool | str | None
 Check: TypeAlias = Callable[[Node, Settings], Verdict]
 
-PIN = "pin the sizes with --dim, and write the model with --fix"
-FOLD = "make it an initializer; --fix folds what depends only on pinned sizes"
+PIN = "export the model with fixed sizes"
+FOLD = "make it an initializer"
 USE_PROGRAM = "use ModelFormat=MLProgram (--model-format MLProgram)"
 
 

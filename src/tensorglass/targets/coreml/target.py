@@ -32,6 +32,7 @@ class CoreMlTarget(Target):
         self, model_format: str = NETWORK, ort_version: str | None = None, static_shapes: bool = False
     ) -> None:
         self._release = release_named(ort_version) if ort_version else max(vendor.installed_release() or NEWEST, OLDEST)
+        self._is_release_given = bool(ort_version)
         self.settings = Settings(format_named(model_format), min(self._release, NEWEST), bool(static_shapes))
         self.runtime_version = (1, self._release)
         self.rules = [self._rule(row) for row in ROWS if row.holds(self.settings)]
@@ -40,6 +41,11 @@ class CoreMlTarget(Target):
         release = f"ONNX Runtime 1.{self._release}" + f" by the rules of 1.{NEWEST}" * (self._release > NEWEST)
         static = ", static shapes required" * self.settings.static_shapes
         return f"coreml ({self.settings.model_format}, {release}{static})"
+
+    def arguments(self) -> list[str]:
+        words = ["--target", "coreml", *["--model-format", self.settings.model_format] * self.settings.is_program]
+        words += ["--ort-version", f"1.{self._release}"] * self._is_release_given
+        return words + ["--static-shapes"] * self.settings.static_shapes
 
     def judge_partition(self, partition: Partition) -> Rejection | None:
         is_dropped = self.settings.release >= 27 and all(map(_TRIVIAL.rejects, partition.nodes))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 
 from tensorglass.errors import Error, ModelError, UnsupportedError
 from tensorglass.formats.stored import MissingWeightsError
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.graph import Graph, Value
+from tensorglass.ir.graph import Graph
 from tensorglass.ir.signature import NeedsInputValuesError
 from tensorglass.samples.seeded import plausible_sizes
+from tensorglass.targets.data_sizes import DataSizes
 from tensorglass.targets.source import OnnxSource
 from tensorglass.targets.view import Node
 
@@ -25,18 +25,19 @@ class Estimates:
 
     def __init__(self, source: OnnxSource) -> None:
         self.nominal_sizes = plausible_sizes(source.signature.inputs)
-        self.values: Mapping[str, Value] = {}
         self.refusal: str | None = None
         self.is_symbolic = True
         """False if the graph could be read only with the nominal sizes in place."""
         self._flops: Counter[str] = Counter()
         self._numbers: dict[Dim, int] = {}
-        if graph := self._read(source):
-            self.values = graph.named_values()
-            for node in graph.walk():
-                if node.outputs and (layer := next(iter(node.provenance), None)):
-                    flops = node.op.flops([value.type for value in node.inputs], node.outputs[0].type)
-                    self._flops[layer.name] += self.number(flops)
+        self._needed: list[str] = []
+        graph = self._read(source)
+        self.data_sizes = DataSizes(graph, self._needed)
+        self.values = self.data_sizes.values
+        for node in graph.walk() if graph else ():
+            if node.outputs and (layer := next(iter(node.provenance), None)):
+                flops = node.op.flops([value.type for value in node.inputs], node.outputs[0].type)
+                self._flops[layer.name] += self.number(flops)
 
     def _read(self, source: OnnxSource) -> Graph | None:
         for sizes in [{}, self.nominal_sizes] if self.nominal_sizes else [{}]:
@@ -45,6 +46,7 @@ class Estimates:
             except Error as error:
                 if not sizes and isinstance(error, ModelError) and not isinstance(error, _NO_FAULT_OF_THE_GRAPH):
                     raise
+                self._needed = error.names if isinstance(error, NeedsInputValuesError) else self._needed
                 self.refusal = self.refusal or str(error).removeprefix(f"{source.label}: ").partition("\n")[0]
             else:
                 self.is_symbolic, self.refusal = not sizes, None
@@ -56,11 +58,10 @@ class Estimates:
             return dim
         if dim not in self._numbers:
             known = {s: self.nominal_sizes[s.name] for s in dims.symbols(dim) if s.name in self.nominal_sizes}
-            self._numbers[dim] = max(dims.estimate(dims.substitute(dim, known)), 0)
+            rest = dims.substitute(dim, known)
+            rest = rest if isinstance(rest, int) else dims.substitute(rest, self.data_sizes.bounded)
+            self._numbers[dim] = max(dims.estimate(rest), 0)
         return self._numbers[dim]
-
-    def depends_on_data(self, value: Value) -> bool:
-        return any(symbol.name not in self.nominal_sizes for symbol in dims.symbols(*value.shape))
 
     def flops(self, node: Node, layers: list[str]) -> int:
         """Moving an element counts as one operation, so that a model of gathers has work to share out too."""

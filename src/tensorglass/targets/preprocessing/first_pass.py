@@ -63,7 +63,8 @@ class _FirstPass:
         if refusal := self._estimates.refusal:
             notes.append(f"compute and bytes are rough, as tensorglass can't read the whole model: {refusal}")
         nodes, outputs = list(map(Node.of, graph.nodes)), list(map(ViewTensor.of, graph.outputs))
-        view = View(self._source, nodes, inputs, outputs, self._layers, self._estimates.nominal_sizes, notes)
+        nominal, data_sizes = self._estimates.nominal_sizes, self._estimates.data_sizes
+        view = View(self._source, nodes, inputs, outputs, self._layers, nominal, notes, data_sizes)
         for tensor in view.tensors():
             stored = tensor.onnx.const_value
             tensor.is_external = stored is not None and self._source.is_external(stored.meta.get("stored"))
@@ -154,7 +155,7 @@ class _FirstPass:
         nominal, value = self._estimates.nominal_sizes, self._estimates.values.get(tensor.name)
         if value is not None:
             tensor.true_shape = tuple(map(self._estimates.number, value.shape))
-            if self._estimates.depends_on_data(value) and not dims.symbols(*value.shape) & self._input_symbols:
+            if self._estimates.data_sizes.of(tensor.name) and not dims.symbols(*value.shape) & self._input_symbols:
                 return
         elif tensor.shape is not None:
             tensor.true_shape = tuple(nominal.get(size, 1) if isinstance(size, str) else size for size in tensor.shape)

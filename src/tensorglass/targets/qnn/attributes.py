@@ -110,6 +110,15 @@ def _has_refused_branches(node: Node) -> bool:
     return len(node.writes) != 1 or not all(is_supported(each.op_type, each.domain) for each in inner)
 
 
+def _foreign_capture(node: Node) -> str | None:
+    """The builder looks for it among the model's inputs, and the tensors of the nodes that it has validated."""
+    for tensor in node.captures:
+        users = [other for other in (tensor.producer, *tensor.consumers) if other and not other.onnx.bodies]
+        if not tensor.is_input and not any(is_supported(other.op_type, other.domain) for other in users):
+            return repr(tensor)
+    return None
+
+
 ATTRIBUTE_RULES = (
     _only("ArgMax ArgMin", "argmax_argmin", "select_last_index", 0),
     _only("CumSum", "cumsum", "exclusive", 0),
@@ -181,7 +190,15 @@ ATTRIBUTE_RULES = (
         "QNN takes an If only with one output, and with branches that it has every operator of",
         _has_refused_branches,
         "if_op_builder.cc",
-        "pin the input that decides the branch with --value, and use --fix",
+        "export the model without control flow",
+        ("If",),
+    ),
+    Rule(
+        "subgraph",
+        "QNN takes an If only if its branches read nothing but inputs and tensors that are on the HTP already",
+        _foreign_capture,
+        "if_op_builder.cc, ProcessInputs",
+        "export the model without control flow",
         ("If",),
     ),
 )

@@ -95,7 +95,7 @@ GENERAL_RULES = (
         "QNN needs every size to be known when the model is loaded",
         _open_shape,
         "qnn_model_wrapper.cc, GetOnnxShape",
-        "pin the sizes with --dim or --shape, and write the pinned model with --fix",
+        "export the model with fixed sizes",
         about_sizes=True,
     ),
     Rule(
@@ -103,7 +103,7 @@ GENERAL_RULES = (
         "QNN has no {op} on the HTP",
         _is_unsupported,
         f"op_builder_factory.cc; for ReduceProd, IsInf and Asin, {VALIDATOR}",
-        "--fix rewrites it with operators that QNN has, where there is a way",
+        "write it with operators that QNN has",
     ),
     Rule(
         "opset",
@@ -117,7 +117,7 @@ GENERAL_RULES = (
         "the HTP takes tensors of at most 5 axes",
         lambda node: _rank_over(operators.MAX_RANK, node),
         VALIDATOR,
-        "--fix merges neighbouring axes",
+        "merge neighbouring axes",
         _PROBED - operators.UP_TO_RANK_4,
     ),
     Rule(
@@ -125,7 +125,7 @@ GENERAL_RULES = (
         "the HTP's {op} takes tensors of at most 4 axes",
         lambda node: _rank_over(4, node),
         VALIDATOR,
-        "--fix merges neighbouring axes",
+        "merge neighbouring axes",
         operators.UP_TO_RANK_4,
     ),
     Rule(
@@ -133,7 +133,7 @@ GENERAL_RULES = (
         "QNN has no tensors without elements",
         _empty_tensor,
         VALIDATOR,
-        "pin the size to 1 or more, or remove the empty branch with --fix",
+        "pin the size to 1 or more, or remove the empty branch",
         operators.OPERATORS,
     ),
     Rule(
@@ -157,7 +157,7 @@ GENERAL_RULES = (
         "QNN needs the parameters of {op} to be constants",
         _varying_parameter,
         "IsConstantInput in the operator's builder",
-        "pin the input with --value, or pin the sizes that it is computed from, and use --fix",
+        "export the model with constants for them",
         operators.REDUCTIONS | operators.CONSTANT_INPUTS.keys(),
     ),
     Rule(

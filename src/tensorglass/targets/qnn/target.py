@@ -19,12 +19,16 @@ from tensorglass.targets.view import Unit, View
 class QnnTarget(Target):
     name = "qnn"
     rules = (*GENERAL_RULES, *ATTRIBUTE_RULES)
+    sees_captures = False
 
     def __init__(self, soc: str = DEFAULT_SOC) -> None:
         self.soc = soc_named(soc)
 
     def describe(self) -> str:
         return f"qnn ({self.soc.name}, HTP v{self.soc.architecture})"
+
+    def arguments(self) -> list[str]:
+        return ["--target", "qnn", *["--soc", self.soc.name] * (self.soc.name != DEFAULT_SOC)]
 
     def units(self, view: View) -> Iterable[Unit]:
         return find_units(view)

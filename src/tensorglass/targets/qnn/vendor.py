@@ -53,7 +53,7 @@ def compile_context(view: View, soc: str, output: Path) -> ContextBinary:
     is_model = output.suffix == ".onnx"
     with _session(view, soc, "embedded" if is_model else "binary", COMPILE_SECONDS) as (answer, folder):
         if not answer["partitions"]:
-            raise ProviderError("QNN takes no node of the model, so there is nothing to compile; try --fix")
+            raise ProviderError("QNN takes no node of the model, so there is nothing to compile")
         written = list(folder.glob(worker.CONTEXT_MODEL if is_model else "context*.bin"))
         if len(written) != 1:
             raise ProviderError(f"QNN wrote {len(written)} context files and not one; try an output ending in .onnx")

@@ -56,6 +56,8 @@ def check(source: OnnxSource, candidate: Candidate, inputs: Mapping[str, Array])
             )
         worst = max(worst, error_of_output)
     outcome = f"differ from the original's by at most {worst:.2g} of their norm" if worst else "equal the original's"
+    if empty := next((name for name, reference in expected.items() if not reference.size), None):
+        outcome += f"; but {empty!r} is empty, so verify on --inputs that give it elements"
     return f"on {kind}, the outputs {outcome}"
 
 

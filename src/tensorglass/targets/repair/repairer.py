@@ -15,9 +15,11 @@ from tensorglass.formats.onnx.writer import save_model
 from tensorglass.ir.dtypes import Array
 from tensorglass.json_data import to_json_data
 from tensorglass.sources.output_paths import check_model_destination
+from tensorglass.targets.remedies import REPAIRED_FOR
 from tensorglass.targets.repair.candidate import Candidate
 from tensorglass.targets.repair.checking import check
 from tensorglass.targets.repair.opening import first_candidate, model_of
+from tensorglass.targets.repair.ordering import ordered
 from tensorglass.targets.repair.search import RepairSearch
 from tensorglass.targets.repair.tidying import tidy
 from tensorglass.targets.source import OnnxSource
@@ -49,8 +51,11 @@ def repair(
         first = first_candidate(source)
         tidy(first.graph, {node.name for node in first.graph.nodes if node.op_type != "Identity"})
         best, verdict = RepairSearch(target, first.graph).improve(first)
+        best = ordered(best) if verdict.is_misordered else best
         verification = check(source, best, inputs or {})
-    files = save_model(model_of(best.graph), path)
+    model = model_of(best.graph)
+    model.graph.metadata_props.add(key=REPAIRED_FOR, value=target.describe())
+    files = save_model(model, path)
     changes: Counter[str] = Counter()
     for change, count in best.changes.items():
         changes[change.sentence] += count

@@ -9,11 +9,14 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tensorglass.formats.onnx.editing.graph import OnnxGraph, OnnxNode, OnnxValue
+from tensorglass.targets.captures import MISORDERED
+from tensorglass.targets.data_sizes import HEAVY_OPERATORS
 from tensorglass.targets.prediction import predict
 from tensorglass.targets.preprocessing import build_view
 from tensorglass.targets.repair.candidate import Candidate, alone
 from tensorglass.targets.repair.opening import source_of
 from tensorglass.targets.repair.opsets import upgrade
+from tensorglass.targets.repair.padding import find_heads, padded
 from tensorglass.targets.repair.patch import Rewrite
 from tensorglass.targets.repair.rewrites.lowering import LOWER
 from tensorglass.targets.repair.rewrites.narrowing import NARROW, narrow_interface
@@ -37,6 +40,11 @@ class Refusals(NamedTuple):
     """The cause and the reason of each rule that refuses them."""
     sizes: tuple[str, ...]
     """The inputs' symbolic sizes for which nodes are refused."""
+    unsized: frozenset[str]
+    """The nodes that are refused for a size that depends on data, which no rewrite of one node can change."""
+    has_subgraphs: bool
+    """Whether a refused node has any. Each counts once however often it runs, so `cost` may be far too low."""
+    is_misordered: bool
 
 
 class RepairSearch:
@@ -52,28 +60,50 @@ class RepairSearch:
     def judge(self, candidate: Candidate) -> Refusals:
         """Ignores the rules about whole partitions, since a candidate may be only a part of one."""
         view = build_view(source_of(candidate.graph), self._target.runtime_version)
-        units = dict.fromkeys(node.unit for node in predict(view, self._target).rejections)
+        rejections = predict(view, self._target).rejections
+        units = dict.fromkeys(node.unit for node in rejections)
         grounds = {unit: [g for g in self._target.judge(unit) if not g.rule.harmless] for unit in units if unit}
         nodes = [node for unit in grounds if grounds[unit] for node in unit.nodes]
         refused = frozenset(layer for node in nodes for layer in node.layers) - candidate.seams
         cost = sum(node.flops + 1 for node in nodes if refused.intersection(node.layers))
-        unsized = (unit.main for unit in grounds if any(ground.rule.about_sizes for ground in grounds[unit]))
-        symbols = {name for node in unsized for tensor in (*node.reads, *node.writes) for name in tensor.symbols}
+        unsized = [unit for unit in grounds if any(ground.rule.about_sizes for ground in grounds[unit])]
+        symbols = {name for unit in unsized for x in (*unit.main.reads, *unit.main.writes) for name in x.symbols}
+        varying = (node for unit in unsized if view.depends_on_data(unit.main) for node in unit.nodes)
         rules = (
             (g.rule.cause, g.rule.reason)
             for unit in grounds
             if refused.intersection(unit.main.layers)
             for g in grounds[unit]
         )
-        return Refusals(refused, cost, frozenset(rules), tuple(name for name in view.nominal_sizes if name in symbols))
+        return Refusals(
+            refused,
+            cost,
+            frozenset(rules),
+            sizes=tuple(name for name in view.nominal_sizes if name in symbols),
+            unsized=frozenset(layer for node in varying for layer in node.layers),
+            has_subgraphs=any(node.onnx.bodies for node in nodes),
+            is_misordered=any(found[0].rule is MISORDERED for found in rejections.values()),
+        )
+
+    def _pad_heads(self, candidate: Candidate, verdict: Refusals) -> tuple[Candidate, Refusals]:
+        """Pads each head of which the target then accepts a convolution or a matmul."""
+        heavy = {node.name for node in candidate.graph.nodes if node.op_type in HEAVY_OPERATORS} & verdict.unsized
+        for head in find_heads(candidate.graph, heavy) if heavy else ():
+            outcome = self.judge(attempt := padded(candidate, head))
+            if heavy.intersection(head.nodes) - outcome.refused:
+                candidate, verdict = attempt, outcome
+        return candidate, verdict
 
     def improve(self, candidate: Candidate, applied: tuple[Rewrite, ...] = ()) -> tuple[Candidate, Refusals]:
         """`applied` are the rewrites that led to this candidate, none of which is tried on its own result."""
         verdict = self.judge(candidate)
         if len(applied) >= _MAX_DEPTH:
             return candidate, verdict
+        if not applied:
+            candidate, verdict = self._pad_heads(candidate, verdict)
         for stage in self._stages:
-            parts = ((node.name, alone(node)) for node in candidate.graph.nodes if node.name in verdict.refused)
+            curable = verdict.refused - verdict.unsized
+            parts = ((node.name, alone(node)) for node in candidate.graph.nodes if node.name in curable)
             found = {name: best for name, part in parts if part and (best := self._best(part, stage, applied))}
             if not found:
                 continue
@@ -112,7 +142,7 @@ class RepairSearch:
             if _gives_back(attempt.graph, part) or (attempt.seams and before.rules <= self.judge(attempt).rules):
                 continue
             attempt, verdict = self.improve(attempt, (*applied, rewrite))
-            if verdict.cost < limit:
+            if verdict.cost < limit and not verdict.has_subgraphs:
                 best, winners, limit = attempt, [rewrite], verdict.cost
         self._winners.setdefault(key, winners)
         return best

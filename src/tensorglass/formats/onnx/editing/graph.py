@@ -177,6 +177,13 @@ class OnnxNode(onnx_ir.Node):
         self.attributes.clear()
         self.set_inputs(inputs)
 
+    def call_before(self, op_type: str, *inputs: OnnxValue | None, **attributes: Any) -> OnnxValue:
+        """The result of a new node, which is put just before this one and named after it."""
+        name = self.graph.context.names.claim(f"{self.name}/{op_type}")
+        result = OnnxValue(name=self.graph.context.names.claim(f"{name}_output_0"))
+        self.prepend([OnnxNode(op_type, inputs, [result], attributes, name)])
+        return result
+
     def discard(self) -> None:
         """Removes it from its graph, after which neither it nor its subgraphs count as readers of anything."""
         for inner in self.walk():
