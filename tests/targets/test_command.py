@@ -71,10 +71,24 @@ def test_a_log_is_held_against_the_prediction(dense, tmp_path):
     assert "the log does not agree" in place(*arguments).stdout
 
 
+def test_a_log_needs_no_model(tmp_path):
+    (log := tmp_path / "ort.log").write_text(
+        "Operator type: [Trilu] index: [1] name: [mask\x1b[2J] supported: [0]\n"
+        "number of partitions supported by CoreML: 2 number of nodes in the graph: 9 "
+        "number of nodes supported by CoreML: 8\n[QNN Partitioner Op Support]: aten.topk.default | False\n"
+    )
+    text = place("--log", log).stdout
+    assert all(words in text for words in ("model 1 of 2", "8 of 9", "1 aten.topk.default")) and "\x1b" not in text
+    assert [model["partitions"] for model in json.loads(place("--log", log, "--json").stdout)["models"]] == [2, None]
+    assert "takes only" in place("--log", log, "--dim", "n=1", status=2).stderr
+    assert "give a MODEL" in place("--target", "qnn", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--target", "npu"], "coreml, qnn"),
+        ([], "--target"),
         (["--target", "qnn", "--fix"], "go together"),
         (["--target", "qnn", "--log", "absent.log"], "absent.log"),
     ],

@@ -172,3 +172,111 @@ def test_the_qnn_plug_in_prints_verdicts_and_no_summary():
 def test_a_log_that_says_nothing_about_the_target_is_refused(text, message):
     with pytest.raises(tg.Error, match=message):
         check(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        summary(1, 794, 2) + summary(1, 40, 2),
+        verdict("Conv", "stem", 1) + summary(1, 3, 2) + summary(0, 900, 0),
+        verdict("Conv", "embed", 0) + verdict("Add", "mul", 1) + summary(1, 3, 2),
+        line("Node(s) placed on [CoreMLExecutionProvider]. Number of nodes: 1") * 2,
+    ],
+)
+def test_when_no_model_of_a_log_fits_none_is_picked(text):
+    result = check(text)
+    assert not result.fits and not result.agrees and result.to_json()["partitions"] is None
+    assert not any(word in "".join(result.lines) for word in ("best", "predicted", "Predicted"))
+
+
+def test_a_model_that_fits_is_picked_over_one_with_more_of_its_names():
+    result = check(NODES + summary(5, 900, 800) + summary(1, 3, 2))
+    assert result.agrees and "number 2 fits" in result.lines[0] and "only its counts" in result.lines[-1]
+
+
+def ddr(spill, read):
+    figures = f"spill_bytes={spill}\nfill_bytes={spill}\nwrite_total_bytes=65536\nread_total_bytes={read}\n"
+    return f"\n====== DDR bandwidth summary ======\n{figures}\nCompleted stage: Finalizing Graph Sequence (305 us)\n"
+
+
+def objection(words, node):
+    said = words, "QnnBackend_validateOpConfig failed 3110", f"Failed to validate op {node} with error 0xc26"
+    return "".join(f"[ERROR] [Qnn ExecuTorch]:  <E> {text}\n\n" for text in said)
+
+
+def support(*verdicts, label="[QNN Partitioner Op Support]:"):
+    return "".join(f"{label} {text}\n" for text in verdicts)
+
+
+def findings(model):
+    return [(finding.problem, finding.op_types) for finding in model.findings]
+
+
+def test_a_log_alone_is_explained_for_each_model():
+    second = verdict("Gelu", "a", 0) + verdict("Gelu", "", 0) + verdict("Trilu", "c", 0) + verdict("Conv", "d", 1)
+    first, second, third = tg.explain_log(
+        (TOO_LARGE + summary(0, 1, 0) + second + summary(1, 4, 1) + summary(1, 9, 9)).encode()
+    ).models
+    assert [(each.partitions, each.nodes, each.accepted) for each in (first, second, third)] == [
+        (0, 1, 0),
+        (1, 4, 1),
+        (1, 9, 9),
+    ]
+    assert first.findings[0].names == ("embed.weight {151680,1}",) and "1.23" in first.findings[0].remedy
+    assert findings(second) == [
+        ("NeuralNetwork, the default format, lacks the operator", {"Gelu": 2}),
+        ("no release of the provider has the operator", {"Trilu": 1}),
+    ]
+    assert not third.findings
+
+
+def test_mlprogram_is_not_advised_to_a_session_that_uses_it():
+    (model,) = tg.explain_log(verdict("Erf", "a", 1) + verdict("Gelu", "b", 0)).models
+    assert "ModelFormat" not in model.findings[0].remedy
+
+
+def test_qnn_is_asked_twice_and_each_node_counts_once():
+    refused = validation("FAILED", "Relu", "r") + "\tREASON : Cannot get shape\n"
+    text = validation("PASSED", "Conv", "stem") + refused + validation("PASSED", "Transpose", "Transpose_token_0")
+    text += validation("PASSED", "Conv", "stem_token_1") + refused + ddr(0, 99)
+    (model,) = tg.explain_log(text + line(" Node(s) placed on [QNNExecutionProvider]. Number of nodes: 1")).models
+    assert (model.partitions, model.nodes, model.accepted, model.ddr[0]["read_total_bytes"]) == (1, 2, 1, 99)
+    assert findings(model) == [("a size is symbolic, or depends on data", {"Relu": 1})]
+
+
+@pytest.mark.parametrize(
+    "label", ["[QNN Partitioner Op Support]:", "INFO:executorch.backends.qualcomm:[QnnPartitioner]"]
+)
+def test_executorch(label):
+    text = objection("[4294967295] has incorrect Rank 6.", "aten_view_copy_default_17")
+    text += objection("[4294967295] has incorrect Value 68, expected >= 73.", "aten_bmm_default")
+    verdicts = "aten.bmm.default | False", "aten.view_copy.default | False", "aten.view_copy.default | True"
+    verdicts += "getitem | Forced Passed", "aten.add.Tensor | Skipped", "aten.index.Tensor | False"
+    verdicts += "aten.median.dim | Skipped, this op can be supported, please", "aten.erf.default | No node visitor, un"
+    text += (
+        support(*verdicts, label=label) + ddr(0, 10) + ddr(2048, 20) + support("aten.relu.default | True", label=label)
+    )
+    first, second = tg.explain_log(text).models
+    assert (first.nodes, first.accepted, len(first.ddr), second.nodes, second.findings) == (8, 2, 2, 1, ())
+    assert findings(first) == [
+        ("ExecuTorch has no builder for the operator", {"aten.median.dim": 1, "aten.erf.default": 1}),
+        ("it needs HTP v73 or later, and the chip has v68", {"aten.bmm.default": 1}),
+        ("the HTP does not take a tensor of 6 axes here", {"aten.view_copy.default": 1}),
+        ("the export script skips it", {"aten.add.Tensor": 1}),
+        ("QNN refuses it, and the log gives no reason", {"aten.index.Tensor": 1}),
+        ("activations do not fit the chip's own memory, so each run writes 2,048 bytes of them to DDR", {}),
+    ]
+    with pytest.raises(tg.InputError, match="leave the model out"):
+        check(text)
+
+
+@pytest.mark.parametrize("form", ["{}\n", "# {}\r\n", "01-02 03:04:05.678 1234 I QnnDsp: {}\n"])
+def test_a_ddr_summary_alone(form):
+    (model,) = tg.explain_log("".join(map(form.format, ddr(7, 43294720).splitlines()))).models
+    assert model.ddr == ({"spill_bytes": 7, "fill_bytes": 7, "write_total_bytes": 65536, "read_total_bytes": 43294720},)
+
+
+@pytest.mark.parametrize(("log", "message"), [("nothing\n", "log_severity_level"), (None, "text or bytes")])
+def test_what_is_no_log_is_refused(log, message):
+    with pytest.raises(tg.InputError, match=message):
+        tg.explain_log(log)

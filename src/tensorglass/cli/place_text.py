@@ -1,4 +1,4 @@
-"""A placement as text."""
+"""A placement, or what a log shows, as text."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tensorglass.cli.text import listing, printable, quantity, table
 
 if TYPE_CHECKING:
+    from tensorglass.targets.logs.summary import LoggedModel, LogSummary
     from tensorglass.targets.results import Cause, Placement
 
 _SHOWN_CAUSES, _SHOWN_PARTITIONS, _SHOWN_DIFFERENCES, _SHOWN_TENSORS, _BAR = 8, 6, 8, 12, 30
@@ -27,6 +28,40 @@ def describe(model: str, result: Placement, in_full: bool) -> list[str]:
         _differences(result, in_full),
         "\n".join(map(printable, _closing_lines(result))),
     ]
+
+
+def describe_log(summary: LogSummary, in_full: bool) -> list[str]:
+    count = len(summary.models)
+    return [
+        _logged_model(f"model {number} of {count}, " * (count > 1) + f"on {model.provider}", model, in_full)
+        for number, model in enumerate(summary.models, 1)
+    ]
+
+
+def _logged_model(heading: str, model: LoggedModel, in_full: bool) -> str:
+    lines = [heading]
+    if model.nodes and model.accepted is not None:
+        basis = "" if model.is_counted else ", by the verdicts in the log"
+        bar = _bar(min(model.accepted / model.nodes, 1))
+        lines.append(f"nodes       {bar} {model.accepted:>6,} of {model.nodes:,}{basis}")
+    if model.partitions is not None:
+        lines.append(f"partitions  {model.partitions}")
+    for figures in model.ddr if in_full else model.ddr[:_SHOWN_PARTITIONS]:
+        read, filled, written, spilled = (
+            quantity(figures[f"{name}_bytes"], "B") for name in ("read_total", "fill", "write_total", "spill")
+        )
+        lines.append(f"DDR         {read} read, {written} written; {spilled} spilled, {filled} filled again")
+    if not in_full and len(model.ddr) > _SHOWN_PARTITIONS:
+        lines.append(f"            and {_count(len(model.ddr) - _SHOWN_PARTITIONS, 'more graph')}, which --nodes lists")
+    for number, finding in enumerate(model.findings, 1):
+        ops = [f"{count} {op_type}" for op_type, count in finding.op_types.items()]
+        details = {
+            "refuses": listing(ops, most=len(ops) if in_full else 6),
+            "such as": listing(finding.names, most=len(finding.names) if in_full else 3),
+            "remedy": finding.remedy,
+        }
+        lines += _numbered(number, finding.problem, details)
+    return "\n".join(map(printable, lines))
 
 
 def _percent(share: float) -> str:
@@ -90,7 +125,11 @@ def _cause(number: int, cause: Cause, in_full: bool, advises: bool) -> list[str]
         "remedy": cause.remedy if advises else "",
         "source": cause.source if in_full else "",
     }
-    return [f"{number:>2}. {cause.reason}", *(f"    {label:<7}  {text}" for label, text in details.items() if text)]
+    return _numbered(number, cause.reason, details)
+
+
+def _numbered(number: int, title: str, details: dict[str, str]) -> list[str]:
+    return [f"{number:>2}. {title}", *(f"    {label:<7}  {text}" for label, text in details.items() if text)]
 
 
 def _cut(result: Placement, in_full: bool) -> str:
@@ -147,6 +186,7 @@ def _log(result: Placement) -> str:
     if result.log is None:
         return ""
     title = f"the log {'agrees' if result.log.agrees else 'does not agree'} with the prediction:"
+    title = title if result.log.fits else "the log does not fit this model:"
     return "\n".join([title, *(f"    {printable(line)}" for line in result.log.lines)])
 
 

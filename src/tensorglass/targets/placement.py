@@ -49,8 +49,10 @@ def place(
     target = find_target(target, **options)
     _check_request(source, target, confirm, fix, context_binary)
     require_dicts(inputs=inputs)
-    if not isinstance(log, str | bytes | None):
-        raise InputError(f"log must be the log's text or bytes, not {type(log).__name__}; read the file first")
+    if log is not None:
+        from tensorglass.targets.logs.reading import log_text
+
+        log = log_text(log)
     if inputs and fix is None:
         raise InputError("input values serve only to verify a repair; add --fix, or pin sizes with --shape or --dim")
     with collector_paused():
@@ -98,7 +100,7 @@ def _unpinned(source: Source, pinned: OnnxSource) -> OnnxSource:
 
 
 def _place(
-    model: OnnxSource, target: Target, confirm: bool | None, log: str | bytes | None, command: Command
+    model: OnnxSource, target: Target, confirm: bool | None, log: str | None, command: Command
 ) -> tuple[Placement, View]:
     with collector_paused(), model.naming_errors():
         view = build_view(model, target.runtime_version)
@@ -106,11 +108,9 @@ def _place(
     checked = None
     if log is not None:
         from tensorglass.targets.logs.checking import check_log
-        from tensorglass.targets.logs.reading import decode_log
 
         count = sum(part.accepted for part in prediction.partitions)
-        text = decode_log(log) if isinstance(log, bytes) else log
-        checked = check_log(text, view, prediction.accepted, count, target)
+        checked = check_log(log, view, prediction.accepted, count, target)
     answer = failure = None
     obstacle = "the provider was not asked" if confirm is False else target.unavailable()
     if obstacle is None:

@@ -1,1 +1,1 @@
-"""ONNX Runtime logs from a real device: reading one, and comparing a prediction with it."""
+"""Logs from a real device: reading one, saying what it shows, and comparing a prediction with it."""

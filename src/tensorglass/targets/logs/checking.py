@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorglass.errors import InputError
-from tensorglass.targets.logs.reading import COREML, Complaint, Session, parse_log, squeezed
+from tensorglass.targets.logs.reading import COREML, QNN, Complaint, Session, read_sessions, squeezed
 from tensorglass.targets.target import Target
 from tensorglass.targets.view import Node, View
 
@@ -19,10 +19,11 @@ _SAME_MODEL = 1.5
 @dataclass(frozen=True)
 class LogCheck:
     session: Session
-    """The part of the log that fits the model best."""
+    """The part of the log that fits the model best. It is empty if none fits."""
     sessions: int
     differences: Sequence[str]
     remarks: Sequence[str]
+    fits: bool = True
 
     @property
     def agrees(self) -> bool:
@@ -35,6 +36,7 @@ class LogCheck:
     def to_json(self) -> dict[str, Any]:
         return {
             "agrees": self.agrees,
+            "fits": self.fits,
             "provider": self.session.provider,
             "sessions": self.sessions,
             "partitions": self.session.partitions,
@@ -47,31 +49,34 @@ class LogCheck:
 
 
 def check_log(text: str, view: View, accepted: Collection[Node], partitions: int, target: Target) -> LogCheck:
-    sessions = _sessions_of(target, parse_log(text))
+    sessions = _sessions_of(target, read_sessions(text))
     comparison = _Comparison(view, set(accepted), partitions, target)
+    misfits = [comparison.misfit(session, is_alone=len(sessions) == 1) for session in sessions]
+    fitting = [(number, session) for number, session in enumerate(sessions, 1) if not misfits[number - 1]]
+    if not fitting:
+        verdict = "No answer in the log is about this model, so nothing is compared. Is it the log of another model?"
+        why = _few(f"Answer {number} {misfit}." for number, misfit in enumerate(misfits, 1))
+        return LogCheck(Session(sessions[0].provider), len(sessions), [verdict, *why], [], fits=False)
     # A provider may be asked twice about one model, and then its last answer stands.
-    number, session = max(enumerate(sessions, 1), key=lambda item: (comparison.fit(item[1]), item[0]))
+    number, session = max(fitting, key=lambda item: (comparison.fit(item[1]), item[0]))
     remarks = list(comparison.remarks(session))
     if len(sessions) > 1:
         remarks.insert(0, f"The log has {len(sessions)} answers of the provider; number {number} fits this model best.")
     differences = [*comparison.counts(session), *_few(comparison.nodes(session)), *_few(comparison.warnings(session))]
-    if not differences and session.partitions is None and not any(comparison.recognised(session)):
-        differences.append("The log has no counts, and names nothing in this model. Is it the log of another model?")
     if differences and session.provider == COREML:
         remarks.append("Check that --ort-version, --model-format and --static-shapes are those of the logged session.")
     return LogCheck(session, len(sessions), differences, remarks)
 
 
 def _sessions_of(target: Target, sessions: list[Session]) -> list[Session]:
-    if not sessions:
-        raise InputError(
-            "the log has no line from the Core ML or QNN provider about the nodes that it takes; "
-            "create the session with log_severity_level=0, and copy all that it prints"
-        )
     provider = target.provider()
-    own = [session for session in sessions if provider is None or session.provider == provider.name]
+    if not (comparable := [session for session in sessions if session.provider in (COREML, QNN)]):
+        raise InputError(
+            f"the log is from {sessions[0].provider}, which says nothing of an ONNX model's nodes; leave the model out"
+        )
+    own = [session for session in comparable if provider is None or session.provider == provider.name]
     if not own:
-        raise InputError(f"the log is from {sessions[0].provider}, but the target is {target.name}; change --target")
+        raise InputError(f"the log is from {comparable[0].provider}, but the target is {target.name}; change --target")
     return own
 
 
@@ -87,6 +92,19 @@ class _Comparison:
         self.named |= {squeezed(node.name): node for node in view.nodes}
         self.tensors = {squeezed(tensor.name): tensor for tensor in view.tensors()}
 
+    def misfit(self, session: Session, is_alone: bool) -> str | None:
+        """Why it can't be taken for an answer about this model."""
+        known, total = list(self.recognised(session)), len(self.view.nodes)
+        if 2 * sum(known) < len(known):
+            return f"names {len(known):,} nodes or tensors, of which this model has {sum(known):,}"
+        # Verdicts may have been left out of a pasted log, so only too many of them tell.
+        nodes = session.nodes or (len(session.verdicts) if len(session.verdicts) > total else None)
+        if nodes is not None and self._size_ratio(nodes) > _SAME_MODEL:
+            return f"is about {nodes:,} nodes, and this model has {total:,}"
+        if not known and session.nodes is None and not (is_alone and session.partitions is not None):
+            return "has neither names nor a number of nodes to go by"
+        return None
+
     def fit(self, session: Session) -> tuple[float, bool]:
         """How likely a session is to be of this model. It does not look at whether the prediction agrees."""
         known = list(self.recognised(session))
@@ -97,7 +115,10 @@ class _Comparison:
 
     def recognised(self, session: Session) -> Iterator[bool]:
         """For each node and tensor that the log speaks of, whether the model has it."""
-        yield from (squeezed(name) in self.named for name in session.verdicts)
+        for name in session.verdicts.keys() - session.unnamed:
+            node = self.named.get(squeezed(name))
+            # A fusion may keep a node's name and change its operator.
+            yield node is not None and (node.op_type == session.op_types[name] or len(node.layers) > 1)
         yield from (bool(self._blocked_by(complaint)) for complaint in session.complaints)
 
     def remarks(self, session: Session) -> Iterator[str]:
@@ -108,11 +129,11 @@ class _Comparison:
             yield "The numbers of nodes differ: each release and optimisation level rewrites a graph in its own way."
         if known := list(self.recognised(session)):
             yield f"Nodes and tensors of the log that are found in this model: {sum(known)} of {len(known)}."
+        else:
+            yield "The log names nothing, so only its counts suggest that it is about this model."
 
     def counts(self, session: Session) -> Iterator[str]:
         total, taken = len(self.view.nodes), len(self.accepted)
-        if session.nodes is not None and self._size_ratio(session.nodes) > _SAME_MODEL:
-            yield f"The logged graph has {session.nodes} nodes and this one {total}. Is it the log of another model?"
         if session.partitions not in (None, self.partitions):
             yield f"Partitions: {session.partitions} in the log, {self.partitions} predicted."
         if session.accepted is not None:

@@ -1,4 +1,4 @@
-"""Finds what the Core ML and QNN providers said in a pasted ONNX Runtime log.
+"""Finds what ONNX Runtime's Core ML and QNN providers, ExecuTorch and Qualcomm's compiler said in a pasted log.
 
 Only the messages are matched, as each language binding prints its own prefix, and a line may be wrapped anywhere.
 """
@@ -7,10 +7,14 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensorglass.errors import InputError
+
 COREML, QNN = "CoreMLExecutionProvider", "QNNExecutionProvider"
+EXECUTORCH, COMPILER = "ExecuTorch's QnnPartitioner", "Qualcomm's compiler"
 
 
 class Complaint(NamedTuple):
@@ -21,6 +25,7 @@ class Complaint(NamedTuple):
     """None where the provider gives only the shape."""
     shape: str
     hint: str
+    problem: str = ""
 
 
 @dataclass
@@ -35,6 +40,12 @@ class Session:
     """Whether each node is supported, by name."""
     reasons: dict[str, str] = field(default_factory=dict)
     complaints: list[Complaint] = field(default_factory=list)
+    op_types: dict[str, str] = field(default_factory=dict)
+    unnamed: set[str] = field(default_factory=set)
+    """The keys of `verdicts` that were made up for nodes without a name."""
+    ddr: list[dict[str, int]] = field(default_factory=list)
+    is_discarded: bool = False
+    """ONNX Runtime found the provider's partitions invalid, and ran everything on the CPU."""
 
 
 _FIELDS = {
@@ -45,6 +56,8 @@ _FIELDS = {
     "word": r"[\w\n.]{1,80}?",
     "bracketed": r"(?:[^\[\]]|\[[^\[\]]{0,80}\]){0,500}?",
     "name": r"(?:(?!onnxruntime:|Operator type:).){0,500}?",
+    "bytes": r"\d{1,18}",
+    "between": r"(?!\d)(?:(?!_bytes).){0,200}?",
     "shape": r"\{[-\d,\s]{0,200}\}",
 }
 
@@ -77,6 +90,21 @@ _COREML_NODE = _form(
 _QNN_GROUP = _form("Validation <verdict:word> for <count:int> nodes in")
 _QNN_NODE = _form("Operator type: <op:word> Node name: <name:name> Node index: <index:last>")
 _QNN_REASON = re.compile(r"REASON : (?P<reason>[^\n]{1,300})")
+_DISCARDED = _form("for QNNExecutionProvider set nodes that cannot be fused together")
+_RENAMED = re.compile(r"(_token_\d+)+$")
+# The second label is that of later releases.
+_EXECUTORCH_NODE = re.compile(
+    rf"(?:{_form('[QNN Partitioner Op Support]:').pattern}|\[QnnPartitioner\])\s?(?P<op>[\w.\n]{{1,120}}?)\s?\|\s?"
+    r"(?P<verdict>True|False|Forced\s\w+|No\snode\svisitor|Skipped(?:,\sthis\sop\scan\sbe\ssupported)?)"
+)
+_VALIDATOR_SAYS = re.compile(
+    r"<E> (?:\[\d{1,10}\] )?(?!QnnBackend_|Failed to validate|validateNative)(?P<words>[^\n]{1,300})"
+)
+_VALIDATOR_REFUSES = re.compile(r"Failed to validate op (?P<op>\w{1,120}?)(?:_\d+)? with error")
+_DDR = _form(
+    "spill_bytes=<spill_bytes:bytes><a:between>fill_bytes=<fill_bytes:bytes><b:between>"
+    "write_total_bytes=<write_total_bytes:bytes><c:between>read_total_bytes=<read_total_bytes:bytes>"
+)
 _INPUT = "Input: <tensor:name>, shape: <shape:shape>"
 _COMPLAINTS = {
     _form(f"CoreML does not support input dim > 16384. {_INPUT}"): (
@@ -101,6 +129,11 @@ _FORMS = (
     _QNN_NODE,
     _QNN_REASON,
     *_COMPLAINTS,
+    _DISCARDED,
+    _EXECUTORCH_NODE,
+    _VALIDATOR_SAYS,
+    _VALIDATOR_REFUSES,
+    _DDR,
 )
 
 _ESCAPE = r"(?:[\x1b\u241b\ufffd\u2190]|\^\[|\\x1[bB]|\\u001[bB]|\\033|\\e)"
@@ -124,6 +157,22 @@ def decode_log(data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
+
+
+def log_text(log: str | bytes) -> str:
+    if not isinstance(log, str | bytes):
+        raise InputError(f"log must be the log's text or bytes, not {type(log).__name__}; read the file first")
+    return decode_log(log) if isinstance(log, bytes) else log
+
+
+def read_sessions(text: str) -> list[Session]:
+    """Never empty."""
+    if not (sessions := parse_log(text)):
+        raise InputError(
+            "the log has no line from the Core ML or QNN provider, or from ExecuTorch, about the nodes that it takes; "
+            "create ONNX Runtime's session with log_severity_level=0, and copy all that it prints"
+        )
+    return sessions
 
 
 def parse_log(text: str) -> list[Session]:
@@ -156,6 +205,9 @@ class _Reader:
         self._is_passing: bool | None = None
         self._group: list[str] = []
         self._is_counted: set[str] = set()
+        self._said = ""
+        self._objections: dict[str, deque[str]] = defaultdict(deque)
+        """By operator. They go to another stream than ExecuTorch's verdicts, so they may come long before those."""
 
     def take(self, match: re.Match[str]) -> None:
         form = match.re
@@ -169,6 +221,8 @@ class _Reader:
             self._is_counted.add(QNN)
         elif form is _PLACED:
             provider = squeezed(match["provider"])
+            if provider == QNN and self.sessions and self.sessions[-1].provider == COMPILER:
+                self.sessions[-1].provider = QNN
             if provider in (COREML, QNN) and provider not in self._is_counted:
                 self._open(provider).partitions = _last_number(match, "partitions")
             self._is_counted.discard(provider)
@@ -179,13 +233,43 @@ class _Reader:
         elif form in _COMPLAINTS:
             self._complain(match, *_COMPLAINTS[form])
         elif form is _COREML_NODE:
-            self._judge(COREML, match["name"], match["verdict"] == "1")
+            self._judge(COREML, match, match["verdict"] == "1")
         elif form is _QNN_GROUP:
             self._is_passing, self._group = squeezed(match["verdict"]) == "PASSED", []
         elif form is _QNN_NODE and self._is_passing is not None:
-            self._group.append(self._judge(QNN, match["name"], self._is_passing))
+            self._group.append(self._judge(QNN, match, self._is_passing))
         elif form is _QNN_REASON and self._group:
             self._open(QNN).reasons |= dict.fromkeys(self._group, _printable(match["reason"]))
+        elif form is _DISCARDED:
+            self._open(QNN).is_discarded, self.sessions[-1].partitions = True, 0
+        elif form is _EXECUTORCH_NODE:
+            self._judge_for_executorch(squeezed(match["op"]), " ".join(match["verdict"].split()))
+        elif form is _VALIDATOR_SAYS:
+            self._said = self._said or _printable(match["words"])
+        elif form is _VALIDATOR_REFUSES:
+            self._objections[match["op"].lower()].append(self._said)
+            self._said = ""
+        elif form is _DDR:
+            figures = {name: int(text) for name, text in match.groupdict().items() if name.endswith("_bytes")}
+            self._compiling().ddr.append(figures)
+
+    def _compiling(self) -> Session:
+        """The compiler speaks once for each partition, after the verdicts on the nodes."""
+        last = self.sessions[-1] if self.sessions else None
+        if last and last.provider != COREML and (last.partitions is None or len(last.ddr) < last.partitions):
+            return last
+        return self._open(COMPILER)
+
+    def _judge_for_executorch(self, op_type: str, verdict: str) -> None:
+        """Its lines name no node, and none of them ends a model."""
+        if (session := self._open(EXECUTORCH)).ddr:
+            self.sessions.append(session := Session(EXECUTORCH))
+        key = f"#{len(session.verdicts)}"
+        session.unnamed.add(key)
+        session.verdicts[key], session.op_types[key] = verdict in ("True", "Forced Passed"), op_type
+        objections, self._said = self._objections[op_type.replace(".", "_").lower()], ""
+        if not session.verdicts[key]:
+            session.reasons[key] = verdict if verdict != "False" else objections.popleft() if objections else ""
 
     def _open(self, provider: str) -> Session:
         last = self.sessions[-1] if self.sessions else None
@@ -193,17 +277,22 @@ class _Reader:
             self.sessions.append(Session(provider))
         return self.sessions[-1]
 
-    def _judge(self, provider: str, name: str, is_supported: bool) -> str:
-        session, name = self._open(provider), _printable(name)
-        if name:
-            session.verdicts[name] = is_supported
+    def _judge(self, provider: str, match: re.Match[str], is_supported: bool) -> str:
+        session, name = self._open(provider), _printable(match["name"])
+        if not name:
+            session.unnamed.add(name := f"#{squeezed(match['index'])}")
+        # After a change of layout QNN is asked again, about renamed nodes and the transposes between them.
+        first_name = _RENAMED.sub("", name)
+        name = first_name if first_name in session.verdicts else name
+        if provider != QNN or first_name != "Transpose" or name in session.verdicts:
+            session.verdicts[name], session.op_types[name] = is_supported, squeezed(match["op"])
         return name
 
     def _complain(self, match: re.Match[str], problem: str, hint: str) -> None:
         name, shape = match.groupdict().get("tensor"), squeezed(match["shape"])
         tensor = None if name is None else _printable(name)
         subject = "a tensor" if tensor is None else repr(tensor)
-        self._open(COREML).complaints.append(Complaint(f"{subject} {shape} {problem}", tensor, shape, hint))
+        self._open(COREML).complaints.append(Complaint(f"{subject} {shape} {problem}", tensor, shape, hint, problem))
 
 
 def _printable(text: str) -> str:
