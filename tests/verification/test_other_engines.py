@@ -132,6 +132,55 @@ def test_other_engines_pass_a_plain_model(engine, tmp_path):
     assert f"passed: {engine}" in run.stdout
 
 
+PICKY_ENGINE = """
+import types
+import onnx.reference
+
+__version__ = "0"
+SessionOptions = types.SimpleNamespace
+GraphOptimizationLevel = types.SimpleNamespace(ORT_ENABLE_ALL=1, ORT_DISABLE_ALL=0)
+
+def InferenceSession(path, *_, **__):
+    graph = onnx.load(path).graph
+    for number, node in enumerate(graph.node):
+        if node.op_type == "Sin":
+            raise ValueError(f"{path}: there is no kernel for node {number} ({node.name})")
+    if any(y.type.tensor_type.elem_type == onnx.TensorProto.INT64 for y in graph.output):
+        raise ValueError(f"{path}: an output can't be int64")
+    evaluator = onnx.reference.ReferenceEvaluator(str(path))
+    return types.SimpleNamespace(run=lambda _, feeds: evaluator.run(None, feeds))
+"""
+
+
+@pytest.mark.slow
+def test_a_part_that_is_refused_for_another_reason_is_not_blamed(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text(PICKY_ENGINE)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 17]> g (float[2,3] x) => (float[2,3] y) {
+            [whole] i = Cast<to=7>(x)  [real] f = Cast<to=1>(i)  [sine] y = Sin(f) }"""
+    )
+    result = tg.verify(model, {"x": X}, engine="onnxruntime", threads=1)
+    assert (result.symptom, result.culprit.nodes) == ("refusal", ("sine",))
+
+
+@needs("tract")
+@pytest.mark.slow
+def test_the_minimal_model_fails_in_tract_as_the_whole_one_does(tmp_path):
+    """tract can't return a Cast to int64, nor unify a stated symbol with the size that it is given."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 17]> g (float[n,3] x) => (float[1,n,3] y)
+        <int64[1] axes = {0}, float[1,n,3] wide> {
+            [whole] i = Cast<to=7>(x)  [real] f = Cast<to=1>(i)
+            [widen] wide = Unsqueeze(f, axes)  [last] y = Relu(wide) }"""
+    )
+    result = tg.verify(model, {"x": X}, engine="tract", minimal=tmp_path / "small.onnx", threads=1)
+    assert (result.culprit.layer, result.culprit.nodes) == ("widen", ("widen", "last"))
+    assert "value_info" in result.culprit.explanation and "backtrace" not in result.error
+    again = tg.verify(result.minimal.model, dict(np.load(result.minimal.inputs)), engine="tract", threads=1)
+    assert again.error.partition('"widen"')[2] == result.error.partition('"widen"')[2] != ""
+
+
 def test_a_missing_engine_names_its_extra(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(tg.InputError, match=r"tensorglass\[tract\]"):

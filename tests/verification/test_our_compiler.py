@@ -93,6 +93,33 @@ def test_a_faulty_kernel_is_not_blamed_on_a_rule(monkeypatch):
     assert result.culprit.kernel
 
 
+CRASHING_SINE = """
+import ctypes
+from tensorglass.runtime.executable import Executable
+
+def run(self, inputs, run=Executable.run):
+    if b"activation1" in self.program.to_bytes():
+        ctypes.string_at(0)
+    return run(self, inputs)
+
+Executable.run = run
+"""
+
+
+@pytest.mark.slow
+def test_a_crash_of_our_native_code_is_a_finding(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(CRASHING_SINE)
+    monkeypatch.syspath_prepend(tmp_path)
+    result = tg.verify(deep(2, odd=1), FEEDS, minimal=tmp_path / "small.onnx", threads=1)
+    assert (result.symptom, result.culprit.cause, result.culprit.nodes) == ("crash", "kernel", ("activation1",))
+    assert "tensorglass crashed" in result.error and result.minimal.nodes == 1
+
+
+def test_a_sample_file_with_a_label_and_no_batch_axis_serves_as_inputs():
+    result = tg.verify(deep(1), {"h0": FEEDS["h0"][0], "label": np.int64(3)}, precision="fp16")
+    assert result.passed and result.outputs[0].elements == 8 and "'label'" in result.notes[0]
+
+
 def test_a_flipped_code_is_rounding_and_no_fault(tmp_path):
     """The engine here is right but for the last bit of its input, which lies on a tie."""
 

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 from support.onnx_models import make_model
@@ -107,6 +108,22 @@ def test_float16_underflow_is_found():
     result = root_mean_square([1e-4, 1.2e-4])
     assert not result.passed and result.culprit.nodes == ("square",)
     assert result.ranges[0].kind == "underflow"
+
+
+def test_repeated_findings_are_grouped_by_cause():
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 17]> g (float[2] x) => (float[2] y, float[2] z)
+        <float epsilon = {1e-12}, float other = {1e-9}, float large = {300}> {
+            [first] a = Add(x, epsilon)  [second] b = Add(a, epsilon)  [third] z = Add(b, other)
+            c = Mul(x, large)  [grow] d = Mul(c, large)  [carry] e = Add(d, x)  [on] y = Relu(e) }"""
+    )
+    result = tg.verify(model, {"x": np.float32([1, 2])}, precision="fp16")
+    assert [(cause.worst.kind, cause.layers, cause.followers) for cause in result.range_causes] == [
+        ("underflow", ("first", "second"), ()),
+        ("underflow", ("third",), ()),
+        ("overflow", ("grow",), ("carry", "on")),
+    ]
+    assert len(result.ranges) == 6 and len(result.to_json()["range_causes"]) == 3
 
 
 def test_a_tame_model_passes_in_float16():

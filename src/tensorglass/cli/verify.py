@@ -13,9 +13,9 @@ from tensorglass.cli.terminal import CHECK_FAILED, progress_bar, show, show_json
 from tensorglass.cli.text import listing, printable, seeded_note, table
 
 if TYPE_CHECKING:
-    from tensorglass.verification.results import Verification
+    from tensorglass.verification.results import RangeCause, Verification
 
-_SHOWN_LAYERS = 10
+_SHOWN_ROWS = 10
 
 
 @click.command()
@@ -27,7 +27,7 @@ _SHOWN_LAYERS = 10
 @click.option("--atol", type=float, metavar="X", help="The default is 1e-3, and more for 16-bit types.")
 @click.option("--argmax", is_flag=True, help="Ask only that the largest element of each row is the same one.")
 @click.option("-o", "--output", metavar="F.onnx", help="Where a minimal failing model goes. The default is a new file.")
-@click.option("--timeout", type=float, default=120, metavar="SECONDS", help="When another engine counts as hanging.")
+@click.option("--timeout", type=float, default=120, metavar="SECONDS", help="When an engine counts as hanging.")
 @options.inputs
 @data_options
 @options.pins
@@ -51,6 +51,9 @@ def verify(source: str, output: str | None, as_json: bool, **settings: Any) -> N
 
 
 def _outputs(result: Verification) -> str:
+    checks = list(result.outputs)
+    if len(checks) > _SHOWN_ROWS:  # as with a decoder's caches
+        checks.sort(key=lambda check: (check.passed, -check.relative_l2))
     rows = [
         (
             check.name,
@@ -59,9 +62,9 @@ def _outputs(result: Verification) -> str:
             f"{check.mismatched} of {check.elements}",
             "ok" if check.passed else check.problem or "wrong",
         )
-        for check in result.outputs
+        for check in checks
     ]
-    return table(["output", ">largest error", ">relative error", ">mismatched", ""], rows) if rows else ""
+    return _first_rows(["output", ">largest error", ">relative error", ">mismatched", ""], rows)
 
 
 def _layers(result: Verification) -> str:
@@ -70,13 +73,22 @@ def _layers(result: Verification) -> str:
 
 
 def _ranges(result: Verification) -> str:
-    rows = [(p.name, p.op_type, f"{p.kind} ({p.tensor})", f"{p.magnitude:.3g}", p.remedy) for p in result.ranges]
-    return _first_rows(["layer", "op", "in float16", ">magnitude", "remedy"], rows)
+    rows = [
+        (p.name, p.op_type, f"{p.kind} ({p.tensor})", f"{p.magnitude:.3g}", _extent(cause), p.remedy)
+        for cause in result.range_causes
+        for p in [cause.worst]
+    ]
+    return _first_rows(["layer", "op", "in float16", ">magnitude", "also in", "remedy"], rows)
+
+
+def _extent(cause: RangeCause) -> str:
+    counts = {"like it": len(cause.layers) - 1, "downstream": len(cause.followers)}
+    return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
 
 
 def _first_rows(header: list[str], rows: Sequence[Sequence[str]]) -> str:
-    rest = f"\nand {len(rows) - _SHOWN_LAYERS} more, which --json lists" if len(rows) > _SHOWN_LAYERS else ""
-    return table(header, rows[:_SHOWN_LAYERS]) + rest if rows else ""
+    rest = f"\nand {len(rows) - _SHOWN_ROWS} more, which --json lists" if len(rows) > _SHOWN_ROWS else ""
+    return table(header, rows[:_SHOWN_ROWS]) + rest if rows else ""
 
 
 def _verdict(result: Verification) -> str:

@@ -210,7 +210,12 @@ def _checked(spec: TensorSpec, array: Array) -> Array:
         raise InputError(f"input {spec.name!r} must be {spec.element}, not {array.dtype.name}")
     if spec.element.is_float and not np.isfinite(array).all():
         raise InputError(f"input {spec.name!r} holds {'NaN' if np.isnan(array).any() else 'infinity'}")
-    if spec.shape is not None and fits_shape(spec, (1, *array.shape)):  # it lacks only the batch axis
+    return np.asarray(batched(spec, array), spec.dtype, order="C")
+
+
+def batched(spec: TensorSpec, array: Array) -> Array:
+    """With a batch axis, if that is all it lacks. Any other wrong shape is refused."""
+    if spec.shape is not None and fits_shape(spec, (1, *array.shape)):
         array = array[np.newaxis]
     require_shape(spec, array.shape)
-    return np.asarray(array, spec.dtype, order="C")
+    return array

@@ -46,9 +46,12 @@ def diagnose(
     elif failure:
         culprit = Culprit("layer", f"{runner.engine} fails on these nodes when they stand alone")
     else:
-        culprit = Culprit("unknown", f"{runner.engine} fails on this file, but on no model that is cut from it")
+        culprit = Culprit("unknown", f"{runner.engine} fails on this file, but not in the same way on any part of it")
     if failure is None:
         return dataclasses.replace(culprit, layer=next(iter(culprit.nodes), None)), None
+    if failure.needs_declared_shapes:
+        advice = "; it trips over the shapes that the model states for its inner tensors, so clear its value_info"
+        culprit = dataclasses.replace(culprit, explanation=culprit.explanation + advice)
     nodes = culprit.nodes or tuple(node.name for node in failure.excerpt.nodes)
     return dataclasses.replace(culprit, nodes=nodes, layer=failure.layer), failure.excerpt
 

@@ -40,6 +40,10 @@ class ExcerptCutter:
         pinned = {name: data for name, data in case.model.pinned.values.items() if name not in case.feeds}
         self._graph = load_graph(parsed, dict.fromkeys(case.feeds), pinned)
         self._graph.remove_dead_code()
+        stated = {info.name: info.type for info in (*parsed.proto.graph.value_info, *parsed.proto.graph.output)}
+        for y in (y for node in self._graph.nodes for y in node.writes):
+            y.declared = stated.get(y.name)  # an engine may trip over these
+        self._symbols = {size for spec in case.model.signature.inputs for size in spec.shape or ()}
         self._named = case.graph.named_values()
         self._arrays = {name: value.data for name, value in self._named.items() if value.is_constant}
         for value, array in Interpreter().trace(case.graph, case.feeds):
@@ -88,7 +92,9 @@ class ExcerptCutter:
                 continue
             feeds[x.name], x.tensor_type, x.const_value = array, _type_of(array), None
             sizes = self._named[x.name].shape
-            x.declare([n if isinstance(n, int) else symbols.setdefault(n, f"size{len(symbols)}") for n in sizes])
+            for size in sizes:
+                symbols.setdefault(size, str(size) if str(size) in self._symbols else f"size{len(symbols)}")
+            x.declare([size if isinstance(size, int) else symbols[size] for size in sizes])
         return feeds
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Literal
@@ -33,6 +34,8 @@ class Float16Ranges:
         self._peaks: dict[tuple[Layer, _Role, int, int], float] = {}
         """Nodes are known by their numbers, since a later case may read the graph again."""
         self._broken: dict[Layer, float] = {}
+        self._sources: dict[Layer, dict[Layer, None]] = {}
+        """The layers whose results each one reads."""
 
     def attempt(self, case: Case, tolerance: Tolerance) -> Outcome:
         return judge(case, tolerance, lambda: self.include(case.graph, case.feeds))
@@ -47,6 +50,8 @@ class Float16Ranges:
             for layer in list(node.provenance)[:1]:
                 key = layer, role, numbers[node], position
                 self._peaks[key] = max(self._peaks.get(key, 0), peak)
+                makers = (next(iter(x.producer.provenance), layer) for x in node.inputs if x.producer)
+                self._sources.setdefault(layer, {}).update(dict.fromkeys(maker for maker in makers if maker != layer))
                 if role == "result" and node in half.broken and node not in wide.broken:
                     self._broken.setdefault(layer, peak)
         return outputs
@@ -60,6 +65,10 @@ class Float16Ranges:
                 known = found.get((layer, kind))
                 if known is None or abs(math.log(peak)) > abs(math.log(known.magnitude)):
                     found[layer, kind] = RangeProblem(*layer[:2], kind, role, peak, _remedy(role, peak))
+        for (layer, key), problem in found.items():
+            earlier = (found[source, key] for source in self._sources[layer] if (source, key) in found)
+            if problem.tensor == "result" and (cause := next(earlier, None)):
+                found[layer, key] = dataclasses.replace(problem, origin=cause.origin or cause.name)
         for layer, peak in self._broken.items():
             if (layer, "overflow") not in found:
                 remedy = "keep it and the layers that feed it in float32: rounding takes an operand out of its domain"

@@ -50,6 +50,18 @@ class RangeProblem:
     magnitude: float
     """The tensor's largest magnitude, in the model's own precision."""
     remedy: str
+    origin: str | None = None
+    """The earlier layer at which the values left the range, if this one only passes them on."""
+
+
+@dataclass(frozen=True)
+class RangeCause:
+    """Problems with one cause: those of one constant or one kind of layer, and all that follow from them."""
+
+    worst: RangeProblem
+    layers: tuple[str, ...]
+    """Those at which values leave the range."""
+    followers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -100,8 +112,24 @@ class Verification:
     def passed(self) -> bool:
         return self.symptom is None
 
+    @property
+    def range_causes(self) -> tuple[RangeCause, ...]:
+        """`ranges`, grouped by cause."""
+        groups: dict[object, list[RangeProblem]] = {}
+        for p in self.ranges:
+            if p.origin is None:
+                groups.setdefault((p.kind, p.tensor, p.op_type, p.tensor == "constant" and p.magnitude), []).append(p)
+        causes = []
+        for group in groups.values():
+            kind, layers = group[0].kind, dict.fromkeys(p.name for p in group)
+            worst = (min if kind == "underflow" else max)(group, key=lambda p: p.magnitude)
+            followers = tuple(p.name for p in self.ranges if p.kind == kind and p.origin in layers)
+            causes.append(RangeCause(worst, tuple(layers), followers))
+        return tuple(causes)
+
     def to_json(self) -> dict[str, Any]:
         document = {"passed": self.passed, **to_json_data(self), "seeded_inputs": list(self.seeded_inputs)}
+        document["range_causes"] = to_json_data(self.range_causes)
         if self.culprit:
             document["culprit"] |= {"rewrite": self.culprit.rewrite}
         return document

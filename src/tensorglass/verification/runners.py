@@ -20,6 +20,8 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Device
 from tensorglass.verification.cases import Case, CheckedModel
+from tensorglass.verification.isolation import IsolatedCpu
+from tensorglass.verification.messages import without_backtrace
 from tensorglass.verification.results import OutputCheck, Symptom
 from tensorglass.verification.tolerance import Tolerance
 
@@ -57,20 +59,21 @@ def judge(case: Case, tolerance: Tolerance, run: Callable[[], Mapping[str, Array
     except EngineCrashError as error:
         return Outcome("crash", [], str(error))
     except Error as error:
-        return Outcome("refusal", [], str(error))
+        return Outcome("refusal", [], without_backtrace(str(error)))
     except Exception as error:  # a bug in our own compiler is a finding like any other
         return Outcome("crash", [], f"{OURS} crashed: {type(error).__name__}: {error}")
     return Outcome.of(tolerance.check_all(got, expected))
 
 
 class EngineRunner:
-    """A foreign engine runs all cases in one child process, which is replaced if it dies."""
+    """An engine runs all cases in one child process, which is replaced if it dies. A GPU reports its own faults."""
 
     def __init__(self, engine: str, device: Device, timeout: float, folder: Path) -> None:
         self.engine, self.device, self.threads, self.timeout = engine, device, device.platform.threads, timeout
         self.version = ""
         self._scratch = folder / "model.onnx"
         self._process: EngineProcess | None = None
+        self._isolated = IsolatedCpu(device.platform, timeout) if engine == OURS and device.name == "cpu" else None
         self._compiled: weakref.WeakKeyDictionary[CheckedModel, Model] = weakref.WeakKeyDictionary()
 
     def attempt(self, case: Case, tolerance: Tolerance, switches: Switches | None = None) -> Outcome:
@@ -86,13 +89,15 @@ class EngineRunner:
     def close(self) -> None:
         if self._process:
             self._process.close()
+        if self._isolated:
+            self._isolated.close()
 
     def _run_here(self, case: Case) -> dict[str, Array]:
         """The source has no digest, so kernels may come from the cache, but the passes always run."""
         opened = case.model
         if opened not in self._compiled:
             pins = opened.shapes, opened.dims, opened.pinned.values
-            self._compiled[opened] = Model(opened.source, *pins, self.device, Cache())
+            self._compiled[opened] = Model(opened.source, *pins, self._isolated or self.device, Cache())
         return self._compiled[opened].run(case.feeds)
 
     def _job(self, case: Case, switches: Switches) -> Job:

@@ -18,7 +18,7 @@ from tensorglass.files import FilePath
 from tensorglass.ir.dtypes import DType
 from tensorglass.progress import Progress, silent
 from tensorglass.samples import datasets
-from tensorglass.samples.fitting import as_array, require_dicts, require_shape
+from tensorglass.samples.fitting import as_array, list_names, require_dicts
 from tensorglass.samples.images import ImageOptions
 from tensorglass.sources.model_source import Source
 from tensorglass.targets import real_runtime
@@ -64,7 +64,7 @@ def verify(
     What is checked is the model in `engine`, the model beside the one that is given as `against`, or the model in
     `precision="fp16"`. Inputs that are not given are seeded; `data` gives many samples instead. If an engine fails, a
     small model that fails too is written to `minimal`, or with True to a new file in the current folder. `timeout` is
-    the seconds after which a foreign engine is taken to hang. `device` and `math` are `compile`'s; narrow math is
+    the seconds after which an engine is taken to hang. `device` and `math` are `compile`'s; narrow math is
     allowed the rounding of its type.
     """
     _check_options(engine, against, precision, rtol, atol, timeout)
@@ -75,7 +75,7 @@ def verify(
         raise InputError(ONLY_TFLITE)
     chosen, progress = open_device(device, threads, model.source.math if math is None else math), progress or silent
     path = files.destination(minimal, model)
-    samples, seeded = _samples(model, inputs, data, images)
+    samples, seeded, unused = _samples(model, inputs, data, images)
     first = Case(model, samples[0].feeds, samples[0].name)
     other = None if against is None else CheckedModel(against)
     if other:
@@ -83,7 +83,8 @@ def verify(
     else:
         types = {DType.F16} if precision else _ROUNDS_TO.get(chosen.platform.math, set())
     tolerance = Tolerance.choose(types | computed_types(first.graph), rtol, atol, argmax)
-    checker = _SampleChecker(first, samples, seeded, tolerance, progress)
+    notes = (f"the model has no input named {list_names(unused)}, so that is left out",) if unused else ()
+    checker = _SampleChecker(first, samples, seeded, notes, tolerance, progress)
     if other:
         return _verify_against(other, checker)
     if precision:
@@ -103,13 +104,14 @@ def verify(
     try:
         return dataclasses.replace(result, minimal=files.save(excerpt, path)) if excerpt and path else result
     except InputError as error:  # the finding is worth more than the file
-        return dataclasses.replace(result, notes=(str(error),))
+        return dataclasses.replace(result, notes=(*result.notes, str(error)))
 
 
 class _SampleChecker(NamedTuple):
     first: Case
     samples: Sequence[datasets.Sample]
     seeded: dict[str, tuple[int, ...]]
+    notes: tuple[str, ...]
     tolerance: Tolerance
     progress: Progress
 
@@ -130,7 +132,8 @@ class _SampleChecker(NamedTuple):
         case, outcome = failure or (case, outcome)
         allowed = self.tolerance.rtol, self.tolerance.atol, self.tolerance.argmax
         fault = outcome.symptom, outcome.error, case.name if failure and case.name else None
-        return Verification(subject, reference, *allowed, done + 1, self.seeded, worst(checks), *fault), case, outcome
+        result = Verification(subject, reference, *allowed, done + 1, self.seeded, worst(checks), *fault)
+        return dataclasses.replace(result, notes=self.notes), case, outcome
 
 
 def _verify_against(other: CheckedModel, checker: _SampleChecker) -> Verification:
@@ -146,7 +149,7 @@ def _verify_against(other: CheckedModel, checker: _SampleChecker) -> Verificatio
     result, case, _ = checker.run(attempt, subject, other.source.label or "the other model")
     layers = two_models.rank_layers(case, two_models.counterpart(case, other))
     culprit = None if result.passed else two_models.blame(layers)
-    return dataclasses.replace(result, layers=layers, culprit=culprit, notes=tuple(notes))
+    return dataclasses.replace(result, layers=layers, culprit=culprit, notes=(*result.notes, *notes))
 
 
 def _verify_float16(checker: _SampleChecker) -> Verification:
@@ -179,18 +182,20 @@ def _check_options(
 
 def _samples(
     model: CheckedModel, feeds: Mapping[str, Any] | None, data: datasets.Source | None, images: ImageOptions | None
-) -> tuple[Sequence[datasets.Sample], dict[str, tuple[int, ...]]]:
-    """The samples, and the shapes of the inputs that had to be seeded."""
+) -> tuple[Sequence[datasets.Sample], dict[str, tuple[int, ...]], list[str]]:
+    """The samples, the shapes of the inputs that had to be seeded, and the names of the arrays that are no inputs."""
     require_dicts(inputs=feeds)
     if data is not None:
         if feeds:
             raise InputError("give either inputs or --data, not both")
-        return model.samples(data, {}, images, labels=False), {}
+        return model.samples(data, {}, images, labels=False), {}, []
     datasets.refuse_sample_options(images)
     given = feeds or {}
     specs = model.specs(given.keys() - model.values.keys())
-    complete = model.feeds(given, specs)
-    complete = {spec.name: as_array(spec, complete[spec.name]) for spec in specs}
-    for spec in specs:
-        require_shape(spec, complete[spec.name].shape)
-    return [datasets.Sample("", complete, None)], {n: x.shape for n, x in complete.items() if n not in given}
+    # A sample file may hold a label too. While an input is missing, another name is more likely a misspelling of it.
+    is_sample = all(spec.name in given for spec in specs)
+    unused = [name for name in given if is_sample and name not in (*model.values, *(spec.name for spec in specs))]
+    complete = model.feeds({name: x for name, x in given.items() if name not in unused}, specs)
+    complete = {spec.name: datasets.batched(spec, as_array(spec, complete[spec.name])) for spec in specs}
+    seeded = {name: x.shape for name, x in complete.items() if name not in given}
+    return [datasets.Sample("", complete, None)], seeded, unused
