@@ -176,7 +176,7 @@ def _shape_remedy(view: View, nodes: Collection[Node], reason: str, command: Com
     heavy = [node for node in view.nodes if node in nodes and node.op_type in HEAVY_OPERATORS]
     if not heavy:
         return "leave these nodes on the CPU, as ONNX Runtime does: no convolution or matmul is among them"
-    bounds = {node: sizes.most(rows[1]) for node in heavy if (rows := sizes.rows(node.writes[0].name))}
+    bounds = {node: sizes.limits.most(rows[1]) for node in heavy if (rows := sizes.rows(node.writes[0].name))}
     if not command.is_spent and any(most <= MOST_PADDED_ROWS for most in bounds.values()):
         return f"pad the rows of its convolutions and matmuls to a fixed count: {command.fixing()}"
     if loose := next((node for node, most in bounds.items() if most > MOST_PADDED_ROWS), None):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tensorglass.ir import dims, ops, partial
+from tensorglass.ir import dims
 from tensorglass.ir.build import Builder
 from tensorglass.ir.dependencies import dependencies
 from tensorglass.ir.dims import Atom, Dim
-from tensorglass.ir.graph import Graph, Node, Value
+from tensorglass.ir.graph import Graph, Value
+from tensorglass.ir.size_limits import SizeLimits
 
 MOST_PADDED_ROWS = 2000
 """Detectors keep up to this many proposals. A higher bound is the size of what they choose from, and seldom met."""
@@ -38,26 +39,9 @@ class DataSizes:
         varying = [(axis, size) for axis, size in enumerate(shape) if not isinstance(size, int)]
         return varying[0] if len(varying) == 1 else None
 
-    def most(self, size: Dim) -> int:
-        """A number that it never exceeds."""
-        return dims.bounds(dims.substitute(size, self.bounded))[1]
-
     @functools.cached_property
-    def bounded(self) -> dict[Atom, Dim]:
-        """For each symbol of which more is known than its own bounds say, one that has those tighter bounds."""
-        found: dict[Atom, Dim] = {}
-
-        def visit(graph: Graph) -> None:
-            for node in graph.nodes:
-                for body in node.op.bodies:
-                    visit(body)
-                for size, limit in _limits(node):
-                    high = dims.bounds(dims.substitute(limit, found))[1]
-                    if (symbol := dims.as_symbol(size)) and symbol.low <= high < symbol.high:
-                        found[symbol] = dims.symbol(symbol.name, symbol.low, high)
-
-        visit(self._graph)
-        return found
+    def limits(self) -> SizeLimits:
+        return SizeLimits(self._graph)
 
     def inputs_behind_shape(self, name: str) -> tuple[str, ...]:
         """The inputs to pin for a tensor's sizes to stop depending on data. Empty if no pin would do."""
@@ -79,23 +63,3 @@ class DataSizes:
             can_pin = found.is_foldable and are_few and len(found.contents) < len(self._graph.inputs)
             self._deciders[root] = tuple(sorted(found.contents)) if can_pin else ()
         return self._deciders[root]
-
-
-def _limits(node: Node) -> list[tuple[Dim, Dim]]:
-    """Pairs of a size that the node decides, and one that it does not exceed."""
-    match op := node.op:
-        case ops.TruePositions():
-            return [(op.count, node.inputs[0].size)]
-        case ops.Host(function="non_max_suppression"):
-            _, scores, limit, *_ = node.inputs
-            images, classes, boxes = scores.shape
-            each = dims.minimum(boxes, max(int(limit.data), 0)) if partial.is_numeric(limit.known) else boxes
-            return [(op.fresh[0], images * classes * each)]
-        case ops.Bind():
-            pairs = zip(op.targets, partial.elements(node.inputs[0]).flat, strict=True)
-            return [(target, size) for target, size in pairs if size is not None]
-        case ops.If():
-            results = zip(node.outputs, *(body.outputs for body in op.bodies), strict=True)
-            axes = (sizes for values in results for sizes in zip(*(y.shape for y in values), strict=True))
-            return [(size, dims.maximum(a, b)) for size, a, b in axes if size in op.fresh]
-    return []

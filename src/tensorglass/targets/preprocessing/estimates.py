@@ -59,7 +59,7 @@ class Estimates:
         if dim not in self._numbers:
             known = {s: self.nominal_sizes[s.name] for s in dims.symbols(dim) if s.name in self.nominal_sizes}
             rest = dims.substitute(dim, known)
-            rest = rest if isinstance(rest, int) else dims.substitute(rest, self.data_sizes.bounded)
+            rest = rest if isinstance(rest, int) else self.data_sizes.limits.bounded(rest)
             self._numbers[dim] = max(dims.estimate(rest), 0)
         return self._numbers[dim]
 

@@ -49,7 +49,7 @@ def find_heads(graph: OnnxGraph, heavy: Collection[str]) -> Iterator[Head]:
         if len(counts) != 1 or not all(x.name in rows for x in (*varying, *node.writes)):
             continue
         (count,) = counts
-        head = heads.setdefault(count, Head([], sizes.most(count), {}))
+        head = heads.setdefault(count, Head([], sizes.limits.most(count), {}))
         follows = all(x.name in head.rows for x in operands if x.name in rows)
         if 0 < head.most <= MOST_PADDED_ROWS and (node in starts or follows) and _is_row_wise(node, sizes, count):
             head.nodes.append(node.name)

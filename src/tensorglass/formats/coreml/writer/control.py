@@ -37,7 +37,11 @@ def _loosened(branch: MilScope, y: MilValue, shape: Shape, zero: MilValue) -> Mi
     """Both branches must give one type. If only this one has a fixed size, adding a computed zero makes it unknown."""
     if all(own == size or not isinstance(own, int) for own, size in zip(y.shape, shape, strict=True)):
         return y
-    return branch.call("reshape", shape, x=y, shape=branch.apply("add", branch.sizes.vector(y.shape), zero))
+    sizes = branch.apply("add", branch.sizes.vector(y.shape), zero)
+    if 0 in y.shape:  # as when a detector has no boxes; a tensor may turn out empty, but can't be stated so
+        spare = stretched(branch, branch.constant(0, y.dtype), tuple(1 if size == 0 else size for size in y.shape))
+        return branch.call("slice_by_size", shape, x=spare, begin=[0] * len(shape), size=sizes)
+    return branch.call("reshape", shape, x=y, shape=sizes)
 
 
 @spelling(ops.Loop)
@@ -100,11 +104,6 @@ def _iteration(body: MilScope, op: ops.Loop, captured: list[MilValue], is_counte
         row = body.reshape(results[position], (1, *stack.shape[1:]))
         results[position] = scattered(body, stack, place, row) if is_counted else joined(body, [stack, row], 0)
     body.finish(_passed(body, [body.apply("add", index, 1), go_on, *results]))
-
-
-@spelling(ops.Host)
-def host(scope: MilScope, op: ops.Host, *inputs: Value) -> MilValue:
-    raise InexpressibleError(f"Core ML has no {op.function.replace('_', ' ')} that means the same")
 
 
 @spelling(ops.Tick)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tensorglass.formats.coreml.program import MilFunction
 
 # Importing these registers their spellings and idioms.
-from tensorglass.formats.coreml.writer import control, matmul, movement, reductions, scalars  # noqa: F401
+from tensorglass.formats.coreml.writer import control, detection, matmul, movement, reductions, scalars  # noqa: F401
 from tensorglass.formats.coreml.writer.builder import (
     COMPRESSED_WEIGHT,
     MAX_RANK,
@@ -24,6 +24,7 @@ from tensorglass.formats.coreml.writer.scope import MilScope
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Provenance, Value
+from tensorglass.ir.size_limits import SizeLimits
 from tensorglass.passes.forests import expand_forests
 
 DEFAULT_MAX_SIZE = 16384
@@ -66,7 +67,9 @@ class Written:
 def write_program(graph: Graph, options: Options, buffers: Mapping[str, str]) -> Written:
     """`graph` is not yet fused. `buffers` pairs inputs that start as zeros with the outputs that update them."""
     expand_forests(graph)
-    scope, notes = MilScope(options.precision, None, options.exact, options.overflowing), list[str]()
+    symbols = dims.symbols(*(size for value in graph.inputs for size in value.shape))
+    limits = SizeLimits(graph, dict.fromkeys(symbols, options.max_size))
+    scope, notes = MilScope(options.precision, limits, None, options.exact, options.overflowing), list[str]()
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     states = {name: end for name, end in buffers.items() if _can_be_state(inputs[name], options)}
     try:

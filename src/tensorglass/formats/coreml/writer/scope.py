@@ -11,6 +11,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.dims import Shape
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Graph, Node, Provenance, Value
+from tensorglass.ir.size_limits import SizeLimits
 
 _PHRASES = Phrasebook[MilValue]()
 spelling, idiom = _PHRASES.spelling, _PHRASES.idiom
@@ -25,6 +26,7 @@ class MilScope(BlockBuilder):
     def __init__(
         self,
         precision: DType | None,
+        limits: SizeLimits,
         outer: MilScope | None = None,
         exact: Collection[str] = (),
         overflowing: Collection[str] = (),
@@ -33,12 +35,13 @@ class MilScope(BlockBuilder):
         super().__init__(in_half=outer.in_half if outer else False, shared=dict(outer.shared) if outer else {})
         self.precision = precision
         """None to keep the precision that each value has."""
+        self.limits = limits
         self._exact, self._overflowing = exact, overflowing
         self.sizes: MilSizes = MilSizes(self, outer.sizes if outer else None)
         self._tensors: dict[Value, MilValue] = outer._tensors if outer else {}
 
     def nested(self) -> MilScope:
-        scope = MilScope(self.precision, self, self._exact, self._overflowing)
+        scope = MilScope(self.precision, self.limits, self, self._exact, self._overflowing)
         scope.provenance = self.provenance
         return scope
 
