@@ -203,6 +203,7 @@ def follow(remedy, *replacements):
         ("(float[] x) => (float[] y) { y = Relu(x) }", {}, "--shape x=N,N,...", "--shape x=2,3"),
         ("(float[6] x, int64[2] to) => (float[?,?] y) { r = Reshape(x, to) y = Relu(r) }", {}, "to=X,X", "to=2,3"),
         ("(float[6] x, float top) => (float[6] y) { y = Clip(x, , top) }", {}, "--value top=X", "--value top=6"),
+        ("(float[6] x, float top = {6}) => (float[6] y) { y = Clip(x, , top) }", {}, "--fix", "--fix"),
     ],
 )
 def test_the_command_in_a_remedy_cures_its_cause(text, pins, placeholder, numbers, tmp_path, monkeypatch):

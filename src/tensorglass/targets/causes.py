@@ -103,7 +103,9 @@ def rank_causes(view: View, rejections: Mapping[Node, Sequence[Rejection]], comm
     for node in sorted(rejections, key=lambda node: -node.flops):
         for rejection in rejections[node]:
             groups.setdefault((rejection.rule.cause, rejection.rule.reason), {})[node] = rejection
-    shares = Shares(view)
+    # Most repairs need fixed sizes, so every command has those pins.
+    unpinned = [node for (cause, _), group in groups.items() if cause == SYMBOLIC_SIZE for node in group]
+    shares, command = Shares(view), command.pinning("--dim", dict.fromkeys(_sizes_to_pin(view, unpinned), "N"))
     causes = (_cause(view, group, rejections, shares, command) for group in groups.values())
     return tuple(sorted(causes, key=lambda cause: (-cause.compute_share, -len(cause.nodes))))
 
@@ -116,14 +118,10 @@ def _cause(
     command: Command,
 ) -> Cause:
     heaviest, (rule, detail) = next(iter(group.items()))
-    reason, sizes = rule.reason, []
-    if rule.cause == SYMBOLIC_SIZE:
-        blocking = {name for node in group for x in _tensors(node) for name in (*x.symbols, *x.computed_from)}
-        sizes = [name for name in view.nominal_sizes if name in blocking]
+    reason, sizes = rule.reason, _sizes_to_pin(view, group) if rule.cause == SYMBOLIC_SIZE else []
     if sizes:
         reason = f"the sizes {_listed(sizes)} are symbolic" if len(sizes) > 1 else f"the size {sizes[0]} is symbolic"
-        pinning = command.fixing("--dim", dict.fromkeys(sizes, "N"))
-        remedy, detail = f"pin {'them' if len(sizes) > 1 else 'it'}: {pinning}", ""
+        remedy, detail = f"pin {'them' if len(sizes) > 1 else 'it'}: {command}", ""
     elif rule.cause == UNKNOWN_SHAPE:
         remedy = _shape_remedy(view, group, reason, command)
     else:
@@ -145,6 +143,11 @@ def _cause(
     )
 
 
+def _sizes_to_pin(view: View, nodes: Iterable[Node]) -> list[str]:
+    blocking = {name for node in nodes for x in _tensors(node) for name in (*x.symbols, *x.computed_from)}
+    return [name for name in view.nominal_sizes if name in blocking]
+
+
 def _remedy(view: View, nodes: Sequence[Node], rule: Rule, command: Command) -> str:
     """`nodes` leaves out those that a size which depends on data keeps on the CPU in any case."""
     if not nodes:
@@ -155,16 +158,18 @@ def _remedy(view: View, nodes: Sequence[Node], rule: Rule, command: Command) -> 
         deciding = (node for node in nodes if node.op_type not in ("Loop", "Scan"))
         if names := [name for node in deciding for name in _inputs_behind_parameters(view, node)]:
             return _pinning_values(view, names, command)
+        if any(x.is_input and x.onnx.const_value is not None for node in nodes for x in node.reads):
+            return f"make constants of the initializers that are listed as inputs too: {command}"
     if rule.cause not in _REPAIRABLE or all(node.onnx.bodies for node in nodes):
         return rule.remedy
-    attempt = "no repair applies" if command.is_spent else f"a repair may do it: {command.fixing()}"
+    attempt = "no repair applies" if command.is_spent else f"a repair may do it: {command}"
     return "; ".join(filter(None, (rule.remedy, attempt)))
 
 
 def _shape_remedy(view: View, nodes: Collection[Node], reason: str, command: Command) -> str:
     sizes, tensors = view.data_sizes, [x.name for node in nodes for x in _tensors(node) if not x.is_static]
     if reason == _RANKLESS:
-        return f"state it: {command.fixing('--shape', dict.fromkeys(_rankless(view), 'N,N,...'))}"
+        return f"state it: {command.pinning('--shape', dict.fromkeys(_rankless(view), 'N,N,...'))}"
     if reason == _BY_VALUE:
         return _pinning_values(
             view, [name for tensor in tensors for name in sizes.inputs_behind_shape(tensor)], command
@@ -172,13 +177,13 @@ def _shape_remedy(view: View, nodes: Collection[Node], reason: str, command: Com
     if reason == _NOT_INFERRED:
         if command.is_spent or sizes.values.keys().isdisjoint(tensors):
             return f"state the shape of {tensors[0]!r} in the model's value_info, if it is fixed"
-        return f"write the shapes into the model: {command.fixing()}"
+        return f"write the shapes into the model: {command}"
     heavy = [node for node in view.nodes if node in nodes and node.op_type in HEAVY_OPERATORS]
     if not heavy:
         return "leave these nodes on the CPU, as ONNX Runtime does: no convolution or matmul is among them"
     bounds = {node: sizes.limits.most(rows[1]) for node in heavy if (rows := sizes.rows(node.writes[0].name))}
     if not command.is_spent and any(most <= MOST_PADDED_ROWS for most in bounds.values()):
-        return f"pad the rows of its convolutions and matmuls to a fixed count: {command.fixing()}"
+        return f"pad the rows of its convolutions and matmuls to a fixed count: {command}"
     if loose := next((node for node, most in bounds.items() if most > MOST_PADDED_ROWS), None):
         return (
             f"leave these nodes on the CPU, or export the model with a TopK or a Slice that keeps at most "
@@ -190,7 +195,7 @@ def _shape_remedy(view: View, nodes: Collection[Node], reason: str, command: Com
 def _pinning_values(view: View, names: Iterable[str], command: Command) -> str:
     inputs = {tensor.name: tensor for tensor in view.inputs}
     pins = {name: ",".join("X" * inputs[name].size) if (inputs[name].rank or 0) <= 1 else "F.npy" for name in names}
-    return f"pin {_listed(list(map(repr, pins)))}: {command.fixing('--value', pins)}"
+    return f"pin {_listed(list(map(repr, pins)))}: {command.pinning('--value', pins)}"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -18,6 +18,7 @@ Answer = dict[str, Any]
 """Its keys are "provider", "partitions" and "refused", and by node name its "outputs" and refusals' "reasons"."""
 
 _RENAMED = re.compile(r"_token_\d+$")
+_DISCARDED = "set nodes that cannot be fused together"
 
 
 @contextmanager
@@ -85,6 +86,8 @@ def read_assignment(view: View, answer: Mapping[str, Any]) -> Assignment:
             accepted[node] = any(users)
         elif len(set(verdicts.values())) == 1:
             accepted[node] = bool(answer["partitions"])
+    if _DISCARDED in answer.get("log", ""):
+        reasons = dict.fromkeys((node.name for node in view.nodes), f"ONNX Runtime says that it {_DISCARDED}") | reasons
     by_name = {node.name: verdict for node, verdict in accepted.items()}
     return Assignment(by_name, len(answer["partitions"]), reasons, answer["provider"])
 

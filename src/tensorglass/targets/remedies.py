@@ -19,6 +19,8 @@ _MOST_LISTED = 8
 
 
 class Command(NamedTuple):
+    """As text, it is the command that repairs the model."""
+
     model: str
     target: Sequence[str]
     pins: Mapping[tuple[str, str], str]
@@ -41,10 +43,13 @@ class Command(NamedTuple):
             os.fspath(source) if isinstance(source, str | os.PathLike) else "MODEL", target.arguments(), pins
         )
 
-    def fixing(self, option: str = "", pins: Mapping[str, str] | None = None) -> str:
-        """The command that repairs the model, with some more pins of one option."""
-        every = {**self.pins, **{(option, name): text for name, text in (pins or {}).items()}}
-        words = [word for (option, name), text in every.items() for word in (option, f"{name}={text}")]
+    def pinning(self, option: str, pins: Mapping[str, str]) -> Command:
+        """With some more pins of one option."""
+        more = {(option, name): text for name, text in pins.items()}
+        return self._replace(pins={**self.pins, **more}, is_spent=self.is_spent and not more)
+
+    def __str__(self) -> str:
+        words = [word for (option, name), text in self.pins.items() for word in (option, f"{name}={text}")]
         output = "fixed-2.onnx" if Path(self.model).name == "fixed.onnx" else "fixed.onnx"
         return shlex.join(["tensorglass", "place", self.model, *self.target, *words, "--fix", "-o", output])
 

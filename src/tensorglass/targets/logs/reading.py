@@ -9,7 +9,7 @@ import codecs
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorglass.errors import InputError
 
@@ -46,6 +46,10 @@ class Session:
     ddr: list[dict[str, int]] = field(default_factory=list)
     is_discarded: bool = False
     """ONNX Runtime found the provider's partitions invalid, and ran everything on the CPU."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle lacks the later fields."""
+        vars(self).update(vars(Session(state["provider"])) | state)
 
 
 _FIELDS = {
