@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tensorglass.targets.causes import Shares, explain, find_cut, rank_causes, traced
+from tensorglass.targets.causes import Shares, explain, find_cut, rank_causes
 from tensorglass.targets.partition import Partition, partition
 from tensorglass.targets.prediction import Prediction
 from tensorglass.targets.remedies import Command
 from tensorglass.targets.results import PartitionDetail, PlacedNode, Placement
+from tensorglass.targets.roots import traced
 from tensorglass.targets.target import Assignment, Rejection, Rule, Target
 from tensorglass.targets.view import Node, View
 
