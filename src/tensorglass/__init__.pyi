@@ -60,6 +60,8 @@ from .runtime.gpu.arrays import DeviceArray as DeviceArray
 from .runtime.program import KernelTime as KernelTime
 from .samples.images import ImageOptions as ImageOptions
 from .serve.app import server_app as server_app
+from .targets.logs.summary import LogSummary as LogSummary
+from .targets.logs.summary import explain_log as explain_log
 from .targets.placement import place as place
 from .targets.results import Placement as Placement
 from .targets.target import Rule as Rule

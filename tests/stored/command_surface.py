@@ -45,6 +45,7 @@ EXAMPLES = [
     Example("quantize dense.onnx -o out.onnx --data samples --threads 1"),
     Example("optimize dense.onnx -o out.onnx --data samples --max-error 0.1 --goal size --threads 1", slow=True),
     Example("place mixed.onnx --target coreml --no-confirm --log ort.log"),
+    Example("place --log ort.log"),
     Example("place mixed.onnx --target coreml --no-confirm --fix -o out.onnx"),
     Example("place dense.onnx --target qnn --dim batch=3 --context-binary out.bin", ("onnxruntime_qnn",), slow=True),
     Example("convert dense.onnx -o out.onnx"),
