@@ -1,12 +1,10 @@
-"""Every check and timing that needs an NVIDIA GPU, as one table. It needs a clone, and the extras `all` and `dev`."""
+"""Every check of results that needs a GPU, as one table. It needs a clone, and the extras `all` and `dev`."""
 
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +15,7 @@ from tensorglass.compare.metrics import worst_difference
 
 TESTS = Path(__file__).parents[1] / "tests"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "slow or not slow"]
-AGREEMENT, BATCHES = 1e-4, (1, 32)
+AGREEMENT = 1e-4
 
 
 def tests(arguments):
@@ -59,49 +57,8 @@ def models(arguments):
     yield "Eight tokens of smollm2", repr(texts[1]), texts[0] == texts[1]
 
 
-def programs():
-    """BERT-base at 128 tokens, and ResNet-50, with seeded weights."""
-    import torch
-    import transformers
-
-    class FirstOutput(torch.nn.Module):
-        def __init__(self, inner):
-            super().__init__()
-            self.inner = inner.eval()
-
-        def forward(self, x):
-            return self.inner(x)[0]
-
-    torch.manual_seed(0)
-    bert = FirstOutput(transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False))
-    resnet = FirstOutput(transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000)))
-    for batch in BATCHES:
-        yield f"BERT-base, batch {batch}", torch.export.export(bert, (torch.zeros(batch, 128, dtype=torch.int64),))
-        yield f"ResNet-50, batch {batch}", torch.export.export(resnet, (torch.zeros(batch, 3, 224, 224),))
-
-
-def speed(arguments):
-    import torch
-
-    ratios = []
-    for name, program in programs():
-        with tempfile.TemporaryDirectory() as folder:
-            torch.export.save(program, path := Path(folder, "model.pt2"))
-            (result,) = tg.bench.bench(path, ["torch"], device=arguments.device, math="fp16").models
-        if error := result.error or result.engines[1].error:
-            yield name, error, False
-            continue
-        peer = result.engines[1]
-        ratios.append(result.speedup(peer))
-        times = f"{result.seconds * 1e3:.3f} ms against {peer.seconds * 1e3:.3f} ms"
-        yield name, f"{times}: {ratios[-1]:.2f}x; outputs differ by {peer.difference.relative_l2:.1e}", peer.agrees
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        yield "Geometric mean over torch.compile, in float16", f"{mean:.2f}x", mean >= 1
-
-
 def main():
-    parts = {part.__name__: part for part in (tests, models, speed)}
+    parts = {part.__name__: part for part in (tests, models)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path, help="more models: model.onnx, inputs.npz and expected.npz")
     parser.add_argument("--only", choices=parts, action="append", help="run this part; it may be repeated")

@@ -10,6 +10,7 @@ from common import FLOAT_MODELS, make_parser, sources
 
 import tensorglass as tg
 from tensorglass.runtime.cache import Cache
+from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.runtime.gpu.code import kernels_of
 from tensorglass.sources.model_source import open_artefact
 
@@ -18,7 +19,7 @@ def compile_cold(source, arch, math):
     """The seconds, and the distinct kernels of all its programs."""
     with tempfile.TemporaryDirectory() as os.environ["TENSORGLASS_CACHE"]:
         path, began = Path(os.environ["TENSORGLASS_CACHE"], "model.tglass"), time.perf_counter()
-        tg.compile_artefact(source, path, device="cuda", arch=arch, math=math)
+        tg.compile_artefact(source, path, device=ARCHITECTURES[arch].device, arch=arch, math=math)
         seconds, artefact = time.perf_counter() - began, open_artefact(path, Cache(enabled=False))
         programs = artefact.programs(arch.__eq__, math)
         return seconds, {kernel for native in programs for kernel in kernels_of(native.program)}
@@ -26,7 +27,7 @@ def compile_cold(source, arch, math):
 
 def main():
     parser = make_parser(__doc__, FLOAT_MODELS)
-    parser.add_argument("--arch", default="sm_80,sm_90", metavar="NAME,...")
+    parser.add_argument("--arch", default="sm_80,sm_90,gfx90a,gfx942,gfx1100", metavar="NAME,...")
     parser.add_argument("--math", default="default,fp16", metavar="NAME,...")
     arguments, spilled = parser.parse_args(), False
     print("| Model | Architecture | Math | Seconds | Kernels | Most shared KiB | Most registers | Stack bytes |")
