@@ -245,7 +245,7 @@ def test_tokens_of_different_lengths_and_states_replay_one_graph():
     assert graph.call_count == 0
 
 
-def test_a_wrong_guess_of_what_the_host_reads_is_put_right():
+def test_a_replay_ends_where_the_host_reads_another_number():
     counting = parse("""g (float[1, past] cache, float[1, 4] x) => (float[1, total] grown, int64[2, m] y) {
         grown = Concat<axis = 1>(cache, x)
         y = NonZero(x)
@@ -255,6 +255,21 @@ def test_a_wrong_guess_of_what_the_host_reads_is_put_right():
     for row in [[1, 0, 2, 0]] * 3 + [[0, 3, 0, 4], [5, 6, 7, 0], [0, 0, 0, 0], [1, 0, 2, 0]]:
         np.testing.assert_array_equal(model.run({"x": np.float32([row])}, caches)["y"], np.nonzero([row]))
     np.testing.assert_array_equal(caches["cache"][0, -12:-4], [5, 6, 7, 0, 0, 0, 0, 0])
+
+
+def test_a_replay_does_not_take_the_branch_that_would_overwrite_a_cache():
+    model = parse("""g (float[1, past] cache, float[1, n] x, bool keep) => (float[1, total] grown, float[1, n] y) {
+        grown = If(keep) <
+            then_branch = longer () => (float[1, a] joined) { joined = Concat<axis = 1>(cache, x) },
+            else_branch = afresh () => (float[1, b] alone) { alone = Identity(x) }
+        >
+        y = Neg(x)
+    }""")
+    compiled = tg.compile(model, device=GPU)
+    caches = compiled.new_state()
+    for value, keep in [(1, False)] * 4 + [(9, True)]:
+        compiled.run({"x": np.full((1, 2), value, np.float32), "keep": np.array(keep)}, caches)
+    np.testing.assert_array_equal(caches["cache"], [[1, 1, 9, 9]])
 
 
 def test_tuning_is_kept_in_the_cache_and_in_an_artefact(path, tmp_path, monkeypatch):

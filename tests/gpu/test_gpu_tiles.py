@@ -115,6 +115,22 @@ def test_bytes_are_multiplied_exactly_on_tensor_cores(input_type, weight_type):
     np.testing.assert_array_equal(got, (x.astype(int) - 5) @ w)
 
 
+def test_a_window_that_is_larger_than_its_image():
+    x, window = normal(1, 4, 2, 2), ops.Window((2, 2), (1, 1), (0, 0), (1, 1))
+    got = run(lambda x: tb.emit(ops.Pool("max", (3, 3), window), x), x, kernels=["max pool"])
+    np.testing.assert_array_equal(got, x.max((2, 3), keepdims=True))
+
+
+def test_one_row_times_as_many_columns_of_a_constant_as_another_input_has():
+    x, like, w = normal(1, 64), normal(7), normal(200, 64)
+
+    def layer(x, like):
+        return tb.matmul(x, tb.swap_last_axes(tb.slice_axis(tb.constant(w), 0, 0, like.shape[0])))
+
+    got = run(layer, x, like, kernels=[], shapes=[x.shape, (dims.symbol("n"),)])
+    native.assert_close(got, x @ w[:7].T, 1e-5)
+
+
 def test_a_rotary_embedding_is_one_kernel():
     def rotate(x, cos):
         low, high = tb.split(x, -1, [4, 4])

@@ -23,6 +23,7 @@ _TALL, _DEEP, _WIDE = 39, 136, 51
 """These do so for a matrix unit."""
 _NARROW_MATH = ("bf16", "fp16")
 _TOLERANCE = 2e-5
+_DECODING = "attention in a decoder"
 _APPROXIMATED = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh")
 
 
@@ -45,16 +46,18 @@ def wrong_kernels(device: Device) -> list[str]:
         cases["16-bit matmul"] = _narrow_matmuls, _integers(DType.I4, _ROWS, _DEPTH).astype(np.float32)
         cases["row reductions"] = _row_reductions, floats
         cases["one row"] = (lambda x: [*_float_matmuls(x), *_weight_only_matmuls(x)]), floats[:1]
-    return [name for name, (function, x) in cases.items() if not _is_right(function, x, device)]
+        cases[_DECODING] = _attention, _normal(11, 12)
+    return [name for name, (function, x) in cases.items() if not _is_right(function, x, device, name == _DECODING)]
 
 
-def _is_right(function: Callable[[Value], list[Value]], x: Array, device: Device) -> bool:
+def _is_right(function: Callable[[Value], list[Value]], x: Array, device: Device, decodes: bool = False) -> bool:
     graph = Graph()
     with tb.Builder(graph):
         graph.exit.set_inputs(function(graph.add_input(TensorType(DType.of(x.dtype), x.shape))))
     graph.input_names, graph.output_names = ["x"], [f"y{i}" for i in range(len(graph.outputs))]
     wanted = Interpreter().run(graph, {"x": x}).values()
-    built = compiler.build(graph, compiler.backend_for(device.platform), Cache(enabled=False), lambda *_: None)
+    backend = compiler.backend_for(device.platform, decodes=decodes)
+    built = compiler.build(graph, backend, Cache(enabled=False), lambda *_: None)
     results = device.load(built.program, built.weights).run([x])
     return all(_agree(got, want) for got, want in zip(results, wanted, strict=True))
 

@@ -50,7 +50,7 @@ def find_or_compile(
     progress: Progress,
     fits: Callable[[str], bool],
 ) -> tuple[Program, Array]:
-    is_tuned = isinstance(platform.processor, Gpu) and platform.processor.tuned_on
+    is_tuned = isinstance(platform.processor, Gpu) and platform.processor.tuned_on and not variant.stateful
     if not is_tuned and (native := stored(source, variant, platform, fits)):
         return native.program, native.weights
 
@@ -62,7 +62,7 @@ def find_or_compile(
         with source.naming_errors():
             read = functools.partial(source.read, variant, variant.speculative, in_parts=True)
             backend = compiler.backend_for(platform, variant.speculative, decodes=variant.stateful)
-            if is_tuned and not variant.stateful:
+            if is_tuned:
                 from tensorglass.engine.tuning import tuned_backend
 
                 backend = tuned_backend(read(), platform, variant, cache, progress)

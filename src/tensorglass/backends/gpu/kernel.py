@@ -15,8 +15,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
@@ -229,13 +227,14 @@ class Kernel:
         return total if total.lstrip("-").isdigit() else self.let(total, hint)
 
     def unflatten(self, flat: str, sizes: Sequence[Dim]) -> list[str]:
-        if flat.isdigit() and dims.is_static(sizes) and 0 not in sizes:
-            return list(map(str, np.unravel_index(int(flat), dims.static(sizes))))
         parts = ["0"] * len(sizes)
         moving = [axis for axis, size in enumerate(sizes) if size not in (0, 1) and flat != "0"]
         for axis in reversed(moving[1:]):
             size = self.size(sizes[axis])
-            parts[axis], flat = self.let(f"{flat} % {size}", "i"), self.let(f"{flat} // {size}", "i")
+            if flat.isdigit() and size.isdigit():
+                flat, parts[axis] = map(str, divmod(int(flat), int(size)))
+            else:
+                parts[axis], flat = self.let(f"{flat} % {size}", "i"), self.let(f"{flat} // {size}", "i")
         for axis in moving[:1]:
             parts[axis] = flat
         return parts

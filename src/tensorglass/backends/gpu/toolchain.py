@@ -31,14 +31,14 @@ def compile_kernel(source: str, architecture: str) -> bytes:
             break
     else:
         raise ValueError(f"{code.entry} needs {code.shared_bytes} bytes of shared memory")
-    if code.stack_bytes and (remedy := _spill_remedy(code, module["WARPS"])):
+    if code.stack_bytes and (remedy := _spill_remedy(code, module["WARPS"], ARCHITECTURES[architecture].device)):
         roomy = _compile(source, module, architecture, num_stages=stages, **remedy)
         code = roomy if roomy.stack_bytes < code.stack_bytes and roomy.shared_bytes <= most_shared else code
     return code.to_bytes()
 
 
-def _spill_remedy(code: KernelCode, warps: int) -> dict[str, int]:
-    if code.registers < _MOST_REGISTERS:  # unless it is given a limit, ptxas may choose to spill
+def _spill_remedy(code: KernelCode, warps: int, device: str) -> dict[str, int]:
+    if code.registers < _MOST_REGISTERS and device == "cuda":  # unless it is given a limit, ptxas may choose to spill
         return {"maxnreg": _MOST_REGISTERS}
     return {"num_warps": 2 * warps} if 2 * warps <= _MOST_WARPS else {}  # each thread then holds half as much
 

@@ -27,7 +27,7 @@ def choose(site: Site[GpuTarget], candidates: Sequence[T], lower: Callable[[T], 
     if (tuning := site.target.tuning) is None:
         lower(candidates[0])
         return
-    key = _identity(steps_of(candidates[0]))
+    key = key_of(_identity(steps_of(candidates[0])), candidates)
     if (winner := tuning.winner(key)) is not None or not tuning.is_trial:
         lower(candidates[winner or 0])
         return

@@ -17,13 +17,13 @@ from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.runtime import memory
 from tensorglass.runtime.abi import Fault, Opcode, Register, Status
-from tensorglass.runtime.executable import Executable, Frame, fresh_seed
+from tensorglass.runtime.executable import AssumptionError, BadIndexError, Executable, Frame, fresh_seed
 from tensorglass.runtime.gpu import machine, trials
 from tensorglass.runtime.gpu.arrays import Allocation, Allocator, DeviceArray
 from tensorglass.runtime.gpu.code import kernels_of
 from tensorglass.runtime.gpu.driver import KernelLaunch
 from tensorglass.runtime.gpu.queue import MOST_GRAPHS, Queue
-from tensorglass.runtime.gpu.replays import Guess, MovingReplay, Replay
+from tensorglass.runtime.gpu.replays import MovingReplay, Reading, Replay
 from tensorglass.runtime.program import Port, Program, Slot, TapSite
 
 _NO_FAULT = np.zeros(3, np.int64)
@@ -86,7 +86,8 @@ class _GpuFrame(Frame):
         self._is_alone, self._can_fault, self._uses_table = True, owner.can_fault, owner.uses_table
         opcodes = {opcode for opcode, *_ in self._code}
         has_loop = any(opcode == Opcode.JUMP_IF and to <= at for at, (opcode, _, to, _, _) in enumerate(self._code))
-        is_predictable = not has_loop if owner.uses_table else opcodes.isdisjoint((Opcode.LOAD, Opcode.LOAD_BOOL))
+        # A replay holds each register's last value, and so can neither enter a loop nor change what one computed.
+        is_predictable = not has_loop or (not owner.uses_table and opcodes.isdisjoint((Opcode.LOAD, Opcode.LOAD_BOOL)))
         self._can_replay = is_predictable and not (program.host_steps or program.taps)
         self._symbolic_axes = {
             register: (position, axis)
@@ -112,7 +113,9 @@ class _GpuFrame(Frame):
         self._can_replay = False
         for _ in ("while blocks may still move", "for good"):
             self._latest.clear()
-            with suppress(RunError):  # the layers before the one that the inputs do not suit can still be timed
+            with suppress(
+                AssumptionError, BadIndexError
+            ):  # the layers before the one that the inputs do not suit can still be timed
                 self.run(inputs)
         named = [(self._program.launches[at].kernel, launch) for at, launch in self._latest.items()]
         return trials.time_candidates(named, self._queue, progress)
@@ -153,20 +156,19 @@ class _GpuFrame(Frame):
     def peek(self, address: int, dtype: DType) -> int:
         value = self._queue.download(self.registers[address], (), dtype.numpy)
         self._wait()
-        self._queue.record(Guess(address, dtype, int(value)))
+        self._queue.record(Reading(self.registers[Register.PC], address, dtype, int(value)))
         return int(value)
 
     def _advance(self) -> int:
         replay, self._replay = self._replay, None
         if replay:
-            if replay.run(self._queue):
+            if (differing := replay.run(self._queue, self)) is None:
                 self.registers[Register.PC] = self._end
                 return Status.YIELDED
-            self._replays.clear()
-            self._queue.upload(self.registers[Register.SCRATCH], _NO_FAULT)
+            del self._replays[self._key]
+            self.registers[Register.PC] = differing.at
         status = machine.advance(self._code, self.registers, self, self._path)
         if self.registers[Register.PC] == self._end:
-            self._can_replay &= not replay  # what it reads varies in ordinary calls, so guessing would waste runs
             self._keep_replay()
         return status
 
@@ -182,7 +184,7 @@ class _GpuFrame(Frame):
     def _prepare(self, inputs: Sequence[Any]) -> None:
         sizes = tuple(getattr(x, "shape", x) for x in inputs)
         is_replayable = self._can_replay and self._is_alone and not self._queue.times
-        self._replay = self._path = None
+        self._replay = self._path = self._queue.recording = None
         if not (is_replayable and self._find_replay(inputs, sizes)):
             self.registers = self.registers.copy()  # they may be a replay's
             self._path = [] if is_replayable and self._uses_table else None

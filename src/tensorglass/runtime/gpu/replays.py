@@ -15,9 +15,11 @@ from tensorglass.runtime.gpu import machine
 from tensorglass.runtime.gpu.queue import Launched, Queue
 
 
-class Guess(NamedTuple):
-    """A number that the host read from the GPU. A replay goes on as if it were the same, and checks afterwards."""
+class Reading(NamedTuple):
+    """A number that the host read from the GPU. What came after it may be repeated only if it is the same again."""
 
+    at: int
+    """The position of its instruction."""
     address: int
     """A register."""
     dtype: DType
@@ -27,20 +29,17 @@ class Guess(NamedTuple):
 class Replay:
     """For calls with the same sizes."""
 
-    def __init__(self, work: Sequence[Launched | Guess], registers: list[int]) -> None:
+    def __init__(self, work: Sequence[Launched | Reading], registers: list[int]) -> None:
         self.work, self.registers = work, registers
 
-    def run(self, queue: Queue) -> bool:
-        """Whether its guesses were right. A wrong one did no harm, as all sizes agreed with it."""
-        readings = []
+    def run(self, queue: Queue, launcher: machine.Launcher) -> Reading | None:
+        """Stops at the first reading that differs, and gives it."""
         for item in self.work:
-            if isinstance(item, Guess):
-                readings.append((queue.download(self.registers[item.address], (), item.dtype.numpy), item.value))
-            else:
+            if isinstance(item, Launched):
                 queue.run(*item)
-        if readings:
-            queue.wait()
-        return all(int(reading) == guess for reading, guess in readings)
+            elif launcher.peek(item.address, item.dtype) != item.value:
+                return item
+        return None
 
 
 class _Update(NamedTuple):
@@ -55,7 +54,7 @@ class MovingReplay(Replay):
     From one token to the next few numbers change, and only the instructions that depend on those are run.
     """
 
-    def __init__(self, work: Sequence[Launched | Guess], registers: list[int], path: machine.Instructions) -> None:
+    def __init__(self, work: Sequence[Launched | Reading], registers: list[int], path: machine.Instructions) -> None:
         """`path` has the instructions that the call ran, each of which it ran once."""
         super().__init__(work, registers)
         self._update = functools.lru_cache(8)(functools.partial(_update, work, path))
@@ -77,7 +76,7 @@ class MovingReplay(Replay):
         return True
 
 
-def _update(work: Sequence[Launched | Guess], path: machine.Instructions, changed: Sequence[int]) -> _Update:
+def _update(work: Sequence[Launched | Reading], path: machine.Instructions, changed: Sequence[int]) -> _Update:
     dependents, entries = machine.dependents(path, changed), []
     for segment, table in (item for item in work if isinstance(item, Launched)):
         sources = np.array([register for launch in segment.launches for register in launch.registers], int)

@@ -18,7 +18,7 @@ from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 F32 = DType.F32
-PREFETCHED_BYTES = range(16 << 10, 16 << 20)
+_PREFETCHED_BYTES = range(16 << 10, 16 << 20)
 _FEW_SUMS = 32
 """For each thread. With more, it has no registers to spare."""
 
@@ -69,7 +69,8 @@ def multiply(target: GpuTarget, problem: MatmulProblem, tile: MatmulTile, parts:
     else:
         batch, part, row, column = k.grid(batches, splits, rows, columns)
     weights = problem.operands[1]
-    if weights.buffer.role == "constant" and weights.distinct_bytes in PREFETCHED_BYTES and is_small:
+    nbytes = weights.distinct_bytes
+    if weights.buffer.role == "constant" and isinstance(nbytes, int) and nbytes in _PREFETCHED_BYTES and is_small:
         k.prefetch(weights)
     total = k.variable(scalars.filled(k.tile_shape, 0, precision.total), "total")
     whole = Span("depth", (), problem.depth, tile.depth, 1)

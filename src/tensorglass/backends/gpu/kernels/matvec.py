@@ -19,18 +19,18 @@ from tensorglass.schedule.tensors import Tensor
 
 F32 = DType.F32
 _MOST_WARPS = 8
-LOADS_PER_THREAD = 8
+_LOADS_PER_THREAD = 8
 
 
 def _start(
-    name: str, target: GpuTarget, weights: Tensor, others: Sequence[Tensor], sink: Sink, loads: int
+    name: str, target: GpuTarget, weights: Tensor, others: Sequence[Tensor], sink: Sink
 ) -> tuple[Kernel, Index, Index, Span]:
     """The kernel, its row and columns of the result, and the span of a column of `weights`, which is its last axis."""
     architecture, (count, length), last = target.architecture, dims.static(weights.shape), sink.tensor.rank - 1
     lanes = architecture.warp * VECTOR_BYTES // weights.dtype.itemsize
-    width = block_for(length, lanes * _MOST_WARPS * loads, GROUP)
+    width = block_for(length, lanes * _MOST_WARPS * _LOADS_PER_THREAD, GROUP)
     warps = block_for(width // lanes, _MOST_WARPS)
-    height = block_for(count // (2 * architecture.multiprocessors), max(lanes * warps * loads // width, 1))
+    height = block_for(count // (2 * architecture.multiprocessors), max(lanes * warps * _LOADS_PER_THREAD // width, 1))
     k = Kernel(name, target, [weights, *others, *sink.tensors], warps)
     row, column = k.grid(Span.of("row", sink.tensor, range(last)), Span.of("column", sink.tensor, [last], height, 0))
     return k, row, column, Span.of("depth", weights, [1], width, 1)
@@ -38,7 +38,7 @@ def _start(
 
 def matvec(target: GpuTarget, x: Tensor, weights: Tensor, sink: Sink) -> Kernel:
     """`weights` has a row for each column of the result."""
-    k, row, column, span = _start("matvec", target, weights, [x], sink, LOADS_PER_THREAD)
+    k, row, column, span = _start("matvec", target, weights, [x], sink)
     total = k.variable(scalars.filled((k.tile_shape[0], 1), 0, F32), "total")
     with k.loop(span) as depth:
         w = scalars.read_operand(k, weights, [column.on(0), depth], F32, "w")
@@ -50,7 +50,7 @@ def matvec(target: GpuTarget, x: Tensor, weights: Tensor, sink: Sink) -> Kernel:
 
 def packed_matvec(target: GpuTarget, x: Tensor, weights: PackedWeights, sink: Sink) -> Kernel:
     words, scales, zeros, bits, block = weights
-    k, row, column, span = _start(f"matvec of {bits}-bit weights", target, words, [x, scales], sink, LOADS_PER_THREAD)
+    k, row, column, span = _start(f"matvec of {bits}-bit weights", target, words, [x, scales], sink)
     last, words_per_block = x.rank - 1, block // weights.per_word
     x = x.split_axis(last, span.extent // GROUP, weights.per_word, GROUP)
     groups = Span("group", [1], span.extent // GROUP, span.block // GROUP, 1)
