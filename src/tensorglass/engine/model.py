@@ -27,7 +27,7 @@ from tensorglass.ir.signature import NotATensorError, StructureSpec
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
-from tensorglass.runtime.device import Device, Resident
+from tensorglass.runtime.device import Device, Resident, is_on_a_device
 from tensorglass.runtime.executable import AssumptionError, Executable, SymbolicSizeError
 from tensorglass.runtime.program import KernelTime
 from tensorglass.samples.fitting import as_array, list_names, require_known, require_shape
@@ -95,6 +95,7 @@ class _Route(NamedTuple):
     executable: Runnable
     input_names: Sequence[str]
     assemble: structures.Assemble
+    is_on_host: bool
 
 
 class Model:
@@ -166,12 +167,15 @@ class Model:
         if state is not None:
             return self._run_with(state, feeds)
         try:
-            executable, input_names, assemble = self._routes[_route_key(feeds)]
-        except (KeyError, AttributeError, TypeError):
+            if self.device != "cpu":
+                feeds = {name: self._device.adopt(x) if is_on_a_device(x) else x for name, x in feeds.items()}
+            executable, input_names, assemble, is_on_host = self._routes[_route_key(feeds)]
+        except (KeyError, AttributeError, TypeError, ValueError, RuntimeError):
             pass  # such feeds have not been checked yet
         else:
             try:
-                return assemble(executable.run([np.asarray(feeds[name], None, "C") for name in input_names]))
+                arrays = [np.asarray(feeds[name], None, "C") if is_on_host else feeds[name] for name in input_names]
+                return assemble(executable.run(arrays))
             except AssumptionError:
                 return self._call(feeds, _named_outputs, speculative=False)
         return self._call(feeds, _named_outputs)
@@ -382,10 +386,11 @@ class Model:
         specs = [spec for spec in self._specs.values() if spec.name in arrays]
         executable = self._variants.for_call(specs, arrays, speculative, pinning, on_new)
         assemble = structures.assembler(tuple(port.name for port in executable.program.outputs))
-        route = _Route(executable, [port.name for port in executable.program.inputs], assemble)
+        route = _Route(executable, [port.name for port in executable.program.inputs], assemble, _are_on_host(arrays))
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        if speculative and not self._variants.structural_inputs and _are_on_host(arrays):
+        is_uniform = route.is_on_host or all(map(is_on_a_device, arrays.values()))
+        if speculative and not self._variants.structural_inputs and is_uniform:
             self._routes[_route_key(arrays)] = route
         return route
 

@@ -7,14 +7,17 @@ whose size depends on data gets a block that grows, and hands it on when it dies
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from tensorglass.ir import dims
-from tensorglass.ir.dims import Dim
+from tensorglass.ir.dims import Atom, Dim
 from tensorglass.runtime.abi import ALIGNMENT
 from tensorglass.schedule.steps import Repeat, Schedule, Step, bodies, buffers_of
 from tensorglass.schedule.tensors import Buffer, MemoryBlock
+
+_GROWTH_STEP = 33 * ALIGNMENT
+"""A buffer that grows with a cache does so in such steps, so that most tokens move no other buffer."""
 
 
 class MemoryPlan(NamedTuple):
@@ -43,16 +46,18 @@ def plan_memory(plan: Schedule) -> MemoryPlan:
     blocks |= _share_blocks({b: span for b, span in lifetimes.items() if b not in blocks and b not in in_arena})
     of_batch = {b: in_arena.pop(b) for b in list(in_arena) if plan.batching and plan.batching.spans_all(b.nbytes)}
     definitions: list[tuple[Dim, Dim]] = []
-    offsets, arena_bytes, peak_bytes = _lay_out(in_arena, definitions)
+    lengths = dims.symbols(*(cache.length for cache in plan.caches))
+    offsets, arena_bytes, peak_bytes = _lay_out(in_arena, definitions, lengths)
     batch_offsets, batch_bytes, _ = _lay_out(of_batch, definitions)
     return MemoryPlan(offsets, blocks, arena_bytes, definitions, peak_bytes, batch_offsets, batch_bytes)
 
 
 def _lay_out(
-    in_arena: dict[Buffer, Lifetime], definitions: list[tuple[Dim, Dim]]
+    in_arena: dict[Buffer, Lifetime], definitions: list[tuple[Dim, Dim]], lengths: Set[Atom] = frozenset()
 ) -> tuple[dict[Buffer, Dim], Dim, Dim]:
     """The offsets, the arena's size, and the bytes in use at its fullest. It adds to `definitions`."""
-    sizes = {b: dims.ceildiv(dims.maximum(b.nbytes, 0), ALIGNMENT) * ALIGNMENT for b in in_arena}
+    steps = {b: _GROWTH_STEP if lengths and lengths & dims.symbols(b.nbytes) else ALIGNMENT for b in in_arena}
+    sizes = {b: dims.ceildiv(dims.maximum(b.nbytes, 0), step) * step for b, step in steps.items()}
     typical = {buffer: max(dims.estimate(size), ALIGNMENT) for buffer, size in sizes.items()}
     neighbours, fullest = _overlaps(in_arena, typical)
     starts: dict[Buffer, int] = {}

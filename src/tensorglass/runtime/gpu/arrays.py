@@ -100,7 +100,7 @@ class DeviceArray:
 
     def __init__(self, allocator: Allocator, tensor: dlpack.Borrowed) -> None:
         self._allocator, self._owner, self._address = allocator, tensor.owner, tensor.address
-        self.shape, self.dtype = tensor.shape, tensor.dtype
+        self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, allocator.driver.card.dlpack
         self._recycling: weakref.finalize[Any, Any] | None = None
 
     @staticmethod
@@ -126,7 +126,7 @@ class DeviceArray:
         self.__array__()
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._allocator.driver.card.dlpack
+        return self.device
 
     def __dlpack__(
         self,

@@ -164,6 +164,10 @@ class _GpuFrame(Frame):
         if replay:
             if (differing := replay.run(self._queue, self)) is None:
                 self.registers[Register.PC] = self._end
+                if isinstance(replay, MovingReplay):
+                    self.registers = self.registers.copy()
+                    if not replay.anticipate():
+                        del self._replays[self._key]
                 return Status.YIELDED
             del self._replays[self._key]
             self.registers[Register.PC] = differing.at
@@ -238,9 +242,8 @@ class _GpuFrame(Frame):
             if block.nbytes:
                 self._queue.stream.copy(block.address, self.registers[slot.address], block.nbytes)
             outputs.append(DeviceArray._in_block(self._allocator, block, self._shape(slot.shape), slot.numpy_type))
+            outputs[-1]._recycle_when_dropped()
         self._wait()
-        for array in outputs:
-            array._recycle_when_dropped()
         return outputs
 
     def _wait(self) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
 
 from tensorglass.ir.dims import INT64_MAX, INT64_MIN
 from tensorglass.ir.dtypes import DType
@@ -12,7 +12,7 @@ from tensorglass.runtime.abi import Opcode, Register, Status
 
 Instructions: TypeAlias = Sequence[Sequence[int]]
 
-_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
+ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Opcode.ADD: operator.add,
     Opcode.MUL: operator.mul,
     Opcode.FLOORDIV: lambda a, b: a // b if b else 0,
@@ -31,10 +31,10 @@ class Launcher(Protocol):
 def advance(
     instructions: Instructions,
     registers: list[int],
-    launcher: Launcher | None = None,
+    launcher: Launcher,
     path: list[Sequence[int]] | None = None,
 ) -> Status:
-    """It adds each instruction that it runs to `path`. Only launches and loads need the `launcher`."""
+    """It adds each instruction that it runs to `path`."""
     at = registers[Register.PC]
     while True:
         registers[0] = at  # the PC, which kernels take as the site of a fault
@@ -42,11 +42,11 @@ def advance(
         if path is not None:
             path.append(instructions[at])
         at += 1
-        if function := _ARITHMETIC.get(opcode):
+        if function := ARITHMETIC.get(opcode):
             if not INT64_MIN <= (result := function(registers[b], registers[c])) <= INT64_MAX:
                 return Status.OVERFLOW
             registers[a] = result
-        elif opcode == Opcode.LAUNCH and launcher:
+        elif opcode == Opcode.LAUNCH:
             launcher.enqueue(at - 1, a, b, registers[c])
         elif opcode == Opcode.SELECT:
             registers[a] = registers[c if registers[b] else d]
@@ -59,35 +59,5 @@ def advance(
             return Status.YIELDED
         elif opcode == Opcode.HAND_OVER:
             return Status.HANDED_OVER
-        elif launcher:
+        else:
             registers[a] = launcher.peek(b, DType.I64 if opcode == Opcode.LOAD else DType.BOOL)
-
-
-class Dependents(NamedTuple):
-    """What follows from a change to some registers."""
-
-    instructions: Instructions
-    """They compute the new values, and check that the memory still suffices."""
-    registers: set[int]
-    decisions: list[int]
-    """The registers among those that pick a branch or size a grid."""
-
-
-def dependents(path: Instructions, changed: Iterable[int]) -> Dependents:
-    """`path` must write no register twice."""
-    found = Dependents(again := list[Sequence[int]](), set(changed), [])
-    for instruction in path:
-        opcode, a, b, c, d = instruction
-        if opcode in _ARITHMETIC or opcode == Opcode.SELECT:
-            if not found.registers.isdisjoint((b, c, d) if opcode == Opcode.SELECT else (b, c)):
-                found.registers.add(a)
-                again.append(instruction)
-        elif opcode == Opcode.RESERVE and b in found.registers:
-            again.append(instruction)
-        elif (
-            opcode in (Opcode.JUMP_IF, Opcode.LAUNCH)
-            and (decision := c if opcode == Opcode.LAUNCH else a) in found.registers
-        ):
-            found.decisions.append(decision)
-    again.append((Opcode.YIELD, 0, 0, 0, 0))
-    return found
