@@ -79,7 +79,7 @@ def test_a_product_of_narrow_weights_in_short_blocks_spills_nothing(tmp_path):
         model.graph.initializer.append(numpy_helper.from_array(nibbles, name))
     tg.compile_artefact(model, tmp_path / "m.tglass", device="cuda", arch="sm_80", math="fp16")
     (compiled,) = open_artefact(tmp_path / "m.tglass", Cache()).programs("sm_80".__eq__, "fp16")
-    assert {kernel.stack_bytes for kernel in kernels_of(compiled.program) if "uint4" in kernel.entry} == {0}
+    assert {kernel.stack_bytes for kernel in kernels_of(compiled.program) if "4_bit" in kernel.entry} == {0}
 
 
 @slow

@@ -95,7 +95,7 @@ class Target:
 
 
 class Cuda(Target):
-    """Our GPU kernels have no integer products, so narrow weights are all that int8 could give."""
+    """The int8 forms are left out, as their speed on a GPU has not been measured."""
 
     name = "cuda"
     forms = ("float16-math", "weights4", "weights8", "float16")

@@ -69,7 +69,8 @@ def _possible_tiles(work: Workload) -> Iterator[MatmulTile]:
     heights, widths = ([n for n in _SIDES if n == LEAST_SIDE or n < 2 * whole] for whole in (work.rows, work.columns))
     shortest, *longer = (step // size for step in _STEP_BYTES if step // size >= work.steps.start)
     depths = [shortest, *(n for n in longer if n < 2 * work.depth and n in work.steps)]
-    most_sums = 128 if size < 4 else 64  # for a thread; split float32 operands take as many registers again
+    # For a thread. Operands take as many registers again, unless the tensor cores read them from shared memory.
+    most_sums = 128 if size == 2 and architecture.multiplies_from_shared else 64
     for rows, columns, depth in itertools.product(heights, widths, depths):
         steps, stage_bytes = -(-work.depth // depth), (rows + columns) * depth * size
         for warps in (4, 8) if rows * columns >= 128 * 64 else (2 if rows * columns <= 512 else 4,):

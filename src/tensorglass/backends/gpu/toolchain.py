@@ -48,7 +48,11 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    names, (*_, device, warp) = list(module["SIGNATURE"]), ARCHITECTURES[architecture]
+    names, device, warp = (
+        list(module["SIGNATURE"]),
+        ARCHITECTURES[architecture].device,
+        ARCHITECTURES[architecture].warp,
+    )
     aligned = {(names.index(name),): [["tt.divisibility", VECTOR_BYTES]] for name in module["ALIGNED"]}
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.

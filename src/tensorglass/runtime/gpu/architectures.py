@@ -19,6 +19,8 @@ class Architecture(NamedTuple):
     """Whether it has programmatic dependent launch."""
     device: Literal["cuda", "rocm"] = "cuda"
     warp: int = 32
+    multiplies_from_shared: bool = False
+    """Whether its tensor cores read their operands from shared memory."""
 
 
 _SMALL, _LARGE, _AMD = 99 << 10, 227 << 10, 64 << 10
@@ -28,9 +30,9 @@ ARCHITECTURES = {
     "sm_86": Architecture(72, _SMALL, 1024, 256),
     "sm_87": Architecture(16, _SMALL, 2048, 256),
     "sm_89": Architecture(76, _SMALL, 1024, 256),
-    "sm_90": Architecture(132, _LARGE, 4096, 256, overlaps_launches=True),
-    "sm_100": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True),
-    "sm_103": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True),
+    "sm_90": Architecture(132, _LARGE, 4096, 256, overlaps_launches=True, multiplies_from_shared=True),
+    "sm_100": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True, multiplies_from_shared=True),
+    "sm_103": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True, multiplies_from_shared=True),
     "sm_120": Architecture(84, _SMALL, 1024, 256, overlaps_launches=True),
     "sm_121": Architecture(48, _SMALL, 1024, 256, overlaps_launches=True),
     "gfx90a": Architecture(104, _AMD, 1024, 256, device="rocm", warp=64),
