@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 from pathlib import Path
 
 import gpu_models
@@ -98,8 +99,8 @@ def encoder(turns, name, batch):
     module, x = gpu_models.encoder(name, batch)
     compile = functools.partial(tg.compile, torch.export.export(module, (x,)), device="cuda", math="fp16")
     untuned, x = compile(), x.cuda()
-    peer = replayed_peer(module.cuda().to(memory_format=torch.channels_last), x)
-    exact = gpu_models.encoder(name, batch)[0].cuda().double()(x[:2].double() if x.is_floating_point() else x[:2])
+    peer = replayed_peer(deepcopy(module).cuda().to(memory_format=torch.channels_last), x)
+    exact = deepcopy(module).cuda().double()(x[:2].double() if x.is_floating_point() else x[:2])
 
     def alone_while_tuning(phase, done, total):
         if (phase, done) == ("tuning", 0):
@@ -142,7 +143,7 @@ def decoder(turns, bits):
 
 def warm_start(turns):
     """The seconds from starting Python to BERT's first result, for the peer and for us."""
-    use_peer_cache("bert-1")
+    use_peer_cache("warm start")
     import torch
 
     def seconds(code):
