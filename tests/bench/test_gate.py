@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tensorglass.bench import Baseline, EngineResult, ModelResult, Report
+from tensorglass.bench import Baseline, EngineResult, ModelResult, Report, bench
 from tensorglass.bench.race import Calibration
 from tensorglass.bench.results import digest
 from tensorglass.cli.bench_tables import gate_table
@@ -73,3 +73,28 @@ def test_a_bad_baseline_is_refused(text, message, tmp_path):
     (tmp_path / "base.json").write_text(text)
     with pytest.raises(InputError, match=message):
         Baseline.load(tmp_path / "base.json")
+
+
+@pytest.mark.parametrize(
+    ("new", "max_error", "outcome"),
+    [
+        (result(1.0, output=(3.0, 4.5, np.nan, -np.inf)), None, "same"),
+        (result(1.0, output=(3.0, 4.5, np.nan, -np.inf)), 0.11, "same"),
+        (result(0.5, output=(3.0, 4.5, np.nan, -np.inf)), 0.09, "drifted"),
+        (result(1.0, output=(3.0, 4.5, np.nan, -np.inf), threads=1), 0.09, "drifted"),
+        (result(1.0, output=(3.0, np.nan, np.nan, -np.inf)), 10, "drifted"),
+        (result(1.0, output=(3.0, 4.0)), 10, "drifted"),
+        (result(1.0), 0, "same"),
+    ],
+)
+def test_a_limit_on_the_error_fails_outputs_that_have_moved(new, max_error, outcome):
+    verdict = Baseline(document(result(1.0))).judge(new, max_error)
+    assert (verdict.outcome, verdict.passed) == (outcome, outcome == "same")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"max_error": 0.1}, "--baseline"), ({"max_error": np.nan, "baseline": "b"}, "at least 0")]
+)
+def test_a_bad_limit_on_the_error_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        bench("m.onnx", **options)

@@ -116,6 +116,10 @@ def test_the_gate(tmp_path):
     failed, faster = gate("absent.onnx m.onnx", 0.001, status=1)
     assert "FAILED" in failed
     assert "faster" in faster
+    (model,) = document["models"]
+    model["digest"] = [[1.25 * value for value in output] for output in model["digest"]]
+    assert "2.0e-01 from baseline" in gate("m.onnx", 0.001, status=0)[0]
+    assert "DRIFTED" in gate("m.onnx --max-error 0.01", 0.001, status=1)[0]
 
 
 @pytest.mark.slow

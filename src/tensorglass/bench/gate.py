@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +24,7 @@ _LEAST_MARGIN = 0.05
 @dataclass(frozen=True)
 class Verdict:
     model: str
-    outcome: Literal["same", "faster", "slower", "failed", "new", "not comparable"]
+    outcome: Literal["same", "faster", "slower", "drifted", "failed", "new", "not comparable"]
     reason: str | None = None
     old_rate: float | None = None
     change: float | None = None
@@ -36,7 +36,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return self.outcome not in ("slower", "failed")
+        return self.outcome not in ("slower", "drifted", "failed")
 
 
 class _Record(NamedTuple):
@@ -69,25 +69,32 @@ class Baseline:
         except (ValueError, RecursionError):
             raise InputError(f"{path} is not JSON; write it with tensorglass bench --json") from None
 
-    def judge(self, result: ModelResult) -> Verdict:
+    def judge(self, result: ModelResult, max_error: float | None = None) -> Verdict:
+        """With `max_error`, a model whose outputs are further than that from the baseline's fails."""
         old = self._records.get(os.path.normpath(result.model))
         if result.error:
             return Verdict(result.model, "failed", result.error, old.rate if old else None)
         if old is None:
             return Verdict(result.model, "new", "the baseline has no rate for it")
         new = _record(result.to_json())
+        has_same_shapes = old.setting["shapes"] == new.setting["shapes"]
+        drift = worst_difference(new.digest, old.digest).relative_l2 if has_same_shapes else None
         if changed := [name for name in old.setting if old.setting[name] != new.setting[name]]:
-            return Verdict(result.model, "not comparable", f"other {' and '.join(changed)}", old.rate)
-        # The margin bounds a ratio of times, not of rates, so that no amount of noise can excuse every slowdown.
-        ratio, margin = new.rate / old.rate, max(_LEAST_MARGIN, old.noise + new.noise)
-        return Verdict(
-            result.model,
-            "slower" if 1 / ratio > 1 + margin else "faster" if ratio > 1 + margin else "same",
-            old_rate=old.rate,
-            change=ratio - 1,
-            margin=margin,
-            drift=worst_difference(new.digest, old.digest).relative_l2,
-        )
+            verdict = Verdict(result.model, "not comparable", f"other {' and '.join(changed)}", old.rate, drift=drift)
+        else:
+            # The margin bounds a ratio of times, not of rates, so that no amount of noise can excuse every slowdown.
+            ratio, margin = new.rate / old.rate, max(_LEAST_MARGIN, old.noise + new.noise)
+            verdict = Verdict(
+                result.model,
+                "slower" if 1 / ratio > 1 + margin else "faster" if ratio > 1 + margin else "same",
+                old_rate=old.rate,
+                change=ratio - 1,
+                margin=margin,
+                drift=drift,
+            )
+        if max_error is not None and drift is not None and not drift <= max_error:
+            return replace(verdict, outcome="drifted", reason=f"the outputs moved by more than {max_error:g}")
+        return verdict
 
 
 def _record(model: Mapping[str, Any]) -> _Record:

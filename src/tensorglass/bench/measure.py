@@ -41,7 +41,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Every model ran, and none is slower than in the baseline."""
+        """Every model ran, and none is slower than in the baseline or has drifted from it."""
         return not any(model.error for model in self.models) and all(v.passed for v in self.verdicts or ())
 
     def to_json(self) -> dict[str, Any]:
@@ -72,13 +72,15 @@ def bench(
     progress: Progress | None = None,
     device: str = "cpu",
     math: str | None = None,
+    max_error: float | None = None,
 ) -> Report:
     """Time each model in `engine` and in the peers `vs`, and check their outputs against each other.
 
     Each engine has its own process, and they take turns. `engine` first races a copy of itself, for `rounds` rounds
     and then more until the two tie; the peers are raced for as many. A model or a peer that fails is a result with an
     `error`, and the others still run. A model that seems slower than in `baseline` is measured a second time, and the
-    better result counts. `inputs`, `shapes`, `dims` and `values` apply to every model.
+    better result counts. With `max_error`, a model also fails if the relative error of its outputs from the baseline's
+    is above that. `inputs`, `shapes`, `dims` and `values` apply to every model.
 
     On a GPU, the peer "torch" is `torch.compile` replayed as a CUDA graph. The other peers stay on the CPU.
     """
@@ -89,6 +91,10 @@ def bench(
         raise InputError("only tensorglass can be profiled")
     if not isinstance(rounds, int) or rounds < 1:
         raise InputError(f"rounds must be a whole number of at least 1, not {rounds!r}")
+    if max_error is not None and baseline is None:
+        raise InputError("the error is measured from a baseline; give one with --baseline, or leave --max-error out")
+    if max_error is not None and not (isinstance(max_error, int | float) and max_error >= 0):
+        raise InputError(f"the largest error must be a number of at least 0, not {max_error!r}")
     require_dicts(inputs=inputs, shapes=shapes, dims=dims, values=values)
     paths, threads = _paths(sources), thread_count(threads)
     math_on(device, "default" if math is None else math)
@@ -118,7 +124,8 @@ def bench(
             second = measure(source)
             result = second if second.error or second.seconds < result.seconds else result
         results.append(result)
-    return Report(results, threads, machine, [baseline.judge(result) for result in results] if baseline else None)
+    verdicts = [baseline.judge(result, max_error) for result in results] if baseline else None
+    return Report(results, threads, machine, verdicts)
 
 
 def _paths(sources: Any) -> list[FilePath]:
@@ -199,8 +206,9 @@ def _result(process: EngineProcess, times: Sequence[float], difference: Differen
 
 def _profile(process: EngineProcess, progress: Progress) -> Profile:
     progress("profiling", 0, 1)
-    kernels = process.profile()
-    return Profile(kernels, *limits_of(open_device(process.device, process.threads)))
+    timed = process.profile()
+    limits = limits_of(open_device(process.device, process.threads), timed.kernels)
+    return Profile(timed.kernels, *limits, disturbance=timed.disturbance)
 
 
 def _batch_size(inputs: Sequence[Array], outputs: Sequence[Array]) -> int:

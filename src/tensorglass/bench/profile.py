@@ -40,7 +40,7 @@ class LayerTime:
 
     @property
     def share_of_limit(self) -> float:
-        """Above 1 where data stays in cache, or where an algorithm saves arithmetic."""
+        """The roofline's time for the work that the kernels really do, divided by the measured time. At most 1."""
         return self._per_second(self.least_seconds)
 
     def _per_second(self, amount: float) -> float:
@@ -61,15 +61,18 @@ class Profile:
     """The limit of the machine in float32, on the same number of threads."""
     bytes_per_second: float
     tensor_core_rates: Mapping[str, float] = field(default_factory=dict)
-    """A GPU's limits for matmuls, by the precision that starts a kernel's name."""
+    """The limits for other kinds of multiplication, by the words that start a kernel's name, such as "int8"."""
     basis: str = "measured"
     """The limits are "measured", "nominal" (from a card's clocks) or "imaginary" (the emulated GPU's)."""
+    disturbance: str = ""
+    """Why the times should not be trusted, if they should not."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"tensor_core_rates": {}} | state)  # a pickle from before GPUs has none
 
     def limit_for(self, kernel: KernelTime) -> float:
-        return self.tensor_core_rates.get(kernel.kernel.partition(" ")[0], self.flops_per_second)
+        rates = (rate for kind, rate in self.tensor_core_rates.items() if kernel.kernel.startswith(f"{kind} "))
+        return next(rates, self.flops_per_second)
 
     @property
     def layers(self) -> list[LayerTime]:
@@ -95,6 +98,7 @@ class Profile:
                 "basis": self.basis,
             },
             "seconds": self.total.seconds,
+            "disturbance": self.disturbance or None,
             "layers": [layer.to_json() for layer in self.layers],
         }
 
@@ -108,6 +112,8 @@ class Profile:
         kernels = list(group)
         computing = [kernel.flops / self.limit_for(kernel) for kernel in kernels]
         moving = [kernel.bytes / self.bytes_per_second for kernel in kernels]
+        # A kernel whose data is in a cache outruns memory, and one that skips masked work outruns its count.
+        least = [min(max(a, b), kernel.seconds) for a, b, kernel in zip(computing, moving, kernels, strict=True)]
         return LayerTime(
             layers=tuple(dict.fromkeys(layer for kernel in kernels for layer in kernel.layers)),
             kernels=tuple(dict.fromkeys(kernel.kernel for kernel in kernels)),
@@ -115,6 +121,6 @@ class Profile:
             seconds=sum(kernel.seconds for kernel in kernels),
             flops=sum(kernel.flops for kernel in kernels),
             bytes=sum(kernel.bytes for kernel in kernels),
-            least_seconds=sum(map(max, computing, moving)),
+            least_seconds=sum(least),
             bound="compute" if sum(computing) > sum(moving) else "memory",
         )

@@ -19,6 +19,7 @@ from tensorglass.cli.terminal import BAD_INPUT, CHECK_FAILED, progress_bar, show
 @click.option("--engine", metavar="ENGINE", default="tensorglass", help="Test this engine in place of tensorglass.")
 @click.option("--profile", is_flag=True, help="Time each layer, against the machine's measured limits.")
 @click.option("--baseline", metavar="F.json", help="Compare with an earlier --json, and exit 1 on a regression.")
+@click.option("--max-error", type=float, metavar="E", help="Also exit 1 if outputs are this far from the baseline's.")
 @click.option("--rounds", type=click.IntRange(min=1), metavar="N", default=6, help="The least number of rounds.")
 @options.inputs
 @options.pins

@@ -15,6 +15,8 @@ _ROOFLINE = (">ms", ">share", ">GFLOP/s", ">GB/s", ">of limit", "bound")
 
 def notes(report: Report) -> Iterator[str]:
     """What a reader of the figures must know, for standard error."""
+    from tensorglass.compare.tolerances import FLOAT32
+
     for result in report.models:
         if result.error:
             yield f"error: {result.error}" if result.model in result.error else f"error: {result.model}: {result.error}"
@@ -27,6 +29,8 @@ def notes(report: Report) -> Iterator[str]:
         if result.calibration and not result.calibration.settled:
             gap = abs(result.calibration.ratio - 1)
             yield f"warning: {result.model}: the machine is noisy: two copies of one engine differ by {gap:.0%}"
+        if result.profile and result.profile.disturbance:
+            yield f"warning: {result.model}: the profile was disturbed: {result.profile.disturbance}"
         for engine in result.engines:
             if engine.error:
                 yield f"warning: {result.model}: {engine.error}"
@@ -35,6 +39,8 @@ def notes(report: Report) -> Iterator[str]:
     for verdict in report.verdicts or ():
         if verdict.passed and verdict.reason:
             yield f"warning: {verdict.model} was not checked: {verdict.reason}"
+        if verdict.passed and verdict.drift is not None and verdict.drift > FLOAT32.bad:
+            yield f"warning: {verdict.model} passed, but its outputs moved by {verdict.drift:.2g}; see --max-error"
 
 
 def model_blocks(result: ModelResult) -> list[str]:

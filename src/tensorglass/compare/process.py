@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import signal
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorglass.children import Child
 from tensorglass.compare.engines import EngineCrashError, EngineHangError, Job
+from tensorglass.compare.timing import TimedKernels
 from tensorglass.ir.dtypes import Array
 from tensorglass.progress import Progress, silent
-
-if TYPE_CHECKING:
-    from tensorglass.runtime.program import KernelTime
 
 _CAN_SUSPEND = hasattr(signal, "SIGSTOP")
 _LONGEST_SPIN = 0.25
@@ -55,9 +53,9 @@ class EngineProcess(Child):
         """The median latency over about `seconds` of inferences."""
         return float(self._ask("time", seconds))
 
-    def profile(self) -> list[KernelTime]:
+    def profile(self) -> TimedKernels:
         """Only tensorglass has this."""
-        return list(self._ask("profile"))
+        return TimedKernels(*self._ask("profile"))
 
     def _ask(self, request: str, *arguments: object) -> Any:
         if _CAN_SUSPEND:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorglass.children import one_line
 from tensorglass.compare.engines import ENGINES, EngineError, Job, package_of
-from tensorglass.compare.timing import time_calls
+from tensorglass.compare.timing import TimedKernels, time_calls, time_kernels
 from tensorglass.engine.structures import as_arrays
 from tensorglass.errors import Error
 from tensorglass.extras import install_advice
@@ -52,6 +52,7 @@ class EngineWorker:
     def time(self, seconds: float) -> float:
         return statistics.median(time_calls(self._loaded.run, seconds, _LEAST_CALLS))
 
-    def profile(self) -> list[Any]:
-        assert self._loaded.model is not None
-        return list(self._loaded.model.profile(self._job.free_feeds))
+    def profile(self) -> TimedKernels:
+        model, feeds = self._loaded.model, self._job.free_feeds
+        assert model is not None
+        return time_kernels(lambda: model.profile(feeds, 1), keeps_busy=self._job.device == "cpu")

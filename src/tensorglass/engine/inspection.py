@@ -21,7 +21,7 @@ from tensorglass.engine.structures import input_specs, output_specs, spec_to_jso
 from tensorglass.errors import InputError
 from tensorglass.formats.parsed import IncompleteModelError
 from tensorglass.ir.dims import Dim
-from tensorglass.ir.graph import Graph
+from tensorglass.ir.graph import Graph, Node
 from tensorglass.ir.printer import format_graph
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.json_data import to_json_data
@@ -150,7 +150,7 @@ def _compiled(
         ops=source.parsed.op_counts(),
         parameters=sum(data.size for data in weights),
         parameter_bytes=sum(data.nbytes for data in weights),
-        flops=_shown(sum(launch.flops for launch in launches)),
+        flops=_shown(sum(map(_flops, graph.walk()))),
         arena_bytes=_shown(memory.arena_bytes if isinstance(memory.arena_bytes, int) else memory.peak_bytes),
         kernels=len(launches),
         numpy_steps=layers(HostCall),
@@ -162,3 +162,8 @@ def _compiled(
 
 def _shown(dim: Dim) -> int | str:
     return dim if isinstance(dim, int) else str(dim)
+
+
+def _flops(node: Node) -> Dim:
+    """By the op's definition. A kernel that uses Winograd's algorithm does fewer."""
+    return node.op.flops([value.type for value in node.inputs], node.output.type) if len(node.outputs) == 1 else 0

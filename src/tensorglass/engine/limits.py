@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tensorglass.runtime.device import Device, Limits
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.runtime.gpu.device import EMULATED, GpuDevice
 from tensorglass.runtime.host import Cpu
+from tensorglass.runtime.program import KernelTime
 
 
-def limits_of(device: Device) -> Limits:
+def limits_of(device: Device, kernels: Iterable[KernelTime] = ()) -> Limits:
+    """A CPU's rates for other multiplications than float32's are measured only if these kernels use them."""
     if isinstance(device.platform.processor, Cpu):
         from tensorglass.backends.cpu.backend import measure_limits
 
-        return measure_limits(device.platform.processor, device.platform.threads)
+        return measure_limits(device.platform.processor, device.platform.threads, {kernel.kernel for kernel in kernels})
     assert isinstance(device, GpuDevice)
     card, rates = device.card, ARCHITECTURES[device.card.architecture]
     clocks = card.multiprocessors * card.clocks_per_second

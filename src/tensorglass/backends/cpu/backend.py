@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tensorglass.backends.cpu import chains, machine, roofline, rules
 from tensorglass.backends.cpu.isa import CpuTarget
@@ -60,6 +60,5 @@ class CpuBackend:
         return Linked(bytes(image.code), {"machine": walker, "worker": worker, "imports": image.imports}, entries)
 
 
-@functools.cache
-def measure_limits(cpu: Cpu, threads: int) -> Limits:
-    return roofline.measure(CpuBackend(CpuTarget.of(cpu, threads)))
+def measure_limits(cpu: Cpu, threads: int, kernels: Collection[str]) -> Limits:
+    return roofline.measure(CpuBackend(CpuTarget.of(cpu, threads)), kernels)

@@ -4,28 +4,35 @@ from __future__ import annotations
 
 from tensorglass.backends.cpu.isa import CpuTarget
 from tensorglass.backends.cpu.kernel import Kernel
+from tensorglass.backends.cpu.kernels.dots import Dot
 from tensorglass.ir import dims
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.tensors import Tensor
 
-_STEPS = 20_000
+_STEPS = 1_000
+"""For each thread, so that a run takes as long on a large machine."""
 _STREAMS = 4
 
 
-def multiply_add(target: CpuTarget, out: Tensor) -> tuple[Kernel, int]:
+def multiply_add(target: CpuTarget, out: Tensor, dot: Dot | None) -> tuple[Kernel, int]:
     """Independent multiply-adds in registers, and how many operations that is. Each tile stores one element."""
     k = Kernel("multiply-add probe", target)
     lanes, result = target.lanes(DType.F32), k.pointer(out)
     chains, (tiles,) = target.isa.registers * 3 // 4, dims.static(out.shape)
+    steps = _STEPS * target.threads
     with k.tiles(tiles) as (tile,):
         seed = k.index(tile).to(DType.F32).splat(lanes) * 1e-6
         sums = [k.variable(seed + float(chain)) for chain in range(chains)]
-        with k.loop(0, _STEPS):
+        with k.loop(0, steps):
             for total in sums:
-                total.value = total.value.fma(seed, 1.0)
+                if dot is None:
+                    total.value = total.value.fma(seed, 1.0)
+                else:  # the sum is a factor too, or LLVM would take the product out of the loop
+                    words = total.value.bits_as(dot.sums)
+                    total.value = dot.multiply_add(words, seed.bits_as(dot.sums), words).bits_as(DType.F32)
         (result + tile).store(sum((total.value for total in sums), seed).fold_lanes(lambda a, b: a + b))
-    k.work = tiles * _STEPS * chains
-    return k, 2 * lanes * k.work
+    k.work = tiles * steps * chains
+    return k, 2 * lanes * k.work * (dot.group if dot else 1)
 
 
 def stream(target: CpuTarget, x: Tensor, out: Tensor) -> Kernel:

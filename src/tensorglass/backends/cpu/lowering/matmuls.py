@@ -186,7 +186,9 @@ def _try_winograd(site: Site, op: ops.Conv, x: Tensor, w: Tensor, sink: Sink, di
     tiles = _as_words(site, tiles, dot, (0, 1, 2)) if dot else tiles
     tile = microkernel.choose_tile(target, tiles.dtype, tiles.shape[1], len(weights), dot.spare_registers if dot else 0)
     panels = Tensor.constant(winograd.pack(plan, weights, tile.columns))
-    site.launch(winograd.multiply(target, plan, tiles, blanks, panels, tile, sink, _named(name, dot)))
+    k = winograd.multiply(target, plan, tiles, blanks, panels, tile, sink, _named(name, dot))
+    products = plan.points * dims.product(plan.grid(sink.tensor.shape)) * math.prod(weights.shape[:2])
+    site.scheduler.launch(k, site.scheduler.tensors[site.node.output], 2 * products)
     return True
 
 
