@@ -32,6 +32,8 @@ class Layer(NamedTuple):
     op_type: str
     source: str = ""
     """The line of the user's program that made it, where the format keeps that."""
+    module: str = ""
+    """The path of the user's module that made it, such as `layer3.0.conv1`, where the format keeps that."""
 
 
 class Provenance:

@@ -6,6 +6,7 @@ import functools
 import graphlib
 import heapq
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from tensorglass.ir.graph import Layer
 MAX_NESTING = 30
 """Subgraphs and function calls within one another. Protocol Buffers itself parses few more levels."""
 _SHOWN_OF_CYCLE = 5
+MODULE_SCOPES = "pkg.torch.onnx.name_scopes"
+_QUOTED = re.compile(r"'([^']*)'")
 
 
 @dataclass(eq=False, slots=True)
@@ -119,7 +122,18 @@ class _Planner:
             while name in self._given or name in self._taken:
                 name += "_"
         self._taken.add(name)
-        return Layer(name, op_type)
+        return Layer(name, op_type, module=_module(node))
+
+
+def _module(node: onnx.NodeProto) -> str:
+    """PyTorch's exporter lists the modules around a node, and then the call, as `['', 'layer1', 'layer1.0', 'add']`."""
+    listed = next((text_of(entry.value) for entry in node.metadata_props if entry.key == MODULE_SCOPES), "")
+    *_, module, call = "", "", *_QUOTED.findall(listed)
+    if "batch_norm" in call and node.op_type != "BatchNormalization" and len(node.input) > 1:
+        # The exporter has folded the norm into the layer before it. Only the weights still have that layer's name.
+        owner, has_weights, _ = text_of(node.input[1]).rpartition(".weight")
+        return owner if has_weights else module
+    return module
 
 
 def _closed(block: Block) -> Block:

@@ -25,7 +25,7 @@ from tensorglass.ir import build as tb
 from tensorglass.ir.dependencies import demand
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.graph import Graph, Layer, Value
+from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.signature import NeedsInputShapesError
 from tensorglass.ir.structures import output_parts
 from tensorglass.ir.types import TensorType
@@ -152,7 +152,7 @@ class Reader:
     def _read_step(self, step: Step, scope: Scope) -> None:
         if scope.prefix is None:
             return self._convert(step, scope)
-        layer = Layer(scope.prefix + step.layer.name, step.layer.op_type)
+        layer = step.layer._replace(name=scope.prefix + step.layer.name) if scope.prefix else step.layer
         with self._layers.reading(layer, lambda: {name: scope.values[name] for name in step.proto.input if name}):
             self._spend_a_read()
             self._convert(step, scope)

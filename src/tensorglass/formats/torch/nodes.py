@@ -81,7 +81,7 @@ def layers_of(module: GraphModule) -> dict[Node, Layer]:
     layers, names = {}, Names()
     for node, path in paths.items():
         name = path if path and members.get(path) == [node] else f"{path}/{node.name}".removeprefix("/")
-        layers[node] = Layer(names.claim(name), op_type(node), _source_line(node))
+        layers[node] = Layer(names.claim(name), op_type(node), _source_line(node), path)
     return layers
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from tensorglass.formats.onnx.blocks import MODULE_SCOPES
 from tensorglass.formats.onnx.editing.graph import OnnxNode, OnnxValue
 from tensorglass.formats.writing import Names
+from tensorglass.ir.graph import Layer
 
 _LAYERS_CONSIDERED = 32
 """A node at the end of a long folded chain has all of it in its provenance."""
@@ -24,6 +26,15 @@ def name_nodes(nodes: Sequence[OnnxNode]) -> None:
     for node in nodes:
         if not node.name:
             node.name = names.claim(f"{layers[node][0].name}/{node.op_type}" if layers[node] else node.op_type)
+    _keep_modules(layers)
+
+
+def _keep_modules(layers: Mapping[OnnxNode, Sequence[Layer]]) -> None:
+    """A module's path that the name does not give is recorded as PyTorch's exporter records it."""
+    for node, own in layers.items():
+        layer = next((layer for layer in own if layer.name == node.name), own[0] if own else None)
+        if layer and not layer.name.startswith(layer.module):
+            node.metadata_props[MODULE_SCOPES] = repr(["", layer.module, node.op_type])
 
 
 def name_values(nodes: Sequence[OnnxNode], fixed: Collection[OnnxValue]) -> None:
