@@ -23,6 +23,13 @@ PAN = """async (canvas) => {
   return times.slice(1).map((time, frame) => time - times[frame]);
 }"""
 
+CLICK = """async (button) => {
+  const started = performance.now();
+  button.click();
+  for (let frame = 0; frame < 2; frame++) await new Promise(requestAnimationFrame);
+  return performance.now() - started;
+}"""
+
 # Each op reads those so many places before it.
 BLOCK = [
     ("norm", [1]), ("matmul", [1]), ("matmul", [2]), ("matmul", [3]), ("attention", [1, 2, 3]), ("matmul", [1]),
@@ -30,7 +37,7 @@ BLOCK = [
 ]  # fmt: skip
 
 
-def transformer(size):
+def transformer(size, has_modules):
     """Two stages of `size` nodes: blocks with residual edges, and a mask that feeds them all."""
     nodes, layers = [Node("input", "mask", kind="input"), Node("input", "x", kind="input")], []
     while len(nodes) < size:
@@ -38,7 +45,7 @@ def transformer(size):
         op, reads = BLOCK[step]
         inputs = [len(nodes) - back for back in reads] + ([0] if op == "attention" else [])
         nodes.append(Node(op, type="f32[1,128,768]", inputs=inputs, layers=[len(layers)]))
-        layers.append(Layer(f"blocks.{block}/{op}_{step}", op))
+        layers.append(Layer(f"/blocks.{block}/{op}_{step}" if has_modules else f"{op}_{len(layers)}", op))
     rng = random.Random(0)
     times = Column("time", [rng.lognormvariate(-9, 1) for _ in layers], unit="s", role="time")
     stages = [Stage("imported", nodes), Stage("scheduled", nodes, findings=[Findings("time", columns=[times])])]
@@ -52,6 +59,8 @@ def measure(path):
         page.goto(path.as_uri())
         print(f"opened and painted in {page.locator('html[data-ready]').get_attribute('data-ready')} ms")
         page.get_by_role("navigation").get_by_text("Graph").click()
+        if (button := page.get_by_role("button", name="Open all")).count():
+            print(f"all modules opened in {button.evaluate(CLICK):.0f} ms")
         canvas = page.locator("canvas.graph").first
         canvas.press("Shift+ArrowDown")
         for view, keys in (("close up", ""), ("from afar", "-" * 8), ("whole graph", "0")):
@@ -66,7 +75,9 @@ def measure(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
-    archive = transformer(parser.parse_args().nodes)
+    parser.add_argument("--flat", action="store_true", help="name no modules")
+    arguments = parser.parse_args()
+    archive = transformer(arguments.nodes, not arguments.flat)
     started = time.perf_counter()
     text = render(archive)
     print(f"laid out and written in {time.perf_counter() - started:.2f} s, {len(text) / 1e6:.2f} MB")

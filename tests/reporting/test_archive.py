@@ -55,7 +55,8 @@ def test_a_comparison_matches_layers_by_name_and_ranks_growth():
     names = [layer.name for layer in both.layers]
     assert names == ["gone", "a", "b", "new"]
     assert all(names[node.layers[0]] == node.label for stage in both.stages for node in stage.nodes)
-    assert [(names[entry.layers[0]], entry.value) for entry in both.summary.errors] == [("b", 0.4375), ("a", 0.125)]
+    grown = [(names[entry.layers[0]], entry.value) for entry in both.summary.errors]
+    assert grown == [("b", 0.4375), ("a", 0.125), ("new", 0.01)]
     assert both.summary.status == "bad" and "2.00 times as long" in both.summary.verdict
     assert after.compare(before).summary.status == "good"
     assert before.archive == archive({"gone": 0.01, "a": 0.125, "b": 0.0625})

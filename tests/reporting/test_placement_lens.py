@@ -7,6 +7,7 @@ from support.onnx_graphs import parse
 
 import tensorglass as tg
 from tensorglass.cli import main
+from tensorglass.reporting.summary import format_cell
 from tensorglass.targets.target import Rule, Target
 
 MODEL = parse("""g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1, 2, 3, 4}> {
@@ -68,3 +69,39 @@ def test_a_bad_target_is_refused():
         tg.report(MODEL, target="tpu")
     with pytest.raises(tg.InputError, match="without one"):
         tg.report(MODEL, target_options={"soc": "SM8650"})
+
+
+class Picky(Target):
+    name = "picky"
+    rules = (
+        Rule("any", "it takes nothing", lambda node: f"not {node.op_type}", remedy="pin the sizes, and use --fix"),
+    )
+
+
+@pytest.fixture(scope="module")
+def refused():
+    return tg.report(MODEL, target=Picky, threads=1)
+
+
+def test_the_first_screen_says_that_the_target_takes_nothing(refused):
+    summary = refused.summary
+    assert summary.status == "bad" and summary.verdict.startswith("The target picky would take none of the 4 nodes.")
+    assert "it takes nothing" in summary.advice and "quantiz" not in summary.advice
+    assert "`tensorglass place --target picky`, pin the sizes" in summary.advice
+    assert format_cell(2.91e-9, "share") == "<0.1%"
+
+
+def test_a_cause_is_one_category_whatever_its_node(refused):
+    found = columns(refused.archive)
+    assert set(found["refused because"].values()) == {"it takes nothing", None}
+    assert "not Relu" in found["all grounds"]["relu"]
+
+
+@pytest.mark.slow
+def test_a_comparison_keeps_each_runs_placement_and_says_what_changed(refused):
+    willing = type("Willing", (Target,), {"name": "picky", "rules": ()})
+    accepted = tg.report(MODEL, target=willing, threads=1)
+    both = refused.compare(accepted).archive
+    assert "has 100.0% of its compute on picky, where the first had 0.0%" in both.summary.verdict
+    assert [(found.run, found.columns[0].values[0]) for found in both.findings[1:]] == [(0, "cpu"), (1, "picky")]
+    assert (both.summary.status, accepted.compare(refused).summary.status) == ("good", "warning")

@@ -102,6 +102,13 @@ def test_the_figures_are_those_of_the_file_that_quantize_writes(quantized_report
     }
     for name in ("quantized", "fused", "scheduled"):
         assert {key: facts(quantized_report, name)[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
+    assert {"machine's limit in int8", "machine's limit in int16"} & facts(quantized_report, "scheduled").keys()
+    assert "leaves the registers" in " ".join(
+        text or ""
+        for _, each in quantized_report.archive.columns()
+        if each.name == "merged because"
+        for text in each.values
+    )
     assert facts(quantized_report, "calibrated")["relative error"] < 1e-5
     # Equalisation removes this model's outlier.
     assert (wanted["relative error"] < 0.1, quantized_report.summary.status) == (True, "good")
@@ -148,6 +155,9 @@ def test_times_add_up_and_the_arena_holds_what_is_live():
     assert found["arithmetic"] == 3 * 2 * 32 * 16 * 16
     assert found["most in use"] == found["arena"] == 2 * 32 * 16 * 4
     assert result.summary.status == "good" and not result.summary.notes
+    assert column(result, "spread of time").keys() == column(result, "time").keys()
+    kernels = stage(result, "scheduled")
+    assert all("define" in kernels.code[node.code] for node in kernels.nodes if node.kind == "op")
 
 
 def test_labels_give_top_1_and_top_5():

@@ -140,3 +140,47 @@ def awkward_names():
 def chain(length):
     nodes = [Node("relu", inputs=[place - 1] if place else [], layers=[place]) for place in range(length)]
     return Archive("chain", [Layer(f"layer{place}", "Relu") for place in range(length)], [Stage("imported", nodes)])
+
+
+def modular_network(blocks=6):
+    """A stem of two layers, identical residual blocks, and a head of two, named as by PyTorch's older exporter.
+
+    Each convolution is read as two nodes, takes a millisecond, and is fused with its ReLU. One layer computes a size.
+    """
+    names = ["/conv/Conv", "/act/Relu"]
+    for block in range(blocks):
+        names += [f"/body/block.{block}/{each}" for each in ("conv1/Conv", "act/Relu", "conv2/Conv", "Add")]
+    names += ["/pool/GlobalAveragePool", "/fc/Gemm", "/Shape"]
+    layers = [Layer(name, name.rpartition("/")[2]) for name in names]
+    imported, kernels = ([Node("input", "x", "float32[1, 8]", kind="input")] for _ in range(2))
+    results = []
+    for place, layer in enumerate(layers[:-1]):
+        shortcut = [results[-4]] if layer.op_type == "Add" else []
+        for op in {"Conv": ["conv", "add"], "Relu": ["max"]}.get(layer.op_type, [layer.op_type.lower()]):
+            inputs, details = [len(imported) - 1, *shortcut], {"tensors": f"t{place}_out"}
+            imported.append(Node(op, layer.name, "float32[n, 8]", inputs, [place], details, sizes="float32[1, 8]"))
+        results.append(len(imported) - 1)
+        if layer.op_type == "Relu":
+            kernels[-1].layers.append(place)
+        else:
+            kernels.append(
+                Node(layer.op_type.lower(), layer.name, "float32[1, 8]", [len(kernels) - 1], [place], code=0)
+            )
+    imported.append(Node("size", names[-1], "int64[2]", [0], [len(layers) - 1]))
+    imported.append(Node("output", "y", "float32[1, 8]", [results[-1]], kind="output"))
+    kernels.append(Node("output", "y", "float32[1, 8]", [len(kernels) - 1], kind="output"))
+
+    def of_convolutions(value):
+        return [value if layer.op_type == "Conv" else None for layer in layers]
+
+    columns = [
+        Column("time", of_convolutions(0.001), unit="s", role="time", total="sum"),
+        Column("added error", of_convolutions(0.03), role="error", total="squares"),
+        Column("merged because", ["It saves a pass."] * len(layers), role="detail"),
+    ]
+    scheduled = Stage("scheduled", kernels, findings=[Findings("time", columns=columns)], code=["define <b>void</b>"])
+    devices = Column(
+        "device", [None if x.op_type == "Shape" else "cpu" if x.op_type == "Add" else "npu" for x in layers]
+    )
+    stages = [Stage("imported", imported), scheduled]
+    return Archive("network", layers, stages, findings=[Findings("placement", columns=[devices])])

@@ -81,13 +81,14 @@ def _refuse_model_options() -> None:
 
 
 def _show(result: Report, written: list[str], as_json: bool) -> None:
+    from tensorglass.reporting.modules import titles_of
     from tensorglass.reporting.summary import format_cell
 
-    summary, layers = result.summary, result.archive.layers
+    summary, layers, titles = result.summary, result.archive.layers, titles_of(result.archive.layers)
 
     def ranking(heading: str, entries: list[Ranked]) -> str:
         rows = [
-            (layers[main].name, layers[main].op_type, format_cell(entry.value, entry.unit), entry.note)
+            (titles[main], layers[main].op_type, format_cell(entry.value, entry.unit), entry.note)
             for entry in entries
             for main in entry.layers[:1]
         ]
@@ -101,10 +102,12 @@ def _show(result: Report, written: list[str], as_json: bool) -> None:
         show(
             printable(summary.verdict),
             table(["figure", ">value", ""], facts) if facts else "",
-            ranking(f"{change}added error", summary.errors),
+            ranking(f"{change * summary.errors_are_changes}added error", summary.errors),
             ranking(f"{change}time", summary.slowest),
             printable(summary.advice),
             "\n".join(f"wrote {path}" for path in written),
         )
+    if summary.disturbance:
+        warn(f"warning: the timing was disturbed: {printable(summary.disturbance)}")
     for note in summary.notes:
         warn(f"note: {printable(note)}")

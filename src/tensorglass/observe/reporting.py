@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -56,6 +57,7 @@ def build_archive(
     result = Archive(title, [archive.Layer(*layer) for layer in lineage.layers], [])
     notes, errors = list(notes), StageLayerErrors(settings.samples)
     references: dict[Family, tuple[Sequence[Sample], CachedOutputs]] = {}
+    identity = hashlib.sha256()  # of what each model first computed
     try:
         for family in lineage.families:
             chosen = choose_samples(family, settings.data, settings.images, settings.labels, settings.samples)
@@ -73,10 +75,14 @@ def build_archive(
                 result.stages.append(
                     examine(view, [FileMetadata(), Accuracy(), errors, Delegation(), *settings.lenses])
                 )
+                has_run = not any(found.failure for found in result.stages[-1].findings if found.lens == Accuracy.name)
+                if has_run and stage is stage.family.stages[0]:
+                    identity.update(b"".join(y.tobytes() for y in next(iter(view.outputs or ()), ())))
     except KeyboardInterrupt:
         notes.append("Measuring was interrupted, so the last stages have no figures.")
         rest = lineage.stages[len(result.stages) :]
         result.stages += [examine(_view(stage, result), [FileMetadata(), Delegation()]) for stage in rest]
+    result.reference = identity.hexdigest()
     result.summary = conclude(result, lineage, failure)
     result.summary.notes += notes
     return result

@@ -9,9 +9,8 @@ from tensorglass.compare.tolerances import FLOAT16, FLOAT32, QUANTIZED
 from tensorglass.observe.lineage import Lineage, Recorded
 from tensorglass.reporting.archive import Archive, Stage, Summary
 from tensorglass.reporting.lenses.accuracy import RELATIVE_ERROR, Accuracy
-from tensorglass.reporting.summary import describe, latest_facts, number, summarise
+from tensorglass.reporting.summary import WORST_FIRST, describe, latest_facts, number, summarise
 
-_WORST_FIRST = ("bad", "warning", "good", "unknown")
 _HEADLINES = ("delegated", "partitions", "file size")
 
 
@@ -20,7 +19,7 @@ def conclude(archive: Archive, lineage: Lineage, failure: str) -> Summary:
     records = dict(zip(lineage.stages, archive.stages, strict=True))
     summaries = [_of_model(archive, {stage: records[stage] for stage in family.stages}) for family in lineage.families]
     nothing = Summary("No stage was recorded: nothing was exported, quantized or lowered.")
-    summary = min(reversed(summaries), key=lambda each: _WORST_FIRST.index(each.status), default=nothing)
+    summary = min(reversed(summaries), key=lambda each: WORST_FIRST.index(each.status), default=nothing)
     summary.notes += [line for other in summaries if other is not summary for line in (other.verdict, *other.notes)]
     if failure:
         after = f", after the stage {archive.stages[-1].name!r}" if archive.stages else ""

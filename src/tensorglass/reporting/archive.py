@@ -22,6 +22,7 @@ from tensorglass.reporting.encoding import decode, encode
 FORMAT, VERSION = "tensorglass-report", 1
 
 Kind: TypeAlias = Literal["op", "input", "output", "constant"]
+Status: TypeAlias = Literal["good", "warning", "bad", "unknown"]
 Cell: TypeAlias = bool | float | str | None
 """None is a value that was not measured, or does not apply."""
 
@@ -34,6 +35,8 @@ class Layer:
     op_type: str
     source: str = ""
     """The file and line that made it, where the format says."""
+    module: str = ""
+    """The path of the module that made it, where the format says. Otherwise the page reads one from the name."""
 
 
 @dataclass
@@ -48,6 +51,10 @@ class Node:
     """The layers that it came from, the main one first. Nodes of two stages correspond if they share one."""
     details: dict[str, str] = field(default_factory=dict)
     kind: Kind = "op"
+    sizes: str = ""
+    """`type` with the first sample's sizes, if it has symbolic ones."""
+    code: int | None = None
+    """For a kernel, the place of its source in `Stage.code`, if the report holds it."""
 
 
 @dataclass
@@ -73,6 +80,8 @@ class Column:
     role: Literal["", "time", "error", "detail"] = ""
     """`time` and `error` mark the main column of each kind. A `detail` is shown only for what is selected."""
     worse: Literal["higher", "lower"] = "higher"
+    total: Literal["worst", "sum", "squares"] = "worst"
+    """How a module's numbers become one. `squares` is the root of the sum of squares, as for independent errors."""
 
 
 @dataclass
@@ -128,6 +137,8 @@ class Findings:
     charts: list[Chart] = field(default_factory=list)
     failure: str = ""
     """Why the lens stopped, if it did."""
+    run: int | None = None
+    """In a comparison's `Archive.findings`, the run that they are about, if they are not about both."""
 
 
 @dataclass
@@ -138,6 +149,11 @@ class Stage:
     findings: list[Findings] = field(default_factory=list)
     run: int = 0
     """In a comparison, its place in `Archive.runs`."""
+    code: list[str] = field(default_factory=list)
+    """The generated source of its kernels."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"code": []} | state)  # an older pickle has none
 
 
 @dataclass
@@ -155,7 +171,7 @@ class Summary:
     """The first screen."""
 
     verdict: str = ""
-    status: Literal["good", "warning", "bad", "unknown"] = "unknown"
+    status: Status = "unknown"
     facts: list[Fact] = field(default_factory=list)
     """A few headline figures."""
     slowest: list[Ranked] = field(default_factory=list)
@@ -166,6 +182,10 @@ class Summary:
     advice_layers: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What limits the figures, such as seeded inputs."""
+    disturbance: str = ""
+    """Why the times should not be trusted, if they should not."""
+    errors_are_changes: bool = True
+    """Only for a comparison. False if the references differ, so that `errors` are the second run's own."""
 
 
 @dataclass
@@ -194,6 +214,8 @@ class Archive:
     """Findings about no one stage, such as the differences between two runs. Their columns are over layers."""
     runs: list[Run] = field(default_factory=list)
     """Two in a comparison, the earlier first, and otherwise none."""
+    reference: str = ""
+    """Identifies the model from which errors were measured. Two runs' errors can be compared only if it is equal."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "version": VERSION, **encode(self)}
@@ -227,11 +249,13 @@ class Archive:
             where = f"stage {stage.name!r}"
             _require_places(where, "run", [[stage.run]], len(self.runs) or 1)
             _require_places(where, "layer", (node.layers for node in stage.nodes), layers)
+            _require_places(where, "kernel", ([n.code] for n in stage.nodes if n.code is not None), len(stage.code))
             for place, node in enumerate(stage.nodes):
                 _require_places(f"node {place} of {where}", "earlier node", [node.inputs], place)
             for findings in stage.findings:
                 check_findings(findings, layers, len(stage.nodes))
         for findings in self.findings:
+            _require_places("a finding", "run", [[findings.run or 0]], len(self.runs) or 1)
             check_findings(findings, layers, 0)
 
     def columns(self) -> Iterator[tuple[Stage, Column]]:

@@ -10,6 +10,7 @@ from typing import Any
 from tensorglass.collector import collector_paused
 from tensorglass.compare.pinned_model import PinnedModel
 from tensorglass.compare.tolerances import QUANTIZED, ErrorBounds, report_bounds
+from tensorglass.engine.graph_cache import digest_of
 from tensorglass.errors import InputError
 from tensorglass.ir import ops
 from tensorglass.ir.signature import Signature
@@ -61,7 +62,9 @@ class ReportBuilder:
             "The reference has the same quantized weights, so their error is not seen. "
             "Give the float model with --against to see it."
         )
-        return self._archive(recorder, QUANTIZED, "the quantized model", recorder.reference.name)
+        archive = self._archive(recorder, QUANTIZED, "the quantized model", recorder.reference.name)
+        archive.reference += " with float activations"
+        return archive
 
     def against(self, source: Source) -> Archive:
         other_model = PinnedModel(source)
@@ -70,7 +73,11 @@ class ReportBuilder:
         recorder, label = self._recorder(self._samples), other_model.source.label
         name = _title(other_model) if label and _title(other_model) != _title(self._model) else label
         recorder.record_against(other, name or "the other model")
-        return self._archive(recorder, report_bounds(recorder.imported, other), "this model", recorder.reference.name)
+        archive = self._archive(
+            recorder, report_bounds(recorder.imported, other), "this model", recorder.reference.name
+        )
+        archive.reference = digest_of(other)
+        return archive
 
     def quantized(self, scheme: str, method: str) -> Archive:
         check_choices(scheme, method, "cpu", None, has_data=True)
@@ -108,6 +115,7 @@ class ReportBuilder:
 
     def _archive(self, recorder: StageRecorder, bounds: ErrorBounds, subject: str, reference: str) -> Archive:
         archive = Archive(_title(self._model), recorder.table.layers, recorder.stages)
+        archive.reference = digest_of(recorder.imported)
         archive.summary = summarise(archive, bounds, subject, reference)
         if any(isinstance(node.op, ops.Tick) and not node.op.repeatable for node in recorder.imported.walk()):
             archive.summary.status = "unknown"

@@ -15,6 +15,8 @@ from tensorglass.schedule.steps import HostCall, Launch, Schedule, buffers_of, w
 from tensorglass.schedule.tensors import Buffer, Tensor
 
 _LONGEST_DETAIL = 400
+_MOST_CODE = 2_000_000
+"""In characters. It holds all of ResNet-50's kernels, and adds about 0.3 MB to a page."""
 
 Work = Launch | HostCall
 
@@ -33,6 +35,12 @@ class SampleSizes:
     def of(self, dim: Dim) -> int:
         return dims.estimate(dims.substitute(dim, self.known))
 
+    def described(self, values: Iterable[Value | Tensor]) -> tuple[str, str]:
+        """Their types, and those at this sample's sizes if they differ. Sizes that depend on data stay symbols."""
+        types = [TensorType(value.dtype, value.shape) for value in values]
+        sized = [TensorType(t.dtype, tuple(dims.substitute(dim, self.known) for dim in t.shape)) for t in types]
+        return ", ".join(map(str, types)), ", ".join(map(str, sized)) if sized != types else ""
+
     def flops(self, node: Node) -> int:
         if len(node.outputs) != 1 or node.op.bodies:
             return 0
@@ -46,7 +54,7 @@ class LayerTable:
         work: Counter[Layer] = Counter()
         for node in imported.walk():
             work.update(dict.fromkeys(node.provenance, sizes.flops(node)))
-        self.layers = [archive.Layer(*layer) for layer in work]
+        self.sizes, self.layers = sizes, [archive.Layer(*layer) for layer in work]
         self.flops = list(work.values())
         self._places: dict[tuple[str, ...], int] = {layer: place for place, layer in enumerate(work)}
         self._places |= {layer[:2]: place for place, layer in enumerate(work)}  # a program keeps no source lines
@@ -62,7 +70,7 @@ class LayerTable:
 
 def draw_graph(graph: Graph, table: LayerTable) -> list[archive.Node]:
     """The inputs, the nodes and the outputs, in that order. A loop or a branch is one node."""
-    nodes = [_port("input", name, value.type, []) for name, value in zip(graph.input_names, graph.inputs, strict=True)]
+    nodes = [_port("input", *each, [], table) for each in zip(graph.input_names, graph.inputs, strict=True)]
     makers = {value: place for place, value in enumerate(graph.inputs)}
 
     def sources(values: Iterable[Value]) -> list[int]:
@@ -79,11 +87,12 @@ def draw_graph(graph: Graph, table: LayerTable) -> list[archive.Node]:
             "tensors": ", ".join(name for value in node.outputs for name in value.names if name[:1] != "\0"),
         }
         shown = {key: _brief(text) for key, text in details.items() if text and text != node.op.name}
-        types = ", ".join(str(value.type) for value in node.outputs)
-        nodes.append(archive.Node(node.op.name, table.name(layers), types, sources(node.inputs), layers, shown))
+        types, sizes = table.sizes.described(node.outputs)
+        reads = sources(node.inputs)
+        nodes.append(archive.Node(node.op.name, table.name(layers), types, reads, layers, shown, sizes=sizes))
         makers.update(dict.fromkeys(node.outputs, len(nodes) - 1))
     outputs = zip(graph.output_names, graph.outputs, strict=True)
-    return nodes + [_port("output", name, value.type, sources([value])) for name, value in outputs]
+    return nodes + [_port("output", name, value, sources([value]), table) for name, value in outputs]
 
 
 def work_of(plan: Schedule) -> list[Work]:
@@ -96,7 +105,7 @@ def kernel_name(step: Work) -> str:
 
 def draw_schedule(plan: Schedule, table: LayerTable) -> list[archive.Node]:
     """The inputs, the work and the outputs, in that order. A step follows all that wrote to the buffers it reads."""
-    nodes = [_port("input", name, _type_of(tensor), []) for name, tensor in plan.inputs.items()]
+    nodes = [_port("input", name, tensor, [], table) for name, tensor in plan.inputs.items()]
     writers: dict[Buffer, list[int]] = {tensor.buffer: [place] for place, tensor in enumerate(plan.inputs.values())}
     for step in work_of(plan):
         results = [step.result] if isinstance(step, Launch) else step.outputs
@@ -106,23 +115,33 @@ def draw_schedule(plan: Schedule, table: LayerTable) -> list[archive.Node]:
         for buffer in written:
             writers.setdefault(buffer, []).append(len(nodes))
         layers = table.places(step.provenance)
-        types = ", ".join(str(_type_of(tensor)) for tensor in results)
-        nodes.append(archive.Node(kernel_name(step), table.name(layers), types, inputs, layers))
+        types, sizes = table.sizes.described(results)
+        nodes.append(archive.Node(kernel_name(step), table.name(layers), types, inputs, layers, sizes=sizes))
         if isinstance(step, Launch):
             nodes[-1].details = {"strides": _brief(str(step.result.layout)), "tiles": _brief(str(step.tiles))}
-    return nodes + [_port("output", name, _type_of(t), writers.get(t.buffer, [])) for name, t in plan.outputs]
+    return nodes + [_port("output", name, t, writers.get(t.buffer, []), table) for name, t in plan.outputs]
 
 
-def _port(kind: archive.Kind, name: str, type: TensorType, inputs: list[int]) -> archive.Node:
-    return archive.Node(kind, name, str(type), inputs, kind=kind)
+def add_code(stage: archive.Stage, plan: Schedule, seconds: Mapping[int, float]) -> None:
+    """Gives a drawn schedule the source of its kernels, or of the slowest that fit. `seconds` is by node."""
+    sources = {place: s.source for place, s in enumerate(work_of(plan), len(plan.inputs)) if isinstance(s, Launch)}
+    kept: dict[str, int] = {}
+    room = _MOST_CODE
+    for place in sorted(sources, key=lambda place: -seconds.get(place, 0)):
+        if (source := sources[place]) not in kept and len(source) <= room:
+            kept[source], room = len(kept), room - len(source)
+        stage.nodes[place].code = kept.get(source)
+    stage.code = list(kept)
 
 
-def _type_of(tensor: Tensor) -> TensorType:
-    return TensorType(tensor.dtype, tensor.shape)
+def _port(kind: archive.Kind, name: str, value: Value | Tensor, inputs: list[int], table: LayerTable) -> archive.Node:
+    type, sizes = table.sizes.described([value])
+    return archive.Node(kind, name, type, inputs, kind=kind, sizes=sizes)
 
 
 def _constant(value: Value) -> str:
-    return str(value.type) if value.scalar is None else f"{value.scalar:.7g}"
+    named = " ".join([*(name for name in value.names[:1] if name[:1] != "\0"), str(value.type)])
+    return named if value.scalar is None else f"{value.scalar:.7g}"
 
 
 def _brief(text: str) -> str:

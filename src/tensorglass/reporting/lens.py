@@ -61,6 +61,7 @@ class Notebook:
         over: Literal["layers", "nodes"] = "layers",
         role: Literal["", "time", "error", "detail"] = "",
         worse: Literal["higher", "lower"] = "higher",
+        total: Literal["worst", "sum", "squares"] = "worst",
     ) -> None:
         """A value for each layer or node, or a dict of those that have one."""
         if isinstance(values, Mapping):
@@ -68,7 +69,7 @@ class Notebook:
             if strays := [key for key in values if key not in places]:
                 raise ValueError(f"column {name!r} has the key {strays[0]!r}, which is not a place among the {over}")
             values = [values.get(place) for place in places]
-        column = Column(name, list(values), over, unit, note, role, worse)
+        column = Column(name, list(values), over, unit, note, role, worse, total)
         self.findings.columns += self._checked(columns=[column]).columns
 
     def table(

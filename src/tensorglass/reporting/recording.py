@@ -24,7 +24,7 @@ from tensorglass.quantize.equalize import equalize
 from tensorglass.quantize.preparation import require_layers, with_codes
 from tensorglass.quantize.schemes import SCHEMES
 from tensorglass.reporting import archive
-from tensorglass.reporting.drawing import LayerTable, SampleSizes, draw_graph, draw_schedule
+from tensorglass.reporting.drawing import LayerTable, SampleSizes, add_code, draw_graph, draw_schedule
 from tensorglass.reporting.lens import Lens, Outputs, StageView, examine
 from tensorglass.reporting.lenses.accuracy import Accuracy
 from tensorglass.reporting.lenses.arena import Arena
@@ -150,6 +150,7 @@ class StageRecorder:
         errors = LayerErrors(functools.partial(self._layer_errors, subject), self.imported, self.table)
         self._record("fused", fused, measured, errors, Rewrites(log, self.table))
         self._record("scheduled", plan, measured, timing, Arena(plan, self._sizes, self.table))
+        add_code(self.stages[-1], plan, timing.by_node)
 
     def _record(self, name: str, graph: Graph | Schedule, measured: _Measured, *lenses: Lens) -> None:
         nodes = draw_graph(graph, self.table) if isinstance(graph, Graph) else draw_schedule(graph, self.table)

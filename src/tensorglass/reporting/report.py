@@ -57,6 +57,7 @@ class Report:
             "slowest": ranked(summary.slowest),
             "advice": summary.advice,
             "notes": summary.notes,
+            "disturbance": summary.disturbance or None,
             "stages": [stage.name for stage in self.archive.stages],
         }
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping
 
 from tensorglass.compare.tolerances import FLOAT32, QUANTIZED, ErrorBounds
 from tensorglass.reporting.archive import Archive, Cell, Fact, Findings, Layer, Ranked, Stage, Summary
 from tensorglass.reporting.lenses.accuracy import MASKED, RELATIVE_ERROR, TOP1
+from tensorglass.reporting.lenses.timing import DISTURBED, SHARE_OF_LIMIT, SPREAD
+from tensorglass.reporting.modules import hides_module
 
 SHOWN = 5
+WORST_FIRST = ("bad", "warning", "good", "unknown")
 HEADLINES = (RELATIVE_ERROR, "PSNR", TOP1, MASKED, "time", "weights", "arena")
 _BUILT_IN = ("metadata", "accuracy", "time", "memory")
 _OUTLIER = 4
@@ -28,8 +30,12 @@ def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: st
     summary.errors = [entry for entry in errors[:SHOWN] if entry.value]
     summary.slowest = slowest[:SHOWN]
     total = number(facts["time"].value) if "time" in facts else None
+    summary.disturbance = str(facts[DISTURBED].value) if DISTURBED in facts else ""
+    spreads = layer_values(archive, SPREAD)
     for entry in summary.slowest:
-        entry.note = f"{entry.value / total:.0%} of the time" if total else ""
+        if total:
+            spread = f", spread {spreads[entry.layers[0]]:.0%}" if entry.layers[0] in spreads else ""
+            entry.note = f"{entry.value / total:.0%} of the time{spread}"
 
     error = number(facts[RELATIVE_ERROR].value) if RELATIVE_ERROR in facts else None
     outlier = _outlier(errors, bounds)
@@ -50,7 +56,7 @@ def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: st
     if summary.status in ("warning", "bad") and summary.errors:
         summary.advice, summary.advice_layers = _accuracy_advice(archive, errors[0], bool(outlier), bounds)
     elif total and slowest:
-        summary.advice, summary.advice_layers = _speed_advice(archive, slowest, total, bounds)
+        summary.advice, summary.advice_layers = _speed_advice(archive, slowest, total, bounds, summary.disturbance)
     summary.notes = [
         f"The lens {found.lens!r} failed at the stage {stage.name!r}: {found.failure}"
         for stage in archive.stages
@@ -83,6 +89,12 @@ def ranking(stages: list[Stage], role: str) -> list[Ranked]:
     return []
 
 
+def layer_values(archive: Archive, name: str) -> dict[int, float]:
+    """The numbers of the last column of this name, by layer."""
+    columns = [column.values for _, column in archive.columns() if (column.name, column.over) == (name, "layers")]
+    return {place: v for place, cell in enumerate(columns[-1] if columns else ()) if (v := number(cell)) is not None}
+
+
 def sort(entries: list[Ranked]) -> list[Ranked]:
     return sorted(entries, key=lambda entry: -math.inf if math.isnan(entry.value) else -entry.value)
 
@@ -92,7 +104,7 @@ def number(cell: Cell) -> float | None:
 
 
 def describe(layer: Layer) -> str:
-    return f"{layer.op_type} {layer.name!r}"
+    return f"{layer.op_type} {layer.name!r}" + (f" in {layer.module!r}" if hides_module(layer) else "")
 
 
 def format_cell(cell: Cell, unit: str) -> str:
@@ -100,7 +112,7 @@ def format_cell(cell: Cell, unit: str) -> str:
     if value is None:
         return str(cell)
     if unit == "share":
-        return f"{value:.1%}"
+        return "<0.1%" if 0 < value < 0.001 else ">99.9%" if 0.999 < value < 1 else f"{value:.1%}"
     if unit in _PREFIXED_UNITS and math.isfinite(value):
         for scale, prefix in _PREFIXES:
             if abs(value) >= scale * 0.9995:
@@ -140,13 +152,13 @@ def _accuracy_advice(archive: Archive, worst: Ranked, stands_out: bool, bounds: 
     return advice, worst.layers
 
 
-def _speed_advice(archive: Archive, times: list[Ranked], total: float, bounds: ErrorBounds) -> tuple[str, list[int]]:
-    columns: Mapping[str, list[Cell]] = {c.name: c.values for _, c in archive.columns() if c.over == "layers"}
-    shares = columns.get("share of limit", [None] * len(archive.layers))
+def _speed_advice(
+    archive: Archive, times: list[Ranked], total: float, bounds: ErrorBounds, disturbance: str
+) -> tuple[str, list[int]]:
+    shares = layer_values(archive, SHARE_OF_LIMIT)
 
     def spare(entry: Ranked) -> float:
-        share = number(shares[entry.layers[0]])
-        return 0 if share is None else entry.value * max(1 - share, 0)
+        return entry.value * max(1 - shares.get(entry.layers[0], 1), 0)
 
     laggard = max(times, key=spare)
     matmuls = {place for node in archive.stages[0].nodes if node.op in _MATMULS for place in node.layers[:1]}
@@ -154,6 +166,8 @@ def _speed_advice(archive: Archive, times: list[Ranked], total: float, bounds: E
     if bounds == FLOAT32 and in_matmuls > max(total / 2, 2 * spare(laggard)):
         share = in_matmuls / total
         return f"Try quantizing, with --quantize: float convolutions and matmuls take {share:.0%} of the time.", []
+    if disturbance:
+        return "Time it again on a quiet machine, before you act on any one layer's time.", []
     if spare(laggard) < total / 20:
         return "No one layer holds it back: none would save 5% of the time even at this machine's limit.", []
     advice = (

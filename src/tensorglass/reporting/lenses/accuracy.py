@@ -9,6 +9,7 @@ from tensorglass.reporting.lens import Lens, Notebook, StageView
 
 RELATIVE_ERROR, TOP1, MASKED = "relative error", "top-1", "masked-token accuracy"
 _METRICS = ((RELATIVE_ERROR, ""), ("PSNR", "dB"), ("cosine", ""), ("MSE", ""), ("largest error", ""))
+FROM_REFERENCE = frozenset(name for name, _ in _METRICS)
 
 
 class Accuracy(Lens):

@@ -41,7 +41,8 @@ def write_errors(found: Notebook, name_headings: Sequence[str], rows: Sequence[E
     added = {layer: row.added for layer, row in worst.items()}
     accumulated = {layer: row.error.accumulated.relative_l2 for layer, row in worst.items()}
     found.fact("tensors compared", len(rows))
-    found.column(ADDED, added, note="Relative L2 error, when both sides have the same inputs.", role="error")
+    note = "Relative L2 error, when both sides have the same inputs."
+    found.column(ADDED, added, note=note, role="error", total="squares")
     found.column(ACCUMULATED, accumulated, note="Relative L2 error, with all that earlier layers added.")
 
     cells: list[list[Cell]] = []

@@ -14,11 +14,16 @@ SLOT = 100
 _OPERAND_DEPTH = 3
 """A vertex with so short a chain above it probably prepares a weight, and gives way to the others."""
 
-_OPERAND_WEIGHT = 0.001
+_OPERAND_WEIGHT, _LINE_WEIGHT = 1e-3, 1e-7
 
 
-def align(rows: list[list[int]], above: Sequence[list[int]], order: Mapping[int, float]) -> dict[int, int]:
-    """A vertex wishes to be under its parent, and a join halfway from its parents to the middle."""
+def align(
+    rows: list[list[int]], above: Sequence[list[int]], order: Mapping[int, float], cards: range
+) -> dict[int, int]:
+    """A vertex wishes to be under its parent, and a join halfway from its parents to the middle.
+
+    A vertex that is not among `cards` is a point on a line. It gives way to the cards, and pulls none from its chain.
+    """
     x: dict[int, int] = {}
     depth: dict[int, int] = {}
     for row in rows:
@@ -26,14 +31,17 @@ def align(rows: list[list[int]], above: Sequence[list[int]], order: Mapping[int,
         for vertex in row:
             depth[vertex] = max((depth[parent] + 1 for parent in above[vertex]), default=0)
             least = min(depth[vertex] - 1, _OPERAND_DEPTH)
-            if parents := [x[parent] for parent in above[vertex] if depth[parent] >= least]:
+            main = [parent for parent in above[vertex] if depth[parent] >= least]
+            if parents := [x[parent] for parent in main if parent in cards] or [x[parent] for parent in main]:
                 wishes[vertex] = parents[0] if len(parents) == 1 else fmean(parents) / 2
         keys = order if all(vertex in order for vertex in row) else wishes
         ordered = [vertex for _, vertex in sorted((keys.get(vertex, 0), vertex) for vertex in row)]
         # A source has no parent, and keeps beside its neighbour.
         wish = next((wishes[vertex] for vertex in ordered if vertex in wishes), 0.0)
         wanted = [wish := wishes.get(vertex, wish) for vertex in ordered]
-        weights = [1.0 if depth[vertex] >= _OPERAND_DEPTH else _OPERAND_WEIGHT for vertex in ordered]
+        weights = [
+            _LINE_WEIGHT if v not in cards else _OPERAND_WEIGHT if depth[v] < _OPERAND_DEPTH else 1 for v in ordered
+        ]
         x.update(zip(ordered, _spread(wanted, weights), strict=True))
     return x
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -33,6 +33,10 @@ class Topology:
 
     size: int
     edges: tuple[tuple[int, int], ...]
+    entries: int = 0
+    """So many of the first nodes are ports, which have the top row to themselves."""
+    exits: int = 0
+    """So many of the last nodes have the bottom row to themselves."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ def lay_out(topologies: Sequence[Topology]) -> list[Drawing]:
     layered = [_layer(topology) for topology in topologies]
     drawings = []
     for topology, graph, arranged in zip(topologies, layered, _arrange(layered), strict=True):
-        x, row = _shelve(graph, arranged)
+        x, row = _shelve(graph, arranged, topology)
         trunks = {node: [x[point] for point in points] for node, points in graph.trunks.items()}
         drawings.append(Drawing(x[: topology.size], row[: topology.size], trunks))
     return drawings
@@ -83,11 +87,18 @@ def _rows(successors: list[list[int]]) -> list[int]:
     return row
 
 
+def _with_ports(row: list[int], topology: Topology) -> list[int]:
+    inner = row[topology.entries : topology.size - topology.exits]
+    ranks = {each: rank for rank, each in enumerate(sorted(set(inner)), min(topology.entries, 1))}
+    last = max(ranks.values(), default=0) + 1
+    return [0] * topology.entries + [ranks[each] for each in inner] + [last] * topology.exits
+
+
 def _layer(topology: Topology) -> _Layered:
     successors: list[list[int]] = [[] for _ in range(topology.size)]
     for source, target in topology.edges:
         successors[source].append(target)
-    row = _rows(successors)
+    row = _with_ports(_rows(successors), topology)
     reach = [max((row[target] - row[node] for target in targets), default=1) for node, targets in enumerate(successors)]
     budget = _WAYPOINTS_PER_NODE * topology.size + _SPARE_WAYPOINTS
     edges: list[tuple[int, int]] = []
@@ -150,14 +161,15 @@ def _stitch(placed: dict[int, float], parts: list[dict[int, float]]) -> None:
             right = max(right, placed.setdefault(vertex, sign * x + shift) + SLOT)
 
 
-def _components(graph: _Layered) -> list[list[int]]:
-    neighbours: list[list[int]] = [[] for _ in graph.row]
-    for source, target in graph.edges:
+def components(size: int, edges: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The connected parts of a graph, the largest first."""
+    neighbours: list[list[int]] = [[] for _ in range(size)]
+    for source, target in edges:
         neighbours[source].append(target)
         neighbours[target].append(source)
-    seen = [False] * len(graph.row)
-    components = []
-    for start in range(len(graph.row)):
+    seen = [False] * size
+    found = []
+    for start in range(size):
         if seen[start]:
             continue
         seen[start] = True
@@ -167,25 +179,27 @@ def _components(graph: _Layered) -> list[list[int]]:
                 if not seen[neighbour]:
                     seen[neighbour] = True
                     members.append(neighbour)
-        components.append(members)
-    return sorted(components, key=len, reverse=True)
+        found.append(members)
+    return sorted(found, key=len, reverse=True)
 
 
-def _shelve(graph: _Layered, arranged: dict[int, float]) -> tuple[list[int], list[int]]:
-    """Aligns each connected part, and sets the parts side by side on shelves."""
+def _shelve(graph: _Layered, arranged: dict[int, float], topology: Topology) -> tuple[list[int], list[int]]:
+    """Aligns each connected part, and sets the parts side by side: on shelves, unless they have ports."""
+    cards = range(topology.entries, topology.size - topology.exits)
+    keeps_rows = len(cards) < topology.size
     above: list[list[int]] = [[] for _ in graph.row]
     for source, target in graph.edges:
         above[target].append(source)
     x, row = [0] * len(graph.row), list(graph.row)
     left = top = bottom = 0
-    for members in _components(graph):
+    for members in components(len(graph.row), graph.edges):
         rows: dict[int, list[int]] = defaultdict(list)
         for vertex in members:
             rows[graph.row[vertex]].append(vertex)
-        aligned = align([rows[each] for each in sorted(rows)], above, arranged)
-        if left > _SHELF_WIDTH:
+        aligned = align([rows[each] for each in sorted(rows)], above, arranged, cards)
+        if left > _SHELF_WIDTH and not keeps_rows:
             left, top = 0, bottom + 2
-        shift, first = left - min(aligned.values()), min(rows)
+        shift, first = left - min(aligned.values()), 0 if keeps_rows else min(rows)
         for vertex in members:
             x[vertex] = aligned[vertex] + shift
             row[vertex] += top - first

@@ -14,17 +14,34 @@ from string import Template
 
 from tensorglass.errors import InputError
 from tensorglass.reporting.archive import Archive, Stage
+from tensorglass.reporting.encoding import encode
+from tensorglass.reporting.modules import titles_of
 from tensorglass.reporting.viewer.layout import Topology, lay_out
+from tensorglass.reporting.viewer.module_tree import ModuleTree
+from tensorglass.reporting.viewer.nesting import Group, nest
+from tensorglass.reporting.viewer.source_stage import source_stage
 
 _STYLES = ("theme", "page", "grid", "graph")
 _SCRIPTS = (
     *("dom", "format", "theme", "report", "measures", "selection", "colouring"),
-    *("graph", "paint", "minimap", "gestures", "pane", "search", "details", "explorer"),
+    *(
+        "geometry",
+        "graph",
+        "paint",
+        "minimap",
+        "gestures",
+        "pane",
+        "search",
+        "kernels",
+        "details",
+        "explorer",
+        "address",
+    ),
     *("grid", "layers", "chart", "lenses", "timeline", "summary", "main"),
 )
 """They share one scope, in this order."""
 
-_LARGEST_PLAIN_JSON = 1_000_000
+_LARGEST_PLAIN_JSON = 100_000
 _EMBEDDED = re.compile(r'<script id="archive" type="application/(json|gzip)">([^<]*)</script>')
 
 
@@ -39,7 +56,7 @@ def render(archive: Archive) -> str:
         script=script,
         script_hash=_hash(script),
         archive=_data("archive", archive.to_json()),
-        layouts=_data("layouts", _layouts(archive.stages)),
+        layouts=_data("layouts", _layouts(archive)),
     )
 
 
@@ -63,18 +80,35 @@ def embedded(page: str) -> Archive:
     return Archive.from_json(document)
 
 
-def _layouts(stages: list[Stage]) -> dict[str, object]:
-    topologies = [_topology(stage) for stage in stages]
-    distinct = list(dict.fromkeys(topologies))
+def _layouts(archive: Archive) -> dict[str, object]:
+    """What the page needs beside the archive: the modules, and each stage's groups with their drawings."""
+    stages: list[Stage] = []
+    sources = {}
+    for stage in archive.stages:
+        if stage.name == "imported":
+            sources[len(stages)] = source_stage(stage, archive.layers)
+            stages.append(sources[len(stages)])
+        stages.append(stage)
+    tree = ModuleTree(archive.layers, list({stage.run: stage for stage in reversed(stages)}.values())[::-1])
+    nestings: list[list[Group]] = []
+    of_stage = []
+    for groups in (nest(stage.nodes, tree.chains(stage.nodes)) for stage in stages):
+        nestings += [groups] * (groups not in nestings)
+        of_stage.append(nestings.index(groups))
+    distinct: dict[Topology, int] = {}
+    drawn = [
+        [vars(group) | {"drawing": distinct.setdefault(group.topology, len(distinct))} for group in groups]
+        for groups in nestings
+    ]
     return {
-        "distinct": [vars(layout) for layout in lay_out(distinct)],
-        "of_stage": [distinct.index(topology) for topology in topologies],
+        "titles": titles_of(archive.layers),
+        "modules": tree.modules,
+        "homes": [tree.homes[layer] for layer in range(len(archive.layers))],
+        "sources": [[place, encode(stage)] for place, stage in sources.items()],
+        "nestings": drawn,
+        "of_stage": of_stage,
+        "drawings": [vars(drawing) for drawing in lay_out(list(distinct))],
     }
-
-
-def _topology(stage: Stage) -> Topology:
-    edges = {(source, target) for target, node in enumerate(stage.nodes) for source in node.inputs}
-    return Topology(len(stage.nodes), tuple(sorted(edges)))
 
 
 def _data(name: str, value: object) -> str:

@@ -44,7 +44,7 @@ class Chart {
       onclick: () => this.open(),
       onkeydown: (event) => this.onKey(event),
     });
-    const key = ({ name }, place) => h("span.key", h("i", { style: { background: categoryColour(place) } }), nameText(name));
+    const key = ({ name }, place) => swatch(categoryColour(place), name);
     const head = h("figcaption", h("h4", capitalised(chart.name)), chart.series.length > 1 && chart.series.map(key));
     this.element = h("figure.chart", head, this.points.length ? this.plot : h("p.empty", "No points"), this.readout);
     new ResizeObserver(() => this.draw()).observe(this.plot);

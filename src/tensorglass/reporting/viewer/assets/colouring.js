@@ -1,31 +1,55 @@
 // Gives each node of a stage a colour, by op or by a measure, and makes the legend.
 
 const CATEGORY_COLOURS = [
-  "#4f7df3", "#16a88a", "#e8912d", "#a468e8", "#e2588f", "#22a6cf", "#8fae2b", "#d4593c", "#b08a5a", "#6f6ad8",
+  "#4f7df3",
+  "#16a88a",
+  "#e8912d",
+  "#a468e8",
+  "#e2588f",
+  "#22a6cf",
+  "#8fae2b",
+  "#d4593c",
+  "#b08a5a",
+  "#6f6ad8",
 ];
 const NO_COLOUR = "#8b94a5";
-const HEAT = [
-  "#7fa6c9", "#9db5b4", "#c4c08a", "#e6c25c", "#f0ab42", "#f08f35", "#ea7133", "#e05038", "#cf2f45",
+const HEAT = ["#7fa6c9", "#9db5b4", "#c4c08a", "#e6c25c", "#f0ab42", "#f08f35", "#ea7133", "#e05038", "#cf2f45"];
+const DIVERGING = ["#13a05f", "#4fb383", "#8cc0a5", "#a9b1c2", "#e3a17a", "#e26a4c", "#cf2f45"];
+const HOST_COLOUR = CATEGORY_COLOURS[2];
+const FIXED_COLOURS = [
+  ...["cpu", "CPU", "not delegated"].map((host) => [host, HOST_COLOUR]),
+  ...NEUTRAL_CATEGORIES.map((nothing) => [nothing, NO_COLOUR]),
 ];
-const LEGEND_ENTRIES = 6;
+const LEGEND_ENTRIES = 4;
 
 // Past the chosen colours, hues step by the golden angle and so never repeat.
 function categoryColour(rank) {
   return CATEGORY_COLOURS[rank] ?? `hsl(${Math.round(rank * 137.5) % 360} 38% 54%)`;
 }
 
-function categoryColours(categories) {
-  const counts = new Map();
-  for (const category of categories) if (category !== null) counts.set(category, (counts.get(category) ?? 0) + 1);
-  const commonest = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
-  return new Map(commonest.map((category, rank) => [category, categoryColour(rank)]));
+// A category has one colour in the whole report, and the processor that takes what is refused has one in every report.
+function categoryColours(report, reading) {
+  const colours = (report.categoryColours ??= new Map(FIXED_COLOURS));
+  const { readings } = report.measures.find((measure) => measure.readings.includes(reading));
+  const categories = tally(readings.flatMap(({ values }) => values).filter((value) => value !== null)).map(
+    ([category]) => category,
+  );
+  const taken = new Set([HOST_COLOUR, ...categories.map((category) => colours.get(category))]);
+  let rank = 0;
+  for (const category of categories.filter((each) => !colours.has(each))) {
+    while (taken.has(categoryColour(rank))) rank++;
+    colours.set(category, categoryColour(rank++));
+  }
+  return new Map(categories.map((category) => [category, colours.get(category)]));
+}
+
+function swatch(colour, text) {
+  return h("span.key", h("i", { style: { background: colour } }), nameText(text));
 }
 
 function categoryLegend(colours, present) {
   const shown = [...colours].filter(([category]) => present.has(category));
-  const key = ([category, colour]) => h("span.key", h("i", { style: { background: colour } }), nameText(formatCell(category)));
-  const more = shown.length - LEGEND_ENTRIES;
-  return [shown.slice(0, LEGEND_ENTRIES).map(key), more > 0 && h("span", `+${more} more`)];
+  return firstFew(shown, LEGEND_ENTRIES, ([category, colour]) => swatch(colour, formatCell(category)));
 }
 
 // Maps a number to 0 (best) .. 1 (worst). NaN is the worst of all.
@@ -39,13 +63,28 @@ function severityScale(values, worse) {
   return { severity, best: worse === "lower" ? high : low, worst: worse === "lower" ? low : high };
 }
 
-function heatColour(severity) {
-  return HEAT[Math.round(severity * (HEAT.length - 1))];
+// A change that can go either way is green below zero and red above it.
+function colourScale(reading, values) {
+  const isChange =
+    (reading.role || reading.unit === "s") && reading.worse === "higher" && reading.values.some((value) => value < 0);
+  const reach = extent([0, ...values.filter(Number.isFinite).map(Math.abs)])[1];
+  const { severity, best, worst } = severityScale(isChange ? [-reach, reach] : values, reading.worse);
+  const ramp = isChange ? DIVERGING : HEAT;
+  const middle = (ramp.length - 1) / 2;
+  const step = (value) => {
+    const place = severity(value) * 2 * middle;
+    return isChange
+      ? middle + Math.sign(place - middle) * Math.ceil(Math.abs(place - middle) - 0.05)
+      : Math.round(place);
+  };
+  return { colourOf: (value) => ramp[reach || !isChange ? step(value) : middle], ramp, best, worst };
 }
 
 // Kernels have names like "int8 conv 3x3 + relu". Each joins the family of the plain op that it mentions.
 function opFamilies(report) {
-  const ops = new Set(report.stages.flatMap(({ nodes }) => nodes.map(({ op }) => op)));
+  const ops = new Set(
+    report.stages.flatMap(({ nodes }) => nodes.filter(({ kind }) => kind === "op").map(({ op }) => op)),
+  );
   const family = (op) => {
     const main = op.split(/\s*[+(]/)[0] || op;
     return main.split(" ").findLast((word) => ops.has(word)) ?? main;
@@ -54,37 +93,62 @@ function opFamilies(report) {
   return report.stages.map(({ nodes }) => nodes.map(({ op, kind }) => (kind === "op" ? families.get(op) : null)));
 }
 
-function colourByOp(report, stage) {
+// MatMul, mat_mul and matmul have one colour.
+function opColours(families) {
+  const plain = (family) => family.toLowerCase().replaceAll("_", "");
+  const ranks = new Map(tally(families.map(plain)).map(([name], rank) => [name, rank]));
+  return new Map(tally(families).map(([family]) => [family, categoryColour(ranks.get(plain(family)))]));
+}
+
+// A colouring has, for each card of a pane, a colour, a caption, and the `mix` of colours inside a closed module.
+function colourByOp({ report, stage, graph }) {
   report.opFamilies ??= opFamilies(report);
-  report.opColours ??= categoryColours(report.opFamilies.flat());
+  report.opColours ??= opColours(report.opFamilies.flat().filter(Boolean));
   const families = report.opFamilies[stage.place];
+  const colourOf = (family) => report.opColours.get(family) ?? NO_COLOUR;
+  const time = report.measures.find(({ role, readings }) => role === "time" && readings[0].stage)?.latest(stage.run);
   return {
-    colours: families.map((family) => report.opColours.get(family) ?? NO_COLOUR),
+    colours: graph.cards.map((card) => (card.module ? NO_COLOUR : colourOf(families[card.node]))),
+    caption: (card) => (card.module && time?.totalOf(card.layers).text) || "",
+    mix: (card) => tally(card.nodes.map((node) => colourOf(families[node]))),
     legend: categoryLegend(report.opColours, new Set(families)),
   };
 }
 
-// `shown` are the stages on screen, which share one scale.
-function colourByMeasure(measure, stage, shown) {
+function figureOfCard(reading, stage, card) {
+  return card.module ? reading.totalOf(card.layers) : reading.figure(reading.valuesOfNode(stage, card.node));
+}
+
+// `shown` are the panes on screen, which share one scale.
+function colourByMeasure(measure, { report, stage, graph }, shown) {
   const reading = measure.forGraph(stage);
-  if (!reading) return { colours: stage.nodes.map(() => NO_COLOUR), legend: "Not measured in this run" };
-  const values = stage.nodes.map((_, node) => reading.worst(reading.valuesOfNode(stage, node)));
-  const everywhere = shown.flatMap((each) => measure.forGraph(each)?.values ?? []);
-  const caption = (node) => (values[node] === null ? "" : reading.describe(reading.valuesOfNode(stage, node)));
+  if (!reading) return { colours: graph.cards.map(() => NO_COLOUR), legend: "Not measured in this run" };
+  const valuesIn = (pane) => {
+    const own = measure.forGraph(pane.stage);
+    return own ? pane.graph.cards.map((card) => figureOfCard(own, pane.stage, card).value) : [];
+  };
+  const values = valuesIn({ stage, graph });
+  const caption = (card) => {
+    const { brief, text } = figureOfCard(reading, stage, card);
+    return brief ?? text;
+  };
   const perNode = reading.over === "nodes" && reading.stage === stage;
-  const origin = !perNode && h("span", "for whole layers", reading.stage && [", at ", nameText(reading.stage.title)]);
+  const origin = !perNode && reading.stage && h("span", "for whole layers, at", nameText(reading.stage.title));
   if (!reading.numeric) {
-    const colours = categoryColours(everywhere);
-    const legend = [categoryLegend(colours, new Set(values)), origin];
-    return { colours: values.map((value) => colours.get(value) ?? NO_COLOUR), caption, perNode, legend };
+    const colours = categoryColours(report, reading);
+    const mix = (card) =>
+      (reading.totalOf(card.layers).mix ?? []).map(([category, count]) => [colours.get(category), count]);
+    const legend = [categoryLegend(colours, new Set(reading.values)), origin];
+    return { colours: values.map((value) => colours.get(value) ?? NO_COLOUR), caption, mix, perNode, legend };
   }
-  const { severity, best, worst } = severityScale(everywhere, reading.worse);
-  const ramp = h("i.ramp", { style: { background: `linear-gradient(to right, ${HEAT})` } });
-  const scale = h("span.key", formatCell(best, reading.unit), ramp, formatCell(worst, reading.unit));
+  const { colourOf, ramp, best, worst } = colourScale(reading, [values, ...shown.map(valuesIn)].flat());
+  const gradient = h("i.ramp", { style: { background: `linear-gradient(to right, ${ramp})` } });
+  const scale = h("span.key", formatCell(best, reading.unit), gradient, formatCell(worst, reading.unit));
   return {
-    colours: values.map((value) => (value === null ? NO_COLOUR : heatColour(severity(value)))),
+    colours: values.map((value) => (value === null ? NO_COLOUR : colourOf(value))),
     caption,
     perNode,
+    ramp,
     legend: [Number.isFinite(best) && scale, origin],
   };
 }

@@ -28,9 +28,24 @@ function setChildren(element, ...children) {
   fill(element, {}, children);
 }
 
-// Isolated, so that right-to-left text can't reorder what is around it.
+// Isolated, so that right-to-left text can't reorder what is around it. A name that doesn't fit is cut in the middle,
+// since both its ends tell it from others. A phrase is cut at its end.
 function nameText(text) {
-  return h("bdi.name", { title: text }, text);
+  const letters = [...text];
+  const kept = letters.length < 16 || text.includes(" ") ? 0 : Math.min(letters.length >> 1, 16);
+  const [start, end] = [letters.slice(0, letters.length - kept), letters.slice(letters.length - kept)];
+  return h("bdi.name", { title: text }, h("span", start.join("")), kept > 0 && h("span", end.join("")));
+}
+
+// The first few of the items, and a button that shows the rest in its place.
+function firstFew(items, count, draw) {
+  const showRest = () => {
+    const rest = items.slice(count).map(draw);
+    button.replaceWith(...rest);
+    rest[0].focus();
+  };
+  const button = items.length > count && h("button.more", { onclick: showRest }, `${items.length - count} more`);
+  return [items.slice(0, count).map(draw), button];
 }
 
 // Sentences quote commands in backticks.
@@ -45,13 +60,11 @@ function dropdown(label, texts, chosen, choose) {
   return select;
 }
 
-function toggle(label, pressed, change) {
-  const button = h("button.control", { "aria-pressed": pressed }, label);
-  button.addEventListener("click", () => {
-    pressed = !pressed;
-    button.setAttribute("aria-pressed", pressed);
-    change(pressed);
-  });
+// `isOn` is asked again whenever `refresh` is called on the button.
+function toggle(label, isOn, change) {
+  const button = h("button.control", { onclick: () => change(!isOn()) }, label);
+  button.refresh = () => button.setAttribute("aria-pressed", isOn());
+  button.refresh();
   return button;
 }
 
@@ -63,6 +76,7 @@ function section(id, title, hint, ...content) {
 function goTo(id) {
   const target = document.getElementById(id);
   target?.scrollIntoView();
+  address.visit(id);
   (target?.querySelector("canvas[tabindex]") ?? target)?.focus({ preventScroll: true });
 }
 
@@ -88,4 +102,11 @@ function extent(numbers) {
 function addTo(map, key, item) {
   if (!map.has(key)) map.set(key, []);
   map.get(key).push(item);
+}
+
+// Each distinct item with its count, the commonest first.
+function tally(items) {
+  const counts = new Map();
+  for (const item of items) counts.set(item, (counts.get(item) ?? 0) + 1);
+  return [...counts].sort((a, b) => b[1] - a[1]);
 }

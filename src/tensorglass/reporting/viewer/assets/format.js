@@ -27,7 +27,12 @@ function formatCell(value, unit = "") {
   if (Number.isNaN(value)) return "NaN";
   if (!Number.isFinite(value)) return `${value < 0 ? "-" : ""}\u221e${unit === "dB" ? " dB" : ""}`;
   if (unit === "s") return value ? scaled(value, ["ns", "\u00b5s", "ms", "s"], 1e-9) : "0 s";
-  if (["B", "B/s", "FLOP", "FLOP/s"].includes(unit)) return scaled(value, PREFIXES.map((prefix) => prefix + unit));
+  if (["B", "B/s", "FLOP", "FLOP/s"].includes(unit))
+    return scaled(
+      value,
+      PREFIXES.map((prefix) => prefix + unit),
+    );
+  if (unit === "share" && value > 0 && value < 0.001) return "<0.1%";
   if (unit === "share") return `${significant(Number((value * 100).toPrecision(12)))}%`;
   if (unit === "x") return `${significant(value)}\u00d7`;
   return unit ? `${significant(value)} ${unit}` : significant(value);
@@ -39,4 +44,12 @@ function counted(count, noun) {
 
 function capitalised(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+// "float32[1, 64], int64[]" as "1x64, scalar".
+function shapeText(type) {
+  const shapes = [...type.matchAll(/\[([^\]]*)\]/g)].map(
+    ([, sizes]) => sizes.replace(/, ?(?![^(]*\))/g, "\u00d7") || "scalar",
+  );
+  return shapes.join(", ");
 }

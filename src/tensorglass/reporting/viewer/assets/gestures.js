@@ -15,7 +15,7 @@ function listenToPointers(pane) {
     travelled = pointers.size > 1 ? Infinity : 0;
   });
   canvas.addEventListener("pointermove", ({ pointerId, offsetX: x, offsetY: y }) => {
-    if (!pointers.has(pointerId)) return pane.hover(pane.nodeAt(x, y));
+    if (!pointers.has(pointerId)) return pane.hover(pane.itemAt(x, y));
     const [lastX, lastY] = pointers.get(pointerId);
     pointers.set(pointerId, [x, y]);
     travelled += Math.hypot(x - lastX, y - lastY);
@@ -25,10 +25,10 @@ function listenToPointers(pane) {
     pane.zoomBy(spread(x, y) / spread(lastX, lastY), ...other);
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (pointers.delete(event.pointerId) && travelled < CLICK_SLACK) pane.pick(pane.nodeAt(event.offsetX, event.offsetY));
+    if (pointers.delete(event.pointerId) && travelled < CLICK_SLACK) pane.click(event.offsetX, event.offsetY);
   });
   canvas.addEventListener("pointercancel", (event) => pointers.delete(event.pointerId));
-  canvas.addEventListener("dblclick", (event) => pane.zoomBy(2, event.offsetX, event.offsetY));
+  canvas.addEventListener("dblclick", (event) => pane.doubleClick(event.offsetX, event.offsetY));
 
   const wheel = (event) => {
     const pixels = event.deltaMode ? 20 : 1;
@@ -47,17 +47,21 @@ function listenToKeys(pane) {
     "=": () => pane.zoomBy(ZOOM_STEP),
     "-": () => pane.zoomBy(1 / ZOOM_STEP),
     0: () => pane.fit(),
-    Home: () => pane.pick(0),
-    End: () => pane.pick(pane.graph.nodes.length - 1),
+    Home: () => pane.pick(pane.graph.cards[0]),
+    End: () => pane.pick(pane.graph.cards.at(-1)),
     PageUp: () => pane.pan(0, -0.8 * pane.height),
     PageDown: () => pane.pan(0, 0.8 * pane.height),
-    Escape: () => pane.pick(-1),
+    Escape: () => pane.pick(),
+    Enter: () => selection.module && pane.explorer.toggleModule(selection.module),
+    Backspace: () => pane.closeAround(),
   };
   pane.canvas.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !pane.graph.nodes.length) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || !pane.graph.cards.length) return;
     const [arrow, [current]] = [ARROWS[event.key], pane.selected];
+    // From an open module, any arrow leads to its first node.
+    const inside = pane.graph.boxes.includes(current) && pane.graph.cardOf[current.nodes[0]];
     if (arrow && event.shiftKey) pane.pan(arrow[0] * 120, arrow[1] * 120);
-    else if (arrow) pane.pick(current === undefined ? 0 : pane.graph.step(current, ...arrow));
+    else if (arrow) pane.pick(current ? inside || pane.graph.step(current, ...arrow) : pane.graph.cards[0]);
     else if (actions[event.key]) actions[event.key]();
     else return;
     event.preventDefault();

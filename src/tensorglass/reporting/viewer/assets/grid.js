@@ -1,7 +1,8 @@
 // A sortable table that builds only the rows in view.
 //
 // A column has a `name`, `value(row)` to sort by, `cell(row)` to show, a CSS `width`, and may have a `subtitle`, a
-// `note`, `numeric` and `ascendingFirst`. `layersOf(row)` links a row to the selection.
+// `note`, `numeric` and `ascendingFirst`. `layersOf(row)` links a row to the selection. A row may be a module, and
+// `childrenOf(row)` gives the rows that are listed under it.
 
 const GRID_ROW_HEIGHT = 32;
 const GRID_ROWS_IN_VIEW = 12;
@@ -21,9 +22,9 @@ function sortRows(rows, column, direction) {
 class Grid {
   static made = 0;
 
-  constructor(label, columns, rows, layersOf) {
+  constructor(label, columns, rows, layersOf, childrenOf = () => []) {
     this.id = `grid-${Grid.made++}`;
-    this.layersOf = layersOf;
+    Object.assign(this, { layersOf, childrenOf });
     this.head = h("div.grid-head", { role: "row", "aria-rowindex": 1 });
     this.body = h("div.grid-body", { role: "rowgroup" });
     const attributes = { role: "grid", "aria-label": label, tabindex: 0 };
@@ -39,7 +40,10 @@ class Grid {
   setColumns(columns) {
     this.columns = columns;
     this.sorted = null;
-    this.element.style.setProperty("--columns", columns.map(({ width }) => `minmax(${width[0]}px, ${width[1]}fr)`).join(" "));
+    this.element.style.setProperty(
+      "--columns",
+      columns.map(({ width }) => `minmax(${width[0]}px, ${width[1]}fr)`).join(" "),
+    );
     this.element.style.setProperty("--least-width", `${columns.reduce((sum, { width }) => sum + width[0], 0)}px`);
     const heading = (column) => {
       const text = [h("span", capitalised(column.name)), column.subtitle && h("small", column.subtitle)];
@@ -59,17 +63,25 @@ class Grid {
     this.setRows(this.unsorted);
   }
 
-  setRows(rows) {
-    this.unsorted = rows;
-    this.rows = this.sorted ? sortRows(rows, this.sorted, this.direction) : rows;
-    this.cursor = -1;
+  setRows(top, scrolled = 0) {
+    const listed = (rows) =>
+      (this.sorted ? sortRows(rows, this.sorted, this.direction) : rows).flatMap((row) => [
+        row,
+        ...listed(this.childrenOf(row)),
+      ]);
+    const [rows, current] = [listed(top), this.rows?.[this.cursor]];
+    Object.assign(this, {
+      unsorted: top,
+      rows,
+      cursor: top === this.unsorted && current?.layers ? rows.indexOf(current) : -1,
+    });
     this.built = new Map();
     setChildren(this.body, !rows.length && h("p.empty", "No rows"));
     this.body.style.height = `${(rows.length || 3) * GRID_ROW_HEIGHT}px`;
     this.element.ariaRowCount = rows.length + 1;
     this.element.removeAttribute("aria-activedescendant");
-    this.element.scrollTop = 0;
-    this.draw(0);
+    this.element.scrollTop = scrolled;
+    this.draw(scrolled && this.element.scrollTop);
   }
 
   draw(scrolled = this.element.scrollTop) {
@@ -88,7 +100,8 @@ class Grid {
   }
 
   buildRow(place) {
-    const cell = (column) => h(column.numeric ? "div.number" : "div", { role: "gridcell" }, column.cell(this.rows[place]));
+    const cell = (column) =>
+      h(column.numeric ? "div.number" : "div", { role: "gridcell" }, column.cell(this.rows[place]));
     const attributes = { role: "row", id: `${this.id}-${place}`, "aria-rowindex": place + 2 };
     const events = { onclick: () => this.moveTo(place), ondblclick: () => this.open() };
     const style = { top: `${place * GRID_ROW_HEIGHT}px` };
@@ -98,7 +111,10 @@ class Grid {
   markSelected() {
     const selected = new Set(selection.layers);
     for (const [place, element] of this.built) {
-      element.ariaSelected = selected.has(this.layersOf(this.rows[place])[0]);
+      const row = this.rows[place];
+      element.ariaSelected = row.layers
+        ? row === selection.module
+        : !selection.module && selected.has(this.layersOf(row)[0]);
       element.classList.toggle("cursor", place === this.cursor);
     }
   }
@@ -114,8 +130,9 @@ class Grid {
 
   moveTo(place) {
     this.reveal(clamp(place, 0, this.rows.length - 1));
-    const layers = this.layersOf(this.rows[this.cursor]);
-    if (layers.length) selection.set(layers);
+    const row = this.rows[this.cursor];
+    if (row.layers) selection.pickModule(row);
+    else if (this.layersOf(row).length) selection.set(this.layersOf(row));
   }
 
   open() {

@@ -6,9 +6,9 @@ function factMatrix(entries) {
   if (withFacts.length === 1) return factTiles(withFacts[0].found.facts);
   const kinds = new Map(withFacts.flatMap(({ found }) => found.facts.map((fact) => [fact.name, fact])));
   const cell = (fact) => h("td", { title: fact?.note }, fact ? h("bdi", formatCell(fact.value, fact.unit)) : h("span.absent", ABSENT));
-  const row = ({ stage, found }) => {
+  const row = ({ title, found }) => {
     const cells = [...kinds.keys()].map((name) => cell(found.facts.find((fact) => fact.name === name)));
-    return h("tr", h("th", { scope: "row" }, h("bdi", stage?.title ?? "overall")), cells);
+    return h("tr", h("th", { scope: "row" }, h("bdi", title)), cells);
   };
   const headings = [...kinds.values()].map(({ name, note }) => h("th", { scope: "col", title: note }, capitalised(name)));
   const table = h("table.matrix", h("thead", h("tr", h("th", "Stage"), headings)), h("tbody", withFacts.map(row)));
@@ -52,14 +52,14 @@ function lensCard(report, lens, entries) {
     .map(({ stage, found }) => h("p.failure", stage ? `Stopped at ${stage.title}: ` : "Stopped: ", h("bdi", found.failure)));
   if (!drawn.length && !failures.length && !facts) return null;
   if (drawn.length) show(drawn.length - 1);
-  const titles = drawn.map(({ stage }) => stage?.title ?? "overall");
+  const titles = drawn.map(({ title }) => title);
   const chooser = drawn.length > 1 && h("label", h("span.muted", "Figures for"), dropdown(`Stage for ${lens}`, titles, drawn.length - 1, show));
   const only = entries.length === 1 && h("span.muted", entries[0].stage?.title);
   const head = h("div.card-head", h("h3", capitalised(lens)), only, h("span.spring"), chooser);
   return h("article.card.lens", head, failures, !beside && facts, figures);
 }
 
-// `entries` pair each lens's findings with their stage, or with null.
+// `entries` pair each lens's findings with their stage, or with null, and with a title.
 function lensCards(report, entries) {
   const byLens = new Map();
   for (const entry of entries) addTo(byLens, entry.found.lens, entry);

@@ -24,15 +24,36 @@ function pageHeader(report, sections) {
 }
 
 function pageSections(report, explorer) {
-  const overall = lensCards(report, report.findings.map((found) => ({ stage: null, found })));
-  const lenses = lensCards(report, report.stages.flatMap((stage) => stage.findings.map((found) => ({ stage, found }))));
+  const overall = lensCards(
+    report,
+    report.findings.map((found) => ({
+      stage: null,
+      found,
+      title: found.run === null ? "overall" : `run ${runLetter(found.run)}`,
+    })),
+  );
+  const lenses = lensCards(
+    report,
+    report.stages.flatMap((stage) => stage.findings.map((found) => ({ stage, found, title: stage.title }))),
+  );
   const about = aboutCards(report);
-  const graphHint = report.stages.length > 1 ? "Select a node at one stage to see what it is at the other." : "";
+  const graphHint = [
+    report.modules.length > 1 && "Double-click a module to open it.",
+    report.stages.length > 1 && "Select a node at one stage to see what it is at the others.",
+  ]
+    .filter(Boolean)
+    .join(" ");
   return [
     summarySection(report),
     explorer && section("stages", "Stages", "Choose one to see its graph.", timeline(report, explorer)),
     overall.length && section("overall", report.runs.length ? "Changes" : "Findings", "", overall),
-    report.layers.length && section("layers", "Layers", "Double-click a row, or press Enter, to see it in the graph.", layerTable(report)),
+    report.layers.length &&
+      section(
+        "layers",
+        "Layers",
+        "Double-click a row, or press Enter, to see it in the graph.",
+        layerTable(report, explorer),
+      ),
     explorer && section("graph", "Graph", graphHint, explorer.element),
     lenses.length && section("lenses", "Lenses", "", lenses),
     about.length && section("about", "About", "", h("div.halves", about)),
@@ -45,6 +66,10 @@ async function main() {
   const explorer = report.stages.length ? new Explorer(report) : null;
   const sections = pageSections(report, explorer);
   document.body.prepend(pageHeader(report, sections), h("main", sections));
+  address.start(explorer);
+  // A reader who has scrolled to a section and works in it is there as much as one who followed a link.
+  for (const each of sections)
+    each.addEventListener("focusin", () => (address.section = each.id === "summary" ? "" : each.id));
   document.addEventListener("keydown", (event) => {
     if (event.key !== "/" || !explorer || event.target.matches("input")) return;
     event.preventDefault();

@@ -1,10 +1,13 @@
 // A reading is one column at one stage. A measure is the readings that share a lens and a name.
 
+const NEUTRAL_CATEGORIES = ["folded away", "none"];
+
 class Reading {
-  constructor(column, stage) {
-    Object.assign(this, column);
-    this.stage = stage;
+  // `run` is null for a reading that is about both runs of a comparison, or about a whole report.
+  constructor(column, stage, run, title) {
+    Object.assign(this, column, { stage, run, title });
     this.numeric = this.values.every((value) => value === null || typeof value === "number");
+    if (this.role === "time") this.total = "sum";
   }
 
   // For several values, the worst number or the first category.
@@ -24,12 +27,32 @@ class Reading {
     return stage.nodes[node].layers.flatMap((layer) => this.valuesOfLayer(layer));
   }
 
-  // Lists several texts, and says so when a figure is only the worst of several.
-  describe(values) {
+  // The one value that stands for several, and its text, which says so if it is only the worst of them.
+  figure(values) {
     const distinct = [...new Set(values)].filter((value) => value !== null);
-    if (!this.numeric) return distinct.map((value) => formatCell(value, this.unit)).join("; ");
+    const value = this.worst(values);
+    if (!this.numeric) return { value, text: distinct.map((each) => formatCell(each, this.unit)).join("; ") };
     const bound = distinct.length < 2 ? "" : this.worse === "lower" ? "min " : "max ";
-    return bound + formatCell(this.worst(values), this.unit);
+    return { value, text: value === null ? "" : bound + formatCell(value, this.unit) };
+  }
+
+  // The figure for a module. A node counts towards its main layer alone, so nothing is counted twice.
+  totalOf(layers) {
+    const places = this.over === "layers" ? layers : nodesLedBy(this.stage, layers);
+    const known = places.map((place) => this.values[place]).filter((value) => value !== null);
+    if (known.length < 2 || (this.numeric && this.total === "worst")) return this.figure(known);
+    if (!this.numeric) {
+      const telling = known.filter((category) => !NEUTRAL_CATEGORIES.includes(category));
+      const mix = tally(telling.length ? telling : known);
+      const text = mix
+        .map(([category, count]) => formatCell(category) + (mix.length > 1 ? ` ${count}` : ""))
+        .join(", ");
+      const brief = mix.length > 1 ? `${mix[0][1]}/${telling.length} ${formatCell(mix[0][0])}` : text;
+      return { value: mix[0][0], text, brief, mix };
+    }
+    const sum = (term) => known.reduce((total, value) => total + term(value), 0);
+    const value = this.total === "sum" ? sum((each) => each) : Math.sqrt(sum((each) => each * each));
+    return { value, text: (this.total === "sum" ? "" : "rss ") + formatCell(value, this.unit) };
   }
 }
 
@@ -46,10 +69,10 @@ class Measure {
     return own.find((reading) => reading.over === "nodes") ?? own[0] ?? this.latest(stage.run) ?? this.latest(null);
   }
 
-  // A run of null asks for the reading that belongs to no stage.
+  // A run of null asks for the reading that belongs to neither run.
   latest(run) {
-    const last = this.readings.findLast((reading) => (reading.stage?.run ?? null) === run);
-    return last && this.forLayers(last.stage);
+    const last = this.readings.findLast((reading) => reading.run === run);
+    return last?.stage ? this.forLayers(last.stage) : last;
   }
 
   forLayers(stage) {
@@ -61,9 +84,14 @@ class Measure {
 function gatherMeasures(report) {
   const groups = new Map();
   for (const [findings, stage] of [[report.findings, null], ...report.stages.map((each) => [each.findings, each])]) {
-    for (const { lens, columns } of findings) {
+    for (const { lens, columns, run } of findings) {
+      const title = stage?.title ?? (run === null ? "" : `run ${runLetter(run)}`);
       for (const column of columns.filter(({ values }) => values.some((value) => value !== null))) {
-        addTo(groups, JSON.stringify([lens, column.name, column.unit]), new Reading(column, stage));
+        addTo(
+          groups,
+          JSON.stringify([lens, column.name, column.unit]),
+          new Reading(column, stage, stage?.run ?? run, title),
+        );
       }
     }
   }

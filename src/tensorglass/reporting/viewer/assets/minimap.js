@@ -31,22 +31,25 @@ class Minimap {
   }
 
   paint() {
-    const { graph, colouring, height, matches, selected } = this.pane;
+    const { graph, colouring, height, matched, selected } = this.pane;
     const context = sharpContext(this.canvas, MINIMAP_WIDTH, height);
     const { across, down, left, top } = this.scales();
     const [wide, high] = [Math.max(2, NODE_WIDTH * across), Math.max(1.5, NODE_HEIGHT * down)];
     // Where nodes overlap, the hottest must stay in sight.
-    const order = [...graph.nodes.keys()];
-    if (colouring.caption) order.sort((a, b) => HEAT.indexOf(colouring.colours[a]) - HEAT.indexOf(colouring.colours[b]));
-    for (const node of order) {
-      context.globalAlpha = this.pane.isDimmed(node) ? 0.1 : colouring.colours[node] === NO_COLOUR ? 0.4 : 0.9;
-      context.fillStyle = colouring.colours[node];
-      context.fillRect(left + graph.x[node] * across - wide / 2, top + graph.y[node] * down - high / 2, wide, high);
+    const heat = (card) => colouring.ramp.indexOf(colouring.colours[card.place]);
+    for (const card of colouring.ramp ? graph.cards.toSorted((a, b) => heat(a) - heat(b)) : graph.cards) {
+      const colour = colouring.colours[card.place];
+      context.globalAlpha = this.pane.isDimmed(card) ? 0.1 : colour === NO_COLOUR ? 0.4 : 0.9;
+      context.fillStyle = colour;
+      context.fillRect(left + card.x * across - wide / 2, top + card.y * down - high / 2, wide, high);
     }
     context.globalAlpha = 1;
-    for (const [nodes, colour] of [[matches, theme.colours.match], [selected, theme.colours.accent]]) {
+    for (const [items, colour] of [
+      [matched, theme.colours.match],
+      [selected, theme.colours.accent],
+    ]) {
       context.fillStyle = colour;
-      for (const node of nodes) context.fillRect(0, top + graph.y[node] * down - 1.5, 5, 3);
+      for (const { y } of items) context.fillRect(0, top + y * down - 1.5, 5, 3);
     }
   }
 

@@ -1,6 +1,7 @@
 // One stage's graph on a canvas: its camera, and what is marked in it.
 
 const READABLE_ZOOM = 0.82;
+const LEAST_READABLE_ZOOM = 0.62;
 const LARGEST_ZOOM = 2.5;
 
 class Pane {
@@ -28,18 +29,27 @@ class Pane {
     ];
     const head = h("div.pane-head", this.chooser, this.status, tools);
     this.element = h("div.pane", head, h("div.pane-body", this.canvas, this.minimap.element), this.legend);
-    this.setStage(stage);
+    this.stage = stage;
     listenToPointers(this);
     listenToKeys(this);
     new ResizeObserver(() => this.resize()).observe(this.canvas);
     theme.listeners.push(() => this.redraw(true));
   }
 
-  setStage(stage) {
-    this.stage = stage;
-    this.graph = stage.graph ??= new Graph(stage);
-    this.chooser.selectedIndex = stage.place;
-    this.aimed = false;
+  // Lays the graph out anew. The module `anchor` stays where it was on the screen.
+  rebuild(anchor) {
+    const find = () => [...this.graph.boxes, ...this.graph.cards].find(({ module }) => module === anchor);
+    const isSameStage = this.graph?.stage === this.stage;
+    const before = anchor && isSameStage && find();
+    this.graph = new Graph(this.report, this.stage, this.explorer.open);
+    this.chooser.selectedIndex = this.stage.place;
+    const after = before && find();
+    if (!after) return (this.aimed = false);
+    this.look(
+      this.camera.x + after.x - before.x,
+      this.camera.y + after.y - before.y - (after.height - before.height) / 2,
+    );
+    this.bringIntoView([after]);
   }
 
   setColouring(colouring) {
@@ -50,23 +60,31 @@ class Pane {
   }
 
   mark() {
-    const { graph, explorer } = this;
-    this.selected = new Set(selection.nodesAt(this.stage));
-    const trace = (wanted, links) => (wanted && this.selected.size ? graph.reach(this.selected, links) : null);
-    this.ancestors = trace(explorer.tracesAncestors, graph.inputs);
-    this.descendants = trace(explorer.tracesDescendants, graph.users);
-    this.matches = new Set(explorer.search.nodesAt(this.stage));
-    const parts = [counted(graph.nodes.length, "node")];
-    if (this.selected.size) parts.push(`${this.selected.size} selected`);
+    const { graph, stage, explorer } = this;
+    const cardsOf = (nodes) => [...nodes].map((node) => graph.cardOf[node]);
+    this.selectedNodes = new Set(selection.nodesAt(stage));
+    const boxes = graph.boxes.filter(({ module }) => module === selection.module);
+    this.selected = new Set(boxes.length ? boxes : cardsOf(this.selectedNodes));
+    const { size } = this.selectedNodes;
+    const trace = (wanted, links) => (wanted && size ? reach(this.selectedNodes, links) : null);
+    this.ancestors = trace(explorer.tracesAncestors, stage.inputs);
+    this.descendants = trace(explorer.tracesDescendants, stage.users);
+    this.traced =
+      (this.ancestors || this.descendants) &&
+      new Set(cardsOf([...(this.ancestors ?? []), ...(this.descendants ?? [])]));
+    this.matches = explorer.search.nodesAt(stage);
+    this.matched = new Set(cardsOf(this.matches));
+    const parts = [counted(stage.nodes.length, "node")];
+    if (size) parts.push(`${size} selected`);
     else if (selection.layers.length) parts.push("selection not here");
-    if (this.ancestors) parts.push(counted(this.ancestors.size - this.selected.size, "ancestor"));
-    if (this.descendants) parts.push(counted(this.descendants.size - this.selected.size, "descendant"));
+    if (this.ancestors) parts.push(counted(this.ancestors.size - size, "ancestor"));
+    if (this.descendants) parts.push(counted(this.descendants.size - size, "descendant"));
     this.status.textContent = this.status.title = parts.join(DOT);
     this.redraw(true);
   }
 
-  isDimmed(node) {
-    return Boolean(this.ancestors || this.descendants) && !this.ancestors?.has(node) && !this.descendants?.has(node);
+  isDimmed(card) {
+    return Boolean(this.traced) && !this.traced.has(card);
   }
 
   resize() {
@@ -75,36 +93,52 @@ class Pane {
     this.redraw(true);
   }
 
-  // Shows the selection, or at first the top of the graph. A node that was picked here moves only if it is out of view.
-  aim() {
+  // Shows the selection, or else the top of the graph. What was picked here moves only if it is out of view.
+  aim(wasPickedHere = false) {
     if (!this.width) return;
     const { graph, camera } = this;
-    const [node] = this.selected;
-    if (node !== undefined) {
-      const inView =
-        Math.abs(graph.x[node] - camera.x) * camera.zoom < (this.width - NODE_WIDTH * camera.zoom) / 2 &&
-        Math.abs(graph.y[node] - camera.y) * camera.zoom < (this.height - NODE_HEIGHT * camera.zoom) / 2;
-      if (!(this.aimed && inView && selection.stage === this.stage)) {
-        if (camera.zoom < ZOOM_FOR_TEXT) camera.zoom = READABLE_ZOOM;
-        this.frameNodes([...this.selected]);
-      }
-    } else if (!this.aimed) {
-      camera.zoom = READABLE_ZOOM;
-      const narrow = graph.bounds.width * camera.zoom < this.width;
-      const x = narrow ? graph.bounds.left + graph.bounds.width / 2 : graph.x[graph.rows.get(0)[0]];
-      this.look(x, this.height / 2 / camera.zoom - 50);
+    if (!this.aimed) {
+      camera.zoom = clamp(this.fittingZoom(), LEAST_READABLE_ZOOM, READABLE_ZOOM);
+      const first =
+        graph.cards.find(({ layers, node }) => (layers ?? this.stage.nodes[node].layers).length) ?? graph.cards[0];
+      this.look(
+        this.withoutMargins(first?.x ?? 0),
+        Math.min(graph.bounds.height / 2, this.view().height / 2 - ROW_GAP),
+      );
+    }
+    if (this.selected.size) {
+      const items = [...this.selected];
+      if (camera.zoom < ZOOM_FOR_TEXT) camera.zoom = READABLE_ZOOM;
+      if (wasPickedHere || selection.module) this.bringIntoView(items);
+      else this.look(this.withoutMargins(this.middleOf(items, "x", "width")), this.middleOf(items, "y", "height"));
     }
     this.aimed = true;
   }
 
-  // Centres the nodes together if they fit, and otherwise the first.
-  frameNodes(nodes) {
+  // The nearest x at which the view wastes no room beside the graph.
+  withoutMargins(x) {
+    const [middle, spare] = [this.graph.bounds.width / 2, (this.graph.bounds.width - this.view().width + ROW_GAP) / 2];
+    return spare > 0 ? clamp(x, middle - spare, middle + spare) : middle;
+  }
+
+  // Where to look along one axis: at the items together if they fit, and otherwise at the start of the first.
+  middleOf(items, axis, size) {
+    const room = this.view()[size] - ROW_GAP;
+    const [low, high] = extent(items.flatMap((item) => [item[axis] - item[size] / 2, item[axis] + item[size] / 2]));
+    if (high - low <= room) return (low + high) / 2;
+    return items[0][axis] - (axis === "y" ? Math.max(0, items[0].height - room) / 2 : 0);
+  }
+
+  bringIntoView(items) {
+    const { camera } = this;
     const view = this.view();
-    const middle = (places, room) => {
-      const [low, high] = extent(nodes.map((node) => places[node]));
-      return high - low <= room ? (low + high) / 2 : places[nodes[0]];
+    const along = (axis, size) => {
+      const slack = (view[size] - items[0][size] - ROW_GAP) / 2;
+      return slack < 0
+        ? this.middleOf(items, axis, size)
+        : clamp(camera[axis], items[0][axis] - slack, items[0][axis] + slack);
     };
-    this.look(middle(this.graph.x, view.width - NODE_WIDTH), middle(this.graph.y, view.height - ROW_PITCH));
+    this.look(along("x", "width"), along("y", "height"));
   }
 
   view() {
@@ -116,6 +150,7 @@ class Pane {
     const { left, top, width, height } = this.graph.bounds;
     this.camera.x = clamp(x, left, left + width);
     this.camera.y = clamp(y, top, top + height);
+    address.noteCamera();
     this.redraw();
   }
 
@@ -125,7 +160,7 @@ class Pane {
 
   fittingZoom() {
     const { width, height } = this.graph.bounds;
-    return Math.min(1, (0.92 * this.width) / width, (0.92 * this.height) / height);
+    return Math.min(1, (0.95 * this.width) / width, (0.95 * this.height) / height);
   }
 
   // The point under (x, y) stays where it is.
@@ -143,20 +178,52 @@ class Pane {
     this.look(left + width / 2, top + height / 2);
   }
 
-  nodeAt(x, y) {
+  itemAt(x, y) {
     const { left, top } = this.view();
-    return this.graph.nodeAt(left + x / this.camera.zoom, top + y / this.camera.zoom);
+    return this.graph.itemAt(left + x / this.camera.zoom, top + y / this.camera.zoom);
   }
 
-  pick(node) {
-    if (node < 0) selection.set([]);
-    else selection.pick(this.stage, node);
+  headingLeft({ x, width }) {
+    return clamp(this.view().left, x - width / 2, x + width / 2 - Math.min(width, NODE_WIDTH + 2 * BOX_PADDING));
   }
 
-  hover(index) {
-    const node = this.graph.nodes[index];
-    this.canvas.classList.toggle("over-node", Boolean(node));
-    this.canvas.title = node ? [node.op, this.report.nodeName(node), node.type].filter(Boolean).join("\n") : "";
+  pick(item) {
+    this.explorer.picker = this;
+    if (!item) selection.set([]);
+    else if (item.module) selection.pickModule(item.module);
+    else selection.pick(this.stage, item.node);
+    this.explorer.picker = null;
+  }
+
+  // The sign before a module's name opens or closes it.
+  click(x, y) {
+    const item = this.itemAt(x, y);
+    const isOnSign = item?.module && this.view().left + x / this.camera.zoom < this.headingLeft(item) + SWITCH_WIDTH;
+    this.clicks = [this.clicks?.[1], { item, isOnSign }];
+    if (isOnSign) this.explorer.toggleModule(item.module);
+    else this.pick(item);
+  }
+
+  // The first click may have moved the graph, so what counts is what was under it.
+  doubleClick(x, y) {
+    const { item, isOnSign } = this.clicks?.[0] ?? {};
+    if (!item?.module) this.zoomBy(2, x, y);
+    else if (!isOnSign) this.explorer.toggleModule(item.module);
+  }
+
+  closeAround() {
+    const [item] = this.selected;
+    const module = item?.within ?? item?.module;
+    if (!module?.parent) return;
+    this.explorer.toggleModule(module);
+    this.pick({ module });
+  }
+
+  hover(item) {
+    const node = this.stage.nodes[item?.node];
+    const lines = node ? [node.op, this.report.nodeName(node), node.type] : [item?.module.name, item?.mark];
+    this.canvas.classList.toggle("over-node", Boolean(item));
+    this.canvas.title = [...lines, item?.within && this.colouring.caption?.(item)].filter(Boolean).join("\n");
   }
 
   redraw(minimapToo = false) {

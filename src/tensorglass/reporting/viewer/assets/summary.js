@@ -7,7 +7,7 @@ function statusMark(status) {
   return h("span.status", { "data-status": status, role: "img", "aria-label": status }, STATUS_MARKS[status]);
 }
 
-function ranking(report, title, entries, role, whenEmpty) {
+function ranking(report, title, entries, role, whenEmpty, { areChanges, warning }) {
   const shown = entries.slice(0, MOST_RANKED);
   // Decibels fall as the error grows, so their bars show the amplitude of the noise.
   const size = ({ value, unit }) => (unit === "dB" ? 10 ** (-value / 20) : Math.abs(value));
@@ -20,15 +20,26 @@ function ranking(report, title, entries, role, whenEmpty) {
       { onclick: () => selection.show(entry.layers) },
       h("span.ranked-name", nameText(report.groupName(entry.layers)), h("small", { title: about }, about)),
       bar(Number.isFinite(size(entry)) ? size(entry) / largest : 1, role),
-      h("span.ranked-value", report.runs.length > 0 && entry.value > 0 && "+", formatCell(entry.value, entry.unit)),
+      h("span.ranked-value", areChanges && entry.value > 0 && "+", formatCell(entry.value, entry.unit)),
     );
   };
-  const list = shown.length ? h("ol", shown.map((entry) => h("li", row(entry)))) : h("p.empty", whenEmpty);
-  return h("article.card.ranking", h("div.card-head", h("h3", title)), list);
+  const list = shown.length
+    ? h(
+        "ol",
+        shown.map((entry) => h("li", row(entry))),
+      )
+    : h("p.empty", whenEmpty);
+  return h(
+    "article.card.ranking",
+    h("div.card-head", h("h3", title)),
+    warning && h("p.warning", { role: "note" }, warning),
+    list,
+  );
 }
 
 function adviceLine({ advice, advice_layers: layers }) {
-  const button = layers.length > 0 && h("button.control", { onclick: () => selection.show(layers) }, "Show in the graph");
+  const button =
+    layers.length > 0 && h("button.control", { onclick: () => selection.show(layers) }, "Show in the graph");
   return advice && h("div.advice", h("div", h("p.eyebrow", "What would help most"), h("p", prose(advice))), button);
 }
 
@@ -45,7 +56,14 @@ function runCard(run, place) {
 function summarySection(report) {
   const { summary, runs } = report;
   const verdict = h("div.verdict", statusMark(summary.status), h("h2", summary.verdict || "Nothing was checked."));
-  const [slow, wrong] = runs.length ? ["Layers that slowed most", "Errors that grew most"] : ["Slowest layers", "Largest errors"];
+  const [areChanges, errorsAreChanges] = [runs.length > 0, runs.length > 0 && summary.errors_are_changes];
+  const slow = areChanges ? "Layers that slowed most" : "Slowest layers";
+  const wrong = errorsAreChanges
+    ? "Errors that grew most"
+    : areChanges
+      ? "Largest errors of B, from its own reference"
+      : "Largest errors";
+  const warning = summary.disturbance && `The timing was disturbed: ${summary.disturbance}.`;
   return h(
     "section",
     { id: "summary", "aria-label": "Summary", tabindex: -1 },
@@ -53,17 +71,41 @@ function summarySection(report) {
     runs.length > 0 && h("div.halves", runs.map(runCard)),
     h(
       "div.halves",
-      ranking(report, slow, summary.slowest, "time", runs.length ? "None was found to be slower." : "No layer was timed."),
-      ranking(report, wrong, summary.errors, "error", runs.length ? "None was found to have grown." : "No error was measured in any layer."),
+      ranking(
+        report,
+        slow,
+        summary.slowest,
+        "time",
+        areChanges ? "None was found to be slower." : "No layer was timed.",
+        { areChanges, warning },
+      ),
+      ranking(
+        report,
+        wrong,
+        summary.errors,
+        "error",
+        errorsAreChanges ? "None was found to have grown." : "No error was measured in any layer.",
+        { areChanges: errorsAreChanges },
+      ),
     ),
-    summary.notes.length > 0 && h("ul.notes", summary.notes.map((note) => h("li", prose(note)))),
+    summary.notes.length > 0 &&
+      h(
+        "ul.notes",
+        summary.notes.map((note) => h("li", prose(note))),
+      ),
   );
 }
 
 function aboutCards(report) {
   const card = (heading, facts) => {
-    const entries = facts.map(({ name, value, unit, note }) => [capitalised(name), h("bdi", formatCell(value, unit)), note]);
+    const entries = facts.map(({ name, value, unit, note }) => [
+      capitalised(name),
+      h("bdi", formatCell(value, unit)),
+      note,
+    ]);
     return facts.length > 0 && h("div.card.about", heading, pairs(entries));
   };
-  return [card(null, report.about), ...report.runs.map((run, place) => card(runHeading(run, place), run.about))].filter(Boolean);
+  return [card(null, report.about), ...report.runs.map((run, place) => card(runHeading(run, place), run.about))].filter(
+    Boolean,
+  );
 }

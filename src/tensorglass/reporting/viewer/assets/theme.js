@@ -16,7 +16,7 @@ const theme = {
     document.documentElement.dataset.theme = dark ? "dark" : "light";
     // A canvas can't read CSS variables.
     const style = getComputedStyle(document.documentElement);
-    for (const name of ["text", "muted", "surface", "edge", "accent", "upstream", "downstream", "match", "font"]) {
+    for (const name of ["text", "muted", "surface", "sunken", "edge", "accent", "upstream", "downstream", "match", "font"]) {
       this.colours[name] = style.getPropertyValue(`--${name}`).trim();
     }
     for (const listener of this.listeners) listener();
