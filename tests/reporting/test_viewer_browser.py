@@ -315,7 +315,7 @@ def test_modules_and_the_address_work_in_firefox(tmp_path):
     (tmp_path / "report.html").write_text(render(modular_network()))
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    browser = marionette.Marionette(port=port, bin=program, headless=True, workspace=str(tmp_path))
+    browser = marionette.Marionette(port=port, bin=program, headless=True, gecko_log=str(tmp_path))
 
     def find(selector):
         return browser.find_element("css selector", selector)
