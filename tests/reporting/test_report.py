@@ -160,6 +160,15 @@ def test_times_add_up_and_the_arena_holds_what_is_live():
     assert all("define" in kernels.code[node.code] for node in kernels.nodes if node.kind == "op")
 
 
+@pytest.mark.slow
+def test_a_convolution_that_takes_a_larger_ones_bias_keeps_its_own_time():
+    text = """m (float[1, 32, 8, 8] x, float[1, 16, 8, 8] z) => (float[1, 32, 8, 8] y) {
+        [small] a = Conv(z, u, b)  [large] c = Conv(x, v, d)  y = Add(a, c) }"""
+    for order in (text, text.replace("Add(a, c)", "Add(c, a)")):
+        model = with_weights(order, u=floats(32, 16, 1, 1), v=floats(32, 32, 1, 1), b=floats(32), d=floats(32, seed=1))
+        assert column(report(model), "time").keys() == {"small", "large"}
+
+
 def test_labels_give_top_1_and_top_5():
     scores = onnxruntime(fragile(), rows(3))
     labels = np.argsort(-scores)[np.arange(24), np.arange(24) % 8]

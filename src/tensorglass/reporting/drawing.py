@@ -14,6 +14,7 @@ from tensorglass.reporting import archive
 from tensorglass.schedule.steps import HostCall, Launch, Schedule, buffers_of, walk
 from tensorglass.schedule.tensors import Buffer, Tensor
 
+MATMULS = ("conv", "mat_mul")
 _LONGEST_DETAIL = 400
 _MOST_CODE = 2_000_000
 """In characters. It holds all of ResNet-50's kernels, and adds about 0.3 MB to a page."""
@@ -58,11 +59,21 @@ class LayerTable:
         self.flops = list(work.values())
         self._places: dict[tuple[str, ...], int] = {layer: place for place, layer in enumerate(work)}
         self._places |= {layer[:2]: place for place, layer in enumerate(work)}  # a program keeps no source lines
+        self._mains: dict[frozenset[int], int] = {}
 
     def places(self, layers: Iterable[tuple[str, ...]]) -> list[int]:
-        """The places of these layers in the table. The one that does the most arithmetic comes first."""
-        found = {self._places[layer] for layer in layers if layer in self._places}
-        return sorted(found, key=lambda place: (-self.flops[place], place))
+        """The places of these layers in the table. The main one comes first: as a rule, that with most arithmetic."""
+        found = frozenset(self._places[layer] for layer in layers if layer in self._places)
+        return sorted(found, key=lambda place: (place != self._mains.get(found), -self.flops[place], place))
+
+    def find_main_layers(self, fused: Graph) -> None:
+        """A convolution may take over just the bias of a larger one. Its main layer is the one whose work it does."""
+        taken: set[int] = set()
+        for node in (node for node in fused.walk() if node.op.name in MATMULS):
+            places, flops = self.places(node.provenance), self.sizes.flops(node)
+            if ranks := {place: (abs(self.flops[place] - flops), place in taken) for place in places}:
+                self._mains[frozenset(places)] = main = min(ranks, key=ranks.__getitem__)
+                taken.add(main)
 
     def name(self, places: list[int]) -> str:
         return self.layers[places[0]].name if places else ""

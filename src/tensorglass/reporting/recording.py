@@ -145,6 +145,7 @@ class StageRecorder:
         # These are taken first, since a sample with a NaN makes the subject compile anew.
         compiled = subject.compiled
         fused, plan, log = compiled.fused, compiled.plan, compiled.log[passes_seen:]
+        self.table.find_main_layers(fused)
         timing = Timing(compiled, self._first.feeds, self.table)
         measured = self._measured(subject)
         errors = LayerErrors(functools.partial(self._layer_errors, subject), self.imported, self.table)

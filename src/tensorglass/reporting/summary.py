@@ -7,6 +7,7 @@ import statistics
 
 from tensorglass.compare.tolerances import FLOAT32, QUANTIZED, ErrorBounds
 from tensorglass.reporting.archive import Archive, Cell, Fact, Findings, Layer, Ranked, Stage, Summary
+from tensorglass.reporting.drawing import MATMULS
 from tensorglass.reporting.lenses.accuracy import MASKED, RELATIVE_ERROR, TOP1
 from tensorglass.reporting.lenses.timing import DISTURBED, SHARE_OF_LIMIT, SPREAD
 from tensorglass.reporting.modules import hides_module
@@ -19,7 +20,6 @@ _OUTLIER = 4
 """A layer stands out if it adds this many times the median layer's error."""
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))
 _PREFIXED_UNITS = ("s", "B", "B/s", "FLOP", "FLOP/s")
-_MATMULS = ("conv", "mat_mul")
 
 
 def summarise(archive: Archive, bounds: ErrorBounds, subject: str, reference: str) -> Summary:
@@ -161,7 +161,7 @@ def _speed_advice(
         return entry.value * max(1 - shares.get(entry.layers[0], 1), 0)
 
     laggard = max(times, key=spare)
-    matmuls = {place for node in archive.stages[0].nodes if node.op in _MATMULS for place in node.layers[:1]}
+    matmuls = {place for node in archive.stages[0].nodes if node.op in MATMULS for place in node.layers[:1]}
     in_matmuls = sum(entry.value for entry in times if entry.layers[0] in matmuls)
     if bounds == FLOAT32 and in_matmuls > max(total / 2, 2 * spare(laggard)):
         share = in_matmuls / total

@@ -41,8 +41,11 @@ function measuredOnSelection(report, numeric) {
   const { stage, node, module, layers } = selection;
   const measures = report.measures.filter(({ name, role }) => name !== MERGE_REASONS && !(module && role === "detail"));
   const readings = stage ? measures.map((each) => each.forGraph(stage)) : latestReadings(report, measures);
-  const valuesIn = (reading) =>
-    stage ? reading.valuesOfNode(stage, node) : layers.flatMap((layer) => reading.valuesOfLayer(layer));
+  // Layers that were measured together have their figure under the first.
+  const valuesIn = (reading) => {
+    if (stage) return reading.valuesOfNode(stage, node);
+    return layers.map((layer) => reading.valuesOfLayer(layer)).find((values) => reading.worst(values) !== null) ?? [];
+  };
   return readings
     .filter((reading) => reading?.numeric === numeric)
     .flatMap((reading) => {
