@@ -111,3 +111,12 @@ def test_generate(tmp_path):
 def test_options_that_conflict(path, call, message):
     with pytest.raises(tg.InputError, match=message):
         call(path)
+
+
+@pytest.mark.slow
+def test_the_commands_that_tune(tmp_path):
+    path = save_dense_model(tmp_path / "m.onnx")
+    tuned = "--device", GPU, "--tune"
+    assert "tuning needs the inputs' sizes" in tensorglass("run", path, *tuned, status=2).stderr
+    for command in (["run"], ["bench", "--rounds", "1"], ["compile", "-o", tmp_path / "m.tglass"]):
+        tensorglass(*command, path, *tuned, "--shape", "x=3,8")

@@ -73,6 +73,7 @@ def bench(
     device: str = "cpu",
     math: str | None = None,
     max_error: float | None = None,
+    tune: bool = False,
 ) -> Report:
     """Time each model in `engine` and in the peers `vs`, and check their outputs against each other.
 
@@ -83,6 +84,7 @@ def bench(
     is above that. `inputs`, `shapes`, `dims` and `values` apply to every model.
 
     On a GPU, the peer "torch" is `torch.compile` replayed as a CUDA graph. The other peers stay on the CPU.
+    `tune` is as for `compile`.
     """
     peers = list(dict.fromkeys([vs] if isinstance(vs, str) else vs))
     if unknown := [name for name in (engine, *peers) if name not in ENGINES]:
@@ -98,7 +100,7 @@ def bench(
     require_dicts(inputs=inputs, shapes=shapes, dims=dims, values=values)
     paths, threads = _paths(sources), thread_count(threads)
     math_on(device, "default" if math is None else math)
-    if engine not in ("tensorglass", "torch") and (device != "cpu" or math is not None):
+    if engine not in ("tensorglass", "torch") and (device != "cpu" or math is not None or tune):
         raise InputError(f"{engine} is timed only on the CPU, with its own math; leave out the device and the math")
     machine = _machine() + ("" if device == "cpu" else f", {open_device(device).description}")
     if isinstance(baseline, str | os.PathLike):
@@ -112,7 +114,7 @@ def bench(
         try:
             report("reading", 0, 1)
             prepared = prepare(source, threads, inputs, shapes, dims, values)
-            prepared = prepared._replace(job=replace(prepared.job, device=device, math=math))
+            prepared = prepared._replace(job=replace(prepared.job, device=device, math=math, tune=tune))
             return _measure(os.fspath(source), prepared, engine, peers, rounds, profile, report)
         except Error as error:
             return ModelResult(os.fspath(source), error=str(error))

@@ -24,6 +24,7 @@ from tensorglass.cli.terminal import BAD_INPUT, CHECK_FAILED, progress_bar, show
 @options.inputs
 @options.pins
 @options.device
+@options.tune
 @options.threads
 @options.as_json
 def bench(sources: tuple[str, ...], vs: tuple[str, ...], baseline: str | None, as_json: bool, **settings: Any) -> None:

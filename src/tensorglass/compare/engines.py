@@ -67,6 +67,7 @@ class Job:
     device: str = "cpu"
     math: str | None = None
     """Only tensorglass and torch use `device` and `math`, but "bf16" also leaves OpenVINO its own precision."""
+    tune: bool = False
 
     @property
     def source(self) -> str:
@@ -108,7 +109,15 @@ def _tensorglass(job: Job, progress: Progress) -> Loaded:
 
     values, feeds = {name: job.feeds[name] for name in job.pinned_values}, job.free_feeds
     model = compile(
-        job.source, job.shapes, job.dims, values, job.threads, progress=progress, device=job.device, math=job.math
+        job.source,
+        job.shapes,
+        job.dims,
+        values,
+        job.threads,
+        progress=progress,
+        device=job.device,
+        math=job.math,
+        tune=job.tune,
     )
     return Loaded(lambda: list(model.run(feeds).values()), __version__, model.threads, model, model.device, model.math)
 
