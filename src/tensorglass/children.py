@@ -6,7 +6,6 @@ import os
 import pickle
 import pkgutil
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from tensorglass.errors import Error
+from tensorglass.systems import system
 
 STAND_IN_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "api", "stand_in")
 """While this is on the path, `import onnxruntime` gives tensorglass."""
@@ -71,7 +71,7 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=self._log,
             cwd=folder,
-            env={**child_environment(), **(variables or {})},
+            env={**child_environment(), "PYTHONIOENCODING": "utf-8", **(variables or {})},
             process_group=process_group,
         )
 
@@ -88,7 +88,7 @@ class Child:
         if timeout is not None:
             watchdog.start()
         try:
-            with suppress(BrokenPipeError):  # the missing reply will tell
+            with suppress(OSError):  # the pipe is closed, and the missing reply will tell
                 pickle.dump((function, arguments, progress is not None), self.process.stdin)
                 self.process.stdin.flush()
             self._unanswered += 1
@@ -102,8 +102,7 @@ class Child:
             status = self.process.wait()
             if self._is_overdue:
                 raise self._hang_error(f"{self._name} gave no answer in {timeout or 0:g} s") from None
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            words = last_line(self.log())
+            cause, words = system.describe_exit(status), last_line(self.log())
             raise self._error(f"{self._name} crashed ({cause})" + (words and f": {words}")) from None
         finally:
             watchdog.cancel()

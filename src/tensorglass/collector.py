@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from tensorglass.systems import system
 
 _WORTH_COLLECTING_BYTES = 16 << 20
 
@@ -40,4 +41,4 @@ def _resume_in_child() -> None:
         gc.enable()
 
 
-os.register_at_fork(after_in_child=_resume_in_child)
+system.after_fork(_resume_in_child)

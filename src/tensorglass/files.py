@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from tensorglass.errors import InputError
+from tensorglass.systems import system
 
 FilePath: TypeAlias = str | os.PathLike[str]
-
-_EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and Apple's RENAME_SWAP
-_WORKING_FOLDER = -100  # Linux's AT_FDCWD
 
 _protected: ContextVar[Mapping[tuple[int, int], Path]] = ContextVar("protected")
 
@@ -70,8 +68,8 @@ def atomic_write(path: FilePath, *, sync: bool = True) -> Iterator[BinaryIO]:
             yield file
         return
 
-    target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.partial")
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with open(temporary, "xb") as file:
             if mode is not None:
@@ -80,11 +78,23 @@ def atomic_write(path: FilePath, *, sync: bool = True) -> Iterator[BinaryIO]:
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(temporary, target)
+        system.replace(temporary, target)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. Unlike Python's own, it can be removed on Windows while a model in it is still mapped."""
+    import tempfile
+
+    folder = Path(tempfile.mkdtemp(prefix="tensorglass-"))
+    try:
+        yield folder
+    finally:
+        system.remove_folder(folder)
 
 
 def replace_folder(target: Path, new: Path) -> None:
@@ -93,7 +103,7 @@ def replace_folder(target: Path, new: Path) -> None:
     That is one step where the file system can exchange two names. Elsewhere a kill can leave neither in place.
     """
     require_unprotected(target)
-    if target.exists() and _exchange(target, new):
+    if target.exists() and system.exchange(target, new):
         return
     aside = new.with_name(f"{new.name}.old")
     try:
@@ -103,12 +113,3 @@ def replace_folder(target: Path, new: Path) -> None:
     finally:
         if aside.exists() and not target.exists():
             aside.rename(target)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    import ctypes
-
-    libc, a, b = ctypes.CDLL(None), bytes(first), bytes(second)
-    if hasattr(libc, "renamex_np"):
-        return not libc.renamex_np(a, b, _EXCHANGE)
-    return hasattr(libc, "renameat2") and not libc.renameat2(_WORKING_FOLDER, a, _WORKING_FOLDER, b, _EXCHANGE)

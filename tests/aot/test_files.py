@@ -9,7 +9,7 @@ from support.onnx_graphs import parse
 import tensorglass as tg
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.engine.object_files import compile_object
-from tensorglass.runtime.cpus import cpu_named, system_of
+from tensorglass.runtime.cpus import cpu_named, object_target
 from tensorglass.runtime.host import this_cpu
 
 NEGATE = parse("m (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }")
@@ -31,7 +31,7 @@ NEGATE = parse("m (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }")
     ],
 )
 def test_processors_by_name(name, isa, system):
-    assert (cpu_named(name).instruction_set, system_of(name)) == (isa, system)
+    assert (cpu_named(name).instruction_set, object_target(name, None)[1]) == (isa, system)
 
 
 def test_every_instruction_set_and_the_host_have_a_name():

@@ -12,7 +12,7 @@ from tensorglass.runtime.cpus import cpu_named
 from tensorglass.runtime.device import Platform
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/architecture.md").read_text()
+PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
 
 
 def test_each_stage_is_as_shown(tmp_path, monkeypatch):

@@ -22,7 +22,9 @@ import tensorglass as tg
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text("utf-8"))
+]
 PAGES.remove(ROOT / "docs/c.md")  # tests/aot builds and runs its program
 
 GIVEN = """
@@ -142,7 +144,7 @@ def test_examples(page, tmp_path, monkeypatch):
     for module in NEEDS.get(page.name, ()):
         pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
-    blocks = BLOCK.findall(page.read_text())
+    blocks = BLOCK.findall(page.read_text("utf-8"))
     np.save("x.npy", pictures(3)[0]["x"].repeat(3, axis=0))
     words = re.findall(r"[\w.]+", " ".join(code for _, code in blocks))
     for name, save in FILES.items():

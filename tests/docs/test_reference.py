@@ -11,7 +11,7 @@ from tensorglass.cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
 def is_mentioned(word):
@@ -19,14 +19,14 @@ def is_mentioned(word):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("name", main.commands)
 def test_every_command_and_option_is_documented(name):
     options = [option for option in main.commands[name].params if isinstance(option, click.Option)]
-    assert f"| `{name}` |" in (ROOT / "docs/commands.md").read_text()
+    assert f"| `{name}` |" in (ROOT / "docs/commands.md").read_text("utf-8")
     assert [option.opts for option in options if not any(map(is_mentioned, option.opts + option.secondary_opts))] == []
 
 
@@ -36,7 +36,7 @@ def test_every_public_name_is_documented():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)

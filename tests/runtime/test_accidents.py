@@ -1,6 +1,5 @@
 """Kills, races and full disks give no wrong result and lose no file."""
 
-import resource
 import select
 import signal
 import subprocess
@@ -9,9 +8,9 @@ import sys
 import numpy as np
 import pytest
 from support.command_line import X, command, save_dense_model
-from support.scripts import run_script, started
+from support.scripts import posix, run_script, started
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, posix]
 
 PRODUCTS = """
 from support.onnx_graphs import floats
@@ -107,6 +106,8 @@ time.sleep(300)
     ids=str,
 )
 def test_a_command_keeps_the_old_file_when_the_disk_is_full(tmp_path, arguments, name):
+    import resource
+
     np.savez(tmp_path / "sample.npz", x=X)
     model, output = save_dense_model(tmp_path / "model.onnx"), tmp_path / "results" / name
     output.parent.mkdir()

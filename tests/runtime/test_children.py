@@ -6,8 +6,9 @@ from tensorglass.children import Child
 from tensorglass.errors import InputError, ModelError, RunError
 
 SERVER = """
-import ctypes, time
+import time
 from tensorglass.errors import InputError
+from tensorglass.systems import system
 
 class Counter:
     def __init__(self, start):
@@ -22,7 +23,7 @@ class Counter:
         return self.count
 
     def print_natively(self):
-        ctypes.CDLL(None).printf(b"from C")
+        system.c_library.puts(b"from C")
 
     def hang(self):
         time.sleep(60)
@@ -65,4 +66,4 @@ def test_the_reply_to_an_interrupted_call_is_dropped(child):
 
 def test_native_output_is_in_the_log_when_the_call_returns(child):
     child.call("print_natively")
-    assert child.log() == "from C"
+    assert child.log().splitlines() == ["from C"]

@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 import pytest
 from support.onnx_graphs import parse
-from support.scripts import run_script
+from support.scripts import posix, run_script
 
 import tensorglass as tg
 from tensorglass.collector import collector_paused
 
 
+@posix
 def test_a_child_has_its_own_workers_and_random_numbers():
     run_script("""
 model = tg.compile(scaling(2), threads=2)
@@ -30,6 +31,7 @@ assert [len(np.unique(drawn[:, kind], axis=0)) for kind in (0, 1)] == [4, 1]
 
 
 @pytest.mark.slow
+@posix
 def test_a_child_takes_over_what_another_thread_was_in_the_middle_of():
     run_script("""
 from support.decoders import decoder, reference_logits
@@ -62,6 +64,7 @@ while_stopped_in(Executable, "run", lambda: np.allclose(model.run(feeds, state=s
 
 
 @pytest.mark.slow
+@posix
 def test_a_child_runs_and_compiles_after_its_parent_has_compiled_or_loaded(tmp_path):
     check = "assert scales(model, 2) and in_a_fork(lambda: scales(model, 2) and scales(tg.compile(scaling({0})), {0}))"
     compiling = "model = tg.compile(scaling(2), threads=2, cache=False)\nmodel.save(sys.argv[1])\n"
@@ -70,6 +73,7 @@ def test_a_child_runs_and_compiles_after_its_parent_has_compiled_or_loaded(tmp_p
 
 
 @pytest.mark.slow
+@posix
 def test_a_fork_does_not_wait_for_another_threads_import():
     run_script("""
 model, importing, forked = tg.compile(scaling(2)), threading.Event(), threading.Event()
@@ -88,6 +92,7 @@ thread.join()
 
 
 @pytest.mark.slow
+@posix
 def test_forks_at_any_moment_of_other_threads_runs():
     run_script("""
 model = tg.compile(scaling(2), threads=2)
@@ -118,6 +123,7 @@ parallel.Compilers.finish = after_the_children
 
 @pytest.mark.slow
 @pytest.mark.parametrize("python", ["sys.executable", "'/bin/false'", "'/no such program'"])
+@posix
 def test_a_daemonic_worker_compiles_with_children_or_without(python):
     run_script(f"""{PARALLEL}
 import multiprocessing

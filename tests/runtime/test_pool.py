@@ -47,7 +47,7 @@ def test_the_default_is_the_physical_cores_but_more_threads_may_be_asked_for(tmp
         (folder := tmp_path / f"sys/devices/system/cpu/cpu{number}/topology").mkdir(parents=True)
         (folder / "thread_siblings_list").write_text(f"{number % 3},{number % 3 + 3}")
     script = """
-from tensorglass.runtime import system_files
+from tensorglass.systems import system_files
 system_files.ROOT, os.sched_getaffinity = sys.argv[1], lambda _: range(6)
 assert tg.compile(scaling(2)).threads == 3
 before = len(os.listdir("/proc/self/task"))
@@ -191,10 +191,10 @@ x = np.ones(1 << 16, np.float32)
 @pytest.mark.slow
 def test_ctrl_c_stops_a_long_run():
     run_script(f"""{ENDLESS}
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 for _ in range(3):
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         endless.run({{"trips": 2**40, "x": x}})
     except KeyboardInterrupt:
         assert (endless.run({{"trips": 3, "x": x}})["y"] == -1).all()

@@ -5,6 +5,8 @@ A block can't be flush against a page at both of its ends, so a full check runs 
 
 import ctypes
 import mmap
+import sys
+import weakref
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -14,27 +16,30 @@ from tensorglass.backends.cpu.kernel import Kernel
 from tensorglass.runtime import cpu, executable, memory, memory_budget
 from tensorglass.schedule import assembler, constants, planner
 from tensorglass.schedule.tensors import MemoryBlock, Tensor
+from tensorglass.systems import system
 
 SIDES = ("end", "start")
 _GUARD_BYTES = 1 << 20
 """Wider than a page, so that a step of a whole row can't clear it."""
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_fenced = weakref.WeakValueDictionary()
 
 
-class _Fenced(mmap.mmap):
-    pass
+def _forbid(start):
+    pages = ctypes.c_void_p(start), ctypes.c_size_t(_GUARD_BYTES)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*pages, 1, ctypes.byref(ctypes.c_uint32()))  # PAGE_NOACCESS
+    else:
+        assert system.c_library.mprotect(*pages, 0) == 0
 
 
 def allocate(nbytes, side):
     """Zeros. At the end side they are aligned no better than their length is, and kernels may assume no more."""
     usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    block = memory_budget.grant(
-        nbytes, lambda: np.frombuffer(_Fenced(-1, usable + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE), "B")
-    )
+    block = memory_budget.grant(nbytes, lambda: np.frombuffer(system.map_zeros(usable + 2 * _GUARD_BYTES), "B"))
+    _fenced[id(block)] = block
     for start in (0, _GUARD_BYTES + usable):
-        assert _mprotect(block.ctypes.data + start, _GUARD_BYTES, 0) == 0
+        _forbid(block.ctypes.data + start)
     start = _GUARD_BYTES + (usable - nbytes if side == "end" else 0)
     return block[start : start + nbytes]
 
@@ -50,9 +55,7 @@ def _copy(array, side):
 
 
 def _is_fenced(array):
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(getattr(array, "obj", array), _Fenced)
+    return id(array.base) in _fenced
 
 
 @contextmanager

@@ -7,6 +7,11 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
+CAN_FORK = hasattr(os, "fork")
+posix = pytest.mark.skipif(not CAN_FORK, reason="it needs POSIX's forks, signals, limits or special files")
+
 PRELUDE = """
 import gc, os, signal, sys, threading, time
 import numpy as np, onnx.parser, tensorglass as tg
@@ -43,14 +48,15 @@ def started(script, *arguments):
     command = [sys.executable, "-c", PRELUDE + script, *map(str, arguments)]
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    group = 0 if CAN_FORK else None
     with subprocess.Popen(
-        command, **pipes, text=True, cwd=Path(__file__).parents[1], env=environment, process_group=0
+        command, **pipes, text=True, cwd=Path(__file__).parents[1], env=environment, process_group=group
     ) as process:
         try:
             yield process
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGKILL) if CAN_FORK else process.kill()
 
 
 def run_script(script, *arguments, status=0):

@@ -14,6 +14,8 @@ from pathlib import Path
 _POLL_SECONDS = 0.05
 _STALL_FACTOR = 20
 """The limit is on processor time, which a busy machine does not stretch. A deadlock uses none, and gets this long."""
+_HAS_TIMER = hasattr(signal, "SIGPROF")
+"""Windows has none for processor time, so there only the longer limit holds."""
 
 
 class ChildError(Exception):
@@ -32,14 +34,15 @@ class Supervisor:
         self._child = None
 
     def __enter__(self):
-        self._log = tempfile.NamedTemporaryFile()
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
         return self
 
     def __exit__(self, *_):
         if self._child:
             self._child.kill()
             self._reap()
-        self._log.close()
+        self._folder.cleanup()
 
     def call(self, function, *arguments):
         if not self._child:
@@ -53,14 +56,14 @@ class Supervisor:
                     raise ChildError("exception", report)
                 return result
         code = self._reap()
-        kind = overrun or ("hang" if code == -signal.SIGPROF else "crash")
+        kind = overrun or ("hang" if _HAS_TIMER and code == -signal.SIGPROF else "crash")
         cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-        raise ChildError(kind, f"{cause}\n{Path(self._log.name).read_text(errors='replace')}")
+        raise ChildError(kind, f"{cause}\n{self._log.read_text(errors='replace')}")
 
     def _start(self):
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._child = context.Process(target=_serve, args=(theirs, self._log.name, self._cpu_seconds))
+        self._child = context.Process(target=_serve, args=(theirs, self._log, self._cpu_seconds))
         self._child.start()
         theirs.close()
 
@@ -70,7 +73,7 @@ class Supervisor:
         while not self._pipe.poll(_POLL_SECONDS):
             is_late = time.monotonic() > deadline
             if is_late or _resident_bytes(self._child.pid) > self._resident_bytes:
-                os.kill(self._child.pid, signal.SIGPROF)
+                os.kill(self._child.pid, signal.SIGPROF if _HAS_TIMER else signal.SIGTERM)
                 return "hang" if is_late else "memory"
         return None
 
@@ -87,16 +90,22 @@ def _resident_bytes(pid):
     return 0
 
 
+def _limit_time(seconds):
+    if _HAS_TIMER:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
 def _serve(pipe, log_path, cpu_seconds):
     with open(log_path, "w") as log:
         faulthandler.enable(log)
-        faulthandler.register(signal.SIGPROF, log, chain=True)  # prints the stack, and then dies of the signal
+        if _HAS_TIMER:
+            faulthandler.register(signal.SIGPROF, log, chain=True)  # prints the stack, and then dies of the signal
         while True:
             function, arguments = pipe.recv()
-            signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+            _limit_time(cpu_seconds)
             try:
                 answer = function(*arguments), None
             except Exception:
                 answer = None, traceback.format_exc()
-            signal.setitimer(signal.ITIMER_PROF, 0)
+            _limit_time(0)
             pipe.send(answer)

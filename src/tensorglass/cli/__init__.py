@@ -26,10 +26,15 @@ from tensorglass.cli.serve import serve
 from tensorglass.cli.terminal import BAD_INPUT, INTERRUPTED, PIPE_CLOSED, discard_output, warn
 from tensorglass.cli.verify import verify
 from tensorglass.errors import Error
+from tensorglass.systems import system
 from tensorglass.version import __version__
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        """On Windows, click would expand `*` and `$HOME` even in a quoted prompt."""
+        return super().main(*args, windows_expand_args=False, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
@@ -43,10 +48,10 @@ class _Commands(click.Group):
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
-            discard_output()
-            ctx.exit(PIPE_CLOSED)
         except OSError as error:
+            if system.is_closed_pipe(error):
+                discard_output()
+                ctx.exit(PIPE_CLOSED)
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             discard_output()

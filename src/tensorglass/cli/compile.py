@@ -17,7 +17,8 @@ from tensorglass.cli.text import quantity
 @click.command()
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", required=True, metavar="OUT", help="What to write: a .tglass artefact, or an .o for C.")
-@click.option("--cpu", metavar="NAME", help="The processor, such as znver3 or apple-m1. By default, this machine's.")
+@click.option("--cpu", metavar="NAME", help="The processor, such as znver3 or apple-a15. By default, this machine's.")
+@click.option("--system", metavar="NAME", help="For an .o: linux, macos, windows, android, ios or ios-simulator.")
 @click.option("--arch", multiple=True, metavar="NAME", help="A GPU's architecture, such as sm_90. May be repeated.")
 @options.pins
 @options.device
@@ -25,9 +26,11 @@ from tensorglass.cli.text import quantity
 @options.as_json
 def compile(source: str, output: str, device: str, arch: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Write an artefact, or an object file and its C header."""
-    if (suffix := PurePath(output).suffix.lower()) not in (".tglass", ".o"):
+    if (suffix := PurePath(output).suffix.lower()) not in (".tglass", ".o", ".obj"):
         raise tg.InputError(f"can't write {output}; give the output a name that ends in .tglass or .o")
     if suffix == ".tglass":
+        if settings.pop("system") is not None:
+            raise tg.InputError("an artefact runs on every system; leave out --system, or write an object file (.o)")
         settings |= {"device": device, "arch": arch}
     elif device != "cpu" or arch:
         raise tg.InputError("an object file runs on a CPU; for a GPU, give the output a name that ends in .tglass")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensorglass.cli.text import printable
+from tensorglass.systems import system
 
 if TYPE_CHECKING:
     import rich.progress
@@ -52,16 +53,13 @@ def discard_output() -> None:
 @contextmanager
 def native_output_aside() -> Iterator[None]:
     """Sends what a vendor's library prints to standard error, since standard output is for our results."""
-    import ctypes
-
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
         yield
     finally:
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
+        system.c_library.fflush(None)
         os.dup2(saved, 1)
         os.close(saved)
 

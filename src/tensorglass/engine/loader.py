@@ -18,6 +18,7 @@ from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.program import Program
 from tensorglass.sources.model_source import ModelSource
 from tensorglass.sources.pins import Variant, variant_key
+from tensorglass.systems import system
 
 
 class Compilation(NamedTuple):
@@ -71,7 +72,7 @@ def find_or_compile(
         files = source.parsed.external_files
         digests = source.fingerprint.weight_digests(files) if is_cached else None
         # A weights file that was replaced meanwhile has the hash of something that was not compiled.
-        if digests and any(path.stat().st_ctime_ns >= began for path in files):
+        if digests and any(system.changed_at(path) >= began for path in files):
             digests = None
         source.release()
         return Compilation(built.program, built.weights, built.weights_key, digests)

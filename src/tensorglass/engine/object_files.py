@@ -18,7 +18,7 @@ from tensorglass.files import atomic_write
 from tensorglass.ir.signature import TensorSpec
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.cpus import cpu_named, system_of
+from tensorglass.runtime.cpus import object_target
 from tensorglass.sources.model_source import ModelSource, Source
 from tensorglass.sources.output_paths import check_destination, naming_output
 from tensorglass.sources.pins import pin
@@ -50,14 +50,15 @@ def compile_object(
     threads: int | None = None,
     progress: Progress | None = None,
     math: str | None = None,
+    system: str | None = None,
 ) -> ObjectFiles:
     """Write `output`, such as m.o, and beside it m.weights and m.h, for a C program to run the model with.
 
-    `cpu` names the processor, by default this machine's. `threads` is what the program gets when it asks for 0. The
-    other arguments are those of `compile`.
+    `cpu` names the processor and `system` the operating system. Each is by default the usual one for the other, or
+    else this machine's. `threads` is what the program gets when it asks for 0. The other arguments are `compile`'s.
     """
     files, progress = _paths(Path(output)), progress or silent
-    processor, system = cpu_named(cpu or "host"), system_of(cpu or "host")
+    processor, target = object_target(cpu, system)
     threads = None if threads is None else thread_count(threads)
 
     model_source = ModelSource(source, Cache(enabled=False))
@@ -70,14 +71,14 @@ def compile_object(
         schedules = plans.schedules(model_source, variant, processor, math, progress)
         progress("compiling kernels", 0, 1)
         updated = {buffer.spec.name: buffer.updated for buffer in signature.buffers}
-        built = aot.build_object(files[0].stem, processor, system, schedules, initial, updated, threads)
+        built = aot.build_object(files[0].stem, processor, target, schedules, initial, updated, threads)
     _write_together(files, built.contents)
-    return ObjectFiles(files, built.prefix, processor.instruction_set, system, built.inputs, built.outputs)
+    return ObjectFiles(files, built.prefix, processor.instruction_set, target, built.inputs, built.outputs)
 
 
 def _paths(output: Path) -> tuple[Path, Path, Path]:
-    if output.suffix.lower() != ".o":
-        raise InputError(f"the name of an object file must end in .o, which {output} does not")
+    if output.suffix.lower() not in (".o", ".obj"):
+        raise InputError(f"the name of an object file must end in .o or .obj, which {output} does not")
     check_destination(output)
     weights, header = output.with_suffix(".weights"), output.with_suffix(".h")
     # The user has not named these two, so another's file there must not be lost.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ import onnx
 
 from tensorglass.collector import collector_paused
 from tensorglass.errors import ModelError, UnsupportedError
+from tensorglass.files import scratch_folder
 from tensorglass.formats.artefact.index import Portable
 from tensorglass.formats.onnx import OnnxModel
 from tensorglass.formats.onnx.outline import store_outside, without_weights
@@ -87,6 +87,6 @@ def _as_given(source: Path | bytes | onnx.ModelProto, stack: ExitStack) -> tuple
     if isinstance(source, onnx.ModelProto):
         from tensorglass.formats.onnx.writer import save_model
 
-        source = save_model(source, Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx"))[0]
+        source = save_model(source, stack.enter_context(scratch_folder()) / "model.onnx")[0]
     content, folder = map_model(source), WeightFolder(source.parent if isinstance(source, Path) else None)
     return content, {location: folder.open(location) for location in sorted(weight_locations(without_weights(content)))}

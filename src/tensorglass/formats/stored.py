@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-import mmap
-import os
 import stat
-import weakref
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -18,6 +14,7 @@ from tensorglass.ir import dims
 from tensorglass.ir.build.builder import MAX_RANK
 from tensorglass.ir.dtypes import Array, DType
 from tensorglass.runtime import memory
+from tensorglass.systems import system
 
 _LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 256
@@ -30,21 +27,7 @@ def map_file(path: Path) -> Array:
         raise OSError(0, "Not a regular file")
     if not status.st_size:
         return np.zeros(0, np.uint8)
-    return _map_and_close(path) if os.name == "posix" else np.asarray(np.memmap(path, np.uint8, "r"))
-
-
-def _map_and_close(path: Path) -> Array:
-    """Python's own mapping keeps a descriptor open, and a model may have more files than a process may open."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_ssize_t
-    with path.open("rb") as file:
-        size = ctypes.c_size_t(os.fstat(file.fileno()).st_size)
-        start = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), ctypes.c_int64(0))
-    if start == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    content = (ctypes.c_char * size.value).from_address(start)
-    weakref.finalize(content, libc.munmap, ctypes.c_void_p(start), size).atexit = False
-    return memory.mapped_bytes(memoryview(content).toreadonly())
+    return memory.mapped_bytes(system.map_file(path))
 
 
 def failed_download(content: Array) -> str | None:

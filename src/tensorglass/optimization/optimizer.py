@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from tensorglass.compare.rows import counted_axes
 from tensorglass.engine.devices import open_device
 from tensorglass.engine.model import compile
 from tensorglass.errors import InputError
-from tensorglass.files import FilePath, files_at
+from tensorglass.files import FilePath, files_at, scratch_folder
 from tensorglass.ir import ops
 from tensorglass.optimization import requests
 from tensorglass.optimization.chart import save_chart
@@ -101,8 +99,8 @@ def optimize(
     graph = simplified(model)
     original = compile(source, shapes, model.dims, values, device.platform.threads, progress=clock)
     measure = metric_for(metric, FloatModel(original, counted_axes(graph)))
-    with tempfile.TemporaryDirectory() as folder, model.source.naming_errors():
-        chosen = request.kind(Setting(model, original, Path(folder), soc, request.arch))
+    with scratch_folder() as folder, model.source.naming_errors():
+        chosen = request.kind(Setting(model, original, folder, soc, request.arch))
         feeds = _timed_feeds(searched[0].feeds)
         workshop = Workshop(graph, chosen.name, known, device, clock)
         workshop.forms = _promising(chosen, workshop, goal, feeds)

@@ -27,6 +27,7 @@ from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import blocks, memory
+from tensorglass.systems import system
 from tensorglass.version import __version__
 
 DEFAULT_MEGABYTES = 8192
@@ -39,6 +40,7 @@ _COARSE_SETTLED_NANOSECONDS = 2_000_000_000
 _STALE_PARTIAL_SECONDS = 3600
 _TRIM_SECONDS = 30
 _TRIM_BYTES = 1 << 20
+_DISK_BLOCK_BYTES = 4096
 
 _mapped: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
 """Mapped weights, keyed by their file's state. Programs that differ only in their sizes share one mapping."""
@@ -112,7 +114,7 @@ class Cache:
 
     def digest(self, path: Path) -> str:
         """A file's hash, which is remembered for as long as its size and times stay the same."""
-        with path.open("rb") as file:
+        with system.open_to_map(path) as file:
             return self._digest(file)
 
     def _digest(self, file: io.BufferedReader, epoch: int = 0) -> str:
@@ -152,7 +154,8 @@ class Cache:
                 key = blocks.digest(written, weights.nbytes)
             # A file that is there already stays, since other variants and processes share its pages.
             if (mapped := self.map_weights(key)) is None:
-                with unnamed.replace(unnamed.with_name(key)).open("rb") as stored:
+                system.replace(unnamed, unnamed.with_name(key))
+                with system.open_to_map(unnamed.with_name(key)) as stored:
                     self.write("digests", _digest_key(_state(stored), _boot()), key.encode())
                 mapped = self.map_weights(key)
         except OSError:
@@ -166,7 +169,7 @@ class Cache:
         assert self.folder
         path = self.folder / "weights" / key
         try:
-            with path.open("rb") as file:
+            with system.open_to_map(path) as file:
                 if self._digest(file, _boot()) != key:
                     return None
                 state, size = _state(file), os.fstat(file.fileno()).st_size
@@ -178,7 +181,7 @@ class Cache:
             self.write("uses", key, b"")
         if mapping is None:
             return np.empty(0, np.uint8)
-        memory.prefer_huge_pages(mapping)
+        system.prefer_huge_pages(mapping)
         return _mapped.setdefault(state, memory.mapped_bytes(mapping))
 
     def trim(self) -> None:
@@ -197,7 +200,7 @@ class Cache:
                     status, use = path.stat(), self.folder / "uses" / path.name
                     used = use.stat().st_mtime if kind == "weights" and use.exists() else status.st_mtime
                     if path.suffix != ".partial":
-                        entries.append((used, max(status.st_size, 512 * status.st_blocks), path))
+                        entries.append((used, status.st_size + -status.st_size % _DISK_BLOCK_BYTES, path))
                     elif time.time() - used > _STALE_PARTIAL_SECONDS:
                         path.unlink()
         excess = sum(size for _, size, _ in entries) - self.limit
@@ -215,8 +218,8 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 
 def _state(file: io.BufferedReader) -> tuple[str, int, int, int, int]:
-    status = os.fstat(file.fileno())
-    return os.path.abspath(file.name), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    status, changed = os.fstat(file.fileno()), system.changed_at(file.fileno())
+    return os.path.abspath(file.name), status.st_ino, status.st_size, status.st_mtime_ns, changed
 
 
 def _is_settled(changed: int, now: int) -> bool:

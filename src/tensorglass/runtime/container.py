@@ -21,6 +21,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import blocks, memory
 from tensorglass.runtime.abi import ALIGNMENT
 from tensorglass.runtime.cache import Cache, key_of
+from tensorglass.systems import system
 
 MAGIC, VERSION, SUFFIX = b"\x89TGLASS\n", 1, ".tglass"
 
@@ -111,16 +112,16 @@ class Container:
     def _map(self, path: Path) -> tuple[Array, str | None]:
         """The content, and a key that changes when the file does. A file that was just written has no such key."""
         try:
-            with path.open("rb") as file:
-                status = os.fstat(file.fileno())
+            with system.open_to_map(path) as file:
+                status, changed = os.fstat(file.fileno()), system.changed_at(file.fileno())
                 if not status.st_size:
                     raise ModelError("it is empty; copy it again, or save it again")
                 self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise ModelError(f"it can't be read: {error.strerror}") from None
-        memory.prefer_huge_pages(self._mapping)
-        state = key_of(SUFFIX, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
+        system.prefer_huge_pages(self._mapping)
+        state = key_of(SUFFIX, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed)
+        is_settled = time.time_ns() - changed > _SETTLED_NANOSECONDS
         return memory.mapped_bytes(self._mapping), state if is_settled else None
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +22,7 @@ from tensorglass.runtime.executable import Executable, Frame, all_loaded, fresh_
 from tensorglass.runtime.host import SAME_VECTORS
 from tensorglass.runtime.pool import shared_pool
 from tensorglass.runtime.program import Program, Slot, TapSite
+from tensorglass.systems import system
 
 _Machine = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _POOL = int(Register.POOL)
@@ -70,6 +70,8 @@ class CpuExecutable(Executable):
     def __init__(self, program: Program, weights: Array, threads: int) -> None:
         self.threads = threads
         self.code = memory.load_code(program.code, program.symbols["imports"])
+        entry, self._adapter = system.callable_by_c(memory.address(self.code) + program.symbols["machine"])
+        self.machine = _Machine(entry)
         self.data = memory.allocate(len(program.data))
         self.data[:] = np.frombuffer(program.data, np.uint8)
         self.ticks = np.array([fresh_seed(), 0], np.uint64)
@@ -85,7 +87,7 @@ def _reseed() -> None:
             executable.ticks[0] = fresh_seed()
 
 
-os.register_at_fork(after_in_child=_reseed)
+system.after_fork(_reseed)
 
 
 class _CpuFrame(Frame):
@@ -97,7 +99,7 @@ class _CpuFrame(Frame):
         self._storage = np.frombuffer(program.registers, np.int64).copy()
         self.registers = registers = memoryview(self._storage)  # type: ignore[arg-type, assignment]
         registers[Register.FRAME] = address = memory.address(self._storage)
-        self._advance = functools.partial(_Machine(memory.address(owner.code) + program.symbols["machine"]), address)
+        self._advance = functools.partial(owner.machine, address)
         self._pool = functools.partial(shared_pool, owner.threads, owner.code, program.symbols["worker"])
         self._blocks: dict[int, Array] = {}
         self._sizes: list[object] | None = None

@@ -55,7 +55,8 @@ class FilePages(NamedTuple):
         first, last = self.start // mmap.PAGESIZE, (self.start + self.nbytes - 1) // mmap.PAGESIZE
         size = (last - first + 1) * _ENTRY_BYTES
         with open("/proc/self/pagemap", "rb", buffering=0) as table:
-            entries = os.pread(table.fileno(), size, first * _ENTRY_BYTES)
+            table.seek(first * _ENTRY_BYTES)
+            entries = table.read(size)
         if len(entries) != size:
             raise OSError("the page table was cut short")
         return np.frombuffer(entries, np.uint64)

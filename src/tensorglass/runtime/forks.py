@@ -6,10 +6,11 @@ because what these locks guard is published only when it is complete.
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any
+
+from tensorglass.systems import system
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -24,4 +25,4 @@ def _free_locks() -> None:
         lock._at_fork_reinit()
 
 
-os.register_at_fork(after_in_child=_free_locks)
+system.after_fork(_free_locks)

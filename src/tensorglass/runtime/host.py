@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import os
-import sys
 from typing import NamedTuple
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.runtime import cgroups
-from tensorglass.runtime.system_files import counters, read
+from tensorglass.systems import system
 
 MAX_THREADS = 1024
 
@@ -31,8 +27,6 @@ _NEEDS = {
     "neon": ("ASIMD",),
 }
 """NumPy's names are in capitals, and the others are Linux's."""
-_DARWIN_NAMES = {"ASIMDDP": "DotProd", "asimdfhm": "FHM"}
-"""Apple's cores do no more with i8mm or BF16 than without, so those are not asked for."""
 
 NARROW_MATH = {
     **dict.fromkeys(("amx", "znver5", "avx512_bf16"), ("bf16",)),
@@ -48,8 +42,6 @@ SAME_VECTORS = {
     "neon_fp16": ("neon_dot",),
 }
 """The older instruction sets from which each differs only in its matmuls."""
-AMX_REQUEST = (158, 0x1023, 18)
-"""The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`. Without it, AMX's instructions fault."""
 
 
 class Cpu(NamedTuple):
@@ -64,7 +56,7 @@ def this_cpu() -> Cpu:
     best = next(iter(instruction_sets()), None)
     if best is None:
         raise UnsupportedError("this processor is neither x86-64 with SSE4.2 nor 64-bit Arm")
-    usual, (l1_bytes, l2_bytes) = Cpu(best), _darwin_caches() if sys.platform == "darwin" else _linux_caches()
+    usual, (l1_bytes, l2_bytes) = Cpu(best), system.caches()
     return Cpu(best, l1_bytes or usual.l1_bytes, l2_bytes or usual.l2_bytes)
 
 
@@ -74,59 +66,23 @@ def instruction_sets() -> list[str]:
     from numpy._core._multiarray_umath import __cpu_features__
 
     features = {name for name, is_present in __cpu_features__.items() if is_present}
-    features.update(filter(str.islower, read("/proc/cpuinfo", 8192).split()))
-    if sys.platform == "darwin":  # there, NumPy may know only what it was built for
-        features.update(name for name, own in _DARWIN_NAMES.items() if sysctl(f"hw.optional.arm.FEAT_{own}"))
+    features |= system.processor_features()
     present = (name for name, wanted in _NEEDS.items() if features.issuperset(wanted))
-    return [name for name in present if name != "amx" or _may_use_amx()]
-
-
-def _may_use_amx() -> bool:
-    """Linux refuses if some thread's stack for signals has no room for the registers."""
-    return bool(ctypes.CDLL(None).syscall(*map(ctypes.c_long, AMX_REQUEST)) == 0)
-
-
-def _linux_caches() -> tuple[int, int]:
-    """A core's first two levels, or 0 for one that is not known."""
-    caches = {}
-    for index in range(4):
-        folder = f"/sys/devices/system/cpu/cpu0/cache/index{index}"
-        size = read(f"{folder}/size")
-        if size[:-1].isdigit() and size[-1] == "K" and read(f"{folder}/type") != "Instruction":
-            caches[read(f"{folder}/level")] = int(size[:-1]) << 10
-    return caches.get("1", 0), caches.get("2", 0)
-
-
-def _darwin_caches() -> tuple[int, int]:
-    """The plain names describe Apple silicon's slow cores. Its fast ones share their second level."""
-    prefix = "hw.perflevel0" if sysctl("hw.perflevel0.l1dcachesize") else "hw"
-    return sysctl(f"{prefix}.l1dcachesize"), sysctl(f"{prefix}.l2cachesize") // (sysctl(f"{prefix}.cpusperl2") or 1)
-
-
-def sysctl(name: str) -> int:
-    """0 if there is no such setting. One of 32 bits fills the low half."""
-    value, size = ctypes.c_uint64(0), ctypes.c_size_t(8)
-    failed = ctypes.CDLL(None).sysctlbyname(
-        name.encode(), ctypes.pointer(value), ctypes.pointer(size), None, ctypes.c_size_t(0)
-    )
-    return 0 if failed else value.value
+    return [name for name in present if name != "amx" or system.may_use_amx()]
 
 
 def available_cores() -> int:
-    """The cores that this process may really use, given its affinity and its control group's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(cgroups.limited(cores, cgroups.CORES), 1)
+    """The hardware threads that this process may really use."""
+    return system.available_cores()
 
 
 @functools.cache
 def memory_limit() -> int:
     """More bytes than this can't be resident at once."""
-    return cgroups.limited(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.MEMORY)
+    return system.memory_limit()
 
 
 def free_memory() -> int:
     """In bytes. Cached files count as free. Where the system does not say what is in use, this is all that there is."""
-    amounts = [memory_limit(), *cgroups.free_memory()]
-    if "MemAvailable:" in (system := counters("/proc/meminfo")):
-        amounts.append(system["MemAvailable:"] + system.get("SwapFree:", 0) << 10)
-    return min(amounts)
+    free = system.free_memory()
+    return memory_limit() if free is None else min(free, memory_limit())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from tensorglass.files import atomic_write
 from tensorglass.runtime.cache import Cache
+from tensorglass.systems import system
 
 _LISTING = "listing-1.json"
 """The hashes of a folder's files. It is written last, so a folder without it is unfinished."""
@@ -68,7 +68,7 @@ def _writable(root: Path) -> Path:
 @functools.cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
     """Stands in for a cache that can't be written, until the process ends."""
-    return tempfile.TemporaryDirectory(prefix="tensorglass-")
+    return tempfile.TemporaryDirectory(prefix="tensorglass-", ignore_cleanup_errors=True)
 
 
 def _refill(folder: Path, fill: Callable[[Path], None], cache: Cache) -> None:
@@ -76,7 +76,7 @@ def _refill(folder: Path, fill: Callable[[Path], None], cache: Cache) -> None:
     with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
         (new := Path(scratch, "new")).mkdir()
         fill(new)
-        shutil.rmtree(folder, ignore_errors=True)
+        system.remove_folder(folder)
         new.rename(folder)
     digests = {path.name: cache.digest(path) for path in folder.iterdir()}
     with atomic_write(folder / _LISTING) as file:
@@ -92,5 +92,5 @@ def _trim(root: Path, limit: int) -> None:
     excess = sum(size for _, size, _ in found) - limit
     for used, size, folder in sorted(found):
         if (excess > 0 or folder.suffix == ".partial") and time.time() - used > _IN_USE_SECONDS:
-            shutil.rmtree(folder, ignore_errors=True)
+            system.remove_folder(folder)
             excess -= size

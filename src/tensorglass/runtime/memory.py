@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import mmap
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
-from tensorglass.errors import UnsupportedError
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import abi, memory_budget
+from tensorglass.systems import system
+from tensorglass.systems.interface import address_of
 
 HUGE_PAGE = 2 << 20
 _MAPPED_BYTES = 64 << 10
@@ -30,9 +29,9 @@ def allocate(nbytes: int) -> Array:
     huge = nbytes >= HUGE_PAGE // 2
 
     def mapped() -> Array:
-        mapping = mmap.mmap(-1, nbytes + 2 * HUGE_PAGE * huge, mmap.MAP_PRIVATE)
+        mapping = system.map_zeros(nbytes + 2 * HUGE_PAGE * huge)
         if huge:
-            prefer_huge_pages(mapping)
+            system.prefer_huge_pages(mapping)
         return np.frombuffer(mapping, np.uint8)
 
     return _aligned(memory_budget.grant(nbytes, mapped), nbytes, HUGE_PAGE if huge else abi.ALIGNMENT)
@@ -82,12 +81,7 @@ def release_pages(part: Array) -> None:
         if start in mapping:
             # A broadcast array counts more bytes than it has, and any memory past the mapping would be zeroed.
             first, stop = start - start % mmap.PAGESIZE, min(start + part.nbytes, mapping.stop)
-            _process().madvise(ctypes.c_void_p(first), ctypes.c_size_t(stop - first), mmap.MADV_DONTNEED)
-
-
-def prefer_huge_pages(mapping: mmap.mmap) -> None:
-    with suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
+            system.release_pages(first, stop - first)
 
 
 def _aligned(block: Array, nbytes: int, alignment: int) -> Array:
@@ -109,28 +103,16 @@ def view_at(start: int, dtype: np.dtype[np.generic], shape: Sequence[int]) -> Ar
     return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(start)), dtype).reshape(shape)
 
 
-@functools.cache
-def _process() -> ctypes.CDLL:
-    """The C library and its mathematics, which Python has already loaded."""
-    return ctypes.CDLL(None)
-
-
 def function_address(name: str, library: ctypes.CDLL | None = None) -> int:
-    found = ctypes.cast(getattr(library or _process(), name), ctypes.c_void_p).value
-    assert found
-    return found
+    """Where generated code calls a function of the C library, or of another."""
+    return system.callable_by_kernels(address_of(getattr(library or system.c_library, name)))
 
 
 def load_code(image: bytes, imports: Sequence[tuple[int, str]]) -> Array:
     """Executable memory holding position-independent code, with each C function's address at its given offset."""
-    block = np.frombuffer(mmap.mmap(-1, len(image), mmap.MAP_PRIVATE), np.uint8)
+    block = np.frombuffer(system.map_zeros(len(image)), np.uint8)
     block[:] = np.frombuffer(image, np.uint8)
     for offset, name in imports:
         block[offset : offset + 8].view(np.uint64)[0] = function_address(name)
-    start, size = ctypes.c_void_p(address(block)), ctypes.c_size_t(len(image))
-    if _process().mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC) != 0:
-        raise UnsupportedError("this system's security policy forbids running generated code")
-    # Linux and the BSDs bring Arm's instruction cache up to date when a fresh page first becomes executable.
-    if hasattr(_process(), "sys_icache_invalidate"):
-        _process().sys_icache_invalidate(start, size)
+    system.make_executable(address(block), len(image))
     return block

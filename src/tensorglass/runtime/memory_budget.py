@@ -6,17 +6,15 @@ with what is free now, less the blocks that were granted here and are not yet to
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from tensorglass.errors import RunError
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import forks, host
+from tensorglass.systems import system
 
 LARGE_BYTES = 32 << 20
 """Asking the system is quick beside touching this many bytes. A smaller request is compared with the limit alone."""
@@ -63,8 +61,4 @@ def _room(wanted: int) -> int:
 
 
 def _untouched_bytes(block: Array) -> int:
-    start = block.ctypes.data - block.ctypes.data % mmap.PAGESIZE
-    pages = np.zeros(block.nbytes // mmap.PAGESIZE, np.uint8)
-    length = ctypes.c_size_t(len(pages) * mmap.PAGESIZE)
-    ctypes.CDLL(None).mincore(ctypes.c_void_p(start), length, ctypes.c_void_p(pages.ctypes.data))
-    return int(len(pages) - np.count_nonzero(pages & 1)) * mmap.PAGESIZE
+    return system.uncounted_bytes(block.ctypes.data - block.ctypes.data % mmap.PAGESIZE, block.nbytes)

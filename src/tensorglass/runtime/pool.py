@@ -9,13 +9,13 @@ API, which is portable and needs no Python state.
 from __future__ import annotations
 
 import ctypes
-import os
 
 import numpy as np
 
 from tensorglass.ir.dtypes import Array
 from tensorglass.runtime import abi, forks, host, memory
 from tensorglass.runtime.abi import PoolField, ThreadField
+from tensorglass.systems import system
 
 _pools: dict[int, int] = {}
 _lock = forks.new_lock()
@@ -42,10 +42,11 @@ def _start(threads: int, code: Array, worker_offset: int) -> int:
     pool[PoolField.THREADS] = threads
     pool[PoolField.SLEEP] = memory.function_address("PyThread_acquire_lock", ctypes.pythonapi)
     pool[PoolField.WAKE] = memory.function_address("PyThread_release_lock", ctypes.pythonapi)
-    pool[PoolField.RELAX] = memory.function_address("sched_yield")
+    pool[PoolField.RELAX] = system.callable_by_kernels(system.yield_function())
     scratch = [memory.allocate(abi.SCRATCH_BYTES) for _ in range(threads - 1)]
+    worker, adapter = system.callable_by_c(memory.address(code) + worker_offset)
     # Workers outlive the interpreter's last collection, so what they touch is never freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((pool, scratch, code)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((pool, scratch, code, adapter)))
 
     for index, block in enumerate(scratch, 1):
         fields = pool[PoolField.FIRST_THREAD + index * ThreadField.SIZE :]
@@ -54,8 +55,8 @@ def _start(threads: int, code: Array, worker_offset: int) -> int:
         fields[ThreadField.LOCK], fields[ThreadField.SCRATCH] = lock, memory.address(block)
         fields[ThreadField.POOL], fields[ThreadField.INDEX] = memory.address(pool), index
         # If the system refuses a thread, the others take its tiles.
-        start(memory.address(code) + worker_offset, memory.address(fields))
+        start(worker, memory.address(fields))
     return memory.address(pool)
 
 
-os.register_at_fork(after_in_child=_pools.clear)
+system.after_fork(_pools.clear)

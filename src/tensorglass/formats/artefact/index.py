@@ -53,7 +53,7 @@ def release_identity() -> str:
     root, digest = str(Path(__file__).parents[2]), hashlib.sha256(__version__.encode())
     folders = (entry for package in _COMPILER_PACKAGES for entry in os.walk(os.path.join(root, package)))
     paths = (os.path.join(folder, name) for folder, _, names in folders for name in names if name.endswith(".py"))
-    for path in sorted(paths):
+    for path in sorted(paths, key=lambda path: path.split(os.sep)):
         with open(path, "rb", buffering=0) as file:
             digest.update(file.read())
     return digest.hexdigest()

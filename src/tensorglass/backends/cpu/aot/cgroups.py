@@ -1,4 +1,4 @@
-"""An object file's reading of the limits that `runtime.cgroups` describes."""
+"""An object file's reading of the limits that `systems.cgroups` describes."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from tensorglass.backends.cpu.aot.routines import Routine
 from tensorglass.backends.cpu.aot.texts import TEXT_BYTES, append_line, formatted
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
-from tensorglass.runtime import system_files
-from tensorglass.runtime.cgroups import MEMBERSHIP, Setting
+from tensorglass.systems import system_files
+from tensorglass.systems.cgroups import MEMBERSHIP, Setting
 
 
 def limited(f: Routine, amount: Val, settings: Sequence[Setting]) -> Val:
     """`amount`, or the lowest limit if that is less."""
     least = f.variable(amount)
-    for setting in settings if f.libc.is_linux else ():
+    for setting in settings:
         group, numbers, rest = formatted(f, ""), formatted(f, ""), f.local(1)
         f.invoke(find_group, f.text(f",{setting.controller},"), group)
         with f.forever() as leave_if:

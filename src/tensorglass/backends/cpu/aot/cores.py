@@ -1,46 +1,36 @@
-"""An object file's count of the cores that `runtime.cores` describes."""
+"""An object file's count of the performance cores, as `systems.linux` makes it."""
 
 from __future__ import annotations
 
-from tensorglass.backends.cpu.aot.cgroups import limited
 from tensorglass.backends.cpu.aot.routines import Routine
 from tensorglass.backends.cpu.aot.texts import append_line, formatted
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
-from tensorglass.runtime import cores, system_files
-from tensorglass.runtime.cgroups import CORES
+from tensorglass.systems import linux, system_files
 
 _MOST_CPUS = 1024
 
 
-def default_threads(f: Routine) -> Val:
-    count = f.variable(f.maximum(f.invoke("sysconf", f.libc.online_cores), 1))
-    if f.libc.is_linux:
-        mask = f.local(_MOST_CPUS // 64).address
-        with f.when(f.invoke_for_int("sched_getaffinity", 0, _MOST_CPUS // 8, mask).equals(0)):
-            count.value = f.invoke(count_performance_cores, mask)
-    else:
-        for name in reversed(cores.DARWIN_COUNTS):
-            answer = f.local(2)
-            answer[0], answer[1] = 0, 8  # the value, of which 32 bits are written, and its room
-            failure = f.invoke_for_int("sysctlbyname", f.text(name), answer.at(0), answer.at(1), 0, 0)
-            count.value = f.select(failure.equals(0) & (answer[0] > 0), answer[0], count.value)
-    return limited(f, count.value, CORES)
+def performance_cores(f: Routine, otherwise: Val) -> Val:
+    count, mask = f.variable(otherwise), f.local(_MOST_CPUS // 64).address
+    with f.when(f.invoke_for_int("sched_getaffinity", 0, _MOST_CPUS // 8, mask).equals(0)):
+        count.value = f.invoke(count_performance_cores, mask)
+    return count.value
 
 
 def count_performance_cores(f: Routine, mask: Val) -> Index:
     """Of the processors in an affinity mask. A core's speed is kept under the number of its first sibling."""
     speeds, fastest, count = f.local(_MOST_CPUS), f.variable(0), f.variable(0)
     f.invoke("memset", speeds.address, 0, 8 * _MOST_CPUS)
-    efficient = _first_line(f, cores.INTEL_EFFICIENCY_CORES)
+    efficient = _first_line(f, linux.INTEL_EFFICIENCY_CORES)
     with f.loop(0, _MOST_CPUS) as cpu:
         with f.when(((mask.as_pointer(DType.I64) + cpu // 64).load() >> cpu % 64 & 1).differs(0)):
-            core = _first_number(f, cores.SIBLINGS, cpu, default=cpu) % _MOST_CPUS
-            capacity = _first_number(f, cores.CAPACITY, core, default=cores.FULL_CAPACITY)
+            core = _first_number(f, linux.SIBLINGS, cpu, default=cpu) % _MOST_CPUS
+            capacity = _first_number(f, linux.CAPACITY, core, default=linux.FULL_CAPACITY)
             speeds[core] = speed = f.maximum(capacity >> f.invoke(is_listed, efficient, core), 1)
             fastest.value = f.maximum(fastest.value, speed)
     with f.loop(0, _MOST_CPUS) as index:
-        count.value += (100 * speeds[index] >= cores.LEAST_PERCENT * fastest.value).to(DType.I64)
+        count.value += (100 * speeds[index] >= linux.LEAST_PERCENT * fastest.value).to(DType.I64)
     return count.value
 
 

@@ -14,12 +14,16 @@ _C_TYPES = {DType.BOOL: "uint8_t, 0 or 1", DType.F32: "float", DType.F64: "doubl
 BANNER = "/* Written by tensorglass"
 
 _TEMPLATE = """\
-{banner}, for {machine}. Link its object file with -lm -pthread. */
+{banner}, for {machine}. {link_advice} */
 #ifndef {P}_H
 #define {P}_H
 
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef _MSC_VER
+#pragma comment(lib, "legacy_stdio_definitions") /* for snprintf */
+#endif
 
 #ifdef __cplusplus
 extern "C" {{
@@ -51,7 +55,8 @@ typedef struct {p}_tensor {{
 /* One serves one call at a time, so create one for each thread that calls. They share the weights. */
 typedef struct {p}_model {p}_model;
 
-/* Maps the weights file and starts the workers. `threads` counts the caller; 0 stands for {threads}.
+/* Maps the weights file, whose path is UTF-8, and starts the workers.
+   `threads` counts the caller; 0 stands for {threads}.
    Even on failure there is a *model, to read the error from and to destroy. */
 int {p}_create({p}_model **model, const char *weights_path, int threads);
 
@@ -87,6 +92,7 @@ def identifier(text: str) -> str:
 def write_header(
     prefix: str,
     machine: str,
+    link_advice: str,
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],
     states: Mapping[str, str],
@@ -104,6 +110,7 @@ def write_header(
         p=prefix,
         P=upper,
         machine=_inert(machine),
+        link_advice=link_advice,
         inputs=_enumerators(f"{upper}_IN", inputs, notes),
         outputs=_enumerators(f"{upper}_OUT", outputs, {}),
         results=", ".join(f"{upper}_{result.name}" for result in Result),

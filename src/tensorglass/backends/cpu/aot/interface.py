@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorglass.backends.cpu.aot import cores, memory, threads
+from tensorglass.backends.cpu.aot import memory, threads
 from tensorglass.backends.cpu.aot.calls import CallRoutines
 from tensorglass.backends.cpu.aot.records import MAGIC, UNUSUAL, WEIGHTS_HEADER_BYTES, ModelField, ProgramField, Result
 from tensorglass.backends.cpu.aot.routines import I64, Library, Record, Routine
@@ -14,8 +14,7 @@ from tensorglass.ir.dtypes import DType
 from tensorglass.runtime.abi import Register, ThreadField
 from tensorglass.runtime.host import MAX_THREADS
 
-_PROT_READ, _MAP_PRIVATE, _SEEK_END = 1, 2, 2
-_SEED_BYTES = 7
+_SEED_MASK = 2**56 - 1
 
 
 class Interface(NamedTuple):
@@ -39,23 +38,9 @@ class Interface(NamedTuple):
 
     def open_weights(self, f: Routine, model: Val, path: Val, thread_count: Val) -> Index:
         f.fail_if(path.equals(0), model, Result.BAD_WEIGHTS, "the path of the weights is null")
-
-        def say_why_if(failed: Val) -> None:
-            with f.when(failed):
-                errno = f.invoke(f.libc.errno_location).as_pointer(DType.I32).load().to(I64)
-                f.say(model, "%.1000s can't be read: %s", path, f.invoke("strerror", errno))
-
-        file = f.invoke_for_int("open", path, f.libc.open_nonblocking)
-        say_why_if(file < 0)
-        f.return_if(file < 0, Result.BAD_WEIGHTS)
-        nbytes = f.maximum(f.invoke("lseek", file, 0, _SEEK_END), 0)
-        mapped_bytes = f.minimum(f.maximum(nbytes, 1), self.weights_bytes)
-        mapping = f.invoke("mmap", 0, mapped_bytes, _PROT_READ, _MAP_PRIVATE, file, 0)
-        say_why_if(mapping.equals(-1))
-        f.invoke("close", file)
-        f.return_if(mapping.equals(-1), Result.BAD_WEIGHTS)
+        mapping, mapped_bytes, nbytes = f.libc.map_file(f, model, path, self.weights_bytes)
         Record(model)[ModelField.MAPPING], Record(model)[ModelField.MAPPING_BYTES] = mapping, mapped_bytes
-        memory.prefer_huge_pages(f, mapping, mapped_bytes)
+        f.libc.prefer_huge_pages(f, mapping, mapped_bytes)
         return f.invoke(self.start, model, mapping, nbytes, thread_count)
 
     def start(self, f: Routine, model: Val, weights: Val, nbytes: Val, thread_count: Val) -> Index:
@@ -63,10 +48,10 @@ class Interface(NamedTuple):
         self._check_weights(f, model, weights, nbytes)
         message = f"threads must be from 0 to {MAX_THREADS}, not %lld"
         f.fail_if((asked < 0) | (asked > MAX_THREADS), model, Result.BAD_INPUT, message, asked)
-        usual = self.default_threads or f.minimum(cores.default_threads(f), MAX_THREADS)
+        usual = self.default_threads or f.minimum(f.libc.default_threads(f), MAX_THREADS)
         f.attempt(threads.start_pool, model, f.select(asked > 0, asked, usual))
         m[ModelField.ALLOWANCE] = memory.memory_limit(f)
-        f.invoke("getentropy", m.at(ModelField.TICKS), _SEED_BYTES)
+        m[ModelField.TICKS] = f.libc.seed(f) & _SEED_MASK
 
         def allocated(size: Index) -> Val:
             address = f.invoke(memory.allocate, model, size)
@@ -139,6 +124,6 @@ def destroy(f: Routine, model: Val) -> Index:
     f.invoke(threads.stop_pool, model)
     memory.release_all(f, model)
     with f.when(m[ModelField.MAPPING].differs(0)):
-        f.invoke("munmap", m[ModelField.MAPPING], m[ModelField.MAPPING_BYTES])
+        f.libc.unmap(f, m[ModelField.MAPPING], m[ModelField.MAPPING_BYTES])
     f.invoke("free", model)
     return 0

@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-from tensorglass.backends.cpu.aot.cgroups import limited
 from tensorglass.backends.cpu.aot.records import BlockField, ModelField
 from tensorglass.backends.cpu.aot.routines import Record, Routine
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dims import INT64_MAX
 from tensorglass.runtime.abi import ALIGNMENT
-from tensorglass.runtime.cgroups import MEMORY
 from tensorglass.runtime.memory import HUGE_PAGE
-
-_MADV_HUGEPAGE = 14
 
 
 def memory_limit(f: Routine) -> Val:
     """The system would grant more than this, and kill the process once the memory was used."""
-    physical = f.invoke("sysconf", f.libc.physical_pages) * f.invoke_for_int("getpagesize")
-    return limited(f, f.select(physical > 0, physical, INT64_MAX // 2), MEMORY)
-
-
-def prefer_huge_pages(f: Routine, address: Val, nbytes: Val) -> None:
-    if f.libc.is_linux:
-        f.invoke("madvise", address, nbytes, _MADV_HUGEPAGE)
+    limit = f.libc.memory_limit(f)
+    return f.select(limit > 0, limit, INT64_MAX // 2)
 
 
 def allocate(f: Routine, model: Val, nbytes: Val) -> Index:
     """The block is aligned and not cleared. The address is 0 if there is no room."""
-    m, place = Record(model), f.local(1)
+    m = Record(model)
     f.return_if(nbytes > m[ModelField.ALLOWANCE], 0)
     is_huge = nbytes >= HUGE_PAGE // 2
-    alignment = f.select(is_huge, HUGE_PAGE, ALIGNMENT)
-    f.return_if(f.invoke_for_int("posix_memalign", place.address, alignment, nbytes + ALIGNMENT).differs(0), 0)
-    block = Record(place[0])
+    block = Record(f.libc.allocate_aligned(f, nbytes + ALIGNMENT, f.select(is_huge, HUGE_PAGE, ALIGNMENT)))
+    f.return_if(block.address.equals(0), 0)
     with f.when(is_huge):
-        prefer_huge_pages(f, block.address, nbytes)
+        f.libc.prefer_huge_pages(f, block.address, nbytes)
     block[BlockField.NEXT], block[BlockField.BYTES] = m[ModelField.BLOCKS], nbytes
     m[ModelField.BLOCKS] = block.address
     m[ModelField.ALLOWANCE] -= nbytes
@@ -51,7 +41,7 @@ def release(f: Routine, model: Val, address: Val) -> Index:
         link.value = Record(following).at(BlockField.NEXT)
     Record(link.value)[0] = block[BlockField.NEXT]
     m[ModelField.ALLOWANCE] += block[BlockField.BYTES]
-    f.invoke("free", block.address)
+    f.invoke(f.libc.free_aligned, block.address)
     return 0
 
 

@@ -5,38 +5,23 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
+from tensorglass.backends.cpu.aot.libc import Libc
 from tensorglass.backends.cpu.aot.records import MESSAGE_BYTES, ModelField
 from tensorglass.backends.cpu.aot.tables import Tables
 from tensorglass.backends.cpu.llvm.function import Function
 from tensorglass.backends.cpu.llvm.module import join_functions
 from tensorglass.backends.cpu.llvm.values import Index, Val
 from tensorglass.ir.dtypes import DType
-from tensorglass.runtime.cpus import System
 
 I64 = DType.I64
-
-
-class Libc(NamedTuple):
-    """What differs between the systems' C libraries."""
-
-    errno_location: str
-    open_nonblocking: int
-    online_cores: int
-    physical_pages: int
-    """These two are names for `sysconf`."""
-    is_linux: bool
-
-
-_LIBCS = {"linux": Libc("__errno_location", 0o4000, 84, 85, True), "macos": Libc("__error", 4, 58, 200, False)}
 
 
 class Library:
     """The functions and the tables of one object file."""
 
-    def __init__(self, prefix: str, system: System) -> None:
-        self.prefix, self.libc = prefix, _LIBCS[system]
+    def __init__(self, prefix: str, libc: Libc) -> None:
+        self.prefix, self.libc = prefix, libc
         self.tables = Tables(self.symbol("tables"))
         self._sources: dict[str, str] = {}
         self._exported: set[str] = set()

@@ -1,4 +1,4 @@
-"""A model's worker threads in an object file: what `runtime.pool` does, on pthreads."""
+"""A model's worker threads in an object file: what `runtime.pool` does."""
 
 from __future__ import annotations
 
@@ -30,13 +30,9 @@ def start_pool(f: Routine, model: Val, threads: Val) -> Index:
         thread[ThreadField.POOL], thread[ThreadField.INDEX] = pool.address, index
     with f.loop(1, threads) as index:
         thread = thread_of(pool, index)
-        lock, worker = Record(thread[ThreadField.LOCK]), f.address_of(f.library.symbol("worker"))
-        f.invoke("pthread_mutex_init", lock.at(LockField.MUTEX), 0)
-        f.invoke("pthread_cond_init", lock.at(LockField.CONDITION), 0)
+        worker = f.address_of(f.library.symbol("worker"))
         # If the system refuses a thread, the others take its tiles.
-        refusal = f.invoke_for_int("pthread_create", lock.at(LockField.THREAD), 0, worker, thread.address)
-        with f.when(refusal.differs(0)):
-            lock[LockField.THREAD] = 0
+        f.libc.start_thread(f, Record(thread[ThreadField.LOCK]), worker, thread.address)
     return Result.OK
 
 
@@ -47,11 +43,7 @@ def stop_pool(f: Routine, model: Val) -> Index:
     with f.loop(1, pool[PoolField.THREADS]) as index:
         _signal(f, Record(thread_of(pool, index)[ThreadField.LOCK]), LockField.IS_CLOSED)
     with f.loop(1, pool[PoolField.THREADS]) as index:
-        lock = Record(thread_of(pool, index)[ThreadField.LOCK])
-        with f.when(lock[LockField.THREAD].differs(0)):
-            f.invoke("pthread_join", lock[LockField.THREAD], 0)
-        f.invoke("pthread_cond_destroy", lock.at(LockField.CONDITION))
-        f.invoke("pthread_mutex_destroy", lock.at(LockField.MUTEX))
+        f.libc.join_thread(f, Record(thread_of(pool, index)[ThreadField.LOCK]))
     f.invoke("free", start)
     return 0
 
@@ -67,13 +59,13 @@ def thread_of(pool: Record, index: Index) -> Record:
 def park(f: Routine, address: Val, wait: Val) -> Index:
     """Returns 0 if the worker is to end."""
     lock = Record(address)
-    f.invoke("pthread_mutex_lock", lock.at(LockField.MUTEX))
+    f.invoke(f.libc.lock, lock.at(LockField.MUTEX))
     with f.forever() as leave_if:
         leave_if((lock[LockField.IS_WOKEN] | lock[LockField.IS_CLOSED]).differs(0))
-        f.invoke("pthread_cond_wait", lock.at(LockField.CONDITION), lock.at(LockField.MUTEX))
+        f.libc.wait(f, lock)
     lock[LockField.IS_WOKEN] = 0
     goes_on = lock[LockField.IS_CLOSED].equals(0).to(DType.I64)
-    f.invoke("pthread_mutex_unlock", lock.at(LockField.MUTEX))
+    f.invoke(f.libc.unlock, lock.at(LockField.MUTEX))
     return goes_on
 
 
@@ -83,11 +75,11 @@ def wake(f: Routine, address: Val) -> Index:
 
 
 def relax(f: Routine) -> Index:
-    return f.invoke_for_int("sched_yield")
+    return f.invoke_for_int(f.libc.yield_core)
 
 
 def _signal(f: Routine, lock: Record, flag: LockField) -> None:
-    f.invoke("pthread_mutex_lock", lock.at(LockField.MUTEX))
+    f.invoke(f.libc.lock, lock.at(LockField.MUTEX))
     lock[flag] = 1
-    f.invoke("pthread_cond_signal", lock.at(LockField.CONDITION))
-    f.invoke("pthread_mutex_unlock", lock.at(LockField.MUTEX))
+    f.invoke(f.libc.signal, lock.at(LockField.CONDITION))
+    f.invoke(f.libc.unlock, lock.at(LockField.MUTEX))

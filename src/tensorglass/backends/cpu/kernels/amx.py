@@ -22,9 +22,10 @@ from tensorglass.backends.cpu.llvm.values import Index, Pointer, Val
 from tensorglass.ir import dims
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
-from tensorglass.runtime import abi, host
+from tensorglass.runtime import abi
 from tensorglass.schedule.repeats import written_once
 from tensorglass.schedule.tensors import Tensor, extent, joint_runs
+from tensorglass.systems.linux import AMX_REQUEST
 
 _SIDE = 16
 _WORD = 4
@@ -193,7 +194,7 @@ def _on_vectors(
 
 def _ask_permission(k: Kernel) -> Val:
     """Asking here means that the code is safe in any process that loads it. Once given, the answer is quick."""
-    return k.call("syscall", [*map(k.index, host.AMX_REQUEST)], DType.I64).equals(0)
+    return k.call("syscall", [*map(k.index, AMX_REQUEST)], DType.I64).equals(0)
 
 
 def _configure(k: Kernel) -> None:

@@ -49,16 +49,9 @@ class Function:
         self._names = 0
 
     def source(self) -> str:
+        """`codegen` defines the attribute group, which depends on the target."""
         ending = "ret void" if self._result == "void" else "unreachable"
-        attributes = 'nounwind "no-builtins" "min-legal-vector-width"="512"'
-        lines = [
-            *self._declarations.values(),
-            f"{self._header} {attributes} {{",
-            *self._entry,
-            *self._body,
-            ending,
-            "}",
-        ]
+        lines = [*self._declarations.values(), f"{self._header} #0 {{", *self._entry, *self._body, ending, "}"]
         return "\n".join(lines)
 
     def _name(self) -> str:

@@ -10,7 +10,8 @@ from support.onnx_graphs import parse
 
 from tensorglass.backends.cpu.aot.records import Result
 from tensorglass.engine.object_files import compile_object
-from tensorglass.runtime import cores, host, system_files
+from tensorglass.runtime import cores, host
+from tensorglass.systems import system_files
 
 V1, V2, CPU = "sys/fs/cgroup/memory", "sys/fs/cgroup", "sys/fs/cgroup/cpu"
 OWN = "proc/self/cgroup"
@@ -84,7 +85,7 @@ int main(int argc, char **argv) {
 }
 """
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
 
 
 @pytest.fixture
@@ -106,12 +107,11 @@ def lay_out(tmp_path, monkeypatch):
 @pytest.mark.parametrize("case", QUOTAS)
 def test_the_cores_in_python(lay_out, monkeypatch, case):
     files, expected = QUOTAS[case]
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(CORES), raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(CORES))
     lay_out(files)
     assert host.available_cores() == expected
 
 
-@linux
 def test_the_threads_of_an_object_file(lay_out, tmp_path):
     compile_object(DOUBLE, tmp_path / "m.o")
     command = link(tmp_path, COUNT_THREADS, ["m.o"])
@@ -124,12 +124,10 @@ def test_the_threads_of_an_object_file(lay_out, tmp_path):
 def test_performance_cores_in_python(lay_out, monkeypatch, machine):
     files, mask, expected = MACHINES[machine]
     lay_out(files)
-    monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {cpu for cpu in range(8) if mask >> cpu & 1}, raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {cpu for cpu in range(8) if mask >> cpu & 1})
     assert cores.default_threads() == expected
 
 
-@linux
 def test_performance_cores_in_an_object_file(lay_out, tmp_path):
     compile_object(DOUBLE, tmp_path / "m.o")
     command = link(tmp_path, COUNT_THREADS, ["m.o"])
@@ -138,18 +136,6 @@ def test_performance_cores_in_an_object_file(lay_out, tmp_path):
         assert int(call([*command, mask], cwd=tmp_path)) == expected, machine
 
 
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [({"hw.perflevel0.physicalcpu": 6, "hw.physicalcpu": 10}, 6), ({"hw.physicalcpu": 5}, 5), ({}, 10)],
-)
-def test_performance_cores_on_macos(monkeypatch, settings, expected):
-    monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setattr(host, "available_cores", lambda: 10)
-    monkeypatch.setattr(host, "sysctl", lambda name: settings.get(name, 0))
-    assert cores.default_threads() == expected
-
-
-@linux
 def test_the_memory_limit_in_python_and_in_an_object_file(lay_out, tmp_path):
     program, limit = CProgram(DOUBLE, tmp_path), 1 << 20
     for files in (

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensorglass.runtime.system_files import counters, read
+from tensorglass.systems.system_files import counters, read
 
 MEMBERSHIP = "/proc/self/cgroup"
 """It has a line `number:controllers:group` for each hierarchy, with commas between the controllers."""
