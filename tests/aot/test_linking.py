@@ -129,19 +129,25 @@ def test_two_models_in_a_shared_library_and_in_a_program(tmp_path, cpu):
 
 
 @pytest.mark.slow
-def test_mach_o_links_and_needs_only_what_macos_has(tmp_path):
+@pytest.mark.parametrize(
+    ("cpu", "system", "version"),
+    [("apple-m4", "macos", "11.0"), ("apple-a15", "ios", "13.0"), (None, "ios-simulator", "14.0")],
+)
+def test_mach_o_links_and_needs_only_what_apple_has(tmp_path, cpu, system, version):
     need("llvm-nm", "llvm-objdump")
-    compile_object(float_models.cnn(), tmp_path / "m.o", cpu="apple-m4")
+    compile_object(float_models.cnn(), tmp_path / "m.o", cpu=cpu, system=system)
     needed = set(call(["llvm-nm", "-u", "-j", tmp_path / "m.o"]).decode().split())
-    posix = """__error calloc close free getentropy getpagesize lseek malloc memcmp memcpy memset mmap munmap open
+    posix = """__error arc4random_buf calloc close free getpagesize lseek malloc memcmp memcpy memset mmap munmap open
         pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait pthread_create pthread_join
-        pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock posix_memalign sched_yield
-        snprintf strerror strlen sysconf sysctlbyname"""
+        pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock posix_memalign
+        snprintf strerror strlen swtch sysconf sysctlbyname"""
+    headers = call(["llvm-objdump", "--macho", "--private-headers", tmp_path / "m.o"]).decode()
+    assert re.search(rf"LC_BUILD_VERSION.*platform {system.replace('-', '')}\n.*minos {version}\n", headers, re.DOTALL)
     assert needed == {f"_{name}" for name in posix.split()}
     assert not re.search(r"\b[xw]18\b", call(["llvm-objdump", "-d", tmp_path / "m.o"]).decode())
-    linker = next(filter(shutil.which, (f"ld64.lld-{version}" for version in range(30, 13, -1))), "ld64.lld")
+    linker = next(filter(shutil.which, (f"ld64.lld-{release}" for release in range(30, 13, -1))), "ld64.lld")
     need(linker)
-    options = ["-arch", "arm64", "-platform_version", "macos", "11.0", "11.0", "-undefined", "dynamic_lookup"]
+    options = ["-arch", "arm64", "-platform_version", system, version, version, "-undefined", "dynamic_lookup"]
     call([linker, *options, "-dylib", "-dead_strip", "-fatal_warnings", "m.o", "-o", "m.dylib"], cwd=tmp_path)
     listing = call(["llvm-nm", tmp_path / "m.dylib"]).decode()
     places = {name: int(address, 16) for address, name in re.findall(r"(\w+) [Tts] _tg_m_(\w+)", listing)}

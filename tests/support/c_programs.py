@@ -1,6 +1,6 @@
-"""Compiles a model to an object file, links it into a C program, and runs that, under qemu if it is for Arm."""
+"""Compiles a model to an object file, links it into a C program, and runs that, under qemu or Wine if it must."""
 
-import platform
+import os
 import shutil
 import struct
 import subprocess
@@ -11,8 +11,11 @@ import pytest
 
 from tensorglass.backends.cpu.isa import INSTRUCTION_SETS
 from tensorglass.engine.object_files import compile_object
-from tensorglass.runtime.cpus import cpu_named
+from tensorglass.runtime.cpus import object_target
+from tensorglass.runtime.host import this_cpu
+from tensorglass.systems import system as this_system
 
+MINGW = "x86_64-w64-mingw32-gcc"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 # Each call comes on stdin, and its answer goes to stdout, as int64 words and raw data.
@@ -21,6 +24,10 @@ DRIVER = r"""
 #include <stdlib.h>
 #include <string.h>
 #include "m.h"
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 static int64_t get(void) {
     int64_t word = -1;
@@ -45,6 +52,10 @@ int main(int argc, char **argv) {
     tg_m_model *model;
     tg_m_tensor inputs[TG_M_INPUTS + 1], outputs[TG_M_OUTPUTS + 1];
     if (argc != 3) return 2;
+#ifdef _WIN32
+    _setmode(0, _O_BINARY);
+    _setmode(1, _O_BINARY);
+#endif
     tg_m_create(&model, argv[1], atoi(argv[2]));  /* a failure is repeated by each call */
     for (int64_t runs; (runs = get()) >= 0;) {
         for (int i = 0; i - TG_M_INPUTS < 0; i++) {
@@ -78,12 +89,23 @@ def need(*programs):
         pytest.skip(f"needs {', '.join(missing)}")
 
 
-def toolchain(cpu=None):
+def other_pythons():
+    """The folder that `.ci/other-pythons` has filled."""
+    if not (folder := os.environ.get("TENSORGLASS_TEST_PYTHONS")):
+        pytest.skip("needs TENSORGLASS_TEST_PYTHONS, from .ci/other-pythons")
+    return Path(folder)
+
+
+def toolchain(cpu=None, system=None):
     """The command that links for a processor, and the words that go before a program to run it."""
-    architecture = INSTRUCTION_SETS[cpu_named(cpu or "host").instruction_set].architecture
-    if architecture == platform.machine().replace("arm64", "aarch64"):
+    processor, system = object_target(cpu, system)
+    architecture = INSTRUCTION_SETS[processor.instruction_set].architecture
+    if (architecture, system) == (INSTRUCTION_SETS[this_cpu().instruction_set].architecture, this_system.name):
         need("cc")
         return ["cc"], []
+    if system == "windows":
+        need(MINGW, "wine")
+        return [MINGW], ["env", f"WINEPREFIX={other_pythons() / 'wine'}", "WINEDEBUG=-all", "wine"]
     need(f"{architecture}-linux-gnu-gcc", f"qemu-{architecture}")
     # An emulated processor of the very name proves that no later instruction is used.
     emulated = cpu if cpu in ("cortex-a53", "cortex-a72", "cortex-a76", "neoverse-n1") else "max"
@@ -96,24 +118,27 @@ def call(command, **options):
     return done.stdout
 
 
-def link(folder, source, objects, cpu=None, flags=()):
+def link(folder, source, objects, cpu=None, flags=(), system=None):
     """Returns the command that runs the program."""
-    compiler, emulator = toolchain(cpu)
+    compiler, emulator = toolchain(cpu, system)
     folder = Path(folder)
     (folder / "main.c").write_text(source)
-    call([*compiler, "-std=c99", *STRICT, *flags, "main.c", *objects, "-o", "main", "-lm", "-pthread"], cwd=folder)
-    return [*emulator, folder / "main"]
+    call([*compiler, "-std=c99", *STRICT, *flags, "main.c", *objects, "-o", "main.exe", "-lm", "-pthread"], cwd=folder)
+    return [*emulator, folder / "main.exe"]
 
 
 class CProgram:
     """`model` is any source, such as an ONNX proto. `pins` go to `compile_object`."""
 
-    def __init__(self, model, folder, cpu=None, flags=(), **pins):
-        toolchain(cpu)
+    def __init__(self, model, folder, cpu=None, flags=(), system=None, **pins):
+        toolchain(cpu, system)
         Path(folder).mkdir(parents=True, exist_ok=True)
-        self.written = compile_object(model, Path(folder, "m.o"), cpu=cpu, **pins)
+        self.written = compile_object(model, Path(folder, "m.o"), cpu=cpu, system=system, **pins)
         self.weights = self.written.files[1]
-        self.command = link(folder, DRIVER, ["m.o"], cpu, flags)
+        self.command = self.link(folder, cpu, flags, system)
+
+    def link(self, folder, cpu, flags, system):
+        return link(folder, DRIVER, ["m.o"], cpu, flags, system)
 
     def run(self, feeds, threads=2):
         """The outputs by name."""

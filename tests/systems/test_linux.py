@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from support.onnx_graphs import parse
 from tensorglass.backends.cpu.aot.records import Result
 from tensorglass.engine.object_files import compile_object
 from tensorglass.runtime import cores, host
-from tensorglass.systems import system_files
+from tensorglass.systems import system, system_files
 
 V1, V2, CPU = "sys/fs/cgroup/memory", "sys/fs/cgroup", "sys/fs/cgroup/cpu"
 OWN = "proc/self/cgroup"
@@ -102,6 +103,16 @@ def lay_out(tmp_path, monkeypatch):
 
     host.this_cpu(), host.memory_limit()  # they are remembered, so they must come from the real files
     return write
+
+
+@pytest.mark.parametrize("answer", [0, -1])
+def test_the_matrix_units_are_named_and_asked_for(lay_out, monkeypatch, answer):
+    lay_out({"proc/cpuinfo": "model name\t: A Chip\nflags\t: fpu amx_tile"})
+    requests = []
+    library = SimpleNamespace(syscall=lambda *words: requests.append([word.value for word in words]) or answer)
+    monkeypatch.setattr(system, "c_library", library)
+    assert system.processor_name() == "A Chip" and "amx_tile" in system.processor_features()
+    assert system.may_use_amx() == (answer == 0) and requests == [[158, 0x1023, 18]]
 
 
 @pytest.mark.parametrize("case", QUOTAS)

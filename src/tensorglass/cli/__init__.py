@@ -12,6 +12,7 @@ import click
 from tensorglass.cli.bench import bench
 from tensorglass.cli.compile import compile
 from tensorglass.cli.convert import convert
+from tensorglass.cli.doctor import doctor
 from tensorglass.cli.exec import execute
 from tensorglass.cli.generate import generate
 from tensorglass.cli.guard import protect_inputs
@@ -76,6 +77,7 @@ class _Commands(click.Group):
         generate,
         serve,
         execute,
+        doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -21,6 +21,7 @@ _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
 """These sizes give whole tiles, and some rows and columns left over."""
 _TALL, _DEEP, _WIDE = 39, 136, 51
 """These do so for a matrix unit."""
+_MANY_ROWS = 8191
 _NARROW_MATH = ("bf16", "fp16")
 _TOLERANCE = 2e-5
 _DECODING = "attention in a decoder"
@@ -48,6 +49,11 @@ def wrong_kernels(device: Device) -> list[str]:
         cases["one row"] = (lambda x: [*_float_matmuls(x), *_weight_only_matmuls(x)]), floats[:1]
         cases[_DECODING] = _attention, _normal(11, 12)
     return [name for name, (function, x) in cases.items() if not _is_right(function, x, device, name == _DECODING)]
+
+
+def shares_work(device: Device) -> bool:
+    """Whether a kernel that is large enough for many threads gives the right answer."""
+    return _is_right(_float_matmuls, _normal(_MANY_ROWS, _DEPTH), device)
 
 
 def _is_right(function: Callable[[Value], list[Value]], x: Array, device: Device, decodes: bool = False) -> bool:
