@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,4 +17,16 @@ def private_cache(tmp_path_factory):
     """Tests never read or fill the user's compile cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORGLASS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def symbolic_links(tmp_path_factory):
+    """Wine makes none, and Windows only for some users. There, a test that makes one is skipped."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to("target")
+    with pytest.MonkeyPatch.context() as patch:
+        if not link.is_symlink():
+            patch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
         yield

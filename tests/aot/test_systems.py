@@ -22,8 +22,8 @@ MATHS = parse("""m (double[n] x) => (double[n] y) {
     j = Acosh(h) k = Atanh(a) l = Exp(g) m = Log(l) o = Pow(l, j) p = Mod<fmod = 1>(o, h) q = Gelu(k) r = Erf(i)
     y = Sum(m, p, q, r)
 }""")
-BIONIC = """__errno arc4random_buf calloc close fclose fgets fopen free getpagesize lseek madvise malloc memcmp memcpy memset
-    mmap munmap open posix_memalign pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait
+BIONIC = """__errno arc4random_buf calloc close fclose fgets fopen free getpagesize lseek madvise malloc memcmp memcpy
+    memset mmap munmap open posix_memalign pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait
     pthread_create pthread_join pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock
     sched_getaffinity sched_yield snprintf strerror strlen strtoll sysconf
     acos acosh asin asinh atan atanh cos cosh erf erfc exp expm1 fmod log log1p pow sin sinh tan"""

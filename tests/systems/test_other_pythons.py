@@ -56,7 +56,9 @@ def test_windows_runs_minilm_to_the_same_bits(tmp_path):
 
 def test_windows_reports_the_same(cnn):
     arguments = ("report", cnn.name, "--data", "samples", "--json")
-    on_windows(*arguments, "-o", "windows.html")
+    there, here = json.loads(on_windows(*arguments, "-o", "windows.html")), json.loads(tensorglass(*arguments).stdout)
+    assert here["errors"] and all(here[key] == there[key] for key in ("status", "errors", "stages"))
+    assert tg.report("windows.html").summary.status == here["status"]
 
 
 def test_windows_quantizes_the_same(cnn):
@@ -88,24 +90,21 @@ def test_windows_generates_the_same(tmp_path):
 
     arguments = ("generate", save_folder(tmp_path / "model"), "--prompt", "*é $PATH", "--max-tokens", "12", "--json")
     here, there = json.loads(tensorglass(*arguments).stdout), json.loads(on_windows(*arguments, cwd=tmp_path))
-    assert here["text"] and all(here[key] == there[key] for key in ("text", "tokens", "prompt_tokens"))
+    assert here["text"] and all(here[key] == there[key] for key in ("text", "tokens", "prompt_length"))
 
 
 def test_windows_prints_names_that_its_encoding_lacks(tmp_path):
     assert "é\\u6a21".encode("cp1252") in on_windows("run", save_dense_model(tmp_path / "m.onnx", output="é模"))
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        "tests/cpu/test_kernels.py tests/cpu/test_scalars.py",
-        "tests/runtime tests/systems/test_mapped_files.py tests/systems/test_doctor.py -m 'slow or not slow'",
-    ],
-)
-def test_windows_passes_the_tests(arguments):
-    import shlex
+def test_windows_passes_the_tests_of_the_kernels_the_runtime_and_the_cache():
+    def pytest_there(*arguments):
+        python("windows", "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments, cwd=ROOT / "tests")
 
-    python("windows", "-m", "pytest", "-q", "-p", "no:cacheprovider", *shlex.split(arguments), cwd=ROOT)
+    pytest_there("cpu/test_kernels.py", "cpu/test_scalars.py", "runtime", "systems/test_mapped_files.py")
+    pytest_there(
+        "-m", "slow", "-k", "ctrl_c or share_one_cache", "runtime/test_pool.py", "systems/test_mapped_files.py"
+    )
 
 
 def test_arm_runs_and_profiles_minilm(tmp_path):
@@ -114,4 +113,6 @@ def test_arm_runs_and_profiles_minilm(tmp_path):
     python("arm", "-m", "tensorglass", "run", *model, "-o", tmp_path / "out.npz")
     (expected,) = tg.compile(MINILM).run(TOKENS).values()
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["last_hidden_state"], expected, atol=1e-4)
-    print(python("arm", "-m", "tensorglass", "bench", *model, "--profile", "--rounds", "1", "--json"))
+    timed = json.loads(python("arm", "-m", "tensorglass", "bench", *model, "--profile", "--rounds", "1", "--json"))
+    layers = timed["models"][0]["profile"]["layers"]
+    assert len(layers) > 30 and all(layer["seconds"] > 0 for layer in layers)

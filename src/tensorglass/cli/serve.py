@@ -13,6 +13,7 @@ from tensorglass.cli.terminal import progress_bar, warn
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
 from tensorglass.serve.limits import Limits
+from tensorglass.systems import system
 
 _LIMITS = {
     "max_body_bytes": "A larger request gets 413.",
@@ -68,7 +69,7 @@ def _bound(host: str, port: int) -> socket.socket:
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        system.prepare_listener(listener)
         listener.bind(address)
     except (OSError, ValueError) as error:
         raise InputError(f"can't listen on {host}, port {port}: {getattr(error, 'strerror', error)}") from None

@@ -8,7 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from io import BufferedReader
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from socket import socket
 
 SystemName: TypeAlias = Literal["linux", "macos", "windows", "android", "ios", "ios-simulator"]
 """The last three are only compiled for."""
@@ -114,7 +117,7 @@ class System(ABC):
         """Swaps two names in one step. False if that can't be done."""
         return False
 
-    # Processes
+    # Processes and ports
 
     @abstractmethod
     def after_fork(self, function: Callable[[], object]) -> None:
@@ -123,6 +126,10 @@ class System(ABC):
     @abstractmethod
     def describe_exit(self, status: int) -> str:
         """Why a child ended, from its `returncode`."""
+
+    @abstractmethod
+    def prepare_listener(self, listener: socket) -> None:
+        """Binding it then fails on a port that another server has, but not on one that a server has just left."""
 
     def is_closed_pipe(self, error: OSError) -> bool:
         return isinstance(error, BrokenPipeError)

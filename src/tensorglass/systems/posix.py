@@ -12,9 +12,13 @@ from collections.abc import Callable
 from ctypes import c_size_t, c_void_p
 from io import BufferedReader
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.systems.interface import NO_GENERATED_CODE, System, address_of
+
+if TYPE_CHECKING:
+    from socket import socket
 
 _LOWEST_BIT = bytes(byte & 1 for byte in range(256))
 
@@ -94,6 +98,11 @@ class Posix(System):
 
     def after_fork(self, function: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=function)
+
+    def prepare_listener(self, listener: socket) -> None:
+        from socket import SO_REUSEADDR, SOL_SOCKET
+
+        listener.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
 
     def describe_exit(self, status: int) -> str:
         return str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"

@@ -18,10 +18,14 @@ from contextlib import suppress
 from ctypes import c_size_t, c_uint32, c_void_p
 from io import BufferedReader
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorglass.errors import UnsupportedError
 from tensorglass.systems import win64
 from tensorglass.systems.interface import NO_GENERATED_CODE, System, address_of
+
+if TYPE_CHECKING:
+    from socket import socket
 
 assert sys.platform == "win32"  # mypy reads on only with --platform win32
 
@@ -162,6 +166,9 @@ class Windows(System):
 
     def describe_exit(self, status: int) -> str:
         return f"exception 0x{status:X}" if status >= _FIRST_EXCEPTION_STATUS else f"exit status {status}"
+
+    def prepare_listener(self, listener: socket) -> None:
+        """Windows behaves so by default. Its SO_REUSEADDR would take a port from another server."""
 
     def is_closed_pipe(self, error: OSError) -> bool:
         """The C library has no better number for Windows's "the pipe is being closed"."""
