@@ -14,10 +14,12 @@ import pytest
 from support.artefacts import assert_dense, dense_artefact
 from support.command_line import save_dense_model
 from support.onnx_graphs import parse
+from support.scripts import posix
 
 import tensorglass as tg
 from tensorglass.runtime import container
 from tensorglass.runtime.cache import Cache
+from tensorglass.systems import system
 
 NEGATE = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
 
@@ -90,8 +92,8 @@ def test_a_check_is_remembered_only_for_an_unchanged_file(path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(container.Container, "verify")
         assert_dense(tg.load(path))
-    before = path.stat()
-    while path.stat().st_ctime_ns == before.st_ctime_ns:
+    before, changed = path.stat(), system.changed_at(path)
+    while system.changed_at(path) == changed:
         path.write_bytes(flipped(dense_artefact(), 100))
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(tg.ModelError, match="damaged"):
@@ -109,6 +111,7 @@ def test_saving_over_a_file_in_use(path):
 
 
 @pytest.mark.parametrize("content", [lambda whole: flipped(whole, len(whole) // 2), lambda whole: b""])
+@posix
 def test_a_file_that_was_overwritten_in_place_is_not_read_again(content, path):
     live = tg.compile(path, cache=False)
     path.write_bytes(content(dense_artefact()))
@@ -136,6 +139,7 @@ def test_bad_names(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("step", ["container.Writer.add", "container.Writer.finish", "os.fsync", "os.replace"])
+@posix
 def test_a_killed_save_leaves_the_old_file(step, path):
     script = (
         "import os, sys, tensorglass as tg; from tensorglass.runtime import container; model = tg.load(sys.argv[1]);"

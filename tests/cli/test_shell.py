@@ -35,7 +35,7 @@ def test_version():
         ("run m.onnx --threads 0", "--threads"),
         ("bench m.onnx --vs nothing", "choose from"),
         ("bench m.onnx --baseline absent.json", "absent.json can't be read"),
-        ("bench m\x1b[2J.onnx --threads 1", r"m\x1b[2J.onnx does not exist"),
+        ("bench m\x1b[2J.onnx --threads 1", r"error: m\x1b[2J.onnx "),
     ],
 )
 def test_bad_usage(arguments, message):

@@ -62,5 +62,5 @@ def test_decoding_with_caches(child, form, isa):
 @pytest.mark.parametrize(("side", "inside", "outside"), [("end", 4, 5), pytest.param("start", 0, -1, marks=slow)])
 def test_a_planted_overread_is_caught(child, role, side, inside, outside):
     child.call(guard_cases.read_one_element, role, inside, side)
-    with pytest.raises(ChildError, match=r"crash: SIG(SEGV|BUS)"):
+    with pytest.raises(ChildError, match=r"(?s)crash: (SIG(SEGV|BUS)|.*access violation)"):
         child.call(guard_cases.read_one_element, role, outside, side)

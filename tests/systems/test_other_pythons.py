@@ -58,7 +58,7 @@ def test_windows_reports_the_same(cnn):
     arguments = ("report", cnn.name, "--data", "samples", "--json")
     there, here = json.loads(on_windows(*arguments, "-o", "windows.html")), json.loads(tensorglass(*arguments).stdout)
     assert here["errors"] and all(here[key] == there[key] for key in ("status", "errors", "stages"))
-    assert tg.report("windows.html").summary.status == here["status"]
+    assert json.loads(tensorglass("report", "windows.html", "--json").stdout)["errors"] == here["errors"]
 
 
 def test_windows_quantizes_the_same(cnn):

@@ -122,7 +122,10 @@ class OrtValue(Incomplete):
 
 
 def content_of(feed: Any) -> Any:
-    return feed._content if isinstance(feed, OrtValue) else feed
+    if isinstance(feed, OrtValue):
+        return feed._content
+    is_old_value = type(feed).__name__ == "OrtValue" and not hasattr(feed, "__array__")  # from an older ONNX Runtime
+    return feed.numpy() if is_old_value else feed
 
 
 def placed(output: Any, device_type: str, device: Device) -> OrtValue:

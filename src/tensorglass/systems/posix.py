@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorglass.errors import UnsupportedError
-from tensorglass.systems.interface import NO_GENERATED_CODE, System, address_of
+from tensorglass.systems.interface import NO_GENERATED_CODE, System, SystemName, address_of
 
 if TYPE_CHECKING:
     from socket import socket
@@ -24,7 +24,7 @@ _LOWEST_BIT = bytes(byte & 1 for byte in range(256))
 
 
 class Posix(System):
-    name = "linux"
+    name: SystemName = "linux"
 
     def __init__(self) -> None:
         self.c_library = ctypes.CDLL(None, use_errno=True)
