@@ -13,7 +13,7 @@ import struct
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_size_t, c_uint32, c_void_p
 from io import BufferedReader
@@ -142,7 +142,8 @@ class Windows(System):
             if not _kernel32.GetFileInformationByHandleEx(handle, 0, times, len(times)):
                 raise ctypes.WinError(ctypes.get_last_error())
             changed: int = _FILE_BASIC_INFO.unpack(times)[0]
-            return max((changed - _TICKS_BEFORE_1970) * 100, os.fstat(descriptor).st_mtime_ns)  # FAT keeps none
+            # FAT keeps no such time.
+            return (changed - _TICKS_BEFORE_1970) * 100 if changed else os.fstat(descriptor).st_mtime_ns
         finally:
             os.close(descriptor)
 
@@ -192,13 +193,11 @@ def _topology(relation: int, fields: struct.Struct) -> list[tuple[int, ...]]:
     _kernel32.GetLogicalProcessorInformationEx(relation, None, ctypes.byref(size))
     records = ctypes.create_string_buffer(size.value)
     _kernel32.GetLogicalProcessorInformationEx(relation, records, ctypes.byref(size))
-
-    def starts(start: int = 0) -> Iterator[int]:
-        while start < size.value:
-            yield start
-            start += struct.unpack_from("<4xI", records, start)[0]
-
-    return [fields.unpack_from(records, start) for start in starts()]
+    found, start = [], 0
+    while start < size.value:
+        found.append(fields.unpack_from(records, start))
+        start += struct.unpack_from("<4xI", records, start)[0]
+    return found
 
 
 def _usable_cores() -> list[tuple[int, ...]]:
