@@ -1,5 +1,6 @@
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,7 +27,12 @@ def symbolic_links(tmp_path_factory):
     link = tmp_path_factory.mktemp("links") / "link"
     with suppress(OSError):
         link.symlink_to("target")
+
+    def skip(target, name, *_, **__):
+        if Path(name).parent != tmp_path_factory.getbasetemp():  # pytest links each tmp_path there, and can do without
+            pytest.skip("needs symbolic links")
+
     with pytest.MonkeyPatch.context() as patch:
         if not link.is_symlink():
-            patch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
+            patch.setattr(os, "symlink", skip)
         yield

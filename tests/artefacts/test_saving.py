@@ -21,6 +21,7 @@ from tensorglass.formats.artefact import index as artefact
 from tensorglass.formats.onnx.writer import saving
 from tensorglass.runtime import host
 from tensorglass.sources import model_source
+from tensorglass.systems import system
 
 OTHER_CPU = "haswell" if host.this_cpu().instruction_set.startswith("neon") else "cortex-a72"
 SUM = parse("g (float[n] a, float[n] b, float[1] c) => (float[n] y) <float[1] c = {10}> { y = Sum(a, b, c) }")
@@ -39,7 +40,7 @@ def reopen(request, path, monkeypatch):
     def saved_and_loaded(model):
         model.save(path)
         for other in set(path.parent.iterdir()) - {path}:
-            shutil.rmtree(other) if other.is_dir() else other.unlink()
+            system.remove_folder(other) if other.is_dir() else other.unlink()
         if request.param == "a later release":
             later_release(monkeypatch)
         return tg.load(path)

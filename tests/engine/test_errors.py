@@ -28,9 +28,9 @@ def test_a_missing_file(tmp_path):
 def test_a_file_that_is_cut_anywhere(tmp_path):
     whole = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     del whole.opset_import[1:]
-    content, path = whole.SerializeToString(), tmp_path / "cut.onnx"
+    content = whole.SerializeToString()
     for length in range(len(content)):
-        path.write_bytes(content[:length])
+        (path := tmp_path / f"{length} cut.onnx").write_bytes(content[:length])
         with refused(tg.ModelError, "cut.onnx"):
             tg.compile(path)
 

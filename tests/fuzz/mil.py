@@ -15,6 +15,7 @@ import tensorglass as tg
 from tensorglass.formats.coreml.model import CoreMlModel
 from tensorglass.ir import dims
 from tensorglass.ir.types import TensorType
+from tensorglass.systems import system
 
 TEXTS = [DENSE, old_spelling(DENSE), COUNTING, re.sub("<[^>]*>", "", COUNTING)]
 WORDS = [re.findall(rb'"[^"]*"|[\w.+-]+|\S', text.encode()) for text in TEXTS]
@@ -125,9 +126,10 @@ def run(seeds, folder):
     """How many of the inputs were read without an error."""
     intact = 0
     for seed in seeds:
+        system.remove_folder(folder / "case")  # the last case's files may still be mapped
         rng = random.Random(seed)
         text = _mutate_text(rng) if seed % 4 < 2 else DENSE
-        path = save_text(folder, text, _mutate_bytes(rng, weights_file()) if seed % 4 == 2 else None)
+        path = save_text(folder / "case", text, _mutate_bytes(rng, weights_file()) if seed % 4 == 2 else None)
         if seed % 4 == 3:
             content = _mutate_bytes(rng, encode(*MESSAGE)) if seed % 3 == 0 else encode(*_mutate_fields(rng, MESSAGE))
             (path := path.with_suffix(".mlmodel")).write_bytes(content)

@@ -17,6 +17,7 @@ import tensorglass as tg
 from tensorglass.backends import objects
 from tensorglass.files import atomic_write
 from tensorglass.runtime import blocks, cache
+from tensorglass.systems import system
 
 X = floats(3, 256)
 
@@ -81,7 +82,8 @@ def test_changed_external_weights_miss(path, compilations):
     save(path, save_as_external_data=True, location="weights.bin")
     for seed in range(2):
         w = floats(256, 256, seed=seed)
-        w.tofile(path.with_name("weights.bin"))
+        with atomic_write(path.with_name("weights.bin")) as file:  # `compilations` keeps the old one mapped
+            file.write(w.tobytes())
         for _ in range(2):
             assert_multiplies(tg.compile(path), w)
     assert compilations.call_count == 2
@@ -157,7 +159,7 @@ def test_a_model_keeps_the_weights_that_it_mapped(path, folder):
         file.write(bytes(entry.stat().st_size))
     assert_multiplies(model, w)
     assert_multiplies(tg.compile(path), w)
-    shutil.rmtree(folder)
+    system.remove_folder(folder)
     assert_multiplies(model, w)
 
 
@@ -230,6 +232,7 @@ def test_weights_of_many_blocks_are_stored_once_and_verified(folder, monkeypatch
     assert files(folder / "weights") == [folder / "weights" / key]
     monkeypatch.setattr(cache, "_boot", lambda: -1)
     assert cache.Cache().map_weights(key) is first
+    del first, second  # Windows lets nobody overwrite a mapped file
     flip_a_bit(files(folder / "weights"))
     monkeypatch.setattr(cache, "_boot", lambda: -2)
     assert cache.Cache().map_weights(key) is None
@@ -278,7 +281,8 @@ def test_the_oldest_entries_go_when_the_cache_is_full(path, folder, compilations
     for seed in range(1, 8):
         save(path, seed)
         tg.compile(path)
-        assert sum(entry.stat().st_size for entry in files(folder)) <= 1 << 20
+        still_mapped = w.nbytes * (os.name == "nt")
+        assert sum(entry.stat().st_size for entry in files(folder)) <= (1 << 20) + still_mapped
     tg.compile(path)
     assert compilations.call_count == 8
     assert_multiplies(oldest, w)

@@ -6,7 +6,9 @@ import pytest
 
 from tensorglass.runtime.file_pages import FilePages
 
-pytestmark = pytest.mark.skipif(not os.path.exists("/proc/self/pagemap"), reason="needs Linux's page map")
+pytestmark = pytest.mark.skipif(
+    os.name != "posix" or not os.path.exists("/proc/self/pagemap"), reason="needs Linux's page map"
+)
 
 
 @pytest.fixture

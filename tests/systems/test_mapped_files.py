@@ -4,8 +4,10 @@ import os
 import time
 
 import numpy as np
+import onnx
 import pytest
 from support.command_line import X, Y, save_dense_model
+from support.float_models import with_weights
 from support.onnx_graphs import parse
 from support.scripts import run_script, started
 
@@ -40,6 +42,19 @@ def test_a_loaded_artefact_is_saved_over(tmp_path):
     tg.compile(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")).save(path)
     np.testing.assert_allclose(loaded.run({"x": X})["y"], Y, atol=1e-5)
     assert tg.load(path).run({"x": [1, 2]})["y"].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_compiled_models_source_can_be_exported_again(tmp_path, cache):
+    def export(value):
+        graph = with_weights(
+            "g (float[1, 512] x) => (float[1, 512] y) { y = MatMul(x, w) }", w=np.full((512, 512), value)
+        )
+        onnx.save(graph, tmp_path / "m.onnx")
+        return tg.compile(tmp_path / "m.onnx", cache=cache)
+
+    results = [model.run({"x": np.ones((1, 512), np.float32)})["y"][0, 0] for model in (export(1), export(2))]
+    assert results == [512, 1024]
 
 
 def test_a_file_that_is_overwritten_with_its_old_time_has_changed(tmp_path):

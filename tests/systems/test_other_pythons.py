@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -95,6 +96,23 @@ def test_windows_generates_the_same(tmp_path):
 
 def test_windows_prints_names_that_its_encoding_lacks(tmp_path):
     assert "é\\u6a21".encode("cp1252") in on_windows("run", save_dense_model(tmp_path / "m.onnx", output="é模"))
+
+
+@pytest.mark.parametrize(("stop", "status"), [("interrupt", 130), ("close", 141)])
+def test_windows_ends_quietly_on_ctrl_c_or_a_closed_pipe(tmp_path, stop, status):
+    """Wine turns SIGINT into Ctrl-C."""
+    script = "import time\nprint(flush=True)\nfor _ in range(600): time.sleep(0.1)"
+    (tmp_path / "waits.py").write_text(script)
+    arguments = ["exec", "waits.py"] if stop == "interrupt" else ["inspect", save_dense_model(tmp_path / "m.onnx").name]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [other_pythons() / "windows-python", "-m", "tensorglass", *arguments]
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        if stop == "interrupt":
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+        else:
+            process.stdout.close()
+        assert process.wait(300) == status, process.stderr.read()
 
 
 def test_windows_passes_the_tests_of_the_kernels_the_runtime_and_the_cache():
