@@ -126,7 +126,8 @@ def run(seeds, folder):
     """How many of the inputs were read without an error."""
     intact = 0
     for seed in seeds:
-        system.remove_folder(folder / "case")  # the last case's files may still be mapped
+        if system.name == "windows":  # the last case's files may still be mapped
+            system.remove_folder(folder / "case")
         rng = random.Random(seed)
         text = _mutate_text(rng) if seed % 4 < 2 else DENSE
         path = save_text(folder / "case", text, _mutate_bytes(rng, weights_file()) if seed % 4 == 2 else None)
