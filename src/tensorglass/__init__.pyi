@@ -25,6 +25,8 @@ from .api.switches import set_default_logger_verbosity as set_default_logger_ver
 from .api.values import OrtValue as OrtValue
 from .conversion.converter import Conversion as Conversion
 from .conversion.converter import convert as convert
+from .engine.diagnosis import Diagnosis as Diagnosis
+from .engine.diagnosis import diagnose as diagnose
 from .engine.inspection import Inspection as Inspection
 from .engine.inspection import inspect as inspect
 from .engine.model import Model as Model

@@ -193,7 +193,7 @@ def test_a_folder_that_is_no_package_is_not_replaced(tmp_path):
 def test_only_a_package_needs_coremltools(tmp_path):
     with mock.patch.dict(sys.modules, coremltools=None):
         tg.convert(dense(), tmp_path / "m.mil")
-        with pytest.raises(tg.Error, match=r"tensorglass\[coreml\]"):
+        with pytest.raises(tg.Error, match=r"tensorglass\[coreml\]|no coremltools for this platform"):
             tg.convert(dense(), tmp_path / "m.mlpackage")
 
 

@@ -12,6 +12,7 @@ from onnx import helper
 from support.command_line import command, save_dense_model, tensorglass
 from support.decoders import VOCABULARY, decoder, reference_greedy
 from support.onnx_models import make_model
+from support.scripts import posix
 from support.text_models import SPECIAL, TEMPLATE, byte_tokenizer, save_folder
 
 import tensorglass as tg
@@ -161,6 +162,7 @@ def test_control_codes_stay_text(tmp_path):
     assert "first token" in result.stderr
 
 
+@posix
 def test_an_interrupt_stops_at_once(tmp_path):
     folder = save_folder(tmp_path, always(ord("x")))
     arguments = command("generate", folder, "--prompt", "Hello", "--max-tokens", 10**4, "--threads", 1)

@@ -15,6 +15,7 @@ from support.command_line import WEIGHTS, X, Y, save_dense_model
 from support.compilations import count_compilations
 from support.gpu import GPU, needs_triton
 from support.onnx_graphs import floats, parse
+from support.scripts import posix
 
 import tensorglass as tg
 from tensorglass.engine import known_answers, self_check, state
@@ -196,6 +197,7 @@ def test_threads_call_at_once(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix
 def test_a_forked_child_is_told_to_spawn(model):
     assert_dense(model)
     if not (child := os.fork()):

@@ -51,12 +51,13 @@ EXAMPLES = [
     Example("convert dense.onnx -o out.onnx"),
     Example("compile dense.onnx -o out.tglass --threads 1"),
     Example("compile square.onnx -o out.o --threads 1"),
+    Example("doctor", slow=True),
     Example("generate decoder --prompt hi --max-tokens 2 --threads 1", ("tokenizers", "jinja2"), slow=True),
 ]
 # The keys of these are names from the model, the passes or a vendor.
 KEYED_BY_DATA = (
     *(".ops", ".source_ops", ".op_types", ".renamed", ".shapes", ".nominal_sizes"),
-    *(".fired", ".declined", ".changes", ".facts", ".context_binary.ddr"),
+    *(".fired", ".declined", ".changes", ".facts", ".context_binary.ddr", ".versions"),
 )
 # click takes any text for the last flag of each. Its choices are those that the refusal of a wrong one lists.
 OPEN_FLAGS = [
@@ -72,6 +73,7 @@ OPEN_FLAGS = [
     "place dense.onnx --target qnn --soc",
     "convert dense.onnx -o out.mil --precision",
     "compile dense.onnx -o out.tglass --cpu",
+    "compile square.onnx -o out.o --system",
 ]
 GRAPHS = {
     "square": "g (float[2] x) => (float[2] y) { y = Mul(x, x) }",

@@ -1,6 +1,7 @@
 """Files that earlier releases wrote still open."""
 
 import json
+import os
 import pickle
 import struct
 from pathlib import Path
@@ -62,6 +63,8 @@ PICKLES = {
 
 @pytest.mark.parametrize(("pickled", "document"), PICKLES.values(), ids=PICKLES)
 def test_a_pickle(pickled, document):
+    if os.name == "nt" and b"PosixPath" in pickled:
+        pytest.skip("Python can't make another system's paths")
     item = pickle.loads(pickled)
     if isinstance(item, tg.Model):
         assert item.run({"x": [[1, 1]]})["y"].tolist() == [[4, 6]]

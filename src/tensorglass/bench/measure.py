@@ -6,7 +6,7 @@ import functools
 import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from tensorglass.ir.dtypes import Array
 from tensorglass.json_data import to_json_data
 from tensorglass.progress import Progress
 from tensorglass.samples.fitting import require_dicts
+from tensorglass.systems import system
 
 _TURN_SECONDS = 0.15
 
@@ -221,7 +222,4 @@ def _batch_size(inputs: Sequence[Array], outputs: Sequence[Array]) -> int:
 
 
 def _machine() -> str:
-    processor = platform.machine()
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
-        processor = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), processor)
-    return f"{processor}, {platform.system()}"
+    return f"{system.processor_name()}, {platform.system()}"
