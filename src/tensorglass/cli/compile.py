@@ -22,6 +22,7 @@ from tensorglass.cli.text import quantity
 @click.option("--arch", multiple=True, metavar="NAME", help="A GPU's architecture, such as sm_90. May be repeated.")
 @options.pins
 @options.device
+@options.tune
 @options.threads
 @options.as_json
 def compile(source: str, output: str, device: str, arch: tuple[str, ...], as_json: bool, **settings: Any) -> None:
@@ -32,7 +33,7 @@ def compile(source: str, output: str, device: str, arch: tuple[str, ...], as_jso
         if settings.pop("system") is not None:
             raise tg.InputError("an artefact runs on every system; leave out --system, or write an object file (.o)")
         settings |= {"device": device, "arch": arch}
-    elif device != "cpu" or arch:
+    elif settings.pop("tune") or device != "cpu" or arch:
         raise tg.InputError("an object file runs on a CPU; for a GPU, give the output a name that ends in .tglass")
     write = tg.compile_artefact if suffix == ".tglass" else tg.compile_object
     with progress_bar() as progress:

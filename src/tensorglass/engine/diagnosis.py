@@ -90,12 +90,12 @@ class Diagnosis:
 def diagnose() -> Diagnosis:
     """Describe this machine and this install, and compare freshly compiled kernels with known answers."""
     needs, cache = declared_needs(), _cache_state()
-    gpu = gpu_note = None
+    card = gpu = gpu_note = None
     try:
-        gpu = _in_a_child("describe_gpu")
+        card, gpu = _in_a_child("describe_gpu")
     except Error as error:
         gpu_note = str(error)
-    can_check_gpu = gpu is not None and _versions(["triton"])["triton"] is not None
+    devices = ["cpu", card] if card and _versions(["triton"])["triton"] else ["cpu"]
     return Diagnosis(
         version=__version__,
         python=f"{platform.python_implementation()} {platform.python_version()}",
@@ -114,7 +114,7 @@ def diagnose() -> Diagnosis:
         cache=cache,
         versions=_versions(needs.pop("").packages) if needs else {},
         extras=[Extra(name, _versions(packages), lacking) for name, (packages, lacking) in needs.items()],
-        checks=[_check(device) for device in ("cpu", "cuda")[: 1 + can_check_gpu]],
+        checks=list(map(_check, devices)),
     )
 
 
@@ -153,10 +153,13 @@ def _in_a_child(function: str, *arguments: str) -> Any:
         return child.call(function, *arguments, timeout=_CHECK_SECONDS)
 
 
-def describe_gpu() -> str:
+def describe_gpu() -> tuple[str, str]:
+    """The name of the device, and its description."""
+    from tensorglass.engine.devices import architecture_here
     from tensorglass.runtime.gpu.device import GpuDevice
 
-    return GpuDevice("cuda", "default").description
+    name = "rocm" if architecture_here("rocm") else "cuda"
+    return name, GpuDevice(name, "default").description
 
 
 def wrong_kernels(device: str) -> list[str]:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorglass.compare.engines import ONLY_TFLITE, package_of
@@ -14,7 +12,7 @@ from tensorglass.compare.tolerances import computed_types
 from tensorglass.engine.devices import open_device
 from tensorglass.errors import InputError
 from tensorglass.extras import require_extra
-from tensorglass.files import FilePath
+from tensorglass.files import FilePath, scratch_folder
 from tensorglass.ir.dtypes import DType
 from tensorglass.progress import Progress, silent
 from tensorglass.samples import datasets
@@ -91,8 +89,8 @@ def verify(
         return _verify_float16(checker)
 
     with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(EngineRunner(engine, chosen, timeout, Path(folder))) as runner,
+        scratch_folder() as folder,
+        closing(EngineRunner(engine, chosen, timeout, folder)) as runner,
     ):
         result, case, outcome = checker.run(runner.attempt, engine, _INTERPRETER)
         subject = f"{engine} {runner.version}".strip() if device == "cpu" else f"{engine} on the {chosen.description}"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Mapping
 
+from tensorglass.systems import system
 from tensorglass.targets import real_runtime
 from tensorglass.targets.real_provider import (
     Answer,
@@ -26,7 +26,7 @@ _SECONDS = 900.0
 
 def installed_release() -> int | None:
     """That of the installed ONNX Runtime, if it has the provider."""
-    if sys.platform != "darwin" or real_runtime.find() is None:
+    if system.name != "macos" or real_runtime.find() is None:
         return None
     runtime = real_runtime.load()
     return int(runtime.__version__.split(".")[1]) if PROVIDER in runtime.get_available_providers() else None

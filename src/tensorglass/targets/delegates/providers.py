@@ -6,7 +6,6 @@ import importlib
 import importlib.util
 import platform
 import re
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -20,6 +19,7 @@ from tensorglass.errors import InputError
 from tensorglass.formats.onnx.writer import save_model
 from tensorglass.formats.onnx.writer.saving import INLINE_LIMIT
 from tensorglass.ir.dtypes import Array
+from tensorglass.systems import system
 from tensorglass.targets import real_runtime
 from tensorglass.targets.qnn import plugin as qnn
 from tensorglass.targets.qnn.socs import DEFAULT_SOC
@@ -148,7 +148,7 @@ class Qnn(Delegate):
         qnn.require_plugin("the delegate 'qnn'")
         soc = self.options.pop("soc", None)
         defaults = qnn.provider_options(soc or DEFAULT_SOC)
-        is_simulated = sys.platform == "linux" and platform.machine() == "x86_64"
+        is_simulated = system.name == "linux" and platform.machine() == "x86_64"
         if not (soc or is_simulated):
             defaults = {"backend_path": defaults["backend_path"]}  # a device knows its own SoC
         if "backend_type" in self.options:
