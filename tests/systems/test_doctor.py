@@ -61,7 +61,9 @@ def test_a_wrong_answer_or_a_crash_is_reported(tmp_path, monkeypatch, fault, mes
 def test_the_extras_and_an_unwritable_cache(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TENSORGLASS_CACHE", str(tmp_path / "file/cache"))
-    monkeypatch.setattr(diagnosis, "_in_a_child", lambda *_: None)
+    monkeypatch.setattr(
+        diagnosis, "_in_a_child", lambda function, *_: (None, None) if function == "describe_gpu" else []
+    )
     lines = [" ".join(line.split()) for line in doctor().stdout.splitlines()]
     assert lines[-3:] == [
         f"present pytest {pytest.__version__}",

@@ -64,7 +64,10 @@ def _is_right(function: Callable[[Value], list[Value]], x: Array, device: Device
     wanted = Interpreter().run(graph, {"x": x}).values()
     backend = compiler.backend_for(device.platform, decodes=decodes)
     built = compiler.build(graph, backend, Cache(enabled=False), lambda *_: None)
-    results = device.load(built.program, built.weights).run([x])
+    executable = device.load(built.program, built.weights)
+    if decodes:  # the second run is a graph's
+        executable.run([-x])
+    results = executable.run([x])
     return all(_agree(got, want) for got, want in zip(results, wanted, strict=True))
 
 

@@ -155,16 +155,17 @@ class _Graph:
 
 class HipDriver:
     def __init__(self, index: int) -> None:
+        facts: Array = np.zeros((), _PROPERTIES)
         try:
             _call("hipGetDeviceCount", byref(count := c_int()))
             if index >= count.value:
                 have = f"{count.value} AMD GPU{'s' * (count.value != 1)}"
                 raise InputError(f"there is no device rocm:{index}, as this machine has {have}")
-            _call("hipGetDevicePropertiesR0600", memory.address(facts := np.zeros((), _PROPERTIES)), index)
+            _call("hipGetDevicePropertiesR0600", memory.address(facts), index)
         except (RunError, OSError, AttributeError) as error:
             cause = error if isinstance(error, RunError) else "HIP 6 or later is not installed"
             raise UnsupportedError(f"no GPU can be used here, as {cause}; use the device 'cpu'") from None
-        name, nbytes, kilohertz, multiprocessors, memory_kilohertz, bus_bits, architecture = facts.item()
+        name, nbytes, kilohertz, multiprocessors, memory_kilohertz, bus_bits, architecture = facts.tolist()
         self.card = Card(
             model=name.partition(b"\0")[0].decode() or "AMD GPU",
             architecture=architecture.partition(b"\0")[0].partition(b":")[0].decode(),

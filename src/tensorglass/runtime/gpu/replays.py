@@ -62,7 +62,7 @@ class MovingReplay(Replay):
         super().__init__(work, registers)
         self._path = path
         self._last: Mapping[int, int] = {}
-        self._before_last = self._last
+        self._before_last: Mapping[int, int] = {}
 
     def follow(self, given: Mapping[int, int]) -> bool:
         """Whether it can serve a call that puts these values in these registers. If not, it is spoilt."""
