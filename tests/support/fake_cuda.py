@@ -61,7 +61,6 @@ class FakeCuda:
     def __init__(self, folder):
         self.driver, self.calls, self.live, self.codes = EmulatedDriver(64 << 20), [], {}, []
         self._handles, self._thread, self._callbacks = itertools.count(0x1000), threading.local(), []
-        self.unordered = 0
         path = Path(folder, "libcuda.so.1")
         command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
         subprocess.run(command, input=_SOURCE, text=True, check=True)
@@ -107,8 +106,7 @@ class FakeCuda:
 
     def _add_node(self, out, graph, before, count, node):
         nodes = self.live[graph]
-        assert before[:count] in ([], [len(nodes)])
-        self.unordered += bool(nodes) and not count
+        assert before[:count] == [len(nodes)][: len(nodes)]
         nodes.append(node)
         out[0] = len(nodes)
 
@@ -200,16 +198,7 @@ class FakeCuda:
     def cuGraphAddEventRecordNode(self, out: Out, graph: Word, before: Out, count: Word, event: Word):
         self._add_node(out, graph, before, count, event)
 
-    def cuGraphAddDependencies(self, graph: Word, before: Out, after: Out, edges: Out, count: Word):
-        """Only a kernel that waits by itself may follow a programmatic edge."""
-        nodes = self.live[graph]
-        assert (before[0], after[0], count) == (len(nodes) - 1, len(nodes), 1)
-        assert edges[0].to_bytes(8, "little") == bytes([1, 0, 1, 0, 0, 0, 0, 0])
-        assert nodes[-1].kernel.waits
-        self.unordered -= 1
-
     def cuGraphInstantiateWithFlags(self, out: Out, graph: Word, flags: Word):
-        assert not self.unordered
         self._new(out, list(self.live[graph]))
 
     def cuGraphLaunch(self, graph: Word, stream: Word):

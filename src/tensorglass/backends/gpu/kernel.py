@@ -1,9 +1,6 @@
 """Writes one Triton function: its parameters, its grid, its loops, and the addresses of tensors.
 
 Values are names in the generated text. Every tile has two dimensions, and a scalar broadcasts against it.
-
-On a GPU that overlaps launches, a kernel starts before the one ahead of it has ended. It may work out addresses and
-read constants, and must then wait. The builder treats that opening as one more scope, outside all the others.
 """
 
 from __future__ import annotations
@@ -45,7 +42,6 @@ SIGNATURE = {signature}
 ALIGNED = {aligned}
 ARGUMENTS = {count}
 """
-_OPENING, _BODY = 0, 1
 _TYPE_NAMES = {"bf": "tl.bfloat", "fp": "tl.float", "i": "tl.int", "u": "tl.uint"}
 
 
@@ -88,7 +84,7 @@ class _Dependence(NamedTuple):
     """What a value varies with, which decides how far it can be hoisted."""
 
     depth: float
-    """That of the innermost scope that changes the value. It is infinite for a variable, which any loop may change."""
+    """That of the innermost loop that changes the value. It is infinite for a variable, which any loop may change."""
     lanes: frozenset[str] = frozenset()
     """The ranges that it varies with, which give it its shape."""
 
@@ -115,17 +111,10 @@ class Kernel:
     parallel, bands, speculates = 1, None, False
 
     def __init__(
-        self,
-        name: str,
-        target: GpuTarget,
-        tensors: Sequence[Tensor],
-        warps: int = 4,
-        stages: int = 1,
-        has_spare_registers: bool = True,
+        self, name: str, target: GpuTarget, tensors: Sequence[Tensor], warps: int = 4, stages: int = 1
     ) -> None:
-        """`tensors` are all that it will touch. With spare registers, constants are loaded at the very start."""
+        """`tensors` are all that it will touch."""
         self.name, self.target, self.warps, self._stages = name, target, warps, stages
-        self._outermost = _OPENING if has_spare_registers else _BODY
         self.arguments: list[Argument] = []
         self.tile_count: Dim = 1
         self.bytes: Dim = sum(tensor.distinct_bytes for tensor in tensors)
@@ -133,7 +122,7 @@ class Kernel:
         self.tile_shape = 1, 1
         """The blocks of the grid."""
         self._parameters: dict[tuple[Argument, str, type], str] = {}
-        self._scopes: list[list[str]] = [[], []]
+        self._scopes: list[list[str]] = [[]]
         self._dependences: dict[str, _Dependence] = {}
         self._computed: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
@@ -154,15 +143,14 @@ class Kernel:
             for (argument, _, _), name in self._parameters.items()
             if isinstance(argument, Address) and argument.offset % VECTOR_BYTES == 0
         ]
-        opening, body = self._scopes
+        (body,) = self._scopes
         if self.target.decodes:
             reads = (_read_argument(at, name, signature[name], name in aligned) for at, name in enumerate(signature))
-            opening, signature, aligned = [*reads, *opening], {TABLE: "*i64"}, []
-        wait = ["lib.wait_for_earlier_kernels()"] * self.target.architecture.overlaps_launches
+            body, signature, aligned = [*reads, *body], {TABLE: "*i64"}, []
         return _MODULE.format(
             name=re.sub(r"\W", "_", self.name) + "_kernel",
             parameters=", ".join(signature),
-            body="\n".join(f"    {line}" for line in [*opening, *wait, *body] or ["pass"]),
+            body="\n".join(f"    {line}" for line in body or ["pass"]),
             warps=self.warps,
             stages=self._stages,
             signature=signature,
@@ -170,17 +158,17 @@ class Kernel:
             count=len(self.arguments),
         )
 
-    def let(self, expression: str, hint: str = "t", outermost: int = _OPENING) -> str:
-        """Names a value. It is computed once, and outside every scope that it does not depend on."""
+    def let(self, expression: str, hint: str = "t") -> str:
+        """Names a value. It is computed once, and outside every loop that it does not depend on."""
         if expression in self._dependences:
             return expression
         if expression in self._computed:
             return self._computed[expression]
         dependence = self._dependence_of(expression)
-        depth = int(min(max(dependence.depth, outermost, self._outermost), len(self._scopes) - 1))
+        depth = int(min(dependence.depth, len(self._scopes) - 1))
         name = self._define(hint, dependence._replace(depth=depth))
         self._scopes[depth].append(f"{name} = {expression}")
-        if depth >= dependence.depth:
+        if depth == dependence.depth:
             self._computed[expression] = name
         return name
 
@@ -192,12 +180,6 @@ class Kernel:
 
     def do(self, statement: str) -> None:
         self._scopes[-1].append(statement)
-
-    def prefetch(self, constant: Tensor) -> None:
-        """While they wait for the kernel ahead, the programs together bring a dense constant into the cache."""
-        if self.target.architecture.overlaps_launches and Address.of(constant).offset % VECTOR_BYTES == 0:
-            base = self.argument(Address.of(constant), raw_type(constant.dtype), "ahead", is_pointer=True)
-            self._scopes[_OPENING].append(f"lib.prefetch({base}, {constant.distinct_bytes})")
 
     def argument(self, value: Argument, dtype: DType, hint: str, is_pointer: bool = False) -> str:
         kind = {"float": "bf" if dtype is DType.BF16 else "fp", "signed": "i", "unsigned": "u"}[dtype.kind]
@@ -293,11 +275,7 @@ class Kernel:
         size 1 where the tensor is broadcast."""
         pointer, mask = self.address(tensor, at, hint, whole=zero_outside or tensor.size == 0)
         arguments = [pointer, mask, "0" * zero_outside] if mask else [pointer]
-        outermost = _OPENING if tensor.buffer.role == "constant" else _BODY
-        name = self.let(f"tl.load({', '.join(filter(None, arguments))})", hint, outermost)
-        # What is computed from a constant is often wider, and would fill the registers during the wait.
-        self._dependences[name] = (known := self._dependences[name])._replace(depth=max(known.depth, _BODY))
-        return name
+        return self.let(f"tl.load({', '.join(filter(None, arguments))})", hint)
 
     def store(self, tensor: Tensor, at: Sequence[Index], value: str) -> None:
         pointer, mask = self.address(tensor, at, "out")

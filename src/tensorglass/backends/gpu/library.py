@@ -10,29 +10,6 @@ Tile: TypeAlias = tl.tensor
 
 
 @triton.jit
-def wait_for_earlier_kernels() -> None:
-    """Until their results can be read. The next kernel may then start, and work up to its own wait."""
-    tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
-    tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
-
-
-@triton.jit
-def prefetch(start: Tile, nbytes: tl.constexpr) -> None:
-    """One thread of each program asks the copy engine for an equal share of these bytes."""
-    share = tl.cdiv(nbytes // 128, tl.num_programs(0)) * 128
-    first = tl.program_id(0) * share
-    tl.inline_asm_elementwise(
-        "{ .reg .pred p; mov.u32 $0, %tid.x; setp.eq.s32 p, $0, 0; setp.gt.and.s32 p, $2, 0, p;"
-        " @p cp.async.bulk.prefetch.L2.global [$1], $2; }",
-        "=&r,l,r",
-        [start.to(tl.int64) + first, tl.minimum(share, nbytes // 128 * 128 - first)],
-        tl.int32,
-        False,
-        1,
-    )
-
-
-@triton.jit
 def flushing_exp2(x: Tile) -> Tile:
     """One instruction on NVIDIA's GPUs, where keeping a subnormal result would take four."""
     return tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)

@@ -69,9 +69,7 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
     assert not getattr(kernel.metadata, "global_scratch_size", 0)
     registers, stack_bytes = (int(re.findall(rf"(?:{names}): *(\d+)", usage)[0]) for names in _USAGE)
     launch = kernel.name, kernel.metadata.num_warps * warp, kernel.metadata.shared, declaration.count("%")
-    return KernelCode(
-        source, *launch, registers, stack_bytes, "lib.wait_for_earlier_kernels()" in source, kernel.kernel
-    )
+    return KernelCode(source, *launch, registers, stack_bytes, kernel.kernel)
 
 
 def cuobjdump(binary: bytes, option: str) -> str:

@@ -15,8 +15,6 @@ class Architecture(NamedTuple):
     tensor_rate: int
     """On 16-bit operands. It is half as much on TF32, and twice as much on int8."""
     float32_rate: int
-    overlaps_launches: bool = False
-    """Whether it has programmatic dependent launch."""
     device: Literal["cuda", "rocm"] = "cuda"
     warp: int = 32
     multiplies_from_shared: bool = False
@@ -30,11 +28,11 @@ ARCHITECTURES = {
     "sm_86": Architecture(72, _SMALL, 1024, 256),
     "sm_87": Architecture(16, _SMALL, 2048, 256),
     "sm_89": Architecture(76, _SMALL, 1024, 256),
-    "sm_90": Architecture(132, _LARGE, 4096, 256, overlaps_launches=True, multiplies_from_shared=True),
-    "sm_100": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True, multiplies_from_shared=True),
-    "sm_103": Architecture(148, _LARGE, 8192, 256, overlaps_launches=True, multiplies_from_shared=True),
-    "sm_120": Architecture(84, _SMALL, 1024, 256, overlaps_launches=True),
-    "sm_121": Architecture(48, _SMALL, 1024, 256, overlaps_launches=True),
+    "sm_90": Architecture(132, _LARGE, 4096, 256, multiplies_from_shared=True),
+    "sm_100": Architecture(148, _LARGE, 8192, 256, multiplies_from_shared=True),
+    "sm_103": Architecture(148, _LARGE, 8192, 256, multiplies_from_shared=True),
+    "sm_120": Architecture(84, _SMALL, 1024, 256),
+    "sm_121": Architecture(48, _SMALL, 1024, 256),
     "gfx90a": Architecture(104, _AMD, 1024, 256, device="rocm", warp=64),
     "gfx942": Architecture(304, _AMD, 2048, 256, device="rocm", warp=64),
     "gfx1100": Architecture(96, _AMD, 512, 256, device="rocm"),

@@ -28,8 +28,6 @@ class KernelCode(NamedTuple):
     registers: int = 0
     stack_bytes: int = 0
     """Of one thread. What is on its stack was spilled, or belongs to a function of libdevice."""
-    waits: bool = False
-    """It waits for the kernels ahead of it by itself, so it may be started early."""
     binary: bytes = b""
 
     @property

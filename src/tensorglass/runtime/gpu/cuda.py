@@ -18,9 +18,6 @@ from tensorglass.runtime.gpu.code import KernelCode
 from tensorglass.runtime.gpu.dlpack import CUDA
 from tensorglass.runtime.gpu.driver import Card, KernelLaunch, Rows, pack_arguments
 
-_add_edges = getattr(cu, "cuGraphAddDependencies_v2", cu.cuGraphAddDependencies)
-"""Version 13 of the bindings gave the plain name to the call that takes an edge's kind."""
-
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *results = function(*arguments)
@@ -75,7 +72,7 @@ class _Graph:
     """A chain of launches. Its nodes are added by hand, as another thread's work would break a stream capture."""
 
     def __init__(self, context: _Context, launches: Sequence[KernelLaunch], events: Sequence[Any] = ()) -> None:
-        """With `events`, one is recorded before each launch and one at the end, and launches do not overlap."""
+        """With `events`, one is recorded before each launch, and one at the end."""
         self._kernels = [launch.kernel for launch in launches]
         last: list[Any] = []
         with context.current():
@@ -85,26 +82,12 @@ class _Graph:
                     if event is not None:
                         last = [_call(cu.cuGraphAddEventRecordNode, graph, last, len(last), event)]
                     if launch is not None:
-                        packed, overlaps = (
-                            pack_arguments(launch.kernel.code, launch.arguments),
-                            last and launch.kernel.code.waits and not events,
-                        )
-                        before = [] if overlaps else last
-                        node = _call(cu.cuGraphAddKernelNode, graph, before, len(before), _node(launch, packed))
-                        if overlaps:
-                            _call(_add_edges, graph, last, [node], [_overlapping_edge()], 1)
-                        last = [node]
+                        packed = pack_arguments(launch.kernel.code, launch.arguments)
+                        last = [_call(cu.cuGraphAddKernelNode, graph, last, len(last), _node(launch, packed))]
                 self.executable = _call(cu.cuGraphInstantiate, graph, 0)
             finally:
                 cu.cuGraphDestroy(graph)
         context.release_with(self, cu.cuGraphExecDestroy, self.executable)
-
-
-def _overlapping_edge() -> Any:
-    edge = cu.CUgraphEdgeData()
-    edge.from_port = cu.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
-    edge.type = int(cu.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
-    return edge
 
 
 def _node(launch: KernelLaunch, packed: Array) -> Any:

@@ -52,17 +52,16 @@ def install(locate: Locate) -> None:
     _builder.create_masked_store = functools.partial(_store, locate)
     _builder.create_atomic_rmw = functools.partial(_update, locate)
     _builder.cast_impl, _builder.create_dot = _cast, _dot
-    tl.inline_asm_elementwise, tl.multiple_of = functools.partial(_assembly, locate), _multiple_of
+    tl.inline_asm_elementwise, tl.multiple_of = _assembly, _multiple_of
     for name in dir(libdevice):
         if isinstance(function := getattr(np, name, None), np.ufunc):
             setattr(libdevice, name, functools.partial(_in_float64, function))
     libdevice.erf = functools.partial(_in_float64, FUNCTIONS["erf"].numpy)
 
 
-def run(kernel: Any, kinds: Iterable[str], arguments: Sequence[int], waves: Sequence[Array]) -> None:
+def run(kernel: Any, kinds: Iterable[str], arguments: Sequence[int], waves: Iterable[Array]) -> None:
     types = [tl.str_to_ty(kind, None) for kind in kinds]
     values = [_argument(value, kind) for value, kind in zip(arguments, types, strict=True)]
-    _builder.grid_dim = [sum(map(len, waves))]
     try:
         for wave in waves:
             _builder.create_get_program_id = {0: TensorHandle(wave.astype(np.int32), tl.int32)}.get
@@ -142,17 +141,10 @@ def _update(locate: Locate, operation: Any, pointers: Any, value: Any, mask: Any
     return before
 
 
-def _assembly(locate: Locate, text: str, constraints: str, operands: Sequence[Any], *_: object) -> Any:
-    """The few instructions that `library` spells out. Launches never overlap here, so there is nothing to wait for."""
-    if "prefetch" in text:
-        for start, nbytes in np.broadcast(*(x.handle.data for x in operands)):
-            if nbytes > 0:
-                locate(np.array([start, start + nbytes - 16], np.uint64), np.dtype("V16"))
-    elif text.startswith("ex2.approx.ftz"):
-        return _in_float64(lambda x: np.where(x < -126, 0, np.exp2(x)), *operands)
-    elif not text.startswith("griddepcontrol"):
-        raise NotImplementedError(text)
-    return None
+def _assembly(text: str, constraints: str, operands: Sequence[Any], *_: object) -> Any:
+    """The one instruction that `library` spells out."""
+    assert text.startswith("ex2.approx.ftz.f32")
+    return _in_float64(lambda x: np.where(x < -126, 0, np.exp2(x)), *operands)
 
 
 def _multiple_of(x: Any, factor: int) -> Any:

@@ -40,7 +40,7 @@ def time_candidates(
 ) -> dict[str, dict[int, float]]:
     """For each key, the seconds of each candidate together with the kernels before and after it.
 
-    Launches overlap, and a kernel finds its operands where the one before left them, so none is timed alone.
+    A kernel finds its operands where the one before left them, so none is timed alone.
     """
     choices, seconds = _choices(named), dict[str, dict[int, float]]()
 

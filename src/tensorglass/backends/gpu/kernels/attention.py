@@ -89,7 +89,7 @@ def attention(target: GpuTarget, problem: AttentionProblem, tile: AttentionTile,
     score, factor = _without_factor(score)
 
     tensors = [q, keys, v, *score.operands, *(parts or sink.tensors)]
-    k = Kernel(f"{precision.name} attention", target, tensors, tile.warps, tile.stages, has_spare_registers=False)
+    k = Kernel(f"{precision.name} attention", target, tensors, tile.warps, tile.stages)
     batch, part, column, row = k.grid(
         Span.of("batch", out, problem.batch),
         Span("part", [last + 1], splits),

@@ -18,9 +18,6 @@ from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 F32 = DType.F32
-_PREFETCHED_BYTES = range(16 << 10, 16 << 20)
-_FEW_SUMS = 32
-"""For each thread. With more, it has no registers to spare."""
 
 
 class DepthStep(NamedTuple):
@@ -56,9 +53,8 @@ class MatmulProblem(NamedTuple):
 def multiply(target: GpuTarget, problem: MatmulProblem, tile: MatmulTile, parts: Tensor | None = None) -> Kernel:
     """If the tile splits the sum, the result goes to `parts`, whose last axis counts them, without its epilogue."""
     sink, precision = Sink.plain(parts) if parts else problem.sink, problem.precision
-    is_small = tile.rows * tile.columns <= _FEW_SUMS * tile.warps * target.architecture.warp
     tensors = [*problem.operands, *sink.tensors]
-    k = Kernel(f"{precision.name} {problem.name}", target, tensors, tile.warps, tile.stages, is_small)
+    k = Kernel(f"{precision.name} {problem.name}", target, tensors, tile.warps, tile.stages)
     batches = Span.of("batch", sink.tensor, problem.batch)
     splits = Span.of("part", sink.tensor, [sink.tensor.rank - 1] * bool(parts))
     rows = Span.of("row", sink.tensor, problem.rows, tile.rows, 0)
@@ -68,10 +64,6 @@ def multiply(target: GpuTarget, problem: MatmulProblem, tile: MatmulTile, parts:
         batch, part, column, row = k.grid(batches, splits, columns, rows)
     else:
         batch, part, row, column = k.grid(batches, splits, rows, columns)
-    weights = problem.operands[1]
-    nbytes = weights.distinct_bytes
-    if weights.buffer.role == "constant" and isinstance(nbytes, int) and nbytes in _PREFETCHED_BYTES and is_small:
-        k.prefetch(weights)
     total = k.variable(scalars.filled(k.tile_shape, 0, precision.total), "total")
     whole = Span("depth", (), problem.depth, tile.depth, 1)
     own = whole._replace(extent=whole.steps // tile.splits * tile.depth) if parts else whole

@@ -1,6 +1,6 @@
 """One row times constant weights, as in decoding. Memory sets its speed, so it uses no tensor cores.
 
-A program takes a few whole columns of the weights, and has them in registers before the row is ready.
+A program takes a few whole columns of the weights, and asks for all of them at once.
 """
 
 from __future__ import annotations
