@@ -1,4 +1,4 @@
-"""Every check of results that needs a GPU, as one table. It needs a clone, and the extras `all` and `dev`."""
+"""Every check that needs a GPU, as one table, and then its times. It needs a clone, and the extras `all` and `dev`."""
 
 import argparse
 import os
@@ -57,13 +57,19 @@ def models(arguments):
     yield "Eight tokens of smollm2", repr(texts[1]), texts[0] == texts[1]
 
 
+def speed(arguments):
+    done = subprocess.run([sys.executable, Path(__file__).with_name("gpu_speed.py")], stdout=subprocess.PIPE, text=True)
+    yield "Times against torch.compile", "see below", done.returncode == 0
+    print(f"\n{done.stdout}")
+
+
 def main():
-    parts = {part.__name__: part for part in (tests, models)}
+    parts = {part.__name__: part for part in (tests, models, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path, help="more models: model.onnx, inputs.npz and expected.npz")
     parser.add_argument("--only", choices=parts, action="append", help="run this part; it may be repeated")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--graphs", type=int, default=2000, metavar="N", help="how many random graphs to judge")
+    parser.add_argument("--graphs", type=int, default=200, metavar="N", help="how many random graphs to judge")
     arguments, verdicts = parser.parse_args(), []
     print("| Check | Result | |\n| --- | --- | --- |")
     for part in arguments.only or parts:

@@ -13,9 +13,6 @@ from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.sites import Lowering, Site
 from tensorglass.schedule.tensors import Tensor
 
-FEW_CHANNELS = 8
-"""A convolution of fewer channels, such as a model's first, does not copy its input to channels-last."""
-
 
 def pointwise(write: Callable[[TargetT, Formula, Tensor], Kernel]) -> Lowering[TargetT]:
     def lower(site: Site[TargetT], op: ops.Pointwise) -> None:

@@ -143,7 +143,7 @@ class Kernel:
             for (argument, _, _), name in self._parameters.items()
             if isinstance(argument, Address) and argument.offset % VECTOR_BYTES == 0
         ]
-        (body,) = self._scopes
+        body = self._scopes[0]
         if self.target.decodes:
             reads = (_read_argument(at, name, signature[name], name in aligned) for at, name in enumerate(signature))
             body, signature, aligned = [*reads, *body], {TABLE: "*i64"}, []

@@ -90,7 +90,11 @@ def _programs(work: Workload, tile: MatmulTile) -> int:
 
 
 def predicted_clocks(work: Workload, tile: MatmulTile) -> float:
-    """Of the busiest multiprocessor."""
+    """Of the busiest multiprocessor. The constants are estimates of an H100's latencies and rates, and are not fitted.
+
+    A program is busy while it multiplies or loads from the L2 cache, and waits for the loads that its stages don't
+    hide. Programs that fit on a multiprocessor together wait together.
+    """
     architecture, size = work.architecture, work.precision.operand.itemsize
     area, threads = tile.rows * tile.columns, tile.warps * architecture.warp
     steps, stage_bytes = -(-work.depth // tile.depth) // tile.splits, (tile.rows + tile.columns) * tile.depth * size

@@ -48,24 +48,19 @@ def _compile(source: str, module: Mapping[str, Any], architecture: str, **option
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    names, device, warp = (
-        list(module["SIGNATURE"]),
-        ARCHITECTURES[architecture].device,
-        ARCHITECTURES[architecture].warp,
-    )
+    names, warp = list(module["SIGNATURE"]), ARCHITECTURES[architecture].warp
+    is_amd = ARCHITECTURES[architecture].device == "rocm"
     aligned = {(names.index(name),): [["tt.divisibility", VECTOR_BYTES]] for name in module["ALIGNED"]}
     function = ASTSource(module["KERNEL"], module["SIGNATURE"], {}, aligned)
     # Each operation rounds as the model says, and tiny numbers are kept: a floor or a comparison may follow.
     options = {"num_warps": module["WARPS"], "enable_fp_fusion": False, "enable_reflect_ftz": False} | options
-    target = (
-        GPUTarget("hip", architecture, warp) if device == "rocm" else GPUTarget("cuda", capability(architecture), warp)
-    )
+    target = GPUTarget("hip", architecture, warp) if is_amd else GPUTarget("cuda", capability(architecture), warp)
     # We have a cache of our own. For the key of its, Triton would spend seconds on hashing its whole installation.
     triton.runtime.cache.triton_key = str
     with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
         kernel = triton.compile(function, target, options)
         declaration = kernel.asm["llir"].partition(f"@{kernel.name}(")[2].partition("\n")[0]
-        usage = kernel.asm["amdgcn"] if device == "rocm" else cuobjdump(kernel.kernel, "--dump-resource-usage")
+        usage = kernel.asm["amdgcn"] if is_amd else cuobjdump(kernel.kernel, "--dump-resource-usage")
     assert not getattr(kernel.metadata, "global_scratch_size", 0)
     registers, stack_bytes = (int(re.findall(rf"(?:{names}): *(\d+)", usage)[0]) for names in _USAGE)
     launch = kernel.name, kernel.metadata.num_warps * warp, kernel.metadata.shared, declaration.count("%")

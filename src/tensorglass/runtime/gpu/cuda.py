@@ -43,11 +43,8 @@ class _Context:
             cu.cuCtxPopCurrent()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        cu.cuCtxPushCurrent(self._context)  # as `current` does, which would take a third of the time of a call
-        try:
+        with self.current():
             return _call(function, *arguments)
-        finally:
-            cu.cuCtxPopCurrent()
 
     def release(self, function: Callable[..., Any], handle: Any) -> None:
         """It fails only in a forked child or after a fatal error, where nothing is left to release."""
@@ -92,11 +89,8 @@ class _Graph:
 
 def _node(launch: KernelLaunch, packed: Array) -> Any:
     node, kernel = cu.CUDA_KERNEL_NODE_PARAMS(), launch.kernel
-    node.func, node.sharedMemBytes, node.kernelParams = (
-        kernel.function,
-        kernel.code.shared_bytes,
-        memory.address(packed),
-    )
+    node.func, node.kernelParams = kernel.function, memory.address(packed)
+    node.sharedMemBytes = kernel.code.shared_bytes
     node.gridDimX, node.gridDimY, node.gridDimZ = launch.programs, 1, 1
     node.blockDimX, node.blockDimY, node.blockDimZ = kernel.code.threads, 1, 1
     return node
@@ -130,10 +124,8 @@ class _Stream:
     def launch(self, launches: Sequence[KernelLaunch]) -> None:
         with self._context.current():
             for kernel, programs, arguments, *_ in launches:
-                packed, shape = (
-                    pack_arguments(kernel.code, arguments),
-                    (programs, 1, 1, kernel.code.threads, 1, 1, kernel.code.shared_bytes),
-                )
+                packed = pack_arguments(kernel.code, arguments)
+                shape = programs, 1, 1, kernel.code.threads, 1, 1, kernel.code.shared_bytes
                 _call(cu.cuLaunchKernel, kernel.function, *shape, self._stream, memory.address(packed), 0)
 
     def replay(self, graph: _Graph) -> None:

@@ -21,7 +21,6 @@ from tensorglass.backends.cpu.kernels import (
 from tensorglass.backends.cpu.kernels.dots import Dot
 from tensorglass.backends.cpu.kernels.matmul import MatmulProblem
 from tensorglass.backends.cpu.lowering.table import Site, lowers
-from tensorglass.backends.lowering import FEW_CHANNELS
 from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import Array, DType
@@ -32,6 +31,9 @@ from tensorglass.passes import exactness
 from tensorglass.runtime import memory
 from tensorglass.schedule.formulas import Sink
 from tensorglass.schedule.tensors import Tensor, extent
+
+_FEW_CHANNELS = 8
+"""A convolution of fewer channels, such as a model's first, does not copy its input to channels-last."""
 
 _WORTH = 0.85
 """Winograd's algorithm rounds more and has larger weights, so it must clearly win."""
@@ -84,7 +86,7 @@ def conv(site: Site, op: ops.Conv) -> None:
     x, w = site.tensors
     rank, (filters, depth, *kernel) = x.rank, dims.static(w.shape)
     is_depthwise = depthwise.supports(w.shape, op.groups)
-    if x.strides[1] not in (0, 1) and (is_depthwise or op.widens or depth >= FEW_CHANNELS):
+    if x.strides[1] not in (0, 1) and (is_depthwise or op.widens or depth >= _FEW_CHANNELS):
         x = site.scheduler.in_order(x, channels_last(rank))
     sink = site.sink(channels_last(rank))
     if is_depthwise:
