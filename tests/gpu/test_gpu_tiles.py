@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from support import gpu, native
 from support.ir_graphs import finish
+from support.onnx_graphs import parse
 
+import tensorglass as tg
+from tensorglass.backends.gpu import lowering, tuning
 from tensorglass.backends.gpu.backend import GpuBackend, Tuning
 from tensorglass.engine import compiler
 from tensorglass.engine.devices import open_device
@@ -115,6 +119,35 @@ def test_bytes_are_multiplied_exactly_on_tensor_cores(input_type, weight_type):
     np.testing.assert_array_equal(got, (x.astype(int) - 5) @ w)
 
 
+SPELLINGS = {
+    "dequantized": """g (uint8[19, 64] x) => (float[19, 21] y) <float s = {0.5}, uint8 z = {3}> {
+        a = DequantizeLinear(x, s, z)
+        b = DequantizeLinear(w, s)
+        y = MatMul(a, b)
+    }""",
+    "operator": """g (uint8[19, 64] x) => (float[19, 21] y) <float s = {0.5}, uint8 z = {3}, int8 n = {0},
+        float step = {1024}, uint8 middle = {128}> {
+        codes = QLinearMatMul(x, s, z, w, s, n, step, middle)
+        y = DequantizeLinear(codes, step, middle)
+    }""",
+    "integer": """g (uint8[19, 64] x) => (float[19, 21] y) <float s = {0.25}, uint8 z = {3}> {
+        sums = MatMulInteger(x, w, z)
+        wide = Cast<to = 1>(sums)
+        y = Mul(wide, s)
+    }""",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_spelling_of_a_quantized_model_multiplies_bytes(spelling):
+    x, w, model = integers(DType.U8, 19, 64), integers(DType.I8, 64, 21), parse(SPELLINGS[spelling])
+    model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+    compiled, want = tg.compile(model, device=gpu.GPU), (x.astype(int) - 3) @ w / 4
+    assert "int8 matmul" in [kernel.kernel for kernel in compiled.profile({"x": x}, runs=1)]
+    rounded = np.rint(want / 1024).clip(-128, 127) * 1024
+    np.testing.assert_array_equal(compiled.run({"x": x})["y"], rounded if spelling == "operator" else want)
+
+
 def test_a_window_that_is_larger_than_its_image():
     x, window = normal(1, 4, 2, 2), ops.Window((2, 2), (1, 1), (0, 0), (1, 1))
     got = run(lambda x: tb.emit(ops.Pool("max", (3, 3), window), x), x, kernels=["max pool"])
@@ -154,8 +187,6 @@ def every_tunable_kernel(x, y):
 
 @pytest.mark.parametrize("number", [1, *(pytest.param(number, marks=slow) for number in range(2, 6))])
 def test_every_candidate_gives_the_same_result(number, monkeypatch):
-    from tensorglass.backends.gpu import lowering, tuning
-
     def choose(site, candidates, lower):
         lower(candidates[2 * number % len(candidates) if len(candidates) > 6 else number % len(candidates)])
 
@@ -168,9 +199,9 @@ def test_every_candidate_gives_the_same_result(number, monkeypatch):
 
 
 def test_tuning_writes_the_candidate_that_won():
-    def launches(tuning):
+    def launches(winners):
         graph = graph_of(lambda x: tb.matmul(x, tb.constant(normal(64, 64))), [normal(64, 64)])
-        backend = GpuBackend(open_device(gpu.GPU).platform.processor, "default", True, tuning=tuning)
+        backend = GpuBackend(open_device(gpu.GPU).platform.processor, "default", True, tuning=winners)
         return compiler.schedule(graph, backend, native.silent).schedule.launches()
 
     trial = launches(Tuning(lambda _: None, is_trial=True))

@@ -41,12 +41,9 @@ def gpu_platform(device: str, architecture: str, math: str) -> Platform:
     math = math_on(device, math)
     if not is_card(device):
         raise InputError(f"an architecture is for the device 'cuda' or 'rocm', not {device!r}")
-    if architecture not in (
-        choices := [name for name, known in ARCHITECTURES.items() if device.startswith(known.device)]
-    ):
-        raise InputError(
-            f"there is no architecture {architecture!r} for {device}; the choices are {', '.join(choices)}"
-        )
+    names = [name for name, known in ARCHITECTURES.items() if device.startswith(known.device)]
+    if architecture not in names:
+        raise InputError(f"there is no architecture {architecture!r} for {device}; the choices are {', '.join(names)}")
     return Platform(Gpu(architecture), math=math)
 
 
@@ -71,9 +68,7 @@ def is_cuda(device: str) -> bool:
 def math_on(device: str, math: str, cpu: Cpu | None = None) -> str:
     """The math that is really used. A CPU takes a narrow one only if it is known to have instructions for that."""
     if not isinstance(device, str) or not re.fullmatch(r"cpu|(cuda|rocm)(:[0-9]{1,4})?|emulated-gpu", device):
-        raise InputError(
-            f"there is no device {device!r}; the choices are cpu, cuda, cuda:N, rocm, rocm:N and emulated-gpu"
-        )
+        raise InputError(f"there is no device {device!r}; the choices are cpu, cuda[:N], rocm[:N] and emulated-gpu")
     if math not in MATH_MODES:
         raise InputError(f"there is no math {math!r}; the choices are {', '.join(MATH_MODES)}")
     narrow = NARROW_MATH.get(cpu.instruction_set, ()) if cpu else ()

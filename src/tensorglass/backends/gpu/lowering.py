@@ -56,13 +56,8 @@ def matmul(site: Site, op: ops.MatMul) -> None:
     one_row = None
     if b.buffer.role == "constant" or op.widens:
         b = _as_weights(site, b, (*range(b.rank - 2), b.rank - 1, b.rank - 2), precision)
-    if (
-        b.buffer.role == "constant"
-        and b.rank == 2
-        and dims.is_static(b.shape)
-        and b.size
-        and precision.total is DType.F32
-    ):
+    is_matrix = b.buffer.role == "constant" and b.rank == 2 and dims.is_static(b.shape) and b.size != 0
+    if is_matrix and precision.total is DType.F32:
         one_row = functools.partial(matvec.matvec, site.target, a, b.transposed((1, 0)), sink)
     a, b = (tensor.broadcast((*sink.tensor.shape[:-2], *tensor.shape[-2:])) for tensor in (a, b))
     _multiply(site, matmuls.matmul(precision, a, b, sink), one_row)

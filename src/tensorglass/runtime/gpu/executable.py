@@ -30,6 +30,7 @@ _NO_FAULT = np.zeros(3, np.int64)
 """An empty fault record. Its fields are the position of an instruction before the launch, the index and its limit."""
 _MOST_PROGRAMS = 2**31 - 1
 _SMALL_BLOCK = 1 << 20
+"""A smaller block doubles when it grows, since each move costs the frame its replays."""
 
 
 class GpuExecutable(Executable):
@@ -80,9 +81,11 @@ class _GpuFrame(Frame):
         self._replay: Replay | None = None
         """That which serves the call under way."""
         self._key: object = None
+        """That of the call under way, among the replays."""
         self._latest: dict[int, KernelLaunch] = {}
-        """The last launch of each site."""
+        """The last launch of each site, for tuning."""
         self._path: list[Sequence[int]] | None = None
+        """If set, it collects the instructions that run."""
         self._is_alone, self._can_fault, self._uses_table = True, owner.can_fault, owner.uses_table
         opcodes = {opcode for opcode, *_ in self._code}
         has_loop = any(opcode == Opcode.JUMP_IF and to <= at for at, (opcode, _, to, _, _) in enumerate(self._code))
@@ -113,9 +116,8 @@ class _GpuFrame(Frame):
         self._can_replay = False
         for _ in ("while blocks may still move", "for good"):
             self._latest.clear()
-            with suppress(
-                AssumptionError, BadIndexError
-            ):  # the layers before the one that the inputs do not suit can still be timed
+            # If the inputs do not suit some layer, those before it can still be timed.
+            with suppress(AssumptionError, BadIndexError):
                 self.run(inputs)
         named = [(self._program.launches[at].kernel, launch) for at, launch in self._latest.items()]
         return trials.time_candidates(named, self._queue, progress)
@@ -146,12 +148,10 @@ class _GpuFrame(Frame):
         if programs > _MOST_PROGRAMS:
             raise RunError(f"a tensor is too large for the GPU, as it needs {programs:,} programs in one launch")
         if programs > 0:
-            end = first_argument + self._argument_counts[entry]
-            arguments = tuple(self.registers[first_argument:end])
-            self._queue.add(
-                launch := KernelLaunch(self._kernels[entry], programs, arguments, at, range(first_argument, end))
-            )
-            self._latest[at] = launch
+            sources = range(first_argument, first_argument + self._argument_counts[entry])
+            arguments = tuple(self.registers[sources.start : sources.stop])
+            self._latest[at] = KernelLaunch(self._kernels[entry], programs, arguments, at, sources)
+            self._queue.add(self._latest[at])
 
     def peek(self, address: int, dtype: DType) -> int:
         value = self._queue.download(self.registers[address], (), dtype.numpy)

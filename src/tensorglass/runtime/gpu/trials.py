@@ -52,9 +52,8 @@ def time_candidates(
     for done, key in enumerate(keys):
         progress(done, len(keys))
         places = [at for at, choice in enumerate(choices) if choice.key == key]
-        around = [
-            choices[at] for at in sorted({at + step for at in places for step in (-1, 0, 1)} & {*range(len(choices))})
-        ]
+        near = {at + step for at in places for step in (-1, 0, 1)}
+        around = [choice for at, choice in enumerate(choices) if at in near]
         rivals = {
             number: [x for choice in around for x in (choice.ways[number] if choice.key == key else launches(choice))]
             for number in choices[places[0]].ways

@@ -67,7 +67,7 @@ def tiles_for(target: GpuTarget, problem: AttentionProblem) -> list[AttentionTil
     programs = dims.estimate(extent(q, problem.batch), 1) * -(-dims.estimate(extent(q, problem.rows)) // 64)
     shapes = [(64, 64, 4, 3), (64, 128, 4, 2), (64, 64, 4, 2), (128, 64, 4, 3), (128, 64, 8, 3), (128, 128, 8, 2)]
     shapes += [(64, 128, 4, 3), (32, 128, 4, 2), (32, 64, 2, 3), (16, 128, 4, 2), (64, 32, 4, 3)]
-    if programs < 2 * multiprocessors:
+    if programs < 2 * multiprocessors:  # with nothing else to run meanwhile, fewer and longer steps wait less
         shapes.insert(0, shapes.pop(1))
     tiles = (
         AttentionTile(
@@ -115,9 +115,8 @@ def attention(target: GpuTarget, problem: AttentionProblem, tile: AttentionTile,
         down = k.index(span._replace(dimension=0), first).on(last - 1)
         values = scalars.read_operand(k, v, [batch, down, column], operand, "v")
         share, kept = (_usable(k, problem, x) for x in (weights, decay))
-        k.do(
-            f"{mixed} = {precision.multiply_add(scalars.convert(k, share, F32, operand), values, f'{mixed} * {kept}')}"
-        )
+        narrow = scalars.convert(k, share, F32, operand)
+        k.do(f"{mixed} = {precision.multiply_add(narrow, values, f'{mixed} * {kept}')}")
         k.do(f"{total} = {total} * {decay} + tl.sum({weights}, 1, keep_dims=True)")
         k.do(f"{largest} = {raised}")
 

@@ -57,10 +57,9 @@ def packed_matvec(target: GpuTarget, x: Tensor, weights: PackedWeights, sink: Si
     total = k.variable(scalars.filled((k.tile_shape[0], 1), 0, F32), "total")
     with k.loop(span) as word:
         packed = k.load(words, [column.on(0), word], "words", zero_outside=True)
-        group = k.index(groups, k.let(f"{word.first} // {GROUP}", "first") if word.first != "0" else "0")
-        scale = scalars.read_operand(
-            k, scales, [column.on(0), k.coarser(group, words_per_block // GROUP)], F32, "scale"
-        )
+        group = k.index(groups, k.coarser(Index(word.first), GROUP).name)
+        own_block = k.coarser(group, words_per_block // GROUP)
+        scale = scalars.read_operand(k, scales, [column.on(0), own_block], F32, "scale")
         at = [column.on(0), k.coarser(word, words_per_block)] if any(zeros.strides) else []
         zero = scalars.read_operand(k, zeros, at, F32, "zero")
         sums = k.variable(scalars.filled((k.tile_shape[0], span.block), 0, F32), "sums")
