@@ -36,7 +36,7 @@ def test_a_thread_that_loses_its_core_is_warned_of(monkeypatch, busy, waiting, k
             return busy * self.perf_counter()
 
     monkeypatch.setattr(timing, "time", Clock())
-    monkeypatch.setattr(timing, "_waits", lambda: {"worker": 7 + waiting * len(runs) / 10})
+    monkeypatch.setattr(timing.system, "waits_for_cores", lambda: {"worker": 7 + waiting * len(runs) / 10})
     timed = timing.time_kernels(lambda: runs.append(0) or run(260), keeps_busy)
     assert timed.runs == 15
     assert warning in timed.disturbance if warning else not timed.disturbance

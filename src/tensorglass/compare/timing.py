@@ -6,9 +6,9 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from tensorglass.systems import system
 
 if TYPE_CHECKING:
     from tensorglass.runtime.program import KernelTime
@@ -49,26 +49,18 @@ def time_kernels(run: Callable[[], Sequence[KernelTime]], keeps_busy: bool) -> T
 
 def _time_once(run: Callable[[], Sequence[KernelTime]], keeps_busy: bool) -> TimedKernels:
     runs: list[Sequence[KernelTime]] = []
-    waited, used, started, elapsed = _waits(), time.thread_time(), time.perf_counter(), 0.0
+    waited, used, started, elapsed = system.waits_for_cores(), time.thread_time(), time.perf_counter(), 0.0
     while any(len(runs) < count and elapsed < seconds for count, seconds in _RUNS_WITHIN_SECONDS):
         runs.append(run())
         elapsed = time.perf_counter() - started
     idle = elapsed - (time.thread_time() - used) if keeps_busy else 0.0
-    lost = max([idle, *(wait - waited.get(thread, 0) for thread, wait in _waits().items())])
+    # A starved worker slows every run alike, so the spread would not show it.
+    lost = max([idle, *(wait - waited.get(thread, 0) for thread, wait in system.waits_for_cores().items())])
     timed = typical_times(runs)
     if lost > max(_LOST_SHARE * elapsed, _LOST_SECONDS):
         share = min(lost / elapsed, 1)
         return timed._replace(disturbance=f"other work kept a thread from its core for {share:.0%} of the time")
     return timed
-
-
-def _waits() -> dict[Path, float]:
-    """On Linux, the seconds that each thread has waited for a core. A starved worker slows every run alike."""
-    waits = {}
-    for path in Path("/proc/self/task").glob("*/schedstat"):
-        with suppress(OSError):  # the thread has ended
-            waits[path] = int(path.read_text().split()[1]) / 1e9
-    return waits
 
 
 def typical_times(runs: Sequence[Sequence[KernelTime]]) -> TimedKernels:

@@ -48,6 +48,10 @@ class System(ABC):
     def performance_cores(self) -> int:
         """The physical cores of the fastest kind, among those that this process may run on."""
 
+    def waits_for_cores(self) -> dict[str, float]:
+        """The seconds that each thread of this process has waited for a core, if the system says."""
+        return {}
+
     # Memory
 
     @abstractmethod

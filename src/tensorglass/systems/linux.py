@@ -59,6 +59,10 @@ class Linux(Posix):
         least = LEAST_PERCENT * max(speeds)
         return sum(100 * speed >= least for speed in speeds)
 
+    def waits_for_cores(self) -> dict[str, float]:
+        tallies = {path.parent.name: read(str(path)).split() for path in Path("/proc/self/task").glob("*/schedstat")}
+        return {thread: int(fields[1]) / 1e9 for thread, fields in tallies.items() if fields}
+
     def memory_limit(self) -> int:
         return cgroups.limited(super().memory_limit(), cgroups.MEMORY)
 
