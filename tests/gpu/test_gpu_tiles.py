@@ -58,6 +58,29 @@ def test_a_long_sum_with_few_tiles_is_split(rows):
     native.assert_close(got, np.float32(np.maximum(x.astype(float) @ w + bias, 0)), 2e-6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "dtype", "shape", "axes", "symbolic"),
+    [
+        ("mean", np.float32, (2, 33001), [1], False),
+        ("max", np.float16, (111, 2, 301), [0, 2], True),
+        pytest.param("sum", np.int64, (40003, 3), [0], True, marks=slow),
+        pytest.param("min", bool, (32768,), [0], False, marks=slow),
+    ],
+)
+def test_a_few_long_rows_are_reduced_in_parts(kind, dtype, shape, axes, symbolic):
+    x, shapes = (normal(*shape) * 9 + 1).astype(dtype), [(dims.symbol("n"), *shape[1:]) if symbolic else shape]
+    other = np.ones_like(getattr(x, kind)(tuple(axes), keepdims=True))
+
+    def layer(x):
+        return tb.apply("and" if dtype is bool else "add", tb.reduce(kind, x, axes), tb.constant(other))
+
+    plan = gpu.schedule(graph_of(layer, [x], shapes), open_device(gpu.GPU).platform)
+    assert len(plan.launches()) == 2 + symbolic
+    for given in (x, x[:2]) if symbolic else (x,):
+        want = getattr(given, kind)(tuple(axes), keepdims=True)
+        native.assert_close(gpu.load_guarded(plan, "default")(given)[0], want if dtype is bool else want + other, 1e-6)
+
+
 @pytest.mark.parametrize(("depth", "columns"), [(1, 1), (70, 37), (20000, 3)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_one_row(depth, columns, dtype):

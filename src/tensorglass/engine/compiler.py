@@ -11,11 +11,12 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.caches import find_caches
 from tensorglass.ir.dtypes import Array
 from tensorglass.ir.graph import Graph, Value
-from tensorglass.passes import batching, pipeline
+from tensorglass.ir.signature import SAMPLING
+from tensorglass.passes import batching, pipeline, sampling
 from tensorglass.passes.driver import Driver
 from tensorglass.passes.forests import expand_forests
 from tensorglass.passes.log import PassLog
-from tensorglass.progress import Progress
+from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.device import Gpu, Platform
 from tensorglass.runtime.program import Program
@@ -23,7 +24,7 @@ from tensorglass.schedule import graphs
 from tensorglass.schedule.backend import Backend
 from tensorglass.schedule.constants import Constants
 from tensorglass.schedule.steps import Schedule
-from tensorglass.sources.pins import Variant
+from tensorglass.sources.pins import Variant, input_types
 
 _PLAIN = Variant((), {})
 
@@ -92,6 +93,11 @@ def schedule(
     if variant.batched:
         given = (x for position, x in enumerate(graph.inputs) if position not in {cache.past for cache in caches})
         graph = batching.share_rows(graph, dims.symbols(*(size for x in given for size in x.shape)))
+    if variant.samples:
+        (logits,) = variant.last_rows
+        sampler = sampling.sampler(graph, logits, input_types(variant)[SAMPLING.name])
+        optimise(sampler, backend, driver, silent)
+        graph = sampling.append_sampler(graph, logits, sampler)
     plan = graphs.lower(graph, backend, functools.partial(progress, "writing kernels"), caches, taps(graph), on_kernel)
     return Scheduled(plan, driver.log)
 

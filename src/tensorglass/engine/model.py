@@ -23,7 +23,7 @@ from tensorglass.engine.variants import OnNew, Pinning, Runnable, Variants
 from tensorglass.errors import Error, InputError, MissingInputError, ModelError, UnsupportedError
 from tensorglass.formats.artefact.index import Artefact, Native, write_artefact
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import NotATensorError, StructureSpec
+from tensorglass.ir.signature import SAMPLING, NotATensorError, StructureSpec
 from tensorglass.progress import Progress, silent
 from tensorglass.runtime.cache import Cache
 from tensorglass.runtime.container import identity_of
@@ -120,13 +120,16 @@ class Model:
         on_recompile: OnRecompile = "allow",
         batched: bool = False,
         last_rows: tuple[str, ...] = (),
+        samples: bool = False,
     ) -> None:
         """With `stateful`, it is first compiled for calls with a state, and `outputs` leaves out the caches.
 
-        With `batched`, the code for `run_batch` serves `run` too. `last_rows` is as in `Variant`.
+        With `batched`, the code for `run_batch` serves `run` too. `last_rows` and `samples` are as in `Variant`.
         """
         signature = source.signature(in_parts=load is loader.load)
-        self._pinned = pin(signature, shapes, dims, values)._replace(batched=batched, last_rows=last_rows)
+        pinned = pin(signature, shapes, dims, values)
+        inputs = (*pinned.inputs, SAMPLING) if samples else pinned.inputs
+        self._pinned = pinned._replace(inputs=inputs, batched=batched, last_rows=last_rows)
         self._policy = RecompilePolicy(on_recompile, source, self._pinned, device)
         self._policy.check_opening()
         self._routes: dict[object, _Route] = {}

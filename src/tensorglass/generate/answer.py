@@ -26,7 +26,7 @@ class Answer:
     def __init__(
         self, stream: TextStream, ends: Collection[int], most: int | None, tools: ToolCalls, logprobs: int | None
     ) -> None:
-        self._logprobs = logprobs
+        self.logprobs = logprobs
         self._stream, self.ends, self.most, self.tools = stream, ends, most, tools
         self.pieces: deque[Piece] = deque()
         self.count = 0
@@ -49,8 +49,8 @@ class Answer:
             self.count, self._has_ended = self.count + 1, token in self.ends
             text = self._stream.add(token) if has_text and not self._has_ended else ""
             logprobs = None
-            if self._logprobs is not None and logits is not None:
-                logprobs = logprobs_of(logits, token, self._logprobs, self._stream.spell)
+            if self.logprobs is not None and logits is not None:
+                logprobs = logprobs_of(logits, token, self.logprobs, self._stream.spell)
             self.pieces.append(Piece(self.tools.before_calls(text), token, logprobs))
         return not self.is_over
 

@@ -13,6 +13,7 @@ from tensorglass.engine.state import State
 from tensorglass.errors import Error
 from tensorglass.generate.decoder_model import DecoderModel
 from tensorglass.ir.dtypes import Array
+from tensorglass.ir.signature import NEXT_TOKEN
 from tensorglass.processors import config
 from tensorglass.processors.folder import DecoderFiles, Folder
 from tensorglass.progress import Progress
@@ -53,13 +54,14 @@ class Decoder:
         models = {own: self.later if own.length else self.first for own in counts}
         for model in set(models.values()):
             batch = [own for own in counts if models[own] is model]
-            calls = [model.feeds(own.unread[: counts[own]], own.length, own.given) for own in batch]
+            calls = [model.feeds(own.unread[: counts[own]], own.length, own.given, own.sampling) for own in batch]
             states = [own.state for own in batch] if model is self.later else None
             for own, outputs in zip(batch, model.model.run_batch(calls, states, return_exceptions=True), strict=True):
                 if isinstance(outputs, Error):
                     errors[own] = outputs
                 else:
-                    own.move_on(counts[own], outputs.pop(model.logits), model.pasts(outputs))
+                    chosen = outputs[NEXT_TOKEN if own.sampling else model.logits]
+                    own.move_on(counts[own], self.device.fetch(chosen), model.pasts(outputs))
         return errors
 
 
@@ -68,7 +70,7 @@ class Decoding:
 
     def __init__(self, decoder: Decoder, given: Mapping[str, Array] | None = None) -> None:
         """`given` has the inputs that come from an encoder."""
-        self._decoder = decoder
+        self.decoder = decoder
         self.state: State = decoder.later.model.new_state()
         self.given: dict[str, Any] = {name: decoder.device.keep(x) for name, x in (given or {}).items()}
         """Those inputs, and the caches that the state does not hold."""
@@ -79,32 +81,39 @@ class Decoding:
         self.is_read = True
         self.logits: Array = np.empty(0)
         """For the token that follows, once all is read."""
+        self.sampling: Sequence[float] = ()
+        """With these settings, the decoder gives no logits, but the token that it has `chosen`."""
+        self.chosen = 0
         self._is_whole = False
 
     def append(self, tokens: Sequence[int], rows: Array | None = None) -> None:
         """`rows` stand for the tokens if they have an image's among them. Some decoders let those see each other."""
-        new = self._decoder.encode(tokens) if rows is None else rows
+        new = self.decoder.encode(tokens) if rows is None else rows
         self.unread = np.concatenate([self.unread, new]) if len(self.unread) else new
         self.tokens += tokens
         self.is_read, self._is_whole = False, rows is not None
 
     def next_count(self, most: int) -> int:
         """How many rows to read next. It is more than `most` only if they can't be split."""
-        decoder = self._decoder
+        decoder = self.decoder
         if decoder.extends and not self._is_whole:
             return min(len(self.unread), most)
         return 1 if (self.length and not decoder.extends) or decoder.first.takes_one_token else len(self.unread)
 
-    def move_on(self, count: int, logits: Array, pasts: dict[str, Array]) -> None:
-        decoder = self._decoder
+    def move_on(self, count: int, result: Array, pasts: dict[str, Array]) -> None:
+        """The `result` is the logits, or with `sampling` the token."""
+        decoder = self.decoder
         if decoder.first is not decoder.later and not self.length:
             self.state._replace([pasts.pop(name) for name in self.state.inputs])
         self.given = self.given | {name: decoder.device.keep(decoder.device.fetch(x)) for name, x in pasts.items()}
         self.is_read = count == len(self.unread)
         if decoder.later.has_cache:  # or else it reads the whole text again for each token
             self.length, self.unread = self.length + count, self.unread[count:]
-        rows = decoder.device.fetch(logits).reshape(-1, logits.shape[-1])
-        self.logits = rows[-1].astype(np.float32, copy=len(rows) > 1)  # a view would keep all the rows alive
+        if self.sampling:
+            self.chosen = result.item()
+        else:
+            rows = result.reshape(-1, result.shape[-1])
+            self.logits = rows[-1].astype(np.float32, copy=len(rows) > 1)  # a view would keep all the rows alive
 
     def copy(self, length: int | None = None) -> Decoding:
         """With `length`, which needs `Decoder.can_resume`, the copy has only so many tokens."""
@@ -117,3 +126,4 @@ class Decoding:
     def truncate(self, length: int) -> None:
         self.state.truncate(length)
         self.tokens, self.length, self.unread = self.tokens[:length], length, self.unread[:0]
+        self.sampling = ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from tensorglass.engine.model import Model
 from tensorglass.errors import ModelError, UnsupportedError
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import Signature, TensorSpec
+from tensorglass.ir.signature import SAMPLING, Signature, TensorSpec
 from tensorglass.processors.feeds import empty_past
 from tensorglass.processors.folder import Folder
 from tensorglass.progress import Progress
@@ -47,6 +47,8 @@ class DecoderModel:
         self.logits = str(folder.setting("genai_config.json", "model.decoder.outputs.logits") or "logits")
         self.embeddings = folder.part("embed_tokens") if "inputs_embeds" in roles else None
         self.is_merged, self.has_mask = "use_cache_branch" in roles, "attention_mask" in roles
+        self.samples = device.name != "cpu"
+        """Whether it can choose the next token itself."""
         self._counted = [(roles[role], values) for role, values in _COUNTED.items() if role in roles]
 
         fixed = {"use_cache_branch": has_past} | dict.fromkeys(_KEPT_LOGITS, True)
@@ -62,13 +64,14 @@ class DecoderModel:
             stateful=has_past,
             batched=True,
             last_rows=(self.logits,),
+            samples=self.samples,
         )
         if self.logits not in [spec.name for spec in self.model.outputs]:
             raise ModelError(
                 f"{self._label}: the model has no output named {self.logits!r}, so it can't predict tokens"
             )
         held = self.model.new_state(progress=progress).inputs if has_past else ()
-        known = {self.main.name, *(spec.name for spec, _ in self._counted), *held}
+        known = {self.main.name, SAMPLING.name, *(spec.name for spec, _ in self._counted), *held}
         self._given = [spec for spec in self.model.inputs if spec.name not in known]
         own = [spec for spec in self._given if not _FROM_ENCODER.fullmatch(spec.name)]
         self._pasts = {self._present_name(spec): spec.name for spec in own}
@@ -79,8 +82,10 @@ class DecoderModel:
         self.has_cache, self.holds_all_caches = bool(own or held), bool(held and not self._given)
         self.takes_one_token = self.has_cache and (self.main.shape or ())[1:2] == (1,)
 
-    def feeds(self, rows: Array, start: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    def feeds(self, rows: Array, start: int, given: Mapping[str, Any], sampling: Sequence[float]) -> dict[str, Any]:
         feeds = {self.main.name: rows.astype(self.main.dtype, copy=False)[None]}
+        if self.samples:
+            feeds[SAMPLING.name] = np.array(sampling, SAMPLING.dtype)
         for spec, values in self._counted:
             x = values(start, start + len(rows), spec.dtype)
             feeds[spec.name] = x.reshape((1, -1) if spec.shape is None else (1, -1)[2 - len(spec.shape) :])

@@ -74,7 +74,8 @@ class Parts:
             answer.prompt_length, answer.cached_length = len(tokens) if self._encoder else length, decoding.length
             require_room(length, context)
             most = min(answer.most or sys.maxsize, (context or sys.maxsize) - length + 1)
-            yield from searching(len(decoding.tokens), most, answer.ends).run(decoding, answer.take)
+            search = searching(len(decoding.tokens), most, answer.ends)
+            yield from search.run(decoding, answer.take, with_logits=answer.logprobs is not None)
 
 
 def require_room(length: int, context: int | None) -> None:

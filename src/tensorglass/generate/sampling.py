@@ -49,6 +49,13 @@ class Sampler:
         sums = weights.cumsum()
         return int(tokens[sums.searchsorted((1 - self._random.random()) * sums[-1])])
 
+    def next_settings(self) -> list[float]:
+        """The `SAMPLING` input with which a decoder makes the choice that `choose` would make."""
+        if not self._temperature:
+            return [0]
+        cutoffs = [self._top_p or 1, min(self._top_k, 2**31)] if self._top_k else [self._top_p] if self._top_p else []
+        return [self._temperature, 1 - self._random.random(), *cutoffs]
+
 
 def log_softmax(logits: Array) -> Array:
     shifted = logits - logits[_best(logits)]
@@ -73,9 +80,13 @@ def logprobs_of(logits: Array, token: int, count: int, spell: Callable[[int], st
 
 def _best(logits: Array) -> int:
     best = int(logits.argmax())  # a NaN, if there is one
-    if not math.isfinite(logits[best]):
+    return require_chosen(best if math.isfinite(logits[best]) else -1)
+
+
+def require_chosen(token: int) -> int:
+    if token < 0:
         raise RunError("the model's logits are not finite; its weights may be damaged, or too narrow for its values")
-    return best
+    return token
 
 
 def require_number(what: str, value: object, low: float, high: float) -> None:

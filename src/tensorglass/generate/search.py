@@ -11,7 +11,7 @@ import numpy as np
 from tensorglass.generate.batcher import Steps
 from tensorglass.generate.decoder import Decoding
 from tensorglass.generate.rules import Rule
-from tensorglass.generate.sampling import Sampler, largest, log_softmax
+from tensorglass.generate.sampling import Sampler, largest, log_softmax, require_chosen
 from tensorglass.ir.dtypes import Array
 
 
@@ -30,16 +30,23 @@ class Search(NamedTuple):
     ends: Collection[int]
     most: int
 
-    def run(self, decoding: Decoding, take: Callable[[int, Array | None], bool]) -> Steps[None]:
-        """`take` gets each token, with the logits that it was sampled from. It says whether to go on."""
+    def run(
+        self, decoding: Decoding, take: Callable[[int, Array | None], bool], with_logits: bool = False
+    ) -> Steps[None]:
+        """`take` gets each token, and `with_logits` those that it was sampled from. It says whether to go on."""
         if self.beams.width > 1:
             for token in (yield from self._best_beam(decoding)):
                 take(token, None)
             return
+        is_on_device = decoding.decoder.later.samples and not (self.rules or with_logits)
         for _ in range(self.most):
+            decoding.sampling = self.sampler.next_settings() if is_on_device else ()
             yield [decoding]
-            logits = decoding.logits
-            token = self.sampler.choose(self._ruled(logits.copy(), decoding) if self.rules else logits)
+            if is_on_device:
+                token, logits = require_chosen(decoding.chosen), None
+            else:
+                logits = decoding.logits
+                token = self.sampler.choose(self._ruled(logits.copy(), decoding) if self.rules else logits)
             if not take(token, logits) or token in self.ends:
                 return
             decoding.append([token])

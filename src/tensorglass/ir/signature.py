@@ -34,6 +34,14 @@ class TensorSpec(NamedTuple):
         return f"{self.element}{'[...]' if self.shape is None else format_shape(self.shape)}"
 
 
+SAMPLING = TensorSpec("?sampling", DType.F64, ("?settings",))
+"""The input that a decoder gains if it chooses its own tokens. It holds the temperature, a random number in (0, 1],
+top-p and top-k. Those that are not needed may be left off the end. With only the first, the best token is chosen, and
+only with none are the logits given."""
+NEXT_TOKEN = "?token"
+"""The output that such a decoder gains. It is -1 if the logits are not finite."""
+
+
 class StructureSpec(TensorSpec):
     """An input or an output that is not a tensor of numbers. Only a tensor, of strings or optional, has a shape."""
 

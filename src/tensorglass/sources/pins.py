@@ -10,7 +10,7 @@ from tensorglass.errors import InputError
 from tensorglass.ir import dims
 from tensorglass.ir.dims import MAX_SIZE, format_shape
 from tensorglass.ir.dtypes import Array
-from tensorglass.ir.signature import NeedsInputShapesError, Signature, TensorSpec
+from tensorglass.ir.signature import SAMPLING, NeedsInputShapesError, Signature, TensorSpec
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import key_of
 from tensorglass.samples.fitting import fit_value, require_dicts, require_known, require_shape
@@ -29,6 +29,11 @@ class Variant(NamedTuple):
     """Several calls can run together."""
     last_rows: tuple[str, ...] = ()
     """The outputs of which the last row is enough."""
+
+    @property
+    def samples(self) -> bool:
+        """Whether it chooses a token from the one output in `last_rows`."""
+        return bool(self.last_rows) and any(spec.name == SAMPLING.name for spec in self.inputs)
 
     def key(self) -> tuple[object, ...]:
         values = tuple((name, str(x.dtype), x.shape, x.tobytes()) for name, x in self.values.items())

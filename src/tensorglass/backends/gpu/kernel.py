@@ -244,6 +244,18 @@ class Kernel:
         body = self._scopes.pop()
         self._scopes[-1] += [f"for {first} in tl.range({bounds}):", *(f"    {line}" for line in body)]
 
+    @contextmanager
+    def loop_over_part(self, span: Span, part: Index, parts: int) -> Iterator[Index]:
+        """Over one of `parts` equal runs of blocks. The last runs may lie past the end."""
+        if parts == 1:
+            with self.loop(span) as index:
+                yield index
+            return
+        own = span._replace(extent=dims.ceildiv(span.steps, parts) * span.block)
+        with self.loop(own) as index:
+            first = self.linear((part.name, own.extent), (index.first, 1), hint="first")
+            yield self.index(span._replace(may_overrun=span.steps % parts != 0), first)
+
     def index(self, span: Span, first: str) -> Index:
         """The block that starts at `first`."""
         self._assume_small(span.extent)

@@ -27,9 +27,9 @@ from tensorglass.ir import dims, ops
 from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.layout import channels_last, gathered_order
-from tensorglass.ir.types import replace_at
+from tensorglass.ir.types import common_shape, replace_at
 from tensorglass.schedule import sites
-from tensorglass.schedule.formulas import Formula
+from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Tensor
 
 _PADDED_CHANNELS = 4
@@ -37,7 +37,6 @@ _PADDED_CHANNELS = 4
 Site: TypeAlias = sites.Site[GpuTarget]
 lowers: sites.Lowerings[GpuTarget] = sites.Lowerings()
 lowers[ops.Pointwise] = by_elements_per_thread(lowering.pointwise(elementwise.pointwise))
-lowers[ops.Reduce] = by_elements_per_thread(lowering.reduction(reductions.reduce))
 lowers[ops.Softmax] = by_elements_per_thread(lowering.reduction(reductions.softmax))
 lowers[ops.Norm] = by_elements_per_thread(lowering.reduction(reductions.norm))
 lowers[ops.Pool] = by_elements_per_thread(lowering.reduction(windows.pool))
@@ -47,6 +46,26 @@ lowers[ops.Resample] = lowering.direct(elementwise.resample, keeps_order=True)
 lowers[ops.Iota] = lowering.direct(elementwise.iota)
 lowers[ops.Sizes] = lowering.direct(elementwise.sizes)
 lowers[ops.Tick] = lowering.direct(elementwise.tick)
+
+
+@lowers(ops.Reduce)
+@by_elements_per_thread
+def reduce(site: Site, op: ops.Reduce) -> None:
+    target, shape = site.target, common_shape(*(value.shape for value in site.operands))
+    order = site.order(shape)
+    source, sink = site.source(shape, order), site.sink(order)
+    is_split, count = reductions.parts_for(target, op, source)
+
+    def split() -> None:
+        parts = _parts_of(sink.tensor, source.region.dtype.wide, count, is_split)
+        site.launch(reductions.reduce(target, op, source, Sink.plain(parts), count))
+        over_parts = ops.Reduce("sum" if op.kind == "mean" else op.kind, (len(shape),))
+        whole = sink.map(lambda tensor: tensor.split_axis(tensor.rank - 1, tensor.shape[-1], 1))
+        site.scheduler.launch(reductions.reduce(target, over_parts, Formula.of(parts), whole), sink.tensor)
+
+    site.scheduler.either(
+        is_split, split, lambda: site.launch(reductions.reduce(target, op, source, sink)), same_work=True
+    )
 
 
 @lowers(ops.MatMul)

@@ -121,9 +121,8 @@ def attention(target: GpuTarget, problem: AttentionProblem, tile: AttentionTile,
         k.do(f"{largest} = {raised}")
 
     if parts:  # a part may lie past the last key, so even whole blocks are masked
-        own = along_keys._replace(extent=dims.ceildiv(along_keys.steps, splits) * tile.keys)
-        with k.loop(own) as key:
-            take(along_keys._replace(may_overrun=True), k.linear((part.name, own.extent), (key.first, 1), hint="first"))
+        with k.loop_over_part(along_keys, part, splits) as key:
+            take(along_keys._replace(may_overrun=True), key.first)
         k.store(parts.mixed, [batch, row, column, part], mixed)
         k.store(parts.largest, [batch, row, part], largest)
         k.store(parts.total, [batch, row, part], total)

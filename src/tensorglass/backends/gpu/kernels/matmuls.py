@@ -65,11 +65,7 @@ def multiply(target: GpuTarget, problem: MatmulProblem, tile: MatmulTile, parts:
     else:
         batch, part, row, column = k.grid(batches, splits, rows, columns)
     total = k.variable(scalars.filled(k.tile_shape, 0, precision.total), "total")
-    whole = Span("depth", (), problem.depth, tile.depth, 1)
-    own = whole._replace(extent=whole.steps // tile.splits * tile.depth) if parts else whole
-    with k.loop(own) as depth:
-        if parts:
-            depth = k.index(whole, k.linear((part.name, own.extent), (depth.first, 1), hint="first"))
+    with k.loop_over_part(Span("depth", (), problem.depth, tile.depth, 1), part, tile.splits) as depth:
         left, right = problem.load(k, DepthStep(batch, row, column, depth, tile))
         k.do(f"{total} = {precision.multiply_add(left, right, total)}")
     scalars.finish(k, sink, [batch, part, row, column], total)

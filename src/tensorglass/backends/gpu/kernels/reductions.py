@@ -8,11 +8,13 @@ from tensorglass.backends.gpu import scalars
 from tensorglass.backends.gpu.kernel import Index, Kernel, Span, block_for
 from tensorglass.backends.gpu.target import GpuTarget
 from tensorglass.ir import dims, ops
+from tensorglass.ir.dims import Dim
 from tensorglass.ir.dtypes import DType
 from tensorglass.schedule.formulas import Formula, Sink
 from tensorglass.schedule.tensors import Axes, Tensor, extent
 
 _LONGEST_BLOCK = 4096
+_LEAST_BLOCKS_TO_SPLIT = 8
 _MOST_WARPS = 8
 _COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 
@@ -20,8 +22,10 @@ _COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "
 class ReductionLoops:
     """A tile has some of the kept positions as its rows, and a block of the reduced axes as its columns."""
 
-    def __init__(self, name: str, target: GpuTarget, like: Tensor, axes: Axes, tensors: Sequence[Tensor]) -> None:
-        """`like` has the whole shape, and lies in memory as the operand does."""
+    def __init__(
+        self, name: str, target: GpuTarget, like: Tensor, axes: Axes, tensors: Sequence[Tensor], parts: int = 1
+    ) -> None:
+        """`like` has the whole shape, and lies in memory as the operand does. `parts` programs share each row."""
         order = [axis for axis in like.layout.order if like.shape[axis] != 1]
         kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
         length, count = extent(like, reduced), extent(like, kept)
@@ -36,16 +40,16 @@ class ReductionLoops:
             width = block_for(length if isinstance(length, int) else 4 * length, _LONGEST_BLOCK)
             height = block_for(rows_each, max(per_warp // width, 1))
         self.k = Kernel(name, target, tensors, warps=block_for(height * width // per_warp, _MOST_WARPS))
-        (self.row,) = self.k.grid(Span("row", kept, count, height, 0))
+        self.part, self.row = self.k.grid(Span("part", [like.rank], parts), Span("row", kept, count, height, 0))
         self.columns = Span("column", reduced, length, width, 1)
-        self.shape = height, width
+        self.shape, self._parts = (height, width), parts
 
     def fold(self, function: str, dtype: DType, element: Callable[[list[Index]], str]) -> str:
         """A column, with the combination of each row's elements."""
         k, (lowest, highest) = self.k, dtype.extremes
         identity = {"add": 0, "mul": 1, "max": lowest, "min": highest}[function]
         partial = k.variable(scalars.filled(self.shape, identity, dtype), "partial")
-        with k.loop(self.columns) as column:
+        with k.loop_over_part(self.columns, self.part, self._parts) as column:
             value = element([self.row, column])
             if mask := k.all_of(column.inside):
                 value = k.let(f"tl.where({mask}, {value}, {scalars.constant(k, identity, dtype)})")
@@ -64,9 +68,22 @@ class ReductionLoops:
         return self.k
 
 
-def reduce(target: GpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Kernel:
+def parts_for(target: GpuTarget, op: ops.Reduce, source: Formula) -> tuple[Dim, int]:
+    """The condition on which a few long rows would leave most multiprocessors idle, and how many parts fill them."""
+    like, multiprocessors = source.operands[0], target.architecture.multiprocessors
+    rows, length = extent(like, [axis for axis in range(like.rank) if axis not in op.axes]), extent(like, op.axes)
+    if not isinstance(rows, int) or not 0 < rows <= multiprocessors // 4:
+        return 0, 1
+    if op.kind == "mean" and not source.region.dtype.is_float:  # each part would be rounded
+        return 0, 1
+    blocks = dims.ceildiv(length, _LONGEST_BLOCK)
+    return dims.at_most(_LEAST_BLOCKS_TO_SPLIT, blocks), min(2 * multiprocessors // rows, dims.bounds(blocks)[1])
+
+
+def reduce(target: GpuTarget, op: ops.Reduce, source: Formula, sink: Sink, parts: int = 1) -> Kernel:
+    """With `parts`, the sink has one more axis, for their results. Those of a mean are to be added."""
     like = max(source.operands, key=lambda tensor: sum(stride != 0 for stride in tensor.strides))
-    loops = ReductionLoops(f"reduce {op.kind}", target, like, op.axes, [*source.operands, *sink.tensors])
+    loops = ReductionLoops(f"reduce {op.kind}", target, like, op.axes, [*source.operands, *sink.tensors], parts)
     k, given = loops.k, source.region.dtype.wide
     dtype = DType.U8 if given is DType.BOOL else given
 
@@ -74,7 +91,9 @@ def reduce(target: GpuTarget, op: ops.Reduce, source: Formula, sink: Sink) -> Ke
         return scalars.convert(k, scalars.evaluate(k, source, at), given, dtype)
 
     result = loops.mean(dtype, element) if op.kind == "mean" else loops.fold(_COMBINERS[op.kind], dtype, element)
-    scalars.finish(k, sink, [loops.row], scalars.cast(k, result, dtype, given))
+    scalars.finish(
+        k, sink, [loops.row, loops.part] if parts > 1 else [loops.row], scalars.cast(k, result, dtype, given)
+    )
     return k
 
 
