@@ -21,6 +21,8 @@ MOST_CANDIDATES = 12
 _SIDES = (16, 32, 64, 128, 256)
 _STEP_BYTES = (32, 64, 128, 256, 512)
 _SPLITS = (1, 2, 3, 4, 6, 8, 9, 12, 16)
+_MOST_FLOAT32_VALUES = 96
+"""A thread's sums, and two registers for each float32 operand that it loads. More have been seen to spill."""
 
 
 class MatmulTile(NamedTuple):
@@ -75,7 +77,8 @@ def _possible_tiles(work: Workload) -> Iterator[MatmulTile]:
         steps, stage_bytes = -(-work.depth // depth), (rows + columns) * depth * size
         for warps in (4, 8) if rows * columns >= 128 * 64 else (2 if rows * columns <= 512 else 4,):
             threads = warps * architecture.warp
-            if rows * columns > most_sums * threads or stage_bytes > 2 * most_sums * threads:
+            sums, words = rows * columns / threads, stage_bytes / 4 / threads
+            if sums > most_sums or words > most_sums / 2 or (size == 4 and sums + 2 * words > _MOST_FLOAT32_VALUES):
                 continue
             for splits in _SPLITS if work.may_split else (1,):
                 tile = MatmulTile(rows, columns, depth, warps, 1, splits)
