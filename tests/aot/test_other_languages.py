@@ -39,14 +39,14 @@ def copy_blocks(page, **files):
 
 def test_rust():
     need("rustc")
-    copy_blocks("rust.md", rust="main.rs")
+    copy_blocks("c.md", rust="main.rs")
     call(["rustc", "main.rs", *(f"-Clink-arg={word}" for word in ("model.o", "-lm", "-lc"))])
     assert call(["./main"]) == b"[2.0, 4.0, 6.0, 8.0, 10.0, 12.0, 14.0, 16.0]\n"
 
 
 def test_kotlin():
     need("kotlinc", "javac", "cmake")
-    copy_blocks("android.md", cmake="CMakeLists.txt", c="glue.c", kotlin="Model.kt")
+    copy_blocks("phones.md", cmake="CMakeLists.txt", c="glue.c", kotlin="Model.kt")
     Path("main.kt").write_text(KOTLIN_MAIN)
     headers = Path(shutil.which("javac")).resolve().parents[1] / "include"
     call(["cmake", ".", f"-DCMAKE_C_FLAGS=-I{headers} -I{headers}/linux"])

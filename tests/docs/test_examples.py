@@ -53,7 +53,7 @@ NEEDS = {
     "place-qnn.md": ["onnxruntime_qnn"],
     "pytorch.md": ["torch"],
     "speed.md": ["onnxruntime", "openvino"],
-    "tflite.md": ["ai_edge_litert"],
+    "tensorflow.md": ["ai_edge_litert"],
 }
 EXPORT = 'program = torch.export.export(module.eval(), (x[:1],)); torch.export.save(program, "model.pt2")'
 LOG = (
