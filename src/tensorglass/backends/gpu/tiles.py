@@ -73,6 +73,8 @@ def _possible_tiles(work: Workload) -> Iterator[MatmulTile]:
     depths = [shortest, *(n for n in longer if n < 2 * work.depth and n in work.steps)]
     # For a thread. Operands take as many registers again, unless the tensor cores read them from shared memory.
     most_sums = 128 if size == 2 and architecture.multiplies_from_shared else 64
+    if work.precision.name == "fp32":  # only GPUs with warps of 64 have matrix units for it; the others need more room
+        most_sums = architecture.warp
     for rows, columns, depth in itertools.product(heights, widths, depths):
         steps, stage_bytes = -(-work.depth // depth), (rows + columns) * depth * size
         for warps in (4, 8) if rows * columns >= 128 * 64 else (2 if rows * columns <= 512 else 4,):
