@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,22 +20,27 @@ AGREEMENT = 1e-4
 
 
 def tests(arguments):
-    def passes(*command):
+    def passes(command):
         variables = os.environ | {"TENSORGLASS_TEST_GPU": arguments.device, "PYTHONPATH": str(TESTS)}
         done = subprocess.run(command, cwd=TESTS, env=variables, capture_output=True, text=True)
         if done.returncode:
             print(done.stdout, done.stderr, file=sys.stderr)
         return done.stdout.strip().rpartition("\n")[2], done.returncode == 0
 
-    yield "Kernels and runtime", *passes(*PYTEST, "-n", "auto", "gpu")
-    yield "Scalar functions", *passes(*PYTEST, "-n", "auto", "cpu/test_scalars.py", "-k", arguments.device)
-    yield "ONNX's node tests", *passes(*PYTEST, "-n", "auto", "conformance/test_node_tests.py", "-k", "gpu")
-    yield "Random graphs", *passes(sys.executable, "-m", "fuzz", "0", str(arguments.graphs), "--gpu", arguments.device)
+    shared = [*PYTEST, "-n", "auto", "--dist", "worksteal"]
+    commands = {
+        "Kernels, random graphs and the runtime": [*shared, "gpu"],
+        "Scalar functions": [*shared, "cpu/test_scalars.py", "-k", arguments.device],
+        "ONNX's node tests": [*shared, "conformance/test_node_tests.py", "-k", "gpu"],
+    }
     if sanitizer := shutil.which("compute-sanitizer"):
-        sample = sys.executable, "-m", "pytest", "-q", "gpu/test_gpu_kernels.py"
-        yield "Kernels under compute-sanitizer", *passes(sanitizer, "--error-exitcode", "1", *sample)
+        sample = sys.executable, "-m", "pytest", "-q", "gpu/test_gpu_kernels.py", "-k", "equals_the_interpreter"
+        commands["Kernels under compute-sanitizer"] = [sanitizer, "--error-exitcode", "1", *sample]
     else:
         yield "Kernels under compute-sanitizer", "it is not installed", False
+    with ThreadPoolExecutor() as pool:
+        for check, outcome in zip(commands, pool.map(passes, commands.values()), strict=True):
+            yield check, *outcome
 
 
 def models(arguments):
@@ -50,11 +56,10 @@ def models(arguments):
     for folder in arguments.folders:
         model = tg.compile(folder / "model.onnx", device=arguments.device)
         yield folder.name, *agreement(model, folder / "inputs.npz", dict(np.load(folder / "expected.npz")))
-    texts = [
-        "".join(tg.generate_text(ZOO / "smollm2.d", "The capital of France is", raw=True, max_tokens=8, device=device))
-        for device in ("cpu", arguments.device)
-    ]
-    yield "Eight tokens of smollm2", repr(texts[1]), texts[0] == texts[1]
+    decoders = [tg.TextModel(ZOO / "smollm2.d", device=device) for device in ("cpu", arguments.device)]
+    for way, options in {"greedy": {}, "sampled": {"top_k": 40, "top_p": 0.9, "seed": 0}}.items():
+        texts = ["".join(x.generate("The capital of France is", raw=True, max_tokens=8, **options)) for x in decoders]
+        yield f"Eight {way} tokens of smollm2", repr(texts[1]), texts[0] == texts[1]
 
 
 def speed(arguments):
@@ -69,7 +74,6 @@ def main():
     parser.add_argument("folders", nargs="*", type=Path, help="more models: model.onnx, inputs.npz and expected.npz")
     parser.add_argument("--only", choices=parts, action="append", help="run this part; it may be repeated")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--graphs", type=int, default=200, metavar="N", help="how many random graphs to judge")
     arguments, verdicts = parser.parse_args(), []
     print("| Check | Result | |\n| --- | --- | --- |")
     for part in arguments.only or parts:

@@ -39,7 +39,9 @@ def test_wide_convolutions(case):
     check(case, 0)
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 150), marks=slow)], ids=["first", "more"])
+@pytest.mark.parametrize(
+    "seeds", [range(8), *(pytest.param(range(n, n + 24), marks=slow) for n in range(8, 150, 24))], ids=str
+)
 def test_random_graphs(seeds):
     verdicts = [verdict for seed in seeds for verdict in judge(generate(seed), gpu.GPU)]
     assert exceeded(verdicts, usual_limits(len(verdicts))) == []
