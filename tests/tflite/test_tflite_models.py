@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from fuzz import tflite as mutations
+from support.command_line import save_dense_model
 from support.tflite_cases import CASES
 from support.tflite_cases.case import RANDOM, normal, real
 from support.tflite_cases.programs import image_network
@@ -62,6 +63,14 @@ def test_names_are_the_tensors_unless_a_signature_is_named(tmp_path):
     assert tg.verify(f"{path}#subtract", engine="litert").passed
     with pytest.raises(tg.ModelError, match="no signature 'other'; choose one of 'negate', 'subtract'"):
         tg.compile(f"{path}#other")
+
+
+def test_the_content_decides_whether_a_signature_can_be_named(tmp_path):
+    (tmp_path / "m.lite").write_bytes(two_signatures())
+    np.testing.assert_array_equal(tg.compile(f"{tmp_path}/m.lite#negate").run({"x": X})["y"], -X)
+    misnamed = save_dense_model(tmp_path / "m.onnx").rename(tmp_path / "m.tflite")
+    with pytest.raises(tg.ModelError, match="has no parts; leave out #negate"):
+        tg.compile(f"{misnamed}#negate")
 
 
 def test_repeated_names_are_told_apart_and_name_the_layers():

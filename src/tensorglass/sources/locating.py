@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from pathlib import Path
 
@@ -13,13 +12,18 @@ from tensorglass.sources.converting import CONVERTERS, converted
 from tensorglass.sources.hub import CORE_ML_FOLDERS, SAVED_MODEL, locate_on_hub
 from tensorglass.sources.recognition import format_of
 
-_WITH_FUNCTION = re.compile(r"(.+\.(?:mlpackage|mlmodelc|mlmodel|mil|txt|tflite))/?#([^/]+)", re.IGNORECASE)
+_WITH_FUNCTIONS = ("coreml", "tflite")
 
 
 def split_function(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:
     """`m.mlpackage#decode` names one function of a Core ML model, and `m.tflite#encode` one signature."""
-    match = _WITH_FUNCTION.fullmatch(os.fspath(source))
-    return (match[1], match[2]) if match and not os.path.lexists(source) else (source, None)
+    whole, part = split_part(source)
+    if part:
+        path = find_model(whole)
+        with naming_model(os.fspath(source)):
+            if format_of(path) in _WITH_FUNCTIONS:
+                return whole, part
+    return source, None
 
 
 def split_part(source: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:
