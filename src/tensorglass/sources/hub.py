@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from tensorglass.errors import ModelError, naming_model
 from tensorglass.files import atomic_write
 from tensorglass.sources.checkpoints import CONFIG, names_a_checkpoint, weight_files
+from tensorglass.sources.external_weights import weight_names
 
 CORE_ML_FOLDERS = (".mlpackage", ".mlmodelc")
 SAVED_MODEL = "saved_model.pb"
@@ -229,16 +230,9 @@ def _explaining_the_hub(wanted: HubPath) -> Iterator[None]:
 
 def _weight_files(path: Path) -> set[str]:
     """The external files that an ONNX model names. What is wrong with the model is left for its reader to report."""
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    from tensorglass.formats.onnx.tensors import weight_locations
-
-    try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-    except (DecodeError, OSError):
-        return set()
-    return set(filter(_stays_inside, weight_locations(model)))
+    with suppress(ModelError, OSError, ValueError):
+        return set(filter(_stays_inside, weight_names(path)))
+    return set()
 
 
 def _stays_inside(name: str) -> bool:
