@@ -56,6 +56,15 @@ def test_a_recording_is_cut_and_normalised(tmp_path):
     assert [(x.shape, round(float(x.std()), 3)) for x in pieces] == [((1, 6000), 1), ((1, 2000), 1)]
 
 
+@pytest.mark.parametrize("rate", [-1, "fast", 10**30])
+def test_a_sampling_rate_that_is_not_valid(tmp_path, rate):
+    pytest.importorskip("soxr")
+    pytest.importorskip("soundfile").write(tmp_path / "a.wav", np.zeros(100), 100)
+    model = saved(tmp_path / "m", "float[1, n] input_values", {"sampling_rate": rate})
+    with pytest.raises(tg.ModelError, match="sampling_rate"):
+        samples(model, tmp_path / "a.wav")
+
+
 def test_an_image_follows_the_models_preprocessor(tmp_path):
     pytest.importorskip("PIL.Image").new("RGB", (9, 9), "white").save(tmp_path / "a.png")
     model = saved(tmp_path / "m", "float[1, 3, h, w] pixel_values", {"size": 2, "image_mean": 0.5, "image_std": 0.25})

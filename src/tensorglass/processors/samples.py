@@ -19,7 +19,7 @@ from tensorglass.processors import config
 from tensorglass.processors.feeds import FOR_EACH_TOKEN, empty_past
 from tensorglass.processors.folder import Folder
 from tensorglass.processors.preprocessing import Preprocessor
-from tensorglass.processors.spectrogram import Spectrogram
+from tensorglass.processors.spectrogram import Spectrogram, audio_setting
 from tensorglass.processors.tokenizer import Tokenizer
 from tensorglass.samples.audio import read_audio
 from tensorglass.samples.datasets import Feeds, Reader
@@ -77,11 +77,7 @@ def _image(preprocessor: Preprocessor, spec: TensorSpec, path: Path) -> Pieces:
 def _recording(folder: Folder, inputs: Sequence[TensorSpec], path: Path) -> Pieces:
     """A sample for each 30 seconds."""
     spectrogram = Spectrogram(folder) if any(spec.name == "input_features" for spec in inputs) else None
-    rate = (
-        spectrogram.rate
-        if spectrogram
-        else config.whole_number(folder.setting(_PREPROCESSOR, "sampling_rate")) or 16_000
-    )
+    rate = spectrogram.rate if spectrogram else audio_setting(folder, folder.json(_PREPROCESSOR), "sampling_rate")
 
     def feeds(start: int) -> Feeds:
         x = _last_recording(path, rate)[start : start + _WINDOW_SECONDS * rate]

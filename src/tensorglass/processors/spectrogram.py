@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from tensorglass.errors import ModelError, UnsupportedError
@@ -22,10 +25,7 @@ class Spectrogram:
         stated = folder.json("preprocessor_config.json") or folder.setting("processor_config.json", "feature_extractor")
         if not isinstance(stated, dict) or stated.get("feature_extractor_type") != "WhisperFeatureExtractor":
             raise UnsupportedError(f"{folder.label} takes no audio, or has no preprocessor_config.json for Whisper")
-        numbers = [whole_number(stated.get(key, usual)) or 0 for key, usual in _SETTINGS.items()]
-        if not all(0 < number <= _LARGEST_SETTING for number in numbers):
-            raise ModelError(f"{folder.label}: preprocessor_config.json must have sizes for {', '.join(_SETTINGS)}")
-        self.rate, self._size, self.hop, bands, seconds = numbers
+        self.rate, self._size, self.hop, bands, seconds = (audio_setting(folder, stated, key) for key in _SETTINGS)
         self.frames = seconds * self.rate // self.hop
         """How many the encoder reads at once."""
         self._filters = _mel_filters(bands, np.fft.rfftfreq(self._size, 1 / self.rate))
@@ -44,6 +44,14 @@ class Spectrogram:
         levels = np.log10(np.maximum(powers, 1e-10))
         scaled: Array = (np.maximum(levels, levels.max() - _DECADES) + 4) / 4
         return scaled
+
+
+def audio_setting(folder: Folder, stated: Mapping[str, Any], key: str) -> int:
+    """The usual value, if none is stated."""
+    number = whole_number(stated.get(key, _SETTINGS[key]))
+    if number is None or not 0 < number <= _LARGEST_SETTING:
+        raise ModelError(f"{folder.label}: {key} in preprocessor_config.json must be from 1 to {_LARGEST_SETTING:,}")
+    return number
 
 
 def _mel_filters(bands: int, hertz: Array) -> Array:
