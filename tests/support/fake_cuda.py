@@ -4,23 +4,16 @@ It lets the real cuda-bindings and our calls of them run with no card. Install i
 """
 
 import ctypes
-import inspect
-import itertools
 import subprocess
 import threading
-import traceback
-from ctypes import CFUNCTYPE, POINTER, c_char_p, c_float, c_int, c_uint, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_float, c_uint, c_void_p
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
-
-from tensorglass.runtime import memory
+from support.fake_driver import FakeDriver, Int, Out, Word
 from tensorglass.runtime.gpu import cuda
 from tensorglass.runtime.gpu.driver import KernelLaunch, Rows
-from tensorglass.runtime.gpu.emulated import EmulatedDriver
 
-OUT_OF_MEMORY, INVALID_CONTEXT, UNKNOWN = 2, 201, 999
 _SOURCE = """
 void *(*find)(const char *);
 int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned long flags, int *status) {
@@ -31,8 +24,6 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned lo
 _ATTRIBUTES = {13: 1_980_000, 16: 132, 36: 2_619_000, 37: 5120, 75: 9, 76: 0}
 """An H100's clock, multiprocessors, memory clock, bus width and compute capability."""
 _NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
-Int, Word = c_int, c_uint64
-Out = POINTER(c_uint64)
 
 
 class _KernelNode(ctypes.Structure):
@@ -51,16 +42,18 @@ class _Copy3D(ctypes.Structure):
     _fields_ = (("source", _Side), ("target", _Side), ("extent", Word * 3))
 
 
-def _host(address, nbytes):
-    return memory.view_at(address, np.dtype(np.uint8), [nbytes])
+class FakeCuda(FakeDriver):
+    """Each method whose name starts with `cu` is a function of the driver."""
 
-
-class FakeCuda:
-    """Each method whose name starts with `cu` is a function of the driver, with C types as its annotations."""
+    cuMemAlloc, cuMemFree, cuMemAllocHost = FakeDriver._allocate, FakeDriver._free, FakeDriver._pin
+    cuMemcpyHtoDAsync, cuMemcpyDtoHAsync = FakeDriver._upload, FakeDriver._download
+    cuMemcpyDtoDAsync, cuStreamSynchronize = FakeDriver._copy, FakeDriver._synchronize
+    cuMemFreeHost = cuModuleUnload = cuStreamDestroy = FakeDriver._destroy
+    cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy = FakeDriver._destroy
 
     def __init__(self, folder):
-        self.driver, self.calls, self.live, self.codes = EmulatedDriver(64 << 20), [], {}, []
-        self._handles, self._thread, self._callbacks = itertools.count(0x1000), threading.local(), []
+        super().__init__()
+        self.codes, self._thread, self._callbacks = [], threading.local(), []
         path = Path(folder, "libcuda.so.1")
         command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
         subprocess.run(command, input=_SOURCE, text=True, check=True)
@@ -70,29 +63,13 @@ class FakeCuda:
         mock.patch.object(cuda.CudaDriver, "load", lambda *both: self.codes.append(both[1]) or load(*both)).start()
 
     def _function(self, name):
-        if (method := getattr(self, name.decode(), None)) is None:
+        if not hasattr(self, name.decode()):
             return None
-
-        def call(*arguments):
-            self.calls.append(method.__name__)
-            if not (getattr(self._thread, "depth", 0) or method.__name__.startswith(_NEED_NO_CONTEXT)):
-                return INVALID_CONTEXT
-            try:
-                method(*arguments)
-            except MemoryError:
-                return OUT_OF_MEMORY
-            except Exception:
-                traceback.print_exc()
-                return UNKNOWN
-            return 0
-
-        types = [parameter.annotation for parameter in inspect.signature(method).parameters.values()]
-        self._callbacks.append(callback := CFUNCTYPE(c_int, *types)(call))
+        self._callbacks.append(callback := self._in_c(name.decode()))
         return ctypes.cast(callback, c_void_p).value
 
-    def _new(self, out, thing):
-        out[0] = next(self._handles)
-        self.live[out[0]] = thing
+    def _may_call(self, name):
+        return getattr(self._thread, "depth", 0) or name.startswith(_NEED_NO_CONTEXT)
 
     def _launch(self, function, shape, parameters):
         kernel = self.live[function]
@@ -137,19 +114,6 @@ class FakeCuda:
     def cuCtxPopCurrent(self, out: Out):
         self._thread.depth -= 1
 
-    def cuMemAlloc(self, out: Out, nbytes: Word):
-        assert nbytes
-        out[0] = self.driver.allocate(nbytes)
-        self.live[out[0]] = nbytes
-
-    def cuMemFree(self, address: Word):
-        self.driver.free(address)
-        del self.live[address]
-
-    def cuMemAllocHost(self, out: Out, nbytes: Word):
-        out[0] = memory.address(block := self.driver.pinned(nbytes))
-        self.live[out[0]] = block
-
     def cuModuleLoadData(self, out: Out, image: Word):
         assert ctypes.string_at(image, len(self.codes[-1].binary)) == self.codes[-1].binary
         self._new(out, {"code": self.codes[-1], "most shared": 48 << 10})
@@ -164,18 +128,6 @@ class FakeCuda:
     def cuStreamCreate(self, out: Out, flags: Int):
         assert not flags
         self._new(out, self.driver.stream())
-
-    def cuStreamSynchronize(self, stream: Word):
-        self.live[stream].synchronize()
-
-    def cuMemcpyHtoDAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
-        self.live[stream].upload(target, _host(source, nbytes))
-
-    def cuMemcpyDtoHAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
-        self.live[stream].download(_host(target, nbytes), source)
-
-    def cuMemcpyDtoDAsync(self, target: Word, source: Word, nbytes: Word, stream: Word):
-        self.live[stream].copy(target, source, nbytes)
 
     def cuMemcpy3DAsync(self, request: POINTER(_Copy3D), stream: Word):
         source, target, (width, height, depth) = request[0].source, request[0].target, request[0].extent
@@ -214,8 +166,3 @@ class FakeCuda:
 
     def cuEventElapsedTime(self, out: POINTER(c_float), start: Word, end: Word):
         out[0] = self.live[end][-1] - self.live[start][-1]
-
-    def cuMemFreeHost(self, handle: Word):
-        del self.live[handle]
-
-    cuModuleUnload = cuStreamDestroy = cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy = cuMemFreeHost
