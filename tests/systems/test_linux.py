@@ -11,7 +11,7 @@ from support.onnx_graphs import parse
 
 from tensorglass.backends.cpu.aot.records import Result
 from tensorglass.engine.object_files import compile_object
-from tensorglass.runtime import cores, host
+from tensorglass.runtime import host
 from tensorglass.systems import system, system_files
 
 V1, V2, CPU = "sys/fs/cgroup/memory", "sys/fs/cgroup", "sys/fs/cgroup/cpu"
@@ -136,7 +136,7 @@ def test_performance_cores_in_python(lay_out, monkeypatch, machine):
     files, mask, expected = MACHINES[machine]
     lay_out(files)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {cpu for cpu in range(8) if mask >> cpu & 1})
-    assert cores.default_threads() == expected
+    assert host.default_threads() == expected
 
 
 def test_performance_cores_in_an_object_file(lay_out, tmp_path):

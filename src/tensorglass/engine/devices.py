@@ -9,11 +9,10 @@ import numpy as np
 from tensorglass.engine.self_check import require_sound, trusted_cpu
 from tensorglass.errors import Error, InputError
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.cores import default_threads
 from tensorglass.runtime.cpu import CpuDevice
 from tensorglass.runtime.device import Device, Gpu, Platform
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
-from tensorglass.runtime.host import MAX_THREADS, NARROW_MATH, Cpu
+from tensorglass.runtime.host import MAX_THREADS, NARROW_MATH, Cpu, default_threads
 
 MATH_MODES = ("default", "exact", "tf32", "bf16", "fp16")
 USUAL_ARCHITECTURES = {"cuda": "sm_90", "rocm": "gfx942"}

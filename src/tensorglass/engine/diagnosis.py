@@ -18,7 +18,6 @@ from tensorglass.files import files_at
 from tensorglass.json_data import to_json_data
 from tensorglass.runtime import host
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.cores import default_threads
 from tensorglass.systems import system
 from tensorglass.version import __version__
 
@@ -105,7 +104,7 @@ def diagnose() -> Diagnosis:
             host.instruction_sets(),
             *system.caches(),
             host.available_cores(),
-            default_threads(),
+            host.default_threads(),
         ),
         memory_bytes=host.memory_limit(),
         free_memory_bytes=host.free_memory(),
@@ -171,5 +170,5 @@ def wrong_kernels(device: str) -> list[str]:
 
     if device != "cpu":
         return known_answers.wrong_kernels(GpuDevice(device, "default"))
-    cpu = CpuDevice(Platform(host.this_cpu(), default_threads()))
+    cpu = CpuDevice(Platform(host.this_cpu(), host.default_threads()))
     return known_answers.wrong_kernels(cpu) + ["a matmul on all threads"] * (not known_answers.shares_work(cpu))

@@ -46,7 +46,7 @@ SAME_VECTORS = {
 
 class Cpu(NamedTuple):
     instruction_set: str
-    """A key of `cpu.isa.INSTRUCTION_SETS`."""
+    """A key of `backends.cpu.isa.INSTRUCTION_SETS`."""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
@@ -74,6 +74,15 @@ def instruction_sets() -> list[str]:
 def available_cores() -> int:
     """The hardware threads that this process may really use."""
     return system.available_cores()
+
+
+def default_threads() -> int:
+    """One for each physical performance core that the process may use, within its control group's quota.
+
+    Kernels keep a core's vector units busy, so a second hardware thread would only share them and the cache. And every
+    kernel would wait for its last tile on an efficiency core.
+    """
+    return min(available_cores(), system.performance_cores())
 
 
 @functools.cache

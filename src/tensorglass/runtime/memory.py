@@ -17,6 +17,7 @@ from tensorglass.systems.interface import address_of
 
 HUGE_PAGE = 2 << 20
 _MAPPED_BYTES = 64 << 10
+_COMPARED_BYTES = 1 << 20
 _HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 _file_mappings: set[range] = set()
@@ -61,8 +62,8 @@ def row_major(array: Array, dtype: np.dtype[np.generic]) -> Array:
     return array if array.flags.c_contiguous and array.dtype == dtype else copied(array, dtype)
 
 
-def same_bytes(a: Array, b: Array, step: int = 1 << 20) -> bool:
-    parts = ((a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
+def same_bytes(a: Array, b: Array) -> bool:
+    parts = ((a[i : i + _COMPARED_BYTES], b[i : i + _COMPARED_BYTES]) for i in range(0, len(a), _COMPARED_BYTES))
     return a is b or (len(a) == len(b) and all(np.array_equal(*pair) for pair in parts))
 
 

@@ -24,18 +24,17 @@ def check_destination(wish: object, *, may_be_folder: bool = False) -> Path:
     return path
 
 
-def check_model_destination(wish: object, what: str, *sources: object) -> Path:
-    """Checks the path for an ONNX model that is derived from `sources`, and must not overwrite any of them."""
+def check_model_destination(wish: object, what: str, source: object) -> Path:
+    """Checks the path for an ONNX model that is derived from `source`, and must not overwrite any of its files."""
     path = check_destination(wish)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{what} is written as ONNX; give it a name that ends in .onnx, not {path}")
-    for source in sources:
+    if isinstance(source, str | os.PathLike) and os.path.exists(path):
         with suppress(OSError, ValueError):
-            if isinstance(source, str | os.PathLike) and path.samefile(source):
+            if path.samefile(source):
                 raise InputError(f"{path} is the model itself; give {what} another name")
-        if isinstance(source, str | os.PathLike) and os.path.exists(path):
-            with protecting(model_files(source)):
-                require_unprotected(path)
+        with protecting(model_files(source)):
+            require_unprotected(path)
     return path
 
 

@@ -25,7 +25,7 @@ class Libc(ABC):
 
     @abstractmethod
     def default_threads(self, f: Routine) -> Val:
-        """As `runtime.cores` counts them."""
+        """As `runtime.host` counts them."""
 
     @abstractmethod
     def memory_limit(self, f: Routine) -> Val:
