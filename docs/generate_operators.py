@@ -163,7 +163,6 @@ def render_coreml():
     from tensorglass.formats.coreml.registry import OPERATORS
 
     listed = mil_operators()
-    steps = {name for name, operator in OPERATORS.items() if operator.numpy_step}
     parts = [
         "# Core ML operators",
         GENERATED,
@@ -171,8 +170,7 @@ def render_coreml():
             f"tensorglass runs {share(listed & OPERATORS.keys(), listed)} MIL operators in the iOS 15 to 18 sets of "
             f"coremltools {coremltools.__version__}."
         ),
-        section("Native", "Each compiles to native code.", code(OPERATORS.keys() - steps)),
-        section("NumPy steps", "These run in NumPy between native segments.", code(steps)),
+        section("Native", "Each compiles to native code.", code(OPERATORS)),
         section("Refused", "A model that has one of these is refused with its name.", code(listed - OPERATORS.keys())),
         notes(dict(zip(code(OPERATORS), OPERATORS.values(), strict=True))),
     ]

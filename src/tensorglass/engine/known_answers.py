@@ -14,7 +14,7 @@ from tensorglass.ir.graph import Graph, Value
 from tensorglass.ir.interpreter import Interpreter
 from tensorglass.ir.types import TensorType
 from tensorglass.runtime.cache import Cache
-from tensorglass.runtime.device import Device, Gpu
+from tensorglass.runtime.device import NARROW_TYPES, Device, Gpu
 
 F32, I32 = DType.F32, DType.I32
 _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
@@ -22,7 +22,6 @@ _ROWS, _DEPTH, _COLUMNS, _BLOCK = 7, 64, 19, 32
 _TALL, _DEEP, _WIDE = 39, 136, 51
 """These do so for a matrix unit."""
 _MANY_ROWS = 8191
-_NARROW_MATH = ("bf16", "fp16")
 _TOLERANCE = 2e-5
 _DECODING = "attention in a decoder"
 _APPROXIMATED = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh")
@@ -30,7 +29,7 @@ _APPROXIMATED = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "gelu
 
 def wrong_kernels(device: Device) -> list[str]:
     """With narrow math, only those that it changes."""
-    if device.platform.math in _NARROW_MATH:
+    if device.platform.math in NARROW_TYPES:
         return [] if _is_right(_rounded_matmuls, _sixteenths(_TALL, _DEEP), device) else ["rounded matmul"]
     floats, codes = _normal(_ROWS, _DEPTH), _integers(DType.U8, _TALL, _DEEP)
     specials = np.array([np.nan, np.inf, -np.inf, 0, -1, 1e-3, 7, -7, *floats[0, :15]], np.float32)

@@ -25,7 +25,7 @@ def share_rows(graph: Graph, given: Collection[Atom]) -> Graph:
     """The caller counts the rows before the run, so their number must be a product of `given` symbols."""
     shared: set[Node] = set()
     for node in graph.nodes:
-        is_wanted = isinstance(_anchor(node), _WITH_WEIGHTS) or any(x.producer in shared for x in node.inputs)
+        is_wanted = isinstance(ops.anchor_of(node.op), _WITH_WEIGHTS) or any(x.producer in shared for x in node.inputs)
         if is_wanted and _treats_rows_alone(node):
             (factors, _), *others = dims.terms(_row_count(node.output.shape))
             if not others and all(factor in given for factor in factors):
@@ -119,17 +119,13 @@ def _row_count(shape: Shape) -> Dim:
     return dims.product(shape[: _leading(shape)])
 
 
-def _anchor(node: Node) -> ops.Op:
-    return node.op.anchor if isinstance(node.op, ops.Fused) else node.op
-
-
 def _as_rows(node: Node, x: Value) -> Shape | None:
     """An operand's shape once it has all of the node's rows, or None for a constant that is the same for each."""
     y, leading = node.output, _leading(node.output.shape)
     if isinstance(node.op, ops.Reshape):
         return x.shape
     operands = node.op.split(node.inputs)[0] if isinstance(node.op, ops.Fused) else node.inputs
-    weights = operands[1:] if isinstance(_anchor(node), _WITH_WEIGHTS) else ()
+    weights = operands[1:] if isinstance(ops.anchor_of(node.op), _WITH_WEIGHTS) else ()
     ranked = with_rank(x.shape, y.rank)
     if x.is_constant and not isinstance(node.op, ops.Concat) and (x in weights or set(ranked[:leading]) == {1}):
         return None
@@ -146,7 +142,7 @@ def _treats_rows_alone(node: Node) -> bool:
         return _leading(x.shape) > 0 and _row_count(x.shape) == _row_count(y.shape)
     if any(_leading(with_rank(operand.shape, y.rank)) > leading for operand in node.inputs):
         return False
-    match op := _anchor(node):
+    match op := ops.anchor_of(node.op):
         case ops.Pointwise():
             return True
         case ops.MatMul():

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tensorglass.ir.dtypes import Array
+from tensorglass.ir.dtypes import Array, DType
 from tensorglass.runtime.executable import Executable
 from tensorglass.runtime.host import Cpu
 from tensorglass.runtime.program import Program
+
+NARROW_TYPES = {"bf16": DType.BF16, "fp16": DType.F16}
+"""What each of these math modes rounds operands to."""
 
 Resident: TypeAlias = Any
 """An array in a device's own memory: NumPy's on the CPU, and a `DeviceArray` on a GPU."""

@@ -15,7 +15,7 @@ from tensorglass.backends.cpu.lowering import LOWERINGS
 from tensorglass.ir.dtypes import DType
 from tensorglass.ir.graph import Value
 from tensorglass.passes.rule import Pass
-from tensorglass.runtime.device import Limits
+from tensorglass.runtime.device import NARROW_TYPES, Limits
 from tensorglass.runtime.host import Cpu
 from tensorglass.schedule.backend import Linked, Toolchain
 from tensorglass.schedule.steps import Step
@@ -23,7 +23,6 @@ from tensorglass.schedule.tensors import Tensor
 
 _TEXT_PER_CHILD = 600_000
 """About a second of LLVM's time, which is worth starting a Python for."""
-_NARROW_MATH = {"bf16": DType.BF16, "fp16": DType.F16}
 
 
 class CpuBackend:
@@ -33,7 +32,7 @@ class CpuBackend:
     @staticmethod
     def of(cpu: Cpu, threads: int, math: str, speculative: bool, shares_weights: bool) -> CpuBackend:
         target = CpuTarget.of(cpu, threads, speculative)._replace(shares_weights=shares_weights)
-        return CpuBackend(target._replace(exact=math == "exact", rounds_to=_NARROW_MATH.get(math)))
+        return CpuBackend(target._replace(exact=math == "exact", rounds_to=NARROW_TYPES.get(math)))
 
     def passes(self) -> Sequence[Pass]:
         return rules.passes(self.target)

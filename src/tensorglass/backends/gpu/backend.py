@@ -11,7 +11,7 @@ from tensorglass.backends.gpu import toolchain
 from tensorglass.backends.gpu.kernel import Kernel
 from tensorglass.backends.gpu.kernels import elementwise
 from tensorglass.backends.gpu.lowering import lowers
-from tensorglass.backends.gpu.target import NARROW_MATH, GpuTarget, Tuning
+from tensorglass.backends.gpu.target import GpuTarget, Tuning
 from tensorglass.extras import require_extra
 from tensorglass.ir import build as tb
 from tensorglass.ir import ops
@@ -20,7 +20,7 @@ from tensorglass.ir.graph import Node, Value
 from tensorglass.passes import expansions, integers, pipeline, quantized, rotary, views, weight_only
 from tensorglass.passes.patterns import operands_of
 from tensorglass.passes.rule import Outcome, Pass, rule
-from tensorglass.runtime.device import Gpu
+from tensorglass.runtime.device import NARROW_TYPES, Gpu
 from tensorglass.runtime.gpu.architectures import ARCHITECTURES
 from tensorglass.schedule.backend import Linked, Toolchain
 from tensorglass.schedule.steps import Step
@@ -65,10 +65,10 @@ class GpuBackend:
 
     def storage_type(self, value: Value) -> DType:
         """With 16-bit math, what a matmul will round anyway is stored rounded. A sum is never stored narrow."""
-        op = value.producer and _anchor(value.producer)
+        op = value.producer and ops.anchor_of(value.producer.op)
         if isinstance(op, ops.Reduce | ops.Cumulative) or (isinstance(op, ops.Scatter) and op.combine):
             return value.dtype.wide if value.dtype.is_float else value.dtype
-        narrow = NARROW_MATH.get(self.target.math)
+        narrow = NARROW_TYPES.get(self.target.math)
         return narrow if narrow and value.dtype is DType.F32 and _is_multiplied(value) else value.dtype
 
     def copy(self, source: Tensor, destination: Tensor, name: str) -> Kernel:
@@ -91,17 +91,13 @@ class GpuBackend:
         return Linked(b"".join(objects.values()), symbols, {source: entry for entry, source in enumerate(objects)})
 
 
-def _anchor(node: Node) -> ops.Op:
-    return node.op.anchor if isinstance(node.op, ops.Fused) else node.op
-
-
 def _is_multiplied(value: Value) -> bool:
     """Whether a matmul reads its elements, wherever they are moved first."""
     waiting, seen = [value], {value}
     while waiting:
         moved = waiting.pop()
         for user in moved.uses:
-            op = _anchor(user)
+            op = ops.anchor_of(user.op)
             if moved in user.inputs[: _MULTIPLIED_OPERANDS.get(type(op), 0)]:
                 return True
             if (user.op.moves_data or isinstance(user.op, ops.Pool)) and user.output not in seen:

@@ -245,7 +245,7 @@ class Kernel:
         self._scopes[-1] += [f"for {first} in tl.range({bounds}):", *(f"    {line}" for line in body)]
 
     @contextmanager
-    def loop_over_part(self, span: Span, part: Index, parts: int) -> Iterator[Index]:
+    def loop_over_part(self, span: Span, part: Index, parts: Dim) -> Iterator[Index]:
         """Over one of `parts` equal runs of blocks. The last runs may lie past the end."""
         if parts == 1:
             with self.loop(span) as index:

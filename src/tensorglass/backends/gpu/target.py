@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorglass.ir.dtypes import DType
+from tensorglass.runtime.device import NARROW_TYPES
 from tensorglass.runtime.gpu.architectures import Architecture
-
-NARROW_MATH = {"fp16": DType.F16, "bf16": DType.BF16}
 
 
 class Precision(NamedTuple):
@@ -54,9 +53,9 @@ class GpuTarget(NamedTuple):
         """How to multiply this type. Three TF32 matmuls on split operands keep float32's accuracy."""
         if dtype.wide is not DType.F32:
             return Precision(dtype.wide.label, dtype.wide, dtype.wide)
-        name = next((name for name, narrow in NARROW_MATH.items() if narrow is dtype), self.math)
-        if name in NARROW_MATH:
-            return Precision(name, NARROW_MATH[name])
+        name = next((name for name, narrow in NARROW_TYPES.items() if narrow is dtype), self.math)
+        if name in NARROW_TYPES:
+            return Precision(name, NARROW_TYPES[name])
         if name == "exact" or self.architecture.device == "rocm":  # its matrix units take float32 as it is, if at all
             return Precision("fp32", DType.F32)
         return Precision("tf32x3" if name == "default" else name, DType.F32)

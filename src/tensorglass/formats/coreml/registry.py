@@ -80,7 +80,6 @@ class MilCall(NamedTuple):
 @dataclass
 class Operator:
     convert: Callable[..., Any]
-    numpy_step: bool
     note: str
 
     def __call__(self, call: MilCall, inputs: Mapping[str, Sequence[Any]]) -> Any:
@@ -104,13 +103,13 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operation(*names: str, numpy_step: bool = False, note: str = "") -> Callable[[ConvertT], ConvertT]:
+def operation(*names: str, note: str = "") -> Callable[[ConvertT], ConvertT]:
     """`note` states a limit, for the page of operators."""
 
     def register(convert: ConvertT) -> ConvertT:
         for name in names:
             assert name not in OPERATORS, name
-            OPERATORS[name] = Operator(convert, numpy_step, note)
+            OPERATORS[name] = Operator(convert, note)
         return convert
 
     return register

@@ -11,7 +11,7 @@ from tensorglass.ir.ops.forest import Forest
 from tensorglass.ir.ops.host import Host
 from tensorglass.ir.ops.matmuls import Attention, MatMul, WeightOnlyMatMul
 from tensorglass.ir.ops.movement import Concat, Gather, Pad, Resample, Scatter
-from tensorglass.ir.ops.pointwise import Fused, Pointwise
+from tensorglass.ir.ops.pointwise import Fused, Pointwise, anchor_of
 from tensorglass.ir.ops.reductions import Cumulative, Norm, Reduce, ReduceKind, Softmax, TopIndices, TruePositions
 from tensorglass.ir.ops.sizes import Bind, Check, Iota, Sizes, Tick
 from tensorglass.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View

@@ -78,3 +78,8 @@ class Fused(Op):
     def __repr__(self) -> str:
         before = f"{self.prologue} then " if self.prologue else ""
         return f"{before}{self.anchor} then {self.epilogue}"
+
+
+def anchor_of(op: Op) -> Op:
+    """The op without its prologue and its epilogue."""
+    return op.anchor if isinstance(op, Fused) else op
