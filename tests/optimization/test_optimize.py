@@ -13,7 +13,14 @@ from support.onnx_graphs import floats
 from support.onnx_models import interpret
 
 import tensorglass as tg
+from tensorglass.compare.pinned_model import PinnedModel
+from tensorglass.engine.devices import open_device
+from tensorglass.formats.onnx.writer import write_model
 from tensorglass.optimization import search
+from tensorglass.optimization.recipes import Recipe
+from tensorglass.optimization.workshop import Workshop
+from tensorglass.progress import silent
+from tensorglass.quantize.preparation import simplified
 
 RECIPE = Path(__file__).parents[1] / "stored/recipe-v1.json"
 slow = pytest.mark.slow
@@ -55,6 +62,10 @@ def lopsided():
 
 def vectors(count, seed=0):
     return [{"x": floats(4, 64, seed=1000 * seed + i)} for i in range(count)]
+
+
+def recipe_of(refined=True, **layers):
+    return {"version": 1, "target": "cpu", "refined": refined, "layers": layers}
 
 
 def test_the_path_holds_the_best_mixtures():
@@ -128,6 +139,33 @@ def test_stopping_writes_the_best_so_far(tmp_path, equally_fast, stop):
         {"int4" if stop == "interrupt" else "float32"},
     )
     assert error_of(on_our_kernels(result.files[0]), lopsided(), vectors(2)) <= 0.2
+
+
+def graph_after_promising(forms, model, samples, **layers):
+    """As ONNX, for a refined recipe, where a search would have tried `forms`."""
+    pinned = PinnedModel(model)
+    workshop = Workshop(simplified(pinned), "cpu", pinned.samples(samples, {}, None, False), open_device(), silent)
+    workshop.forms = forms
+    return write_model(workshop.graph(Recipe("cpu", True, layers))).graph
+
+
+def test_int16_has_16_bit_activations_though_a_search_would_try_int8():
+    graph = graph_after_promising(["per-token", "int8"], lopsided(), vectors(4), loud="int16", quiet="int16")
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    assert {types[node.input[2]] for node in graph.node if node.op_type == "QuantizeLinear"} == {
+        onnx.TensorProto.UINT16
+    }
+
+
+def test_a_recipe_is_refined_though_a_search_would_try_only_float16():
+    ours, alone = (graph_after_promising(forms, lopsided(), vectors(4), loud="weights4") for forms in (["float16"], []))
+    assert ours == alone
+
+
+def test_a_recipe_that_quantizes_nothing_is_not_taken_for_a_failed_search(tmp_path, equally_fast):
+    (tmp_path / "r.json").write_text(json.dumps(recipe_of(refined=False)))
+    result = tg.optimize(lopsided(), tmp_path / "o.onnx", vectors(4), recipe=tmp_path / "r.json", threads=1)
+    assert ({layer.form for layer in result.layers}, result.warnings) == ({"float32"}, ())
 
 
 @slow
@@ -217,7 +255,10 @@ def test_core_ml_keeps_what_overflows_in_float32(tmp_path, goal):
         ({"recipe": RECIPE}, "layers that the model lacks"),
         ({"recipe": {"version": 2}}, "version 2"),
         ({"recipe": {"version": 1, "layers": []}}, "must have a version"),
-        ({"recipe": {"version": 1, "target": "cpu", "refined": True, "layers": {"loud": "int3"}}}, "no form 'int3'"),
+        ({"recipe": recipe_of(loud="int3")}, "no form 'int3'"),
+        ({"recipe": recipe_of(loud=None)}, "no form 'null'"),
+        ({"recipe": recipe_of(loud="int8", quiet="int16")}, "both int8 and int16"),
+        ({"recipe": Path(__file__)}, "is not JSON: .* line 1"),
     ],
 )
 def test_refusals(tmp_path, settings, message):

@@ -6,7 +6,6 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -107,18 +106,18 @@ def optimize(
         given = given and given.completed(workshop.layers, (FLOAT, *chosen.forms))
         if given and chosen.is_uniform and len(set(given.layers.values()) - {FLOAT}) > 1:
             raise InputError(f"for the target {chosen.name}, all layers that are not in float32 must have one form")
+        if given and {"int8", "int16"} <= set(given.layers.values()):
+            raise InputError("a recipe can't have both int8 and int16, as calibrated activations have one type")
         chosen.study(graph, known, clock)
         began = time.monotonic()
         search = Search(workshop, chosen, goal, measure, Judge(measure, searched, clock), feeds, clock)
         finisher = _Finisher(search, workshop, chosen, Judge(measure, unseen, clock, "checking"), clock)
         if given:
-            trial, stopped_by = search.apply(given), None
-            built, score, seconds = finisher.check(trial)
+            built, score, seconds = finisher.check(trial := search.apply(given))
         else:
             assert budget is not None
             # Checking and writing take about twice as long as the original's trial did.
             trial, built, score, seconds = finisher.best(budget, clock.end - 2 * (time.monotonic() - began))
-            stopped_by = finisher.stopped_by
         budget_met = None if budget is None else score.drop <= budget
         assert built.write
         files = [] if budget_met is False else [*built.write(request.output), request.recipe]
@@ -139,16 +138,11 @@ def optimize(
         ),
         steps=tuple(_step(x, seconds[0], budget, x is trial) for x in search.trials),
         samples={"calibration": len(known), "search": len(searched), "check": len(unseen)},
-        stopped_by=stopped_by,
+        stopped_by=finisher.stopped_by,
         threads=original.threads,
         notes=(*notes, *built.notes),
         warnings=(*doubts(score, budget), *finisher.warnings),
     )
-    if trial is search.original:
-        result = replace(
-            result,
-            warnings=(*result.warnings, f"nothing within the budget gained in {goal}, so the model is not quantized"),
-        )
     if files:
         trial.recipe.save(request.recipe)
     if request.report:
@@ -178,6 +172,9 @@ class _Finisher:
             self._clock.deadline = math.inf
             built, score, (before, after) = self.check(trial := search.best(aim))
             if trial is search.original:
+                self.warnings.append(
+                    f"nothing within the budget gained in {search.goal}, so the model is not quantized"
+                )
                 return trial, built, score, (before, before)
             if score.drop <= budget and search.is_fast_enough(after / before):
                 return trial, built, score, (before, after)

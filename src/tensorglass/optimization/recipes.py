@@ -41,15 +41,16 @@ class Recipe(NamedTuple):
 def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     try:
         stated = json.loads(Path(path).read_bytes())
-    except (OSError, TypeError, ValueError, RecursionError) as error:
+    except (OSError, TypeError) as error:
         raise InputError(f"the recipe {path} can't be read: {getattr(error, 'strerror', error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the recipe {path} is not JSON: {error}") from None
     match stated:
         case {"version": version} if version not in (VERSION, str(VERSION)):
             raise InputError(f"the recipe {path} has the version {version!r}, and this release reads only {VERSION}")
-        case {"version": _, "target": str(target), "refined": bool(refined), "layers": dict(layers)} if all(
-            isinstance(form, str) for form in layers.values()
-        ):
-            return Recipe(target, refined, layers)
+        case {"version": _, "target": str(target), "refined": bool(refined), "layers": dict(layers)}:
+            # A form that is no text is kept as it was written, for `completed` to refuse by name.
+            return Recipe(target, refined, {k: v if isinstance(v, str) else json.dumps(v) for k, v in layers.items()})
     raise InputError(
         f"the recipe {path} must have a version, a target, refined as true or false, and layers with forms"
     )

@@ -63,7 +63,7 @@ class Search:
         progress: Progress,
     ) -> None:
         """`feeds` are the inputs on which candidates are timed."""
-        self._workshop, self._target, self._goal, self._metric = workshop, target, goal, metric
+        self._workshop, self._target, self.goal, self._metric = workshop, target, goal, metric
         self._judge, self._feeds, self._progress = judge, feeds, progress
         self.trials: list[Trial] = []
         self.shares: dict[str, dict[Unit, float]] = {}
@@ -91,7 +91,7 @@ class Search:
         return min(fitting, key=lambda trial: self._cost(trial.slowdown, trial.weight_bytes), default=self.original)
 
     def is_fast_enough(self, slowdown: float) -> bool:
-        return slowdown <= 1 + _TIMING_NOISE * (self._goal == "size")
+        return slowdown <= 1 + _TIMING_NOISE * (self.goal == "size")
 
     def apply(self, recipe: Recipe) -> Trial:
         return self._try("the recipe", recipe)
@@ -206,7 +206,7 @@ class Search:
 
     def _cost(self, time_share: float, nbytes: int) -> float:
         size = nbytes / self._full_size
-        return time_share + _SIZE_WEIGHT * size if self._goal == "speed" else size + _SIZE_WEIGHT * time_share
+        return time_share + _SIZE_WEIGHT * size if self.goal == "speed" else size + _SIZE_WEIGHT * time_share
 
     def _unit_cost(self, unit: Unit, form: str) -> float:
         return self._cost(self.shares[form][unit], self._bytes(unit, form))

@@ -77,8 +77,7 @@ class Workshop:
         ]
 
     def _prepare(self, refined: bool, needed: Sequence[str]) -> _Prepared:
-        """One slow pass serves all the forms, except on the HTP, where a form changes every tensor's type."""
-        forms = tuple(dict.fromkeys([*self.forms, *needed] if refined and self._target == "cpu" else needed))
+        forms = self._forms_to_prepare(refined, needed)
         if (refined, forms) not in self._prepared:
             graph, schemes = GraphCopy(self._graph).whole(), [SCHEMES[form] for form in forms]
             refinements = Refinements(bias_correction=refined, equalize=refined, gptq=refined)
@@ -87,6 +86,14 @@ class Workshop:
             )
             self._prepared[refined, forms] = _Prepared(annotation, calibration, _by_name(annotation))
         return self._prepared[refined, forms]
+
+    def _forms_to_prepare(self, refined: bool, needed: Sequence[str]) -> tuple[str, ...]:
+        """One slow pass serves all the forms, except on the HTP, where a form changes every tensor's type."""
+        likely = self.forms if refined and self._target == "cpu" else ()
+        if "int16" in needed:  # a pass calibrates for one type of activations
+            likely = ["int16" if form == "int8" else form for form in likely]
+        # The first form decides the refinements, and float16 would ask for none.
+        return tuple(sorted(dict.fromkeys([*likely, *needed]), key=lambda form: SCHEMES[form].weights == "float16"))
 
 
 def _by_name(annotation: Annotation) -> dict[str, WeightLayer]:
