@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.viewer_archives import AWKWARD_TEXTS, awkward_names, chain, modular_network, residual_block, two_runs
 
-from tensorglass.reporting.archive import Archive, Column, Findings, Stage
+from tensorglass.reporting.archive import Archive, Column, Fact, Findings, Stage
 from tensorglass.reporting.comparison import compare
 from tensorglass.reporting.viewer.page import inline, render
 
@@ -145,6 +145,13 @@ def test_any_lens_is_drawn(visit):
         assert text in page.locator("#lenses").text_content()
     page.locator(".plot").press("ArrowRight")
     assert page.locator(".readout").text_content() == "conv1 · time 2 ms · work 1 kFLOP"
+
+
+def test_a_share_never_reads_as_all_or_nothing_unless_it_is(visit):
+    shares = {0: "0%", 1e-5: "<0.1%", 0.5: "50%", 0.9997: ">99.9%", 1: "100%"}
+    archive = Archive("shares", [], [])
+    archive.summary.facts = [Fact(str(share), share, "share") for share in shares]
+    assert visit(archive).locator(".tiles dd").all_text_contents() == list(shares.values())
 
 
 def test_the_keyboard_walks_the_table_and_the_graph(visit):

@@ -33,6 +33,7 @@ function formatCell(value, unit = "") {
       PREFIXES.map((prefix) => prefix + unit),
     );
   if (unit === "share" && value > 0 && value < 0.001) return "<0.1%";
+  if (unit === "share" && value > 0.999 && value < 1) return ">99.9%";
   if (unit === "share") return `${significant(Number((value * 100).toPrecision(12)))}%`;
   if (unit === "x") return `${significant(value)}\u00d7`;
   return unit ? `${significant(value)} ${unit}` : significant(value);

@@ -29,7 +29,7 @@ function whoseTime(report, stage, layer, kernels, time) {
   const others = owners.filter((owner) => owner !== layer);
   if (!isShared) return "It shares no kernel, so its time is its own.";
   if (!others.length)
-    return `The time${amount(layer)} is that of all the fused layers. It is entered here, because this layer has the largest share of the arithmetic.`;
+    return `The time${amount(layer)} is that of all the fused layers. It is entered here, because this is the main one of them.`;
   const start = owners.includes(layer) ? "Part of its work is" : "It has no time of its own. Its work is";
   const [first] = others;
   const rest = others.length > 1 ? ` and ${counted(others.length - 1, "other layer")}` : "";
