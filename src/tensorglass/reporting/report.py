@@ -13,7 +13,7 @@ from tensorglass.files import atomic_write
 from tensorglass.quantize.schemes import METHODS
 from tensorglass.reporting.archive import Archive, Ranked, Summary
 from tensorglass.samples.fitting import require_dicts
-from tensorglass.sources.output_paths import check_destination
+from tensorglass.sources.output_paths import check_destination, naming_output
 
 if TYPE_CHECKING:
     from tensorglass.progress import Progress
@@ -70,11 +70,8 @@ class Report:
             text = render(self.archive)
         else:
             text = json.dumps(self.to_json(), separators=(",", ":"), allow_nan=False)
-        try:
-            with atomic_write(path) as file:
-                file.write(text.encode(errors="replace"))
-        except OSError as error:
-            raise InputError(f"{path} can't be written: {error.strerror or error}") from None
+        with naming_output(path), atomic_write(path) as file:
+            file.write(text.encode(errors="replace"))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Report:

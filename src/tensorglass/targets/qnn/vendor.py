@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensorglass.errors import InputError
 from tensorglass.files import atomic_write
 from tensorglass.json_data import to_json_data
+from tensorglass.sources.output_paths import check_destination, naming_output
 from tensorglass.targets.qnn import worker
 from tensorglass.targets.qnn.plugin import require_plugin
 from tensorglass.targets.real_provider import Answer, ask_provider, read_assignment
@@ -48,20 +48,15 @@ def confirm(view: View, soc: str) -> Assignment:
 
 def compile_context(view: View, soc: str, output: Path) -> ContextBinary:
     """An `.onnx` output is the model with its partitions compiled in. Any other is the bare binary."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"can't write the context binary {output}: name a file in a folder that exists")
-    is_model = output.suffix == ".onnx"
+    is_model = check_destination(output).suffix.lower() == ".onnx"
     with _session(view, soc, "embedded" if is_model else "binary", COMPILE_SECONDS) as (answer, folder):
         if not answer["partitions"]:
             raise ProviderError("QNN takes no node of the model, so there is nothing to compile")
         written = list(folder.glob(worker.CONTEXT_MODEL if is_model else "context*.bin"))
         if len(written) != 1:
             raise ProviderError(f"QNN wrote {len(written)} context files and not one; try an output ending in .onnx")
-        try:
-            with written[0].open("rb") as compiled, atomic_write(output) as file:
-                shutil.copyfileobj(compiled, file)
-        except OSError as error:
-            raise InputError(f"can't write the context binary {output}: {error.strerror}") from None
+        with naming_output(output), written[0].open("rb") as compiled, atomic_write(output) as file:
+            shutil.copyfileobj(compiled, file)
         size, ddr = written[0].stat().st_size, ddr_summary(answer["log"])
         return ContextBinary(str(output), size, len(answer["partitions"]), answer["provider"], ddr)
 
