@@ -34,7 +34,7 @@ def tests(arguments):
         "ONNX's node tests": [*shared, "conformance/test_node_tests.py", "-k", "gpu"],
     }
     if sanitizer := shutil.which("compute-sanitizer"):
-        sample = sys.executable, "-m", "pytest", "-q", "gpu/test_gpu_kernels.py", "-k", "equals_the_interpreter"
+        sample = sys.executable, "-m", "pytest", "-q", "gpu/test_gpu_kernels.py"
         commands["Kernels under compute-sanitizer"] = [sanitizer, "--error-exitcode", "1", *sample]
     else:
         yield "Kernels under compute-sanitizer", "it is not installed", False

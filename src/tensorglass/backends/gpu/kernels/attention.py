@@ -64,7 +64,7 @@ def tiles_for(target: GpuTarget, problem: AttentionProblem) -> list[AttentionTil
     q, multiprocessors = problem.q, target.architecture.multiprocessors
     has_full_mask = any(0 not in mask.strides[-2:] for mask in problem.score.operands)
     most_keys = LEAST_SIDE if problem.precision.operand is F32 else 128 >> ((problem.widest > 64) + has_full_mask)
-    most_rows = target.architecture.warp if problem.precision.name == "fp32" else 128
+    most_rows = target.architecture.warp if problem.precision.name == "fp32" else 128  # as for a matmul's sums
     programs = dims.estimate(extent(q, problem.batch), 1) * -(-dims.estimate(extent(q, problem.rows)) // 64)
     shapes = [(64, 64, 4, 3), (64, 128, 4, 2), (64, 64, 4, 2), (128, 64, 4, 3), (128, 64, 8, 3), (128, 128, 8, 2)]
     shapes += [(64, 128, 4, 3), (32, 128, 4, 2), (32, 64, 2, 3), (16, 128, 4, 2), (64, 32, 4, 3)]
